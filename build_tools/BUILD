@@ -1,0 +1,77 @@
+load(":python.bzl", "folder_contents", "python_library", "python_tests")
+
+exports_files(["pytest_main.py"])
+
+filegroup(
+    name = "lock_files",
+    srcs = glob(["*.lock"]),
+    visibility = ["//visibility:public"],
+)
+
+python_library(name = "build_tools")
+
+python_library(
+    name = "filecheck_runner",
+    srcs = [
+        "__init__.py",
+        "filecheck_runner.py",
+    ],
+    visibility = ["//:__pkg__"],
+)
+
+py_binary(
+    name = "update_coverage",
+    srcs = ["coverage_table.py"],
+    data = ["//e2e:coverage"],
+    main = "coverage_table.py",
+)
+
+python_tests(
+    srcs = [
+        "filecheck_runner_test.py",
+        "results_test.py",
+    ],
+    deps = [":build_tools"],
+)
+
+python_tests(
+    name = "coverage_table_test",
+    srcs = ["coverage_table_test.py"],
+    data = [
+        "//:docs/coverage.md",
+        "//e2e:coverage",
+    ],
+    deps = [":build_tools"],
+)
+
+python_tests(
+    name = "repository_tests",
+    srcs = [
+        "layout_test.py",
+        "lint_test.py",
+        "manifest_models_test.py",
+    ],
+    data = ["//:contents"],
+    per_file = True,
+    deps = [":build_tools"],
+)
+
+python_tests(
+    name = "wheel_test",
+    srcs = ["install_test.py"],
+    args = ["-k=wheel"],
+    data = ["//:contents"],
+    deps = [":build_tools"],
+)
+
+# Downloads the base dependencies.
+python_tests(
+    name = "git_install_test",
+    srcs = ["install_test.py"],
+    args = ["-k=from_git"],
+    data = ["//:contents"],
+    tags = ["extended"],
+    deps = [":build_tools"],
+)
+
+folder_contents()

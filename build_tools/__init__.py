@@ -1,0 +1,1 @@
+"""Set-up scripts, Bazel macros and the checks that cover the whole repository."""

@@ -1,0 +1,113 @@
+"""Sets up the virtual environments from the lock files.
+
+This runs before anything is installed, so it imports only the standard library.
+"""
+
+import argparse
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A virtual environment, and the lock file that pins whatever goes into it."""
+
+    folder: Path
+    lock: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+
+MAIN = Environment(ROOT / ".venv", ROOT / "build_tools" / "requirements.lock")
+TOSA = Environment(ROOT / ".venv-tosa", ROOT / "build_tools" / "tosa_requirements.lock")
+
+# What can be installed: the environment, and the arguments that select it from pyproject.toml.
+PARTS = {
+    "tflower": (MAIN, ["--requirements=pyproject.toml", "--all-extras"]),
+    "development": (MAIN, ["--group=development"]),
+    "benchmark": (MAIN, ["--group=benchmark"]),
+    "tosa": (TOSA, ["--group=tosa"]),
+}
+
+
+def run_uv(*arguments: str) -> None:
+    """Runs the locked version of uv, which lives in the main environment."""
+    if not (MAIN.folder / "bin" / "uv").exists():
+        venv.create(MAIN.folder, symlinks=True, with_pip=True)
+        pin = next(line for line in MAIN.lock.read_text().splitlines() if line.startswith("uv=="))
+        subprocess.run([MAIN.python, "-m", "pip", "install", "--quiet", pin], check=True)
+    subprocess.run([MAIN.folder / "bin" / "uv", *arguments], cwd=ROOT, check=True)
+
+
+def install(part: str) -> None:
+    """Adds one of PARTS to its environment, unless it is there and current."""
+    environment, selection = PARTS[part]
+    recipe = environment.lock.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
+    digest = hashlib.sha256(recipe).hexdigest()
+    stamp = environment.folder / f".installed-{part}"
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    print(f"Installing the {part} packages into {environment.folder.name}", file=sys.stderr)
+    if not environment.python.exists():
+        venv.create(environment.folder, symlinks=True)
+    run_uv(
+        "pip",
+        "install",
+        "--quiet",
+        # Bazel's sandbox cannot write bytecode, and TensorFlow imports five times slower without.
+        "--compile-bytecode",
+        f"--python={os.path.relpath(environment.python, ROOT)}",
+        # A relative path, because uv splits this option at spaces.
+        f"--constraints={environment.lock.relative_to(ROOT)}",
+        *selection,
+    )
+    stamp.write_text(digest)
+
+
+def update_locks() -> None:
+    """Brings the lock files in line with pyproject.toml, keeping the pins that still fit."""
+    selections = {
+        MAIN: ["pyproject.toml", "--all-extras", "--group=development", "--group=benchmark"],
+        TOSA: ["--group=tosa"],
+    }
+    for environment, selection in selections.items():
+        options = [
+            "--quiet",
+            "--universal",
+            "--python-version=3.11",
+            "--no-header",
+            "--no-annotate",
+        ]
+        run_uv("pip", "compile", *options, *selection, f"--output-file={environment.lock}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Sets up the virtual environments.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    installer = commands.add_parser("install", help="install packages from the lock files")
+    installer.add_argument("parts", nargs="+", choices=PARTS)
+    commands.add_parser("lock", help="update the lock files after a change to pyproject.toml")
+    arguments = parser.parse_args()
+    if sys.version_info < (3, 11):  # noqa: UP036 (this is what tells the user)
+        sys.exit("tflower needs Python 3.11 or later: set PYTHON to such an interpreter.")
+    try:
+        if arguments.command == "lock":
+            update_locks()
+        else:
+            for part in arguments.parts:
+                install(part)
+    except subprocess.CalledProcessError:
+        sys.exit("The set-up failed: see the installer's message above.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Runs Bazel's tests, and ends with the line `N passed, N failed`."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from build_tools import bazel
+from build_tools.results import Counts, read_results, summarize
+
+
+def _query(command: list[str], expression: str) -> list[str]:
+    query = [*command, "query", "--noshow_progress", expression]
+    return subprocess.run(query, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+
+
+def _tagged(tag: str, targets: str) -> str:
+    return f'attr(tags, "\\b{tag}\\b", {targets})'
+
+
+def _run(patterns: list[str], options: list[str], full: bool) -> tuple[Counts, list[str]]:
+    command = bazel.prepare()
+    known_failures = []
+    if full:
+        tests = "tests(set({}))".format(" ".join(f'"{pattern}"' for pattern in patterns))
+        try:
+            patterns = _query(command, f"{tests} except {_tagged('enormous', tests)}")
+            known_failures = _query(command, _tagged("failing", tests))
+        except subprocess.CalledProcessError as error:
+            return summarize({}, [], error.returncode)
+    with tempfile.TemporaryDirectory() as scratch:
+        events, pattern_file = Path(scratch, "events.json"), Path(scratch, "targets")
+        events.touch()
+        pattern_file.write_text("\n".join(patterns))
+        files = [f"--build_event_json_file={events}", f"--target_pattern_file={pattern_file}"]
+        status = subprocess.run([*command, "test", *files, *options]).returncode
+        return summarize(read_results(events), known_failures, status)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="tools/test",
+        description="Runs tests under Bazel. Other options, written --name=value, go to Bazel.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("targets", nargs="*", default=["//..."], help="default: //...")
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="run all but the enormous tests, and check that the known failures still fail",
+    )
+    arguments, options = parser.parse_known_intermixed_args()
+    total, complaints = _run(arguments.targets, options, arguments.full)
+    print(*complaints, total, sep="\n")
+    return 1 if total.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

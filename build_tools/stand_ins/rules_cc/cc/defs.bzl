@@ -1,0 +1,10 @@
+"""Forwards to the native rules."""
+
+def cc_library(**attributes):
+    native.cc_library(**attributes)
+
+def cc_toolchain(**attributes):
+    native.cc_toolchain(**attributes)
+
+def cc_toolchain_suite(**attributes):
+    native.cc_toolchain_suite(**attributes)

@@ -1,0 +1,24 @@
+"""Gives pytest the environment that Bazel gives its tests, and collects FileCheck files."""
+
+import os
+
+from build_tools.filecheck_runner import FileCheckFile
+
+
+def pytest_configure(config):
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    tosa_tools = config.rootpath / ".venv-tosa" / "bin"
+    if tosa_tools.is_dir():
+        os.environ.setdefault("TFLOWER_TOSA_TOOLS", str(tosa_tools))
+    # Processes that a test starts import the project from where the test does.
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, config.getini("pythonpath")))
+
+
+def pytest_collect_file(parent, file_path):
+    if (
+        file_path.suffix == ".mlir"
+        and "test" in file_path.relative_to(parent.config.rootpath).parts
+    ):
+        return FileCheckFile.from_parent(parent, path=file_path)
+    return None

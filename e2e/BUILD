@@ -1,0 +1,109 @@
+load("//build_tools:e2e.bzl", "e2e_coverage", "e2e_matrix_suite", "e2e_test_suite")
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+load(":manifest_models.bzl", "MANIFEST_MODELS")
+
+# Each backend, with n: the default run takes every nth of its tests, and `--full` takes all.
+BACKENDS = {
+    "cpu": 1,
+    "interpreter": 3,
+}
+
+# TensorFlow programs also go through the TFLite converter, and run in LiteRT.
+TENSORFLOW_BACKENDS = BACKENDS | {"tflite": 4}
+
+# Known failures: for each backend, a sorted dict from a file to the reason why it fails.
+TENSORFLOW_FAILURES = {
+    "cpu": {},
+    "interpreter": {},
+    "tflite": {},
+}
+
+TFLITE_FAILURES = {
+    "cpu": {},
+    "interpreter": {},
+}
+
+MODEL_FAILURES = {
+    "cpu": {},
+    "interpreter": {},
+}
+
+# Sorted by model. Each is {"model": ..., "reason": ...}, with "target_backends" if only one fails.
+MANIFEST_FAILURES = []
+
+# Files under models/ that take too long, or download too much, for `tools/test --full`.
+ENORMOUS = []
+
+python_library(
+    name = "support",
+    testonly = True,
+    srcs = glob(
+        ["**/*.py"],
+        exclude = ["**/*_test.py"],
+    ),
+    deps = [
+        "//tflower",
+        "//tflower/testing",
+    ],
+)
+
+e2e_test_suite(
+    name = "tensorflow_tests",
+    backends_to_srcs = {backend: glob(["tensorflow/*_test.py"]) for backend in TENSORFLOW_BACKENDS},
+    known_failures = TENSORFLOW_FAILURES,
+    sampling = TENSORFLOW_BACKENDS,
+    deps = [":support"],
+)
+
+e2e_test_suite(
+    name = "tflite_tests",
+    backends_to_srcs = {backend: glob(["tflite/*_test.py"]) for backend in BACKENDS},
+    known_failures = TFLITE_FAILURES,
+    reference_backend = "tflite",
+    sampling = BACKENDS,
+    deps = [":support"],
+)
+
+MODEL_SRCS = glob(
+    ["models/*_test.py"],
+    exclude = ["models/manifest_test.py"] + ENORMOUS,
+)
+
+e2e_test_suite(
+    name = "model_tests",
+    size = "large",
+    backends_to_srcs = {backend: MODEL_SRCS for backend in BACKENDS},
+    known_failures = MODEL_FAILURES,
+    reference_backend = None,
+    sampling = BACKENDS,
+    deps = [":support"],
+)
+
+e2e_test_suite(
+    name = "enormous_tests",
+    size = "enormous",
+    backends_to_srcs = {"cpu": ENORMOUS},
+    reference_backend = None,
+    tags = ["enormous"],
+    deps = [":support"],
+)
+
+e2e_matrix_suite(
+    name = "manifest_tests",
+    src = "models/manifest_test.py",
+    failing_configurations = MANIFEST_FAILURES,
+    matrix = {
+        "model": MANIFEST_MODELS,
+        "target_backends": list(BACKENDS),
+    },
+    reference_backend = None,
+    sampling = BACKENDS,
+    deps = [":support"],
+)
+
+e2e_coverage(
+    name = "coverage",
+    visibility = ["//build_tools:__pkg__"],
+)
+
+folder_contents()
