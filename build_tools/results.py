@@ -29,8 +29,12 @@ class Counts:
         return f"{self.passed} passed, {self.failed} failed{skipped}"
 
 
-def _cases(report: Path) -> Iterator[Counts]:
+def _cases(report: Path, label: str) -> Iterator[Counts]:
+    # For a process that wrote no report, Bazel makes one up, with a case named after the target.
+    made_up = label.removeprefix("//").replace(":", "/")
     for case in ElementTree.parse(report).iter("testcase"):
+        if case.get("name") == made_up:
+            continue
         outcomes = {child.tag for child in case}
         if outcomes & {"failure", "error"}:
             yield Counts(failed=1)
@@ -41,17 +45,17 @@ def _cases(report: Path) -> Iterator[Counts]:
             yield Counts(passed=1)
 
 
-def _count_run(result: dict[str, Any]) -> Counts:
+def _count_run(result: dict[str, Any], label: str) -> Counts:
     counts = Counts()
     for output in result.get("testActionOutput", []):
         if output["name"] == "test.xml":
             report = Path(unquote(urlparse(output["uri"]).path))
             try:
-                counts = sum(_cases(report), Counts())
+                counts = sum(_cases(report, label), Counts())
             except ElementTree.ParseError:
                 return Counts(failed=1)
-    # A process can crash or time out without a failed case to show for it.
-    if result["status"] != "PASSED" and not counts.failed:
+    # A process can crash, time out or run no test at all without a failed case to show for it.
+    if (result["status"] != "PASSED" and not counts.failed) or counts == Counts():
         counts += Counts(failed=1)
     return counts
 
@@ -63,7 +67,7 @@ def read_results(event_file: Path) -> dict[str, Counts]:
         event = json.loads(line)
         if "testResult" in event:
             label = event["id"]["testResult"]["label"]
-            results[label] = results.get(label, Counts()) + _count_run(event["testResult"])
+            results[label] = results.get(label, Counts()) + _count_run(event["testResult"], label)
     return results
 
 

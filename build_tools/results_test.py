@@ -17,6 +17,7 @@ ABSL_SKIP = '<testcase name="e" status="notrun" result="suppressed"/>'
         ("PASSED", PASSED * 2 + PYTEST_SKIP + ABSL_SKIP, Counts(2, 0, 2)),
         ("FAILED", PASSED + FAILED + ERROR, Counts(1, 2)),
         ("FAILED", PASSED, Counts(1, 1)),
+        ("PASSED", '<testcase name="folder/target"/>', Counts(0, 1)),
         ("TIMEOUT", "", Counts(0, 1)),
         ("FAILED", "<testcase", Counts(0, 1)),
     ],
@@ -26,12 +27,12 @@ def test_counts_a_report(tmp_path, status, cases, expected):
     report.write_text(f"<testsuites><testsuite>{cases}</testsuite></testsuites>")
     outputs = [{"name": "test.xml", "uri": report.as_uri()}]
     event = {
-        "id": {"testResult": {"label": "//a"}},
+        "id": {"testResult": {"label": "//folder:target"}},
         "testResult": {"status": status, "testActionOutput": outputs},
     }
     events = tmp_path / "events.json"
     events.write_text(f'{{"id": {{"started": {{}}}}}}\n{json.dumps(event)}\n')
-    assert read_results(events) == {"//a": expected}
+    assert read_results(events) == {"//folder:target": expected}
 
 
 @pytest.mark.parametrize(
