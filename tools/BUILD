@@ -7,6 +7,7 @@ python_library(
     visibility = ["//visibility:public"],
     deps = [
         "//tflower",
+        "//tflower/testing",
         "//tools/tflower_tools",
     ],
 )
