@@ -1,0 +1,124 @@
+"""Builds ops into the current block, so that lowerings read as formulas on values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+
+from tflower_compiler.ir.operations import Op, make_op, type_of
+from tflower_compiler.ir.types import Shape, Type
+
+_CURRENT: ContextVar[Builder] = ContextVar("builder")
+
+
+class Value:
+    """A tensor in the IR. Each level's subclass adds the operators that build its ops."""
+
+    __slots__ = ("ssa",)
+
+    def __init__(self, ssa: SSAValue) -> None:
+        self.ssa = ssa
+
+    @classmethod
+    def adopt(cls, value: Value, declared: Type) -> Self:
+        """Wraps a converted operand for a lowering. `declared` is its type in the source."""
+        return value if isinstance(value, cls) else cls(value.ssa)
+
+    @property
+    def type(self) -> Type:
+        return type_of(self.ssa)
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    @property
+    def producer(self) -> Op | None:
+        owner = self.ssa.owner
+        return owner if isinstance(owner, Op) else None
+
+    @property
+    def constant(self) -> np.ndarray | None:
+        """The array, if a constant op defines this value."""
+        producer = self.producer
+        return None if producer is None else producer.constant
+
+    def __bool__(self) -> bool:
+        raise TypeError("a tensor's value is not known while compiling")
+
+    def __repr__(self) -> str:
+        return f"<{self.type}>"
+
+
+class Builder:
+    """Appends ops to a block. While it is `active`, `emit` and `build_block` go through it."""
+
+    def __init__(self) -> None:
+        self.block = Block()
+        self.node = ""
+
+    @contextmanager
+    def active(self) -> Iterator[Self]:
+        token = _CURRENT.set(self)
+        try:
+            yield self
+        finally:
+            _CURRENT.reset(token)
+
+    def append(self, op: Op) -> list[Any]:
+        self.block.add_op(op)
+        return [Value(result) for result in op.results]
+
+
+def current_builder() -> Builder:
+    return _CURRENT.get()
+
+
+def emit_many(
+    name: str,
+    operands: Sequence[Value],
+    types: Sequence[Type],
+    attributes: Mapping[str, Any] | None = None,
+    blocks: Sequence[Block] = (),
+) -> list[Value]:
+    """Adds an op. Inside a conversion it is lowered or folded at once where it can be."""
+    builder = _CURRENT.get()
+    inputs = [operand.ssa for operand in operands]
+    return builder.append(make_op(name, inputs, types, attributes, blocks, builder.node))
+
+
+def emit(name: str, operands: Sequence[Value], type_: Type, /, **attributes: Any) -> Value:
+    """Adds an op with one result and no region."""
+    return emit_many(name, operands, [type_], attributes)[0]
+
+
+def build_block(
+    types: Sequence[Type], body: Callable[..., Sequence[Value]], terminator: str
+) -> Block:
+    """A block with arguments of `types`, holding what `body` emits and yielding its results."""
+    builder = _CURRENT.get()
+    outer, block = builder.block, Block(arg_types=types)
+    builder.block = block
+    try:
+        results = body(*map(Value, block.args))
+    finally:
+        builder.block = outer
+    block.add_op(make_op(terminator, [result.ssa for result in results]))
+    return block

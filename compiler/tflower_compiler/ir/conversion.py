@@ -1,0 +1,345 @@
+"""The driver that legalizes and folds, for both frontends and for the step down to `core`.
+
+It rebuilds a function op by op, in order. Every op that a lowering emits is itself lowered,
+simplified or folded on the spot, so an op is reached only once all that it could wait for is as
+constant as it will ever be. That is the fixed point of alternating the two, in linear time.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, cast
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+
+from tflower_compiler.ir.builder import Builder, Value, build_block, current_builder
+from tflower_compiler.ir.cleanup import clean_up
+from tflower_compiler.ir.failures import Failure, unsupported_error
+from tflower_compiler.ir.operations import (
+    Function,
+    Module,
+    Op,
+    argument_types,
+    attributes_of,
+    body_ops,
+    declarations,
+    functions,
+    is_public,
+    make_function,
+    make_module,
+    make_op,
+    terminator,
+    type_of,
+)
+from tflower_compiler.ir.patterns import Blocked, Declined, Handle, NotConstant, Patterns
+from tflower_compiler.ir.types import Type
+from tflower_runtime.errors import InvalidModelError
+
+RETYPE = "builtin.unrealized_conversion_cast"
+"""Puts quantization parameters on a value or takes them off, around an unconverted op."""
+
+_ALWAYS_FOLDED_SIZE = 1024
+_LEGAL_EVERYWHERE = ("builtin", "func", "ml_program", "tflower")
+
+
+class Folder(Protocol):
+    """Computes the legal ops of a conversion while compiling."""
+
+    def evaluate(self, op: Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """The results of `op`, or None if it cannot be computed now."""
+
+    def constant(self, op: Op, array: np.ndarray, type_: Type) -> Op:
+        """A constant op to stand for a result of `op`."""
+
+    def simplify(self, op: Op) -> list[Value] | None:
+        """Emits something simpler that equals `op` and returns it, if there is such a thing."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a conversion turns into what. An op with a pattern is never legal."""
+
+    patterns: Patterns
+    legal_dialects: Collection[str]
+    folder: Folder | None = None
+
+
+class NestedFailure(Declined):
+    """Ops inside a region or a decomposition could not be converted."""
+
+    def __init__(self, failures: Sequence[Failure]) -> None:
+        super().__init__("it holds ops that could not be converted")
+        self.failures = failures
+
+
+@dataclass(eq=False)
+class Conversion(Builder):
+    """The conversion of one function. Lowerings reach it through `current_conversion`."""
+
+    rules: Rules
+    module: Module
+    failures: list[Failure] = field(default_factory=list)
+    notes: dict[Any, Any] = field(default_factory=dict)
+    """For lowerings to keep what they share, each family under a key of its own."""
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self._functions = functions(self.module)
+        self._values: dict[SSAValue, Any] = {}
+        self._known: dict[SSAValue, np.ndarray | None] = {}
+        self._inlining: list[Block] = []
+
+    def run(self, function: Function, types: Sequence[Type] | None = None) -> Function:
+        """A converted copy of `function`, with arguments of `types` if they are given."""
+        source = function.body.block
+        plain = [type_.with_quantization(None) for type_ in types or argument_types(function)]
+
+        def body(*arguments: Value) -> list[Value]:
+            return [_as_value(result) for result in self.inline(source, arguments, partial=True)]
+
+        with self.active():
+            block = build_block(plain, body, "func.return")
+        clean_up(block)
+        name = function.sym_name.data
+        return make_function(name, block, attributes_of(function), is_public(function))
+
+    def function(self, name: str) -> Function:
+        if name not in self._functions:
+            raise InvalidModelError(f"the function {name!r} is not defined")
+        return self._functions[name]
+
+    def inline(self, block: Block, arguments: Sequence[Any], partial: bool = False) -> list[Any]:
+        """Converts the ops of a source block into the current one, and returns what it yields.
+
+        An op that cannot be converted is copied if `partial`. Otherwise it makes the calling
+        lowering decline, with every such op as the reason.
+        """
+        if len(arguments) != len(block.args):
+            raise InvalidModelError(f"{len(block.args)} arguments expected, {len(arguments)} given")
+        if any(block is outer for outer in self._inlining):
+            raise Declined("it is recursive")
+        self._values.update(zip(block.args, arguments, strict=True))
+        first_failure, node = len(self.failures), self.node
+        self._inlining.append(block)
+        try:
+            for op in body_ops(block):
+                self.node = op.node or node
+                results = self._convert(op, self.converted(op.operands))
+                self._values.update(zip(op.results, results, strict=True))
+        finally:
+            self._inlining.pop()
+            self.node = node
+        if not partial and len(self.failures) > first_failure:
+            raise NestedFailure(self.failures[first_failure:])
+        return self.converted(terminator(block).operands)
+
+    def converted(self, values: Sequence[SSAValue]) -> list[Any]:
+        """What source values that are in scope have become."""
+        try:
+            return [self._values[value] for value in values]
+        except KeyError:
+            raise InvalidModelError("a value is used before it is defined") from None
+
+    def append(self, op: Op) -> list[Any]:
+        if op.name not in self.rules.patterns:
+            if not self._is_legal(op):
+                raise NestedFailure([Failure(op.name, self.node, "")])
+            return self._add_legal(op)
+        try:
+            return self.lower(op, [Value(operand) for operand in op.operands])
+        finally:
+            op.drop_all_references()
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undoes what was emitted inside, should it raise `Declined`."""
+        block, last, first_failure = self.block, self.block.last_op, len(self.failures)
+        try:
+            yield
+        except Declined:
+            while (op := block.last_op) is not last and op is not None:
+                block.detach_op(op).drop_all_references()
+            del self.failures[first_failure:]
+            raise
+
+    def known(self, value: Value) -> np.ndarray | None:
+        """The contents of `value` if constants alone decide them, however large they are."""
+        pending = [value.ssa]
+        while pending:
+            ssa = pending[-1]
+            op = ssa.owner
+            if ssa in self._known:
+                pending.pop()
+            elif not isinstance(op, Op) or op.constant is not None or not self._can_fold(op):
+                self._known[ssa] = Value(ssa).constant
+            elif waiting := [operand for operand in op.operands if operand not in self._known]:
+                pending += waiting
+            else:
+                arrays = self._evaluate(op, [self._known[operand] for operand in op.operands])
+                self._known.update(itertools.zip_longest(op.results, arrays or ()))
+        return self._known[value.ssa]
+
+    def _is_legal(self, op: Op) -> bool:
+        dialect = op.name.partition(".")[0]
+        is_kept = dialect in self.rules.legal_dialects or dialect in _LEGAL_EVERYWHERE
+        return is_kept and op.name not in self.rules.patterns
+
+    def _convert(self, op: Op, operands: list[Any]) -> list[Any]:
+        if self._is_legal(op):
+            return self._add_legal(self._copy(op, operands))
+        try:
+            results = self.lower(op, operands)
+        except Declined as declined:
+            return self._leave(op, operands, declined)
+        if len(results) < len(op.results):
+            raise InvalidModelError(f"{op.name} cannot have {len(op.results)} results")
+        return results[: len(op.results)]
+
+    def lower(self, op: Op, operands: Sequence[Any]) -> list[Any]:
+        """Applies the best pattern that takes `op`, or raises the reason why none does."""
+        declines: list[Declined] = []
+        for pattern in self.rules.patterns.ranked(op.name):
+            try:
+                with self.attempt():
+                    return pattern.apply(op, operands, self.known)
+            except Declined as declined:
+                declines.append(declined)
+            except InvalidModelError as error:
+                if hasattr(error, "op"):
+                    raise
+                place = f"{op.name} at {self.node}" if self.node else op.name
+                located = InvalidModelError(f"{place}: {error}")
+                vars(located)["op"] = op.name
+                raise located from None
+        curable = [declined for declined in declines if isinstance(declined, NotConstant)]
+        raise (curable or declines or [Declined("")])[0]
+
+    def _leave(self, op: Op, operands: list[Any], declined: Declined) -> list[Any]:
+        """Copies an op that stays unconverted, with the quantized types that it had."""
+        inputs = [
+            self._retype(_as_value(operand), type_of(old))
+            for operand, old in zip(operands, op.operands, strict=True)
+        ]
+        first_failure = len(self.failures)
+        copy = self._copy(op, inputs)
+        del self.failures[first_failure:]
+        results = super().append(copy)
+        self.failures.append(
+            Failure(
+                op.name,
+                self.node,
+                str(declined),
+                op=copy,
+                is_blocked=isinstance(declined, Blocked),
+                needs=declined.values if isinstance(declined, NotConstant) else (),
+                inner=declined.failures if isinstance(declined, NestedFailure) else (),
+            )
+        )
+        return [self._retype(result, result.type.with_quantization(None)) for result in results]
+
+    def _retype(self, value: Value, like: Type) -> Value:
+        wanted = value.type.with_quantization(like.quantization)
+        if wanted == value.type:
+            return value
+        producer = value.producer
+        if producer and producer.name == RETYPE and producer.operands[0].type == wanted:
+            return Value(producer.operands[0])
+        [result] = super().append(make_op(RETYPE, [value.ssa], [wanted], node=self.node))
+        return cast(Value, result)
+
+    def _copy(self, op: Op, operands: Sequence[Any]) -> Op:
+        """Copies `op`, converting what can be converted inside its regions."""
+
+        def copy_block(block: Block) -> Block:
+            def body(*arguments: Value) -> list[Value]:
+                return [_as_value(result) for result in self.inline(block, arguments, partial=True)]
+
+            types = [type_of(argument) for argument in block.args]
+            return build_block(types, body, terminator(block).name)
+
+        inputs = [_as_value(operand).ssa for operand in operands]
+        blocks = [copy_block(block) for block in op.blocks]
+        return make_op(op.name, inputs, op.types, op.attribute_values, blocks, self.node)
+
+    def _add_legal(self, op: Op) -> list[Any]:
+        folder = self.rules.folder
+        if folder is None or op.constant is not None:
+            return super().append(op)
+        replacement = self._fold(op, folder)
+        if replacement is None:
+            replacement = folder.simplify(op)
+        if replacement is None:
+            return super().append(op)
+        op.drop_all_references()
+        return replacement
+
+    def _fold(self, op: Op, folder: Folder) -> list[Value] | None:
+        operands = [Value(operand).constant for operand in op.operands]
+        if any(operand is None for operand in operands) or not self._can_fold(op):
+            return None
+        # A large broadcast or range costs less as an op than as data.
+        limit = sum(type_of(operand).size for operand in op.operands) + _ALWAYS_FOLDED_SIZE
+        if any(type_.size > limit for type_ in op.types):
+            return None
+        arrays = self._evaluate(op, operands)
+        if arrays is None:
+            return None
+        constants = [folder.constant(op, *pair) for pair in zip(arrays, op.types, strict=True)]
+        self.block.add_ops(constants)
+        return [Value(constant.results[0]) for constant in constants]
+
+    def _can_fold(self, op: Op) -> bool:
+        is_static = all(type_.is_static for type_ in op.types)
+        return is_static and self._is_legal(op) and not op.has_effects
+
+    def _evaluate(self, op: Op, operands: Sequence[np.ndarray | None]) -> list[np.ndarray] | None:
+        arrays = [operand for operand in operands if operand is not None]
+        if self.rules.folder is None or len(arrays) < len(operands):
+            return None
+        return self.rules.folder.evaluate(op, arrays)
+
+
+def _as_value(converted: Value | Handle) -> Value:
+    return converted.materialize() if isinstance(converted, Handle) else converted
+
+
+def current_conversion() -> Conversion:
+    return cast(Conversion, current_builder())
+
+
+def known(value: Value) -> np.ndarray | None:
+    """The contents of `value`, if constants alone decide them."""
+    return current_conversion().known(value)
+
+
+def require_constant(value: Value, what: str) -> np.ndarray:
+    """As a `Constant` parameter, for a value that a lowering computed itself."""
+    array = known(value)
+    if array is None:
+        raise NotConstant(f"{what} must be constant", [value])
+    return array
+
+
+def convert_module(
+    module: Module,
+    rules: Rules,
+    *,
+    partial: bool = False,
+    selects: Callable[[Function], bool] = lambda function: True,
+) -> Module:
+    """A copy of `module` with the selected functions converted and the others dropped.
+
+    Unless `partial`, an op that is left raises an UnsupportedError that lists them all.
+    """
+    converted, failures = [], []
+    for function in filter(selects, functions(module).values()):
+        conversion = Conversion(rules, module)
+        converted.append(conversion.run(function))
+        failures += [failure for failure in conversion.failures if failure.remains]
+    if failures and not partial:
+        raise unsupported_error(failures)
+    return make_module([*(op.clone() for op in declarations(module)), *converted])

@@ -1,0 +1,58 @@
+"""Why ops were left unconverted, and the one error that lists them all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tflower_compiler.ir.builder import Value
+from tflower_compiler.ir.operations import Op
+from tflower_runtime.errors import UnsupportedError
+
+_NODES_SHOWN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """An op that a conversion left as it was. `reason` is empty if it has no lowering at all."""
+
+    name: str
+    node: str
+    reason: str
+    op: Op | None = None
+    """Its copy in the converted function."""
+    is_blocked: bool = False
+    """It only waits for another unconverted op."""
+    needs: Sequence[Value] = ()
+    """The values that would let it convert if they were constant."""
+    inner: Sequence[Failure] = ()
+    """The failures inside its regions or its decomposition."""
+
+    @property
+    def remains(self) -> bool:
+        """False once the op has been removed because nothing uses it."""
+        return self.op is None or self.op.parent is not None
+
+    def causes(self) -> Iterator[Failure]:
+        if not self.inner:
+            yield self
+        for failure in self.inner:
+            yield from failure.causes()
+
+
+def unsupported_error(failures: Iterable[Failure]) -> UnsupportedError:
+    """A row for each op and reason. Ops that only wait for another are left out."""
+    causes = [cause for failure in failures for cause in failure.causes()]
+    rows: dict[tuple[str, str], list[str]] = {}
+    for cause in [cause for cause in causes if not cause.is_blocked] or causes:
+        rows.setdefault((cause.name, cause.reason), []).append(cause.node)
+    count = len({name for name, _ in rows})
+    lines = [f"{count} {'operator is' if count == 1 else 'operators are'} not supported"]
+    width = max(len(name) for name, _ in rows)
+    for (name, reason), nodes in sorted(rows.items()):
+        named = [node for node in dict.fromkeys(nodes) if node]
+        shown = named[:_NODES_SHOWN] + ["..."] * (len(named) > _NODES_SHOWN)
+        amount = f"{len(nodes)} node{'s' * (len(nodes) > 1)}"
+        columns = [name.ljust(width), amount.ljust(8), ", ".join(shown), reason or "no lowering"]
+        lines.append("  " + "  ".join(filter(None, columns)))
+    return UnsupportedError("\n".join(lines))

@@ -1,0 +1,185 @@
+"""Operations, functions and modules, on xDSL's classes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+from xdsl.dialects.builtin import FunctionType, ModuleOp, NameLoc, NoneAttr, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
+
+from tflower_compiler.ir.attributes import Dense, Literal
+from tflower_compiler.ir.types import Type
+from tflower_runtime.errors import InvalidModelError
+
+Module = ModuleOp
+Function = FuncOp
+
+_OPS_WITH_EFFECTS: set[str] = {"func.call"}
+
+
+class Op(Operation):
+    """An op of any of our dialects. `op["name"]` reads an attribute as a Python value.
+
+    A dialect is the table of lowerings that knows its ops, so ops need no class of their own.
+    Each region has one block, which ends with an op that yields its operands.
+    """
+
+    traits = OpTraits(tuple)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.attributes:
+            raise InvalidModelError(f"{self.name} needs the attribute {name!r}")
+        return cast(Literal, self.attributes[name]).data
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.attributes else default
+
+    @property
+    def attribute_values(self) -> dict[str, Any]:
+        return attributes_of(self)
+
+    @property
+    def types(self) -> list[Type]:
+        """The types of the results."""
+        return [type_of(result) for result in self.results]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [region.block for region in self.regions]
+
+    @property
+    def node(self) -> str:
+        """The name of the source node that this op came from, or the empty string."""
+        return self.location.desc.data if isinstance(self.location, NameLoc) else ""
+
+    @property
+    def constant(self) -> np.ndarray | None:
+        """The value of a constant op, whichever dialect it belongs to."""
+        literal = self.attributes.get("value") or self.attributes.get("values")
+        if not isinstance(literal, Literal) or self._operands or len(self.results) != 1:
+            return None
+        value = literal.data.array if isinstance(literal.data, Dense) else literal.data
+        return value if isinstance(value, np.ndarray) else None
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether the op must run even if nothing uses its results, and in its place."""
+        if not self.results or self.name in _OPS_WITH_EFFECTS:
+            return True
+        return any(op.has_effects for block in self.blocks for op in body_ops(block))
+
+
+def declare_effects(*names: str) -> None:
+    """Marks ops that read or write state. Ops without results need no mark."""
+    _OPS_WITH_EFFECTS.update(names)
+
+
+@functools.cache
+def op_class(name: str) -> type[Op]:
+    return type(name, (Op,), {"name": name})
+
+
+@functools.lru_cache(maxsize=1024)
+def _location(node: str) -> NameLoc | None:
+    return NameLoc(StringAttr(node), NoneAttr()) if node else None
+
+
+def make_op(
+    name: str,
+    operands: Sequence[SSAValue] = (),
+    types: Sequence[Type] = (),
+    attributes: Mapping[str, Any] | None = None,
+    blocks: Sequence[Block] = (),
+    node: str = "",
+) -> Op:
+    """An op that is not in a block yet."""
+    return op_class(name)(
+        operands=operands,
+        result_types=types,
+        attributes={key: Literal(value) for key, value in (attributes or {}).items()},
+        regions=[Region(block) for block in blocks],
+        location=_location(node),
+    )
+
+
+def type_of(value: SSAValue) -> Type:
+    return cast(Type, value.type)
+
+
+def attributes_of(op: Operation) -> dict[str, Any]:
+    """The attributes of an op, a function or a module, as Python values."""
+    return {name: cast(Literal, literal).data for name, literal in op.attributes.items()}
+
+
+def set_attribute(op: Operation, name: str, value: Any) -> None:
+    op.attributes[name] = Literal(value)
+
+
+def body_ops(block: Block) -> list[Op]:
+    """The ops of `block` without its terminator."""
+    return cast(list[Op], list(block.ops)[:-1])
+
+
+def terminator(block: Block) -> Op:
+    return cast(Op, block.last_op)
+
+
+def walk(root: Operation | Block) -> Iterator[Op]:
+    """Every op under `root`, outer ones first."""
+    return (op for op in root.walk() if isinstance(op, Op))
+
+
+def make_function(
+    name: str, block: Block, attributes: Mapping[str, Any] | None = None, public: bool = True
+) -> Function:
+    """A function whose signature is read off `block`, which ends with `func.return`."""
+    signature = (block.arg_types, terminator(block).operand_types)
+    function = FuncOp(name, signature, Region(block), None if public else "private")
+    for key, value in (attributes or {}).items():
+        set_attribute(function, key, value)
+    return function
+
+
+def refresh_signature(function: Function) -> None:
+    """Brings the type of `function` up to date with its body."""
+    function.function_type = FunctionType.from_lists(
+        argument_types(function), result_types(function)
+    )
+
+
+def replace_op(old: Op, new: Op) -> None:
+    """Puts `new` in the place of `old`. It may have further results."""
+    block = cast(Block, old.parent)
+    block.insert_op_before(new, old)
+    for result, replacement in zip(old.results, new.results, strict=False):
+        result.replace_all_uses_with(replacement)
+    block.erase_op(old)
+
+
+def is_public(function: Function) -> bool:
+    return function.sym_visibility is None or function.sym_visibility.data == "public"
+
+
+def make_module(members: Iterable[Operation]) -> Module:
+    return ModuleOp(list(members))
+
+
+def functions(module: Module) -> dict[str, Function]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
+
+
+def declarations(module: Module) -> list[Op]:
+    """The members of `module` that are not functions, such as its variables."""
+    return [op for op in module.ops if isinstance(op, Op)]
+
+
+def argument_types(function: Function) -> list[Type]:
+    return [type_of(argument) for argument in function.body.block.args]
+
+
+def result_types(function: Function) -> list[Type]:
+    return [type_of(result) for result in terminator(function.body.block).operands]

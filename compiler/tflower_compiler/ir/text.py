@@ -1,0 +1,228 @@
+"""Modules to and from MLIR text."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import builtin
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.ir import Attribute, Operation
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.rewriter import Rewriter
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.mlir_lexer import MLIRTokenKind
+
+from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Literal, Symbol
+from tflower_compiler.ir.operations import Module, Op, op_class
+from tflower_compiler.ir.types import (
+    ELEMENTS,
+    NONE,
+    SPECIAL_ELEMENTS,
+    STRING,
+    UNKNOWN,
+    Quantization,
+    Type,
+    is_float,
+)
+from tflower_runtime.errors import InvalidModelError
+
+_CUSTOM_SYNTAX: dict[str, type[Operation]] = {
+    name: op
+    for op in (builtin.ModuleOp, FuncOp, ReturnOp, CallOp)
+    for name in (op.name, op.name.partition(".")[2])
+}
+_QUANTIZED = re.compile(
+    r"!quant\.uniform<\s*(?P<sign>[iu])i?(?P<bits>\d+)(<[-\d:]+>)?:f\d+(:(?P<axis>\d+))?\s*,"
+    r"\s*\{?(?P<pairs>[^{}]*)\}?\s*>"
+)
+
+
+def print_module(module: Operation, *, generic: bool = False, locations: bool = False) -> str:
+    """Our ops always print in the generic syntax; `generic` extends that to functions."""
+    stream = io.StringIO()
+    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+    return stream.getvalue() + "\n"
+
+
+def parse_module(text: str, filename: str = "<input>", first_line: int = 1) -> Module:
+    """Raises InvalidModelError, with the line and column, if `text` is not a module."""
+    try:
+        parser = _Parser(Context(allow_unregistered=True), "\n" * (first_line - 1) + text, filename)
+        module = parser.parse_module()
+    except ParseError as error:
+        place = error.span.get_location()
+        raise InvalidModelError(f"{filename}:{place.line}:{place.col}: {error.msg}") from None
+    except (DiagnosticException, RecursionError) as error:
+        raise InvalidModelError(f"{filename}: {error}") from None
+    for op in list(module.walk()):
+        _adopt(op, filename)
+    return module
+
+
+def _adopt(op: Operation, filename: str) -> None:
+    """Gives a parsed op the form that `make_op` builds, and checks the shape of its regions."""
+    for region in op.regions:
+        if op.name != "builtin.module" and (len(region.blocks) != 1 or region.block.is_empty):
+            raise InvalidModelError(f"{filename}: a region of {op.name} is not one block of ops")
+    if isinstance(op, ReturnOp | CallOp):
+        ours = op_class(op.name)(
+            operands=op.operands,
+            result_types=op.result_types,
+            attributes=op.attributes | op.properties,
+            location=op.location,
+        )
+        Rewriter.replace_op(op, ours)
+        op = ours
+    if isinstance(op, Op):
+        op.attributes |= op.properties
+        op.properties.clear()
+    try:
+        op.attributes = {name: Literal(_value(item)) for name, item in op.attributes.items()}
+    except ValueError as error:
+        raise InvalidModelError(f"{filename}: bad attribute of {op.name}: {error}") from None
+
+
+def _value(attribute: Attribute) -> Any:
+    """The Python value of one of xDSL's attributes."""
+    match attribute:
+        case Literal() | builtin.StringAttr() | builtin.BytesAttr():
+            return attribute.data
+        case builtin.UnitAttr():
+            return None
+        case builtin.IntegerAttr() | builtin.FloatAttr():
+            number, element = attribute.value.data, str(attribute.type)
+            if element == "i1":
+                return bool(number)
+            if element in ("i64", "f32") or element not in ELEMENTS:
+                return number
+            return np.array(number).astype(ELEMENTS[element])[()]
+        case builtin.ArrayAttr():
+            return [_value(item) for item in attribute.data]
+        case builtin.DictionaryAttr():
+            return {name: _value(item) for name, item in attribute.data.items()}
+        case builtin.DenseArrayBase():
+            is_boolean = str(attribute.elt_type) == "i1"
+            return tuple(bool(item) if is_boolean else item for item in attribute.get_values())
+        case builtin.SymbolRefAttr():
+            return Symbol(attribute.string_value())
+    return ELEMENTS.get(str(attribute), attribute)
+
+
+def _quantization(match: re.Match[str]) -> Quantization:
+    pairs = [pair.partition(":") for pair in match["pairs"].split(",")]
+    return Quantization(
+        scales=tuple(float(scale) for scale, _, _ in pairs),
+        zero_points=tuple(int(zero_point or 0) for _, _, zero_point in pairs),
+        axis=None if match["axis"] is None else int(match["axis"]),
+    )
+
+
+def _tensor_type(shape: Sequence[int] | None, element: str) -> Type:
+    quantization = None
+    if match := _QUANTIZED.fullmatch(element):
+        quantization = _quantization(match)
+        element = ("ui" if match["sign"] == "u" else "i") + match["bits"]
+    element = element.removeprefix("s")
+    if element in ELEMENTS:
+        return Type(shape, ELEMENTS[element], quantization)
+    special = element.partition("<")[0]
+    if special not in SPECIAL_ELEMENTS:
+        raise ValueError(f"unknown element type {element}")
+    return Type.of_special(special, shape).with_quantization(quantization)
+
+
+def _element(item: Any, dtype: np.dtype) -> Any:
+    """An element of a dense literal: a tuple is complex, and hexadecimal gives a float's bits."""
+    if isinstance(item, tuple):
+        part = np.finfo(dtype).dtype
+        return complex(_element(item[0], part), _element(item[1], part))
+    if isinstance(item, bytes) != (dtype == STRING):
+        raise ValueError(f"{item!r} is not a value of type {dtype}")
+    if isinstance(item, bytes):
+        return item
+    if item in ("true", "false"):
+        return item == "true"
+    if not is_float(dtype):
+        return int(item, 0)
+    if item.startswith("0x"):
+        return np.array(int(item, 16), f"u{dtype.itemsize}").view(dtype)[()]
+    return float(item)
+
+
+class _Parser(Parser):
+    """xDSL's parser, building our own types, tensors and ops."""
+
+    def parse_operation(self) -> Operation:
+        try:
+            return super().parse_operation()
+        except (ValueError, OverflowError) as error:
+            self.raise_error(str(error))
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        return _CUSTOM_SYNTAX.get(name) or op_class(name)
+
+    def _parse_tensor_attrs(self) -> Any:
+        shape, element = self.parse_shape()
+        dims = None if shape is None else [max(size, UNKNOWN) for size in shape]
+        return _tensor_type(dims, str(element))
+
+    def parse_optional_type(self) -> Any:
+        parsed = super().parse_optional_type()
+        if isinstance(parsed, builtin.NoneType):
+            return NONE
+        if isinstance(parsed, builtin.UnregisteredAttr) and parsed.attr_name.data == "tosa.shape":
+            return Type.of_special("!tosa.shape", [int(parsed.value.data)])
+        return parsed
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        parsed = super().parse_optional_attribute()
+        if not isinstance(parsed, builtin.UnregisteredAttr) or parsed.is_type.data:
+            return parsed
+        name, body = parsed.attr_name.data, parsed.value.data.strip()
+        if parse := DialectAttribute.parsers.get(name):
+            return Literal(parse(body))
+        return Literal(Case(name, body, spaced=bool(parsed.is_opaque.data)))
+
+    def _parse_builtin_dense_attr(self) -> Any:
+        self.parse_punctuation("<")
+        is_empty = self._current_token.kind == MLIRTokenKind.GREATER
+        content = [] if is_empty else self._parse_dense_content()
+        self.parse_punctuation(">")
+        self.parse_punctuation(":")
+        type_ = self.parse_type()
+        if not isinstance(type_, Type) or not type_.is_static:
+            self.raise_error("a dense literal needs a tensor type with a static shape")
+        if isinstance(content, bytes) and type_.dtype != STRING:
+            flat = np.frombuffer(bytes.fromhex(content[2:].decode()), type_.dtype)
+        else:
+            items = content if isinstance(content, list) else [content]
+            flat = np.array([_element(item, type_.dtype) for item in items], type_.dtype)
+        if flat.size == 1 and not isinstance(content, list):
+            array = np.broadcast_to(flat.reshape(()), type_.shape)
+        else:
+            array = flat.reshape(type_.shape)
+        return Literal(array if type_ == Type.of(array) else Dense(array, type_))
+
+    def _parse_dense_content(self) -> Any:
+        """A flat list of elements, or one element: bytes, a number's text, or a pair of those."""
+        kind = self._current_token.kind
+        if kind == MLIRTokenKind.L_SQUARE:
+            rows = self.parse_comma_separated_list(self.Delimiter.SQUARE, self._parse_dense_content)
+            return [item for row in rows for item in (row if isinstance(row, list) else [row])]
+        if kind == MLIRTokenKind.L_PAREN:
+            real, imaginary = self.parse_comma_separated_list(
+                self.Delimiter.PAREN, self._parse_dense_content
+            )
+            return real, imaginary
+        if kind == MLIRTokenKind.STRING_LIT:
+            return self.parse_str_literal().encode()
+        if kind == MLIRTokenKind.BYTES_LIT:
+            return self.parse_bytes_literal()
+        sign = self.parse_optional_punctuation("-") or ""
+        return sign + self._consume_token().text

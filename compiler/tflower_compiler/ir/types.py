@@ -1,0 +1,178 @@
+"""The one tensor type that every level uses, and how it prints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
+from xdsl.printer import Printer
+
+Shape = tuple[int, ...]
+
+UNKNOWN = -1
+"""A dimension whose size is not known. Only the `tf` and `tfl` levels have them."""
+
+STRING = np.dtype(object)
+
+ELEMENTS: dict[str, np.dtype] = {
+    "i1": np.dtype(bool),
+    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "complex<f32>": np.dtype(np.complex64),
+    "complex<f64>": np.dtype(np.complex128),
+    "!tf_type.string": STRING,
+}
+ELEMENT_NAMES = {dtype: name for name, dtype in ELEMENTS.items()}
+
+SPECIAL_ELEMENTS: dict[str, np.dtype] = {
+    "i4": np.dtype(np.int8),
+    "i48": np.dtype(np.int64),
+    "index": np.dtype(np.int64),
+    "!tosa.shape": np.dtype(np.int64),
+    "!tf_type.resource": STRING,
+    "!tf_type.variant": STRING,
+    "none": STRING,
+}
+"""Elements that NumPy has no type for, and the type that holds their values."""
+
+
+def is_float(dtype: DTypeLike) -> bool:
+    """Whether `dtype` is a real floating-point type, bfloat16 included."""
+    return np.dtype(dtype).kind == "f" or dtype == ELEMENTS["bf16"]
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """`real = scale * (stored - zero_point)`, for a whole tensor or for each index of `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+    @property
+    def scale(self) -> float:
+        [scale] = self.scales
+        return scale
+
+    @property
+    def zero_point(self) -> int:
+        [zero_point] = self.zero_points
+        return zero_point
+
+    def text(self, storage: str) -> str:
+        pairs = ",".join(
+            np.format_float_scientific(scale, trim="0") + (f":{zero_point}" if zero_point else "")
+            for scale, zero_point in zip(self.scales, self.zero_points, strict=True)
+        )
+        storage = storage.replace("ui", "u")
+        if self.axis is None:
+            return f"!quant.uniform<{storage}:f32, {pairs}>"
+        return f"!quant.uniform<{storage}:f32:{self.axis}, {{{pairs}}}>"
+
+
+class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
+    """A tensor type, held as plain Python values because passes read it constantly.
+
+    `shape` is None for an unknown rank. `special` names one of `SPECIAL_ELEMENTS`.
+    """
+
+    name = "tensor"
+
+    def __init__(
+        self,
+        shape: Iterable[int] | None,
+        dtype: DTypeLike,
+        quantization: Quantization | None = None,
+        special: str | None = None,
+    ) -> None:
+        dims = None if shape is None else tuple(map(int, shape))
+        object.__setattr__(self, "data", (dims, np.dtype(dtype), quantization, special))
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Type:
+        return cls(array.shape, array.dtype)
+
+    @classmethod
+    def of_special(cls, name: str, shape: Iterable[int] | None = ()) -> Type:
+        return cls(shape, SPECIAL_ELEMENTS[name], special=name)
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.data[0] is not None
+
+    @property
+    def is_static(self) -> bool:
+        return self.data[0] is not None and UNKNOWN not in self.data[0]
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape | None = self.data[0]
+        if shape is None:
+            raise ValueError(f"{self} has no known rank")
+        return shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        dtype: np.dtype = self.data[1]
+        return dtype
+
+    @property
+    def quantization(self) -> Quantization | None:
+        quantization: Quantization | None = self.data[2]
+        return quantization
+
+    @property
+    def special(self) -> str | None:
+        special: str | None = self.data[3]
+        return special
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def with_shape(self, shape: Iterable[int] | None) -> Type:
+        return Type(shape, *self.data[1:])
+
+    def with_quantization(self, quantization: Quantization | None) -> Type:
+        return Type(self.data[0], self.dtype, quantization, self.special)
+
+    def __str__(self) -> str:
+        if self.special == "none":
+            return "none"
+        if self.special == "!tosa.shape":
+            return f"!tosa.shape<{self.size}>"
+        element = self.special or ELEMENT_NAMES[self.dtype]
+        if self.quantization:
+            element = self.quantization.text(element)
+        if not self.is_ranked:
+            return f"tensor<*x{element}>"
+        dims = "".join("?x" if size == UNKNOWN else f"{size}x" for size in self.shape)
+        return f"tensor<{dims}{element}>"
+
+    __repr__ = __str__
+
+    def print_builtin(self, printer: Printer) -> None:
+        printer.print_string(str(self))
+
+    def print_parameter(self, printer: Printer) -> NoReturn:
+        raise TypeError("a tensor type has builtin syntax")
+
+    @classmethod
+    def parse_parameter(cls, parser: object) -> NoReturn:
+        raise TypeError("a tensor type has builtin syntax")
+
+
+NONE = Type.of_special("none")
+"""The type of an optional operand that was left out."""
