@@ -1,0 +1,96 @@
+"""The table of lowerings to `core`, which StableHLO and TOSA fill, and the folder built on it.
+
+An op is defined once, by its lowering here: folding it means lowering it and interpreting that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import tensors
+from tflower_compiler.core.interpreter import run_block
+from tflower_compiler.core.tensors import Tensor
+from tflower_runtime.errors import InputError
+
+TO_CORE = ir.Patterns()
+RULES = ir.Rules(TO_CORE, legal_dialects=("core",))
+
+CONTROL_FLOW: set[str] = set()
+"""Ops that never fold: their regions read values from above, and a loop may not end."""
+
+CHECK = "tflower.check"
+"""Fails the call with `message` unless its operand is true everywhere. Exports drop it."""
+
+
+@TO_CORE.lowers(CHECK)
+def check(condition: Tensor, *, message: str) -> None:
+    flat = tensors.view(condition, [condition.size])
+    holds = tensors.compute((), lambda: expr.reduce("and", flat.shape, flat.__getitem__))
+    tensors.check(holds, message)
+
+
+@TO_CORE.lowers("func.call")
+def call(*arguments: Any, callee: str) -> list[Any]:
+    conversion = ir.current_conversion()
+    return conversion.inline(conversion.function(callee).body.block, arguments)
+
+
+def inliner(block: ir.Block) -> Callable[..., list[ir.Value]]:
+    """A source region as a function that lowers its ops on the arguments given."""
+    return lambda *arguments: ir.current_conversion().inline(block, arguments)
+
+
+@ir.register_pass("convert-to-core")
+def convert_to_core(module: ir.Module) -> ir.Module:
+    """Lower StableHLO and TOSA to core, inlining calls."""
+    return ir.convert_module(module, RULES, selects=ir.is_public)
+
+
+def evaluate(op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+    """The results of `op`, or None if it has no lowering, is control flow or fails a check."""
+    if op.name not in TO_CORE or op.name in CONTROL_FLOW:
+        return None
+    conversion = ir.Conversion(RULES, ir.make_module([]))
+
+    def body() -> list[ir.Value]:
+        return conversion.lower(op, [tensors.constant(operand) for operand in operands])
+
+    try:
+        with conversion.active():
+            block = ir.build_block([], body, tensors.YIELD)
+        return run_block(block, [], {})
+    except (ir.Declined, InputError):
+        return None
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Folds the ops of one or more dialects.
+
+    `constant(op, array, type)` makes the op that replaces a result of `op`. `simplifications` are
+    tried on each op that does not fold, and return None or decline where they do not apply.
+    """
+
+    constant: Callable[[ir.Op, np.ndarray, ir.Type], ir.Op]
+    simplifications: ir.Patterns
+
+    def evaluate(self, op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        return evaluate(op, operands)
+
+    def simplify(self, op: ir.Op) -> list[ir.Value] | None:
+        conversion = ir.current_conversion()
+        for pattern in self.simplifications.ranked(op.name):
+            try:
+                with conversion.attempt():
+                    operands = [ir.Value(operand) for operand in op.operands]
+                    results = pattern.apply(op, operands, lambda value: value.constant)
+            except ir.Declined:
+                continue
+            if results:
+                return results
+        return None

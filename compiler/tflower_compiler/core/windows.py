@@ -1,0 +1,160 @@
+"""Convolution and pooling, in any number of dimensions, with channels last.
+
+Padding is a tensor of its own, so the windows read without a bounds test. Fusion later makes
+its producer write straight into it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tflower_compiler import expr
+from tflower_compiler.core.layouts import pad, place
+from tflower_compiler.core.tensors import Tensor, compute, empty, view
+from tflower_compiler.expr import Expr
+from tflower_runtime.errors import InvalidModelError
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window slides along one axis. `spread` is the dilation of the input."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    spread: int = 1
+
+    def __post_init__(self) -> None:
+        if min(self.stride, self.dilation, self.spread) < 1:
+            raise InvalidModelError(f"strides and dilations must be positive: {self}")
+
+    def count(self, extent: int) -> int:
+        """How many windows fit in an axis of `extent` elements."""
+        padded = self.before + max((extent - 1) * self.spread + 1, 0) + self.after
+        return max((padded - (self.size - 1) * self.dilation - 1) // self.stride + 1, 0)
+
+    def source(self, output: Expr, tap: Expr) -> Expr:
+        """The index that a tap reads, in the padded input."""
+        return output * self.stride + tap * self.dilation
+
+
+def _padded(x: Tensor, windows: Sequence[Window], filler: Expr) -> Tensor:
+    before, after = [w.before for w in windows], [w.after for w in windows]
+    return pad(x, filler, before, after, [w.spread - 1 for w in windows])
+
+
+def pool(kind: str, x: Tensor, windows: Sequence[Window], filler: Expr) -> Tensor:
+    """Reduces each window, given one `Window` for every axis of `x`."""
+    padded = _padded(x, windows, filler)
+
+    def element(*index: Expr) -> Expr:
+        def tap(*taps: Expr) -> Expr:
+            return padded[[w.source(i, k) for w, i, k in zip(windows, index, taps, strict=True)]]
+
+        return expr.reduce(kind, [window.size for window in windows], tap)
+
+    return compute([w.count(size) for w, size in zip(windows, x.shape, strict=True)], element)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A convolution's weights, whatever their layout.
+
+    `product(value, taps, input, output)` multiplies an element of the image by the weight at
+    those spatial taps, that input channel of its group, and that output channel.
+    """
+
+    outputs: int
+    product: Callable[[Expr, Sequence[Expr], Expr, Expr], Expr]
+    groups: int = 1
+
+
+def convolve(x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr) -> Tensor:
+    """Correlates `x`, of shape (batch, *spatial, channels), which is padded with `filler`."""
+    channels, groups = x.shape[-1], weights.groups
+    if groups < 1 or channels % groups or weights.outputs % groups:
+        raise InvalidModelError(f"{groups} groups do not divide the channels of a convolution")
+    counts = [w.count(size) for w, size in zip(windows, x.shape[1:-1], strict=True)]
+    if any(window.spread > 1 for window in windows) and 0 not in (*counts, x.size):
+        return _convolve_by_phase(x, weights, windows, filler, counts)
+    padded = _padded(x, [Window(1), *windows, Window(1)], filler)
+    inputs, outputs = channels // groups, weights.outputs // groups
+
+    def element(batch: Expr, *index: Expr) -> Expr:
+        *position, group, output = index
+
+        def term(*point: Expr) -> Expr:
+            *taps, channel = point
+            sources = [w.source(i, k) for w, i, k in zip(windows, position, taps, strict=True)]
+            value = padded[batch, *sources, group * inputs + channel]
+            return weights.product(value, taps, channel, group * outputs + output)
+
+        return expr.reduce(expr.CONTRACT, [*(window.size for window in windows), inputs], term)
+
+    grouped = compute([x.shape[0], *counts, groups, outputs], element)
+    return view(grouped, [x.shape[0], *counts, weights.outputs])
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """The outputs `first, first + step, ...` of one axis, which all use the same taps."""
+
+    first: int
+    step: int
+    taps: range
+    window: Window
+
+
+def _phases(window: Window, extent: int, count: int) -> list[_Phase]:
+    step = window.spread // math.gcd(window.spread, window.stride)
+    tap_step = window.spread // math.gcd(window.spread, window.dilation)
+    stride = step * window.stride // window.spread
+    dilation = tap_step * window.dilation // window.spread
+    phases = []
+    for first in range(min(step, count)):
+        offsets = [
+            first * window.stride + tap * window.dilation - window.before
+            for tap in range(window.size)
+        ]
+        hits = [tap for tap, offset in enumerate(offsets) if offset % window.spread == 0]
+        before = -(offsets[hits[0]] // window.spread) if hits else 0
+        reach = (len(range(first, count, step)) - 1) * stride + (len(hits) - 1) * dilation + 1
+        dense = Window(len(hits), stride, dilation, before, reach - before - extent)
+        phases.append(
+            _Phase(first, step, range(min(hits, default=0), window.size, tap_step), dense)
+        )
+    return phases
+
+
+def _convolve_by_phase(
+    x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr, counts: Sequence[int]
+) -> Tensor:
+    """A transposed convolution as several dense ones, so that no inserted zero is multiplied."""
+    axes = list(map(_phases, windows, x.shape[1:-1], counts))
+    shape = [x.shape[0], *counts, weights.outputs]
+    zero = expr.const(
+        0, weights.product(filler, [expr.ZERO] * len(axes), expr.ZERO, expr.ZERO).type
+    )
+    result = empty(shape, zero.type.dtype)
+    for phases in itertools.product(*axes):
+
+        def product(
+            value: Expr, taps: Sequence[Expr], *channels: Expr, phases: Sequence[_Phase] = phases
+        ) -> Expr:
+            chosen = [p.taps.start + k * p.taps.step for p, k in zip(phases, taps, strict=True)]
+            return weights.product(value, chosen, *channels)
+
+        if all(phase.window.size for phase in phases):
+            dense = Filter(weights.outputs, product, weights.groups)
+            part = convolve(x, dense, [phase.window for phase in phases], filler)
+        else:
+            sizes = [len(range(p.first, n, p.step)) for p, n in zip(phases, counts, strict=True)]
+            part = compute([shape[0], *sizes, shape[-1]], lambda *_: zero)
+        starts, steps = [p.first for p in phases], [p.step for p in phases]
+        result = place(result, part, [0, *starts, 0], [1, *steps, 1])
+    return result

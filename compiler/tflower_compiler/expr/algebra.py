@@ -1,0 +1,219 @@
+"""Builds expressions, folding constants and dropping what the bounds prove idle.
+
+Nothing here changes a floating-point result, not even the sign of a zero.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tflower_compiler.expr.indices import floor_divide, linear, modulo
+from tflower_compiler.expr.nodes import TRUE, Expr, Operand, const, node
+from tflower_compiler.expr.scalars import (
+    BF16,
+    BOOL,
+    COMPARISONS,
+    F16,
+    F32,
+    INDEX,
+    OPERATIONS,
+    Scalar,
+    convert,
+    identity_of,
+    scalar_of,
+)
+
+__all__ = [
+    "all_of",
+    "apply",
+    "bitcast",
+    "cast",
+    "clamp",
+    "floor_divide",
+    "maximum",
+    "minimum",
+    "modulo",
+    "select",
+]
+
+_COMMUTATIVE = frozenset(["add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"])
+_ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_MONOTONIC: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": min,
+    "max": max,
+    "shl": lambda a, b: a << min(max(b, 0), 64),
+    "shr": lambda a, b: a >> max(b, 0),
+}
+
+
+def _typed(operands: Iterable[Operand], default: Scalar = INDEX) -> tuple[Expr, ...]:
+    """Turns plain numbers into constants of the type that the other operands have."""
+    types = {operand.type for operand in operands if isinstance(operand, Expr)}
+    if len(types) > 1:
+        raise TypeError(f"operands of different types: {types}")
+    type_ = types.pop() if types else default
+    return tuple(item if isinstance(item, Expr) else const(item, type_) for item in operands)
+
+
+def _numpy(constant: Expr) -> Any:
+    return np.array(constant.data, constant.type.dtype)
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """One of `OPERATIONS` on operands of one type."""
+    args = _typed(operands)
+    type_ = args[0].type
+    result = BOOL if op in COMPARISONS else type_
+    if type_ is INDEX and (index := _apply_to_indices(op, args)) is not None:
+        return index
+    if type_ in (F16, BF16):
+        return cast(apply(op, *(cast(arg, F32) for arg in args)), result)
+    if type_ is BOOL:
+        op = _ON_BOOLEANS.get(op, op)
+    if all(arg.op == "const" for arg in args):
+        with np.errstate(all="ignore"):
+            return const(OPERATIONS[op](*map(_numpy, args)), result)
+    if len(args) != 2:
+        return node(op, result, args)
+    left, right = args
+    if left.op == "const" and op in _COMMUTATIVE:
+        left, right = right, left
+    simpler = (_simplify_float if type_.is_float else _simplify_integer)(op, left, right)
+    if simpler is not None:
+        return simpler
+    return node(op, result, (left, right), bounds=_binary_bounds(op, left, right))
+
+
+def _apply_to_indices(op: str, args: tuple[Expr, ...]) -> Expr | None:
+    if op == "neg":
+        return linear([(args[0], -1)])
+    if op in ("add", "sub"):
+        return linear([(args[0], 1), (args[1], 1 if op == "add" else -1)])
+    if op == "mul":
+        for factor, other in (args, args[::-1]):
+            if factor.op == "const":
+                return linear([(other, factor.data)])
+    return None
+
+
+def _simplify_float(op: str, left: Expr, right: Expr) -> Expr | None:
+    if right.op != "const":
+        return None
+    neutral = {"add": -0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "min": math.inf, "max": -math.inf}
+    return left if op in neutral and right.data.hex() == neutral[op].hex() else None
+
+
+def _simplify_integer(op: str, left: Expr, right: Expr) -> Expr | None:
+    if op in COMPARISONS:
+        return _decide(op, left, right)
+    if op in ("min", "max"):
+        is_below = _decide("le", left, right) is TRUE
+        if is_below or _decide("le", right, left) is TRUE:
+            return left if is_below == (op == "min") else right
+    if op in ("and", "or") and left is right:
+        return left
+    if right.op != "const":
+        return None
+    if right.data == (1 if op == "div" else identity_of(op, left.type)) and op != "rem":
+        return left if op in _COMMUTATIVE or op in ("sub", "div", "shl", "shr") else None
+    if (op in ("mul", "and") and right.data == 0) or (op == "or" and right is TRUE):
+        return right
+    if op == "sub":
+        return left + -right
+    if op == left.op and op in ("add", "xor", "min", "max") and left.args[1].op == "const":
+        return apply(op, left.args[0], apply(op, left.args[1], right))
+    return None
+
+
+def _decide(op: str, left: Expr, right: Expr) -> Expr | None:
+    low, high = left.low - right.high, left.high - right.low
+    if left.type is INDEX and left.variables & right.variables:
+        difference = left - right
+        low, high = max(low, difference.low), min(high, difference.high)
+    if op in ("eq", "ne") and low <= 0 <= high and low != high:
+        return None
+    outcomes = {bool(COMPARISONS[op](end, 0)) for end in (max(low, -1), min(high, 1))}
+    if low > 0 or high < 0:
+        outcomes = {bool(COMPARISONS[op](1 if low > 0 else -1, 0))}
+    return const(outcomes.pop(), BOOL) if len(outcomes) == 1 else None
+
+
+def _binary_bounds(op: str, left: Expr, right: Expr) -> tuple[int, int] | None:
+    if left.type.is_float:
+        return None
+    if op == "and" and right.low >= 0:
+        return 0, right.high
+    if op not in _MONOTONIC:
+        return None
+    corners = itertools.product((left.low, left.high), (right.low, right.high))
+    ends = list(itertools.starmap(_MONOTONIC[op], corners))
+    return min(ends), max(ends)
+
+
+def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    """Both sides may be computed, so a load that can leave its tensor needs its own validity."""
+    first, second = _typed((if_true, if_false))
+    if condition.op == "const" or first is second:
+        return first if condition is TRUE else second
+    bounds = min(first.low, second.low), max(first.high, second.high)
+    return node("select", first.type, (condition, first, second), bounds=bounds)
+
+
+def cast(value: Expr, dtype: Scalar | DTypeLike) -> Expr:
+    """See `scalars.convert`. Half-precision types convert by way of f32."""
+    source, target = value.type, scalar_of(dtype)
+    if source is target:
+        return value
+    if target is BOOL:
+        return value.ne(0)
+    if value.op == "const":
+        with np.errstate(all="ignore"):
+            return const(convert(_numpy(value), target), target)
+    if {source, target} & {F16, BF16} and F32 not in (source, target):
+        return cast(cast(value, F32), target)
+    if value.op == "cast" and _is_exact(value):
+        return cast(value.args[0], target)
+    bounds = None if source.is_float or target.is_float else (value.low, value.high)
+    return node("cast", target, (value,), bounds=bounds)
+
+
+def _is_exact(conversion: Expr) -> bool:
+    [inner], type_ = conversion.args, conversion.type
+    if inner.type.is_float or type_.is_float:
+        return False
+    return type_.low <= inner.low and inner.high <= type_.high
+
+
+def bitcast(value: Expr, dtype: Scalar | DTypeLike) -> Expr:
+    """The same bits as another type of the same width."""
+    target = scalar_of(dtype)
+    if value.type is target or not (value.type.is_float or target.is_float):
+        return cast(value, target)
+    return node("bitcast", target, (value,))
+
+
+def minimum(left: Operand, right: Operand) -> Expr:
+    return apply("min", left, right)
+
+
+def maximum(left: Operand, right: Operand) -> Expr:
+    return apply("max", left, right)
+
+
+def clamp(value: Expr, low: Operand, high: Operand) -> Expr:
+    return minimum(maximum(value, low), high)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.and_, conditions, TRUE)

@@ -1,0 +1,139 @@
+"""Computes expressions with NumPy, over all values of their variables at once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tflower_compiler.expr.indices import terms_of
+from tflower_compiler.expr.nodes import TRUE, Expr
+from tflower_compiler.expr.scalars import CONTRACT, OPERATIONS, REDUCTIONS, convert
+from tflower_compiler.expr.traversal import walk
+
+_EXACT_IN_FLOAT64 = 2**53
+
+
+def evaluate(
+    roots: Sequence[Expr],
+    domain: Sequence[Expr],
+    sources: Mapping[Any, np.ndarray] | Sequence[np.ndarray],
+) -> list[np.ndarray]:
+    """Each of `roots` as an array with an axis for each variable of `domain`.
+
+    `sources` holds what the loads read. The results may be read-only views of it.
+    """
+    evaluator = _Evaluator(roots, domain, sources)
+    shape = tuple(variable.extent for variable in domain)
+    with np.errstate(all="ignore"):
+        arrays = [evaluator.value(root) for root in roots]
+    return [np.broadcast_to(array.reshape(array.shape[: len(shape)]), shape) for array in arrays]
+
+
+class _Evaluator:
+    """Every array has one axis for each variable, of size 1 where it does not depend on it."""
+
+    def __init__(self, roots: Sequence[Expr], domain: Sequence[Expr], sources: Any) -> None:
+        nodes = walk(*roots)
+        others = [expr for expr in nodes if expr.op in ("var", "lane") and expr not in domain]
+        self._axes = {variable: axis for axis, variable in enumerate([*domain, *others])}
+        self._rank = len(domain) + len(others)
+        self._sources = sources
+        uses = Counter([*roots, *(arg for expr in nodes for arg in expr.args)])
+        self._shared = {expr for expr, count in uses.items() if count > 1}
+        self._done: dict[Expr, np.ndarray] = {}
+
+    def value(self, expr: Expr) -> np.ndarray:
+        if expr in self._done:
+            return self._done[expr]
+        result = np.asarray(self._compute(expr))
+        if expr in self._shared:
+            self._done[expr] = result
+        return result
+
+    def _shape(self, variables: Any) -> list[int]:
+        shape = [1] * self._rank
+        for variable in variables:
+            shape[self._axes[variable]] = variable.extent
+        return shape
+
+    def _compute(self, expr: Expr) -> Any:
+        match expr.op:
+            case "const":
+                return np.full(self._shape(()), expr.data, expr.type.dtype)
+            case "var" | "lane":
+                return np.arange(expr.extent).reshape(self._shape([expr]))
+            case "load":
+                return self._load(expr)
+            case "reduce":
+                return self._reduce(expr)
+        args = [self.value(arg) for arg in expr.args]
+        match expr.op:
+            case "affine":
+                products = (arg * factor for arg, factor in zip(args, expr.data, strict=False))
+                return sum(sorted(products, key=np.size), expr.data[-1])
+            case "floordiv":
+                return args[0] // expr.data
+            case "mod":
+                return args[0] % expr.data
+            case "select":
+                return np.where(*args)
+            case "cast":
+                return convert(args[0], expr.type)
+            case "bitcast":
+                return args[0].view(expr.type.dtype)
+        return OPERATIONS[expr.op](*args)
+
+    def _load(self, expr: Expr) -> Any:
+        flat = self._sources[expr.data].reshape(-1)
+        index, valid = expr.args
+        terms, offset = terms_of(index)
+        is_inside = index.low >= 0 and index.high < flat.size
+        if is_inside and all(atom in self._axes for atom in terms):
+            strides = [0] * self._rank
+            for variable, stride in terms.items():
+                strides[self._axes[variable]] = stride * flat.strides[0]
+            # `as_strided` goes through the array interface, which knows only NumPy's own types.
+            raw = flat[offset:].view(f"u{flat.itemsize}")
+            values = np.lib.stride_tricks.as_strided(
+                raw, self._shape(terms), strides, writeable=False
+            )
+            values = values.view(flat.dtype)
+        else:
+            values = flat.take(self.value(index), mode="clip")
+        return values if valid is TRUE else np.where(self.value(valid), values, flat.dtype.type(0))
+
+    def _reduce(self, expr: Expr) -> Any:
+        body, *bound = expr.args
+        if expr.data == CONTRACT and body.op == "mul" and body.variables.issuperset(bound):
+            return self._contract(expr)
+        values = self.value(body)
+        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, self._shape(bound)))
+        axes = tuple(self._axes[variable] for variable in bound)
+        combine: Any = OPERATIONS[REDUCTIONS[expr.data]]
+        # NumPy adds one element at a time along all axes but the last, which loses too much.
+        is_sum = expr.type.is_float and combine is np.add
+        total = combine.reduce(values, axes, np.float64 if is_sum else values.dtype, keepdims=True)
+        return total.astype(values.dtype, copy=False)
+
+    def _contract(self, expr: Expr) -> Any:
+        """A sum of products through BLAS, which is exact for integers that float64 can hold."""
+        product, *bound = expr.args
+        dtype = expr.type.dtype
+        if not expr.type.is_float:
+            largest = np.prod([float(variable.extent) for variable in bound])
+            for factor in product.args:
+                largest *= max(-factor.low, factor.high)
+            dtype = np.dtype(np.float64) if largest < _EXACT_IN_FLOAT64 else dtype
+        arguments: list[Any] = []
+        for factor in product.args:
+            full = np.broadcast_to(self.value(factor), self._shape(factor.variables))
+            axes = sorted(self._axes[variable] for variable in factor.variables)
+            arguments += [full.squeeze().astype(dtype, copy=False), axes]
+        kept = sorted(self._axes[variable] for variable in expr.variables)
+        total = np.asarray(np.einsum(*arguments, kept, optimize=True))
+        if dtype != expr.type.dtype:
+            total = total.astype(np.int64)
+        return total.astype(expr.type.dtype, copy=False).reshape(self._shape(expr.variables))

@@ -1,0 +1,163 @@
+"""Index arithmetic in a normal form, in which the divisions that reshapes bring in cancel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from tflower_compiler.expr.nodes import ZERO, Expr, const, node
+from tflower_compiler.expr.scalars import INDEX
+
+Terms = dict[Expr, int]
+
+
+def terms_of(index: Expr) -> tuple[Terms, int]:
+    """`index` as a coefficient for each of its atoms, and a constant."""
+    if index.op == "affine":
+        return dict(zip(index.args, index.data, strict=False)), index.data[-1]
+    return ({}, index.data) if index.op == "const" else ({index: 1}, 0)
+
+
+def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
+    """The sum of `index * factor` over `parts`, plus `constant`."""
+    terms: Terms = {}
+    for index, factor in parts:
+        constant += _accumulate(terms, index, factor)
+    while (shift := _rejoin_digits(terms)) is not None:
+        constant += shift
+    return _affine(terms, constant)
+
+
+def _accumulate(terms: Terms, index: Expr, factor: int) -> int:
+    """Adds the atoms of `index * factor` to `terms`, and returns its constant."""
+    atoms, constant = terms_of(index)
+    for atom, coefficient in atoms.items():
+        total = terms.pop(atom, 0) + coefficient * factor
+        if total:
+            terms[atom] = total
+    return constant * factor
+
+
+def _rejoin_digits(terms: Terms) -> int | None:
+    """Merges one remainder with the digit above it. Returns the change in the constant."""
+    for atom, factor in terms.items():
+        if atom.op != "mod":
+            continue
+        [whole], base = atom.args, atom.data
+        quotient = floor_divide(whole, base)
+        upper, offset = terms_of(quotient)
+        if upper and all(terms.get(part) == count * base * factor for part, count in upper.items()):
+            for part in (atom, *upper):
+                del terms[part]
+            return _accumulate(terms, whole, factor) - offset * base * factor
+        for other, weight in terms.items():
+            if other.op == "mod" and weight == base * factor and quotient % other.data is other:
+                del terms[atom], terms[other]
+                joined = node_of_modulo(whole, base * other.data)
+                return _accumulate(terms, joined, factor)
+    return None
+
+
+def _bounds(terms: Terms, constant: int) -> tuple[int, int]:
+    low = high = constant
+    for atom, factor in terms.items():
+        low += factor * (atom.low if factor > 0 else atom.high)
+        high += factor * (atom.high if factor > 0 else atom.low)
+    return low, high
+
+
+def _affine(terms: Terms, constant: int) -> Expr:
+    if not terms:
+        return const(constant)
+    if len(terms) == 1 and constant == 0:
+        [(atom, factor)] = terms.items()
+        if factor == 1:
+            return atom
+    atoms = tuple(sorted(terms, key=lambda atom: (-abs(terms[atom]), atom.digest)))
+    data = (*(terms[atom] for atom in atoms), constant)
+    return node("affine", INDEX, atoms, data, _bounds(terms, constant))
+
+
+def _split(index: Expr, base: int) -> tuple[Expr, Expr]:
+    """`upper` and `lower`, with `index = base * upper + lower` and as much in `upper` as fits."""
+    terms, constant = terms_of(index)
+    upper = {atom: factor // base for atom, factor in terms.items() if factor % base == 0}
+    lower = {atom: factor for atom, factor in terms.items() if factor % base}
+    low, high = _bounds(lower, constant)
+    carry = low // base if low // base == high // base else constant // base
+    return _affine(upper, carry), _affine(lower, constant - carry * base)
+
+
+def _inner_digit(index: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
+    """A factor `base` of `divisor` with `index = base * upper + lower` and `0 <= lower < base`."""
+    factors = {math.gcd(factor, divisor) for factor in terms_of(index)[0].values()}
+    for base in sorted(factors - {1, divisor}, reverse=True):
+        upper, lower = _split(index, base)
+        if lower.low >= 0 and lower.high < base:
+            return base, upper, lower
+    return None
+
+
+def floor_divide(index: Expr, divisor: int) -> Expr:
+    upper, rest = _split(index, divisor)
+    if rest.low >= 0 and rest.high < divisor:
+        return upper
+    if digit := _inner_digit(rest, divisor):
+        quotient = floor_divide(digit[1], divisor // digit[0])
+    elif rest.op == "floordiv":
+        quotient = floor_divide(rest.args[0], rest.data * divisor)
+    elif rest.op == "mod" and rest.data % divisor == 0:
+        quotient = modulo(floor_divide(rest.args[0], divisor), rest.data // divisor)
+    else:
+        bounds = rest.low // divisor, rest.high // divisor
+        quotient = node("floordiv", INDEX, (rest,), divisor, bounds)
+    return quotient if upper is ZERO else linear([(upper, 1), (quotient, 1)])
+
+
+def modulo(index: Expr, divisor: int) -> Expr:
+    _, rest = _split(index, divisor)
+    if rest.low >= 0 and rest.high < divisor:
+        return rest
+    if digit := _inner_digit(rest, divisor):
+        base, upper, lower = digit
+        return linear([(modulo(upper, divisor // base), base), (lower, 1)])
+    if rest.op == "mod" and rest.data % divisor == 0:
+        return modulo(rest.args[0], divisor)
+    return node_of_modulo(rest, divisor)
+
+
+def node_of_modulo(index: Expr, divisor: int) -> Expr:
+    if index.low >= 0 and index.high < divisor:
+        return index
+    return node("mod", INDEX, (index,), divisor, (0, divisor - 1))
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def flatten(index: Sequence[Expr | int], shape: Sequence[int]) -> Expr:
+    """The row-major position of `index` in a tensor of `shape`."""
+    parts = (part if isinstance(part, Expr) else const(part) for part in index)
+    return linear(zip(parts, strides_of(shape), strict=True))
+
+
+def unflatten(position: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
+    """The inverse of `flatten`, for a position that lies inside the tensor."""
+    index, is_outermost = [], True
+    for size, stride in zip(shape, strides_of(shape), strict=True):
+        if size == 1:
+            index.append(ZERO)
+            continue
+        digit = floor_divide(position, stride)
+        index.append(digit if is_outermost else modulo(digit, size))
+        is_outermost = False
+    return tuple(index)
+
+
+def stride_along(index: Expr, variable: Expr) -> int | None:
+    """How far `index` moves for each step of `variable`, or None if that varies."""
+    terms, _ = terms_of(index)
+    if any(variable in atom.variables for atom in terms if atom is not variable):
+        return None
+    return terms.get(variable, 0)
