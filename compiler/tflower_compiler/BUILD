@@ -3,6 +3,12 @@ load("//build_tools:python.bzl", "folder_contents", "python_library")
 python_library(
     name = "tflower_compiler",
     visibility = ["//:compiler_users"],
+    deps = [
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo/to_core",
+        "//runtime/tflower_runtime",
+    ],
 )
 
 folder_contents()

@@ -1,0 +1,22 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
+
+python_library(
+    name = "stablehlo",
+    visibility = ["//:compiler_users"],
+    deps = [
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo/hlo",
+        "//compiler/tflower_compiler/stablehlo/to_core",
+    ],
+)
+
+python_tests(
+    deps = [
+        ":stablehlo",
+        "//compiler/tflower_compiler",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+folder_contents()

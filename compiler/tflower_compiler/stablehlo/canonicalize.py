@@ -1,0 +1,95 @@
+"""Folds StableHLO and replaces ops by simpler ones, without changing a bit of any result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflower_compiler import core, ir
+from tflower_compiler.stablehlo import hlo, to_core
+from tflower_compiler.stablehlo.hlo import Value
+
+__all__ = ["FOLDER", "SIMPLIFICATIONS", "to_core"]
+
+SIMPLIFICATIONS = ir.Patterns()
+simplifies = SIMPLIFICATIONS.lowers
+
+_NEUTRAL = {"add": -0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0}
+
+
+def _constant(op: ir.Op, array: np.ndarray, type_: ir.Type) -> ir.Op:
+    return ir.make_op("stablehlo.constant", [], [type_], {"value": array}, node=op.node)
+
+
+FOLDER = core.Folder(_constant, SIMPLIFICATIONS)
+
+
+def _operand_of(x: Value, name: str) -> Value | None:
+    """What `x` was made from, if the op `name` made it."""
+    producer = x.producer
+    return Value(producer.operands[0]) if producer and producer.name == name else None
+
+
+@simplifies("stablehlo.reshape")
+def reshape(x: Value, *, op: ir.Op) -> Value | None:
+    source = _operand_of(x, op.name)
+    if source is None:
+        return x if x.type == op.types[0] else None
+    return hlo.reshape(source, op.types[0].shape)
+
+
+@simplifies("stablehlo.transpose")
+def transpose(x: Value, *, permutation: tuple[int, ...], op: ir.Op) -> Value | None:
+    if (producer := x.producer) and producer.name == op.name:
+        inner = producer["permutation"]
+        return hlo.transpose(Value(producer.operands[0]), [inner[axis] for axis in permutation])
+    moved = [axis for axis in permutation if x.shape[axis] != 1]
+    return hlo.reshape(x, op.types[0].shape) if moved == sorted(moved) else None
+
+
+@simplifies("stablehlo.broadcast_in_dim")
+def broadcast_in_dim(x: Value, *, broadcast_dimensions: tuple[int, ...], op: ir.Op) -> Value | None:
+    shape, array = op.types[0].shape, x.constant
+    if array is not None and ir.is_splat(array):
+        return hlo.full(shape, array.flat[0], x.dtype)
+    if (producer := x.producer) and producer.name == op.name:
+        axes = [broadcast_dimensions[axis] for axis in producer["broadcast_dimensions"]]
+        return hlo.broadcast_in_dim(Value(producer.operands[0]), shape, axes)
+    is_in_order = list(broadcast_dimensions) == sorted(broadcast_dimensions)
+    return hlo.reshape(x, shape) if is_in_order and x.size == op.types[0].size else None
+
+
+@simplifies("stablehlo.slice", "stablehlo.convert", "stablehlo.bitcast_convert")
+def unchanged(x: Value, *, op: ir.Op) -> Value | None:
+    return x if x.type == op.types[0] else None
+
+
+@simplifies("stablehlo.pad")
+def pad(x: Value, filler: Value, *, op: ir.Op) -> Value | None:
+    amounts = op["edge_padding_low"] + op["edge_padding_high"] + op["interior_padding"]
+    return None if any(amounts) else x
+
+
+@simplifies("stablehlo.concatenate")
+def concatenate(*parts: Value, dimension: int) -> Value | None:
+    filled = [part for part in parts if part.shape[dimension]] or [parts[0]]
+    if len(filled) == 1:
+        return filled[0]
+    return hlo.concatenate(filled, dimension) if len(filled) < len(parts) else None
+
+
+@simplifies("stablehlo.select")
+def select(condition: ir.Constant[np.ndarray], if_true: Value, if_false: Value) -> Value | None:
+    return if_true if condition.all() else None if condition.any() else if_false
+
+
+@simplifies(*(f"stablehlo.{name}" for name in _NEUTRAL))
+def neutral_operand(x: Value, y: Value, *, op: ir.Op) -> Value | None:
+    name = op.name.removeprefix("stablehlo.")
+    if x.dtype.kind in "cb":
+        return None
+    neutral = np.asarray(_NEUTRAL[name]).astype(x.dtype).tobytes()
+    for kept, other in [(x, y), (y, x)] if name in ("add", "multiply") else [(x, y)]:
+        array = other.constant
+        if array is not None and array.flat[:1].tobytes() == neutral and ir.is_splat(array):
+            return kept
+    return None

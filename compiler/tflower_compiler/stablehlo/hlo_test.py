@@ -1,0 +1,166 @@
+"""StableHLO built with `hlo` and run on every backend, against NumPy."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tflower_compiler import ir, pipeline
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_runtime.errors import InputError
+
+RANDOM = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+def trace(function, arrays, members=()):
+    conversion = ir.Conversion(ir.Rules(ir.Patterns(), ["stablehlo"], FOLDER), ir.make_module([]))
+
+    def body(*arguments):
+        results = function(*(hlo.Value(argument.ssa) for argument in arguments))
+        return results if isinstance(results, list) else [results]
+
+    with conversion.active():
+        block = ir.build_block([ir.Type.of(array) for array in arrays], body, "func.return")
+    module = ir.make_module([*members, ir.make_function("main", block)])
+    return ir.parse_module(ir.print_module(module))
+
+
+@pytest.fixture(params=sorted(pipeline.BACKENDS))
+def backend(request):
+    return pipeline.BACKENDS[request.param](2)
+
+
+@pytest.fixture
+def expect(backend):
+    def check(function, arrays, expected, tolerance=1e-5):
+        [result] = backend.compile(trace(function, arrays)).run(arrays, {})
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(
+            result.astype(np.float64), expected.astype(np.float64), tolerance, tolerance
+        )
+
+    return check
+
+
+def correlate(x, kernel, stride, padding, groups=1):
+    padded = np.pad(x, [(0, 0), padding, padding, (0, 0)])
+    patches = np.lib.stride_tricks.sliding_window_view(padded, kernel.shape[:2], axis=(1, 2))
+    patches = patches[:, ::stride, ::stride]
+    patches = patches.reshape(*patches.shape[:3], groups, -1, *kernel.shape[:2])
+    weights = kernel.reshape(*kernel.shape[:3], groups, -1)
+    return np.einsum("bhwgiyx,yxigo->bhwgo", patches, weights).reshape(*patches.shape[:3], -1)
+
+
+def test_broadcasting_arithmetic(expect):
+    x, y = floats(3, 1, 37), floats(5, 1)
+    expect(lambda a, b: hlo.maximum(a * b + 2, 0) / 3, [x, y], np.maximum(x * y + 2, 0) / 3)
+
+
+def test_bfloat16_rounds_after_each_op(expect):
+    x, y = (floats(50).astype(ml_dtypes.bfloat16) for _ in range(2))
+    expect(lambda a, b: a * b + a, [x, y], x * y + x, tolerance=0)
+
+
+def test_integer_division_is_total(expect):
+    x, y = np.int32([7, -7, 5, -(2**31)]), np.int32([2, 2, 0, -1])
+    expect(hlo.divide, [x, y], np.int32([3, -3, -1, -(2**31)]), tolerance=0)
+
+
+def test_softmax(expect):
+    def softmax(x):
+        exponentials = hlo.exponential(x - hlo.reduce_max(x, [-1], keep_dims=True))
+        return exponentials / hlo.reduce_sum(exponentials, [-1], keep_dims=True)
+
+    x = floats(7, 45)
+    expect(softmax, [x], np.exp(x) / np.exp(x).sum(-1, keepdims=True))
+
+
+def test_layout_chain(expect):
+    def chain(x):
+        turned = hlo.reshape(hlo.transpose(x, [2, 0, 1]), [10, -1])
+        return hlo.concatenate([hlo.reverse(turned, [1]), hlo.pad(turned, 1, [0, 2], [0, -1])], 1)
+
+    x = floats(4, 6, 5)
+    turned = x.transpose(2, 0, 1).reshape(10, -1)
+    padded = np.pad(turned[:, :-1], [(0, 0), (2, 0)], constant_values=1)
+    expect(chain, [x], np.concatenate([turned[:, ::-1], padded], 1))
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 70, 10), (13, 5, 100), (50, 33, 1)])
+def test_matmul(expect, rows, depth, columns, is_constant):
+    x, y = floats(2, rows, depth), floats(depth, columns)
+    expect(lambda a, b: hlo.matmul(a, hlo.constant(y) if is_constant else b), [x, y], x @ y)
+
+
+@pytest.mark.parametrize(
+    ("stride", "groups", "outputs"), [(1, 1, 20), (2, 6, 6), (1, 6, 12), (2, 2, 8)]
+)
+def test_convolution(expect, stride, groups, outputs):
+    x, kernel = floats(2, 9, 11, 6), floats(3, 3, 6 // groups, outputs)
+    windows = [hlo.Window(3, stride, before=1, after=2)] * 2
+    expect(
+        lambda a: hlo.convolution(a, hlo.constant(kernel), windows, feature_groups=groups),
+        [x],
+        correlate(x, kernel, stride, (1, 2), groups),
+    )
+
+
+@pytest.mark.parametrize(("size", "spread", "stride"), [(3, 2, 1), (2, 3, 1), (4, 2, 3), (3, 4, 2)])
+def test_transposed_convolution(expect, size, spread, stride):
+    x, kernel = floats(1, 4, 5, 3), floats(size, size, 3, 4)
+    spaced = np.zeros((1, 3 * spread + 1, 4 * spread + 1, 3), np.float32)
+    spaced[:, ::spread, ::spread] = x
+    windows = [hlo.Window(size, stride, before=2, after=1, spread=spread)] * 2
+    expected = correlate(spaced, kernel, stride, (2, 1))
+    expect(lambda a, b: hlo.convolution(a, b, windows), [x, kernel], expected)
+
+
+def test_take_clamps(expect):
+    x, indices = floats(3, 5, 4), np.int64([[4, -9], [2**40, 1]])
+    expect(lambda a, i: hlo.take(a, i, 1), [x, indices], x.take(indices, 1, mode="clip"))
+
+
+def test_scatter_adds_repeats_and_drops_strays(expect):
+    x, indices, updates = floats(4, 3), np.int32([1, 7, 1, -1, 3]), floats(5, 3)
+    dimensions = hlo.ScatterDimensions([1], [0], (), (), [0], 1)
+    expected = x.copy()
+    np.add.at(expected, [1, 1, 3], updates[[0, 2, 4]])
+    expect(lambda *a: hlo.scatter(*a, dimensions, "add"), [x, indices, updates], expected)
+
+
+def test_loop_that_swaps_and_updates_in_place(expect):
+    def fibonacci(a, b):
+        def step(n, a, b, table):
+            return [n + 1, b, a + b, hlo.dynamic_update_slice(table, hlo.expand_dims(a, 0), [n, 0])]
+
+        initial = [hlo.constant(0, np.int32), a, b, hlo.full([5, 3], 0, np.float32)]
+        return hlo.while_loop(initial, lambda n, *_: n < 5, step)[3]
+
+    a, b = floats(3), floats(3)
+    expect(fibonacci, [a, b], np.stack([a, b, a + b, a + 2 * b, 2 * a + 3 * b]))
+
+
+def test_state_is_kept_only_when_a_call_succeeds(backend):
+    def accumulate(x):
+        def add():
+            ir.variables.store("total", hlo.add(ir.variables.load("total", x.type), x))
+            return []
+
+        hlo.if_(x > 0, add, list)
+        hlo.check(x < 10, "too large")
+        return ir.variables.load("total", x.type)
+
+    module = trace(
+        accumulate, [floats()], [ir.variables.declare("total", np.zeros((), np.float32))]
+    )
+    executable, state = backend.compile(module), ir.variables.initial_values(module)
+    totals = [executable.run([np.array(x, np.float32)], state)[0] for x in (2, -1, 3)]
+    assert totals == [2, 2, 5]
+    with pytest.raises(InputError, match="too large"):
+        executable.run([np.array(11, np.float32)], state)
+    assert executable.run([np.array(1, np.float32)], state) == [6]
