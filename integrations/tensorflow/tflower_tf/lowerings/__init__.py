@@ -1,0 +1,5 @@
+"""Lowerings from `tf` to StableHLO, one module for each family. None imports TensorFlow."""
+
+from tflower_tf.lowerings.registry import PATTERNS
+
+__all__ = ["PATTERNS"]
