@@ -1,0 +1,51 @@
+"""Changes of type, and the parts of complex numbers."""
+
+from __future__ import annotations
+
+import ml_dtypes
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.arithmetic import lower_formulas, require_numbers
+from tflower_tf.lowerings.registry import lowers
+
+
+@lowers("tf.Cast")
+def cast(x: Value, *, Truncate: bool = False, op: ir.Op) -> Value:
+    require_numbers(x)
+    dtype = op.types[0].dtype
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x = hlo.real(x)
+    if Truncate and ir.is_float(x.dtype) and ir.is_float(dtype):
+        x = _without_low_bits(x, ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(dtype).nmant)
+    return hlo.convert(x, dtype)
+
+
+def _without_low_bits(x: Value, count: int) -> Value:
+    if count <= 0:
+        return x
+    bits = hlo.bitcast_convert(x, f"i{x.dtype.itemsize}")
+    return hlo.select(hlo.is_nan(x), x, hlo.bitcast_convert(bits & -(1 << count), x.dtype))
+
+
+@lowers("tf.Bitcast")
+def bitcast(x: Value, *, op: ir.Op) -> Value:
+    dtype = op.types[0].dtype
+    parts = dtype.itemsize // x.dtype.itemsize
+    if parts > 1 and x.shape[-1:] != (parts,):
+        raise InvalidModelError(f"the last axis of {x.type} does not hold one {dtype}")
+    return hlo.bitcast_convert(x, dtype)
+
+
+lower_formulas(
+    {
+        "Angle": lambda x: hlo.atan2(hlo.imag(x), hlo.real(x)),
+        "Complex": hlo.complex_,
+        "ComplexAbs": hlo.absolute,
+        "Conj": hlo.conjugate,
+        "Imag": hlo.imag,
+        "Real": hlo.real,
+    }
+)

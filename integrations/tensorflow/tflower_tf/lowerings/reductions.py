@@ -1,0 +1,75 @@
+"""Reductions along axes, and their cumulative forms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.registry import lowers
+
+_COMBINERS = {
+    "tf.All": "and",
+    "tf.Any": "or",
+    "tf.Max": "maximum",
+    "tf.Min": "minimum",
+    "tf.Prod": "multiply",
+    "tf.Sum": "add",
+}
+
+
+def finite_limit(combiner: str, dtype: np.dtype) -> Value:
+    """The finite value that `maximum` or `minimum` never prefers."""
+    limits = ml_dtypes.finfo(dtype) if ir.is_float(dtype) else np.iinfo(dtype.name)
+    return hlo.constant(limits.min if combiner == "maximum" else limits.max, dtype)
+
+
+@lowers(*_COMBINERS)
+def reduce(
+    x: Value, axes: Constant[tuple[int, ...]], *, keep_dims: bool = False, op: ir.Op
+) -> Value:
+    return hlo.reduce(_COMBINERS[op.name], x, axes, keep_dims)
+
+
+def _count(x: Value, axes: Sequence[int]) -> int:
+    return math.prod(x.shape[axis] for axis in {hlo.normalize_axis(axis, x.rank) for axis in axes})
+
+
+@lowers("tf.Mean")
+@hlo.widened
+def mean(x: Value, axes: Constant[tuple[int, ...]], *, keep_dims: bool = False) -> Value:
+    if x.dtype.kind not in "iu":
+        return hlo.reduce_sum(x, axes, keep_dims) / _count(x, axes)
+    total = hlo.reduce_sum(hlo.convert(x, f"{x.dtype.kind}8"), axes, keep_dims)
+    return hlo.convert(total / max(_count(x, axes), 1), x.dtype)
+
+
+@lowers("tf.EuclideanNorm")
+@hlo.widened
+def euclidean_norm(x: Value, axes: Constant[tuple[int, ...]], *, keep_dims: bool = False) -> Value:
+    total = hlo.reduce_sum(x * hlo.conjugate(x), axes, keep_dims)
+    if x.dtype.kind in "iu":
+        return hlo.convert(hlo.sqrt(hlo.convert(total, np.float64)), x.dtype)
+    return hlo.sqrt(total)
+
+
+@lowers("tf.ArgMax", "tf.ArgMin")
+def position_of_extreme(x: Value, axis: Constant[int], *, op: ir.Op) -> Value:
+    """The first of equals wins. NaN never does, unless nothing beats the finite limit."""
+    combiner = "maximum" if op.name == "tf.ArgMax" else "minimum"
+    length = x.shape[hlo.normalize_axis(axis, x.rank)]
+    if length == 0:
+        raise InvalidModelError(f"axis {axis} of {x.type} is empty")
+    if ir.is_float(x.dtype):
+        limit = finite_limit(combiner, x.dtype)
+        x = hlo.select(x > limit if combiner == "maximum" else x < limit, x, limit)
+    is_best = hlo.equal(x, hlo.reduce(combiner, x, [axis], keep_dims=True))
+    positions = hlo.select(is_best, hlo.iota(x.shape, axis, np.int32), length)
+    return hlo.convert(hlo.reduce_min(positions, [axis]), op.types[0].dtype)
