@@ -1,0 +1,1 @@
+"""The .tflite file format: reading it into the `tfl` dialect, and writing small models."""

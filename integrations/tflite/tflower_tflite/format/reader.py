@@ -1,0 +1,229 @@
+"""Reads the subgraphs of a file into the `tfl` dialect, op for op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from tflower_compiler import ir
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.format import operators, tensors
+from tflower_tflite.format.flatbuffer import ABSENT, File, integers, item
+from tflower_tflite.format.operators import text
+
+RESOURCE = ir.Type.of_special("!tf_type.resource")
+
+STATE_OPERANDS = {
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
+    "BIDIRECTIONAL_SEQUENCE_RNN": (4, 8),
+    "LSTM": (18, 19),
+    "RNN": (4,),
+    "SVDF": (4,),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": (4,),
+}
+"""The operands that LiteRT updates in place. Our ops give their new values as further results."""
+
+ir.declare_effects("tfl.read_variable", "tfl.hashtable_find", "tfl.hashtable_size")
+ir.declare_effects("tfl.multinomial", "tfl.random_standard_normal", "tfl.random_uniform")
+
+
+@dataclass
+class _Shared:
+    """What the subgraphs of one file have in common."""
+
+    file: File
+    variables: dict[str, np.ndarray] = field(default_factory=dict)
+    constants: dict[tuple[int, int], np.ndarray | None] = field(default_factory=dict)
+    open_subgraphs: list[int] = field(default_factory=list)
+
+
+def read_module(file: File, names: dict[int, str]) -> ir.Module:
+    """A module with a function for each subgraph in `names`. The others become regions."""
+    shared = _Shared(file)
+    functions = []
+    for index, name in names.items():
+        with ir.Builder().active():
+            block = _SubgraphReader(shared, index).block("func.return")
+        functions.append(ir.make_function(name, block))
+    declarations = [ir.variables.declare(*variable) for variable in shared.variables.items()]
+    return ir.make_module([*declarations, *functions])
+
+
+class _SubgraphReader:
+    """Reads one use of a subgraph."""
+
+    def __init__(self, shared: _Shared, index: int) -> None:
+        self.shared = shared
+        self.index = index
+        self.subgraph = shared.file.subgraph(index)
+        self.values: dict[int, ir.Value] = {}
+
+    def tensor(self, index: int) -> Any:
+        return item(self.subgraph.tensors, index, "tensor")
+
+    def block(self, terminator: str, captured: Sequence[ir.Value | None] | None = None) -> ir.Block:
+        """An input with a value in `captured` takes that from above; the rest are arguments."""
+        if self.index in self.shared.open_subgraphs:
+            raise InvalidModelError(f"subgraph {self.index} calls itself")
+        inputs = integers(self.subgraph.inputs)
+        if captured is not None and len(captured) != len(inputs):
+            raise InvalidModelError(
+                f"subgraph {self.index} has {len(inputs)} inputs, and is given {len(captured)}"
+            )
+        self.values = {i: value for i, value in zip(inputs, captured or ()) if value is not None}
+        free = [index for index in inputs if index not in self.values]
+
+        def body(*arguments: ir.Value) -> list[ir.Value]:
+            self.values.update(zip(free, arguments))
+            for operator in self.subgraph.operators or ():
+                self.read_operator(operator)
+            results = map(self.value, integers(self.subgraph.outputs))
+            return [result for result in results if result.type != RESOURCE]
+
+        self.shared.open_subgraphs.append(self.index)
+        block = ir.build_block([self.declared_type(index) for index in free], body, terminator)
+        self.shared.open_subgraphs.pop()
+        return block
+
+    def declared_type(self, index: int) -> ir.Type:
+        tensor = self.tensor(index)
+        return tensors.tensor_type(tensor, tensors.declared_shape(tensor))
+
+    def result_type(self, index: int) -> ir.Type:
+        """Old files give no shape where it is not known, and so do they for a scalar."""
+        type_ = self.declared_type(index)
+        is_ranked = type_.shape or type_.special or self.tensor(index).hasRank
+        return type_ if is_ranked else type_.with_shape(None)
+
+    def emit(
+        self, name: str, node: str, operands: Sequence[ir.Value], type_: ir.Type, **attributes: Any
+    ) -> ir.Value:
+        ir.current_builder().node = node
+        return ir.emit(name, operands, type_, **attributes)
+
+    def data(self, index: int) -> np.ndarray | None:
+        constants, key = self.shared.constants, (self.index, index)
+        if key not in constants:
+            constants[key] = tensors.constant_data(self.shared.file, self.tensor(index))
+        return constants[key]
+
+    def value(self, index: int) -> ir.Value:
+        """The value that a tensor has at this point of the subgraph."""
+        if index in self.values:
+            return self.values[index]
+        if index == ABSENT:
+            self.values[index] = self.emit("tfl.no_value", "", [], ir.NONE)
+        elif self.tensor(index).isVariable:
+            type_ = tensors.tensor_type(self.tensor(index), self.variable_initial(index).shape)
+            return ir.emit("tfl.read_variable", [self.variable_handle(index)], type_)
+        else:
+            self.values[index] = self.constant(index)
+        return self.values[index]
+
+    def constant(self, index: int) -> ir.Value:
+        tensor, data = self.tensor(index), self.data(index)
+        name = text(tensor.name)
+        if data is None:
+            shape = tensors.stored_shape(tensor)
+            if 0 not in shape:
+                raise InvalidModelError(
+                    f"the tensor {name or index!r} is read before it is written"
+                )
+            data = np.empty(shape, self.declared_type(index).dtype)
+        type_ = tensors.tensor_type(tensor, data.shape)
+        kind = "tfl.pseudo_qconst" if type_.quantization else "tfl.pseudo_const"
+        value = self.emit(kind, name, [], type_, value=data)
+        details = tensor.quantization and tensor.quantization.details
+        if not isinstance(details, schema.BlockwiseQuantizationT):
+            return value
+        # Tensor 0 is an input, so an index of 0 is the schema's default and means none.
+        operands = [value, self.value(details.scales), self.value(details.zeroPoints or ABSENT)]
+        block_shape = integers(details.blockShape) or [1] * (data.ndim - 1) + [details.blockSize]
+        real = ir.Type(data.shape, np.float32)
+        return self.emit(
+            "tfl.blockwise_dequantize", name, operands, real, block_shape=tuple(block_shape)
+        )
+
+    def variable_initial(self, index: int) -> np.ndarray:
+        """A variable tensor starts at its zero point if it is int8, and else with zero bits."""
+        type_ = self.declared_type(index)
+        is_offset = type_.quantization and type_.dtype == np.int8
+        start = type_.quantization.zero_points[0] if type_.quantization and is_offset else 0
+        return np.full(tensors.stored_shape(self.tensor(index)), start).astype(type_.dtype)
+
+    def variable_handle(self, index: int) -> ir.Value:
+        name = f"subgraph{self.index}/tensor{index}"
+        self.shared.variables.setdefault(name, self.variable_initial(index))
+        node = text(self.tensor(index).name)
+        return self.emit("tfl.var_handle", node, [], RESOURCE, container="", shared_name=name)
+
+    def read_operator(self, operator: Any) -> None:
+        file = self.shared.file
+        code = item(file.model.operatorCodes, operator.opcodeIndex, "operator code")
+        builtin = operators.builtin_of(code)
+        inputs = integers(operator.inputs)
+        outputs = [index for index in integers(operator.outputs) if index != ABSENT]
+        operands = [self.value(index) for index in inputs]
+        attributes = operators.attributes_of(builtin, operator)
+        if builtin == "CUSTOM":
+            place = operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
+            attributes["custom_code"] = text(code.customCode)
+            attributes["custom_option"] = file.bytes_at(*place, operator.customOptions).tobytes()
+        if builtin == "RESHAPE":
+            operands = self.reshape_operands(operands, attributes.pop("new_shape", ()))
+        if intermediates := integers(operator.intermediates):
+            attributes["intermediates"] = list(map(self.declared_type, intermediates))
+        blocks = self.regions(builtin, operands, attributes)
+        if builtin == "IF":
+            operands = operands[:1]
+        if builtin == "WHILE":
+            # Regions capture handles, so that a loop carries nothing but tensors.
+            pairs = list(zip(outputs, operands))
+            self.values.update(pair for pair in pairs if pair[1].type == RESOURCE)
+            outputs = [output for output, operand in pairs if operand.type != RESOURCE]
+            operands = [operand for operand in operands if operand.type != RESOURCE]
+        updated = [i for i in STATE_OPERANDS.get(builtin, ()) if i < len(inputs)]
+        types = [*map(self.result_type, outputs), *(operands[i].type for i in updated)]
+        ir.current_builder().node = text(self.tensor(outputs[0]).name) if outputs else ""
+        results = ir.emit_many(operators.op_name(builtin), operands, types, attributes, blocks)
+        for index, result in zip([*outputs, *(inputs[i] for i in updated)], results):
+            if index != ABSENT and self.tensor(index).isVariable:
+                ir.emit_many("tfl.assign_variable", [self.variable_handle(index), result], [])
+            elif index in outputs:
+                self.values[index] = result
+
+    def reshape_operands(self, operands: list[ir.Value], new_shape: ir.Shape) -> list[ir.Value]:
+        """LiteRT takes the shape from the options unless it is given a vector of int32."""
+        if len(operands) == 2:
+            given = operands[1].type
+            if given.dtype == np.int32 and (not given.is_ranked or len(given.shape) == 1):
+                return operands
+        # Old files write the shape of a scalar as [0].
+        shape = np.array(() if new_shape == (0,) else new_shape, np.int32)
+        return [
+            *operands[:1],
+            self.emit("tfl.pseudo_const", "", [], ir.Type.of(shape), value=shape),
+        ]
+
+    def regions(
+        self, builtin: str, operands: list[ir.Value], attributes: dict[str, Any]
+    ) -> list[ir.Block]:
+        """Takes the subgraphs that an operator names out of `attributes`, and reads them."""
+        captured: Sequence[ir.Value | None] | None = None
+        if builtin in ("IF", "STABLEHLO_CASE"):
+            captured = operands[1:]
+        elif builtin in ("WHILE", "STABLEHLO_COMPOSITE"):
+            captured = [operand if operand.type == RESOURCE else None for operand in operands]
+        indices = [
+            int(index)
+            for key in operators.REGION_OPTIONS
+            for index in np.ravel(attributes.pop(key, []))
+        ]
+        if builtin == "CALL_ONCE":
+            attributes["session_init_function"] = f"subgraph{indices[0]}"
+        return [_SubgraphReader(self.shared, i).block("tfl.yield", captured) for i in indices]

@@ -1,0 +1,164 @@
+"""The types and the constant data of a file's tensors."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from tflower_compiler import ir
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
+from tflower_tflite.format.flatbuffer import File, integers
+from tflower_tflite.format.operators import enumeration, text
+
+ELEMENT_NAMES = enumeration(schema.TensorType)
+
+DTYPES: dict[str, np.dtype] = {
+    **{name: np.dtype(name.lower()) for name in ("BOOL", "COMPLEX64", "COMPLEX128")},
+    **{f"FLOAT{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"INT{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"UINT{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
+    "STRING": ir.STRING,
+}
+
+PACKED: dict[str, tuple[int, np.dtype]] = {
+    "INT2": (2, np.dtype(np.int8)),
+    "INT4": (4, np.dtype(np.int8)),
+    "UINT4": (4, np.dtype(np.uint8)),
+}
+"""Elements that share a byte, lowest bits first: their width, and the type that we widen to."""
+
+_FLOAT8 = {"FLOAT8_E4M3FN": ml_dtypes.float8_e4m3fn, "FLOAT8_E5M2": ml_dtypes.float8_e5m2}
+_HANDLES = {"RESOURCE": "!tf_type.resource", "VARIANT": "!tf_type.variant"}
+
+
+def stored_shape(tensor: Any) -> ir.Shape:
+    """The shape in the file, which has a size even for a dimension that may vary."""
+    shape = tuple(integers(tensor.shape))
+    if any(size < 0 for size in shape):
+        raise InvalidModelError(f"the tensor {text(tensor.name)!r} has the shape {list(shape)}")
+    return shape
+
+
+def declared_shape(tensor: Any) -> ir.Shape:
+    """The shape with its unknown dimensions."""
+    shape, signature = integers(tensor.shape), integers(tensor.shapeSignature)
+    return tuple(max(size, ir.UNKNOWN) for size in signature or shape)
+
+
+def tensor_type(tensor: Any, shape: ir.Shape | None) -> ir.Type:
+    element = ELEMENT_NAMES.get(tensor.type, f"type {tensor.type}")
+    if element in _HANDLES:
+        return ir.Type.of_special(_HANDLES[element])
+    if element in PACKED:
+        dtype = PACKED[element][1]
+    elif element in _FLOAT8:
+        dtype = DTYPES["FLOAT16"]
+    elif element in DTYPES:
+        dtype = DTYPES[element]
+    else:
+        raise UnsupportedError(f"the tensor {text(tensor.name)!r} has elements of {element}")
+    return ir.Type(shape, dtype, _quantization(tensor) if dtype.kind in "iu" else None)
+
+
+def _quantization(tensor: Any) -> ir.Quantization | None:
+    parameters = tensor.quantization
+    if parameters is None or parameters.scale is None or not np.any(parameters.scale):
+        return None
+    name, shape = text(tensor.name), integers(tensor.shape)
+    scales = tuple(map(float, parameters.scale))
+    zero_points = tuple(integers(parameters.zeroPoint)) or (0,)
+    if not all(0 <= scale < math.inf for scale in scales):
+        raise InvalidModelError(f"the tensor {name!r} has a scale that is negative or not finite")
+    if len(zero_points) == 1:
+        zero_points *= len(scales)
+    if len(zero_points) != len(scales):
+        raise InvalidModelError(
+            f"the tensor {name!r} has {len(scales)} scales and {len(zero_points)} zero points"
+        )
+    if len(scales) == 1:
+        return ir.Quantization(scales, zero_points)
+    # Old converters gave a bias the quantized dimension of its weights.
+    axis = 0 if len(shape) == 1 else parameters.quantizedDimension
+    if not 0 <= axis < len(shape) or shape[axis] != len(scales):
+        raise InvalidModelError(
+            f"the tensor {name!r} of shape {shape} has {len(scales)} scales for dimension {axis}"
+        )
+    return ir.Quantization(scales, zero_points, axis)
+
+
+def constant_data(file: File, tensor: Any) -> np.ndarray | None:
+    """The value of a constant tensor: a view of the file, unless it is packed or sparse."""
+    if tensor.externalBuffer:
+        raise UnsupportedError(f"the data of the tensor {text(tensor.name)!r} is in another file")
+    raw = file.buffer(tensor.buffer)
+    if raw.size == 0 and tensor.sparsity is None:
+        return None
+    shape = stored_shape(tensor)
+    if tensor.sparsity is None:
+        return _elements(tensor, raw, math.prod(shape)).reshape(shape)
+    try:
+        positions = _sparse_positions(tensor.sparsity, shape)
+        values = _elements(tensor, raw, len(positions[0]))
+        dense = np.zeros(shape, values.dtype)
+        dense[positions] = values
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise InvalidModelError(
+            f"the sparse tensor {text(tensor.name)!r} has indices that do not fit its shape"
+        ) from None
+    return dense
+
+
+def _elements(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
+    element = ELEMENT_NAMES.get(tensor.type, "")
+    dtype = tensor_type(tensor, ()).dtype
+    if dtype == ir.STRING:
+        return _strings(tensor, raw, count)
+    bits = PACKED[element][0] if element in PACKED else 8 * dtype.itemsize
+    if element in _FLOAT8:
+        bits = 8
+    needed = -(-count * bits // 8)
+    if raw.size < needed:
+        raise InvalidModelError(
+            f"the tensor {text(tensor.name)!r} needs {needed} bytes, but its buffer has {raw.size}"
+        )
+    if element in _FLOAT8:
+        return raw[:needed].view(_FLOAT8[element]).astype(dtype)
+    if element not in PACKED:
+        return raw[:needed].view(dtype)
+    to_top = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return ((raw[:needed, None] << to_top).view(dtype) >> (8 - bits)).ravel()[:count]
+
+
+def _strings(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
+    """The layout is a count, that many offsets and one more, then the bytes."""
+    content = raw.tobytes()
+    header = np.frombuffer(content, "<i4", min(count + 2, len(content) // 4)).tolist()
+    if len(header) < count + 2 or header[0] != count or header[-1] > len(content):
+        raise InvalidModelError(f"the tensor {text(tensor.name)!r} does not hold {count} strings")
+    return np.array([content[a:b] for a, b in itertools.pairwise(header[1:])], ir.STRING)
+
+
+def _sparse_positions(sparsity: Any, shape: ir.Shape) -> tuple[np.ndarray, ...]:
+    """The index of each stored value. Each level is dense or compressed; blocks come last."""
+    order, blocked = integers(sparsity.traversalOrder), integers(sparsity.blockMap)
+    coordinates: dict[int, np.ndarray] = {}
+    count = 1
+    for dimension, level in zip(order, sparsity.dimMetadata, strict=True):
+        if level.format == schema.DimensionType.DENSE:
+            children = np.full(count, level.denseSize)
+            indices = np.tile(np.arange(level.denseSize), count)
+        else:
+            children = np.diff(level.arraySegments.values.astype(np.int64))
+            indices = np.array(integers(level.arrayIndices.values), np.int64)
+        coordinates = {outer: np.repeat(found, children) for outer, found in coordinates.items()}
+        coordinates[dimension], count = indices, len(indices)
+    for inner, outer in enumerate(blocked, len(shape)):
+        block_size = sparsity.dimMetadata[order.index(inner)].denseSize
+        coordinates[outer] = coordinates[outer] * block_size + coordinates.pop(inner)
+    return tuple(coordinates[dimension] for dimension in sorted(coordinates))

@@ -1,0 +1,59 @@
+"""Turns a .tflite file into the model that the public API compiles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tflower_compiler import frontend, ir
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
+from tflower_tflite.format.flatbuffer import File, Source, describe, integers, open_file
+from tflower_tflite.format.reader import read_module
+from tflower_tflite.format.signatures import Signature, read_signatures
+from tflower_tflite.legalize import RULES
+
+
+@dataclass(frozen=True)
+class _Entry:
+    signature: Signature
+    graph: frontend.Graph
+
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[frontend.Graph, list[Any]]:
+        return self.graph, self.signature.flatten(args, kwargs)
+
+
+def load(source: Source) -> frontend.Model:
+    """Reads a .tflite file, given its path or its bytes."""
+    try:
+        file = open_file(source)
+        signatures = read_signatures(file)
+        names = {signature.subgraph: _function_name(signature) for signature in signatures}
+        module = read_module(file, names)
+    except (InvalidModelError, UnsupportedError) as error:
+        raise type(error)(f"{describe(source)}: {error}") from None
+    default, *named = (_Entry(found, _graph(file, module, found)) for found in signatures)
+    return frontend.Model("tfl", RULES, default, {str(e.signature.key): e for e in named})
+
+
+def _function_name(signature: Signature) -> str:
+    return f"subgraph{signature.subgraph}" if signature.subgraph else "main"
+
+
+def _graph(file: File, module: ir.Module, signature: Signature) -> frontend.Graph:
+    name, subgraph = _function_name(signature), file.subgraph(signature.subgraph)
+    function = ir.functions(module)[name]
+
+    def port(label: str, index: int, type_: ir.Type) -> frontend.Port:
+        recorded = tuple(integers(subgraph.tensors[index].shape))
+        is_helpful = type_.is_ranked and not type_.is_static and min(recorded, default=-1) >= 0
+        return frontend.Port(label, type_, recorded if is_helpful else None)
+
+    results = ir.result_types(function)
+    labels = {position: label for label, position in signature.outputs}
+    output_names = [labels.get(place, f"output_{place}") for place in range(len(results))]
+    inputs = map(port, signature.inputs, integers(subgraph.inputs), ir.argument_types(function))
+    outputs = map(port, output_names, integers(subgraph.outputs), results)
+    return frontend.Graph(module, name, list(inputs), list(outputs), signature.pack)
