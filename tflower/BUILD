@@ -1,0 +1,16 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "tflower",
+    visibility = ["//:tflower_users"],
+    deps = [
+        "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/ir",
+        "//integrations/tensorflow/tflower_tf",
+        "//integrations/tflite/tflower_tflite",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+folder_contents()

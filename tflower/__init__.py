@@ -1,0 +1,15 @@
+"""Compiles TensorFlow programs and TFLite models to native code."""
+
+from tflower._compile import compile
+from tflower._module import Function, Module
+from tflower_runtime.errors import Error, InputError, InvalidModelError, UnsupportedError
+
+__all__ = [
+    "Error",
+    "Function",
+    "InputError",
+    "InvalidModelError",
+    "Module",
+    "UnsupportedError",
+    "compile",
+]

@@ -1,0 +1,48 @@
+"""`tflower.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from tflower._module import Module
+
+InputShapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
+
+
+def compile(
+    source: Any,
+    backend: str = "cpu",
+    threads: int | None = None,
+    input_shapes: InputShapes | None = None,
+    *,
+    exported_names: Collection[str] = (),
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    tags: Collection[str] | None = None,
+) -> Module:
+    """Compiles a model, and returns a module that is called as the model is.
+
+    Args:
+      source: A `tf.Module`, `tf.function` or Keras model; the bytes of a TFLite model; or the path
+        of a SavedModel folder or of a `.tflite`, `.keras`, `.pb` or `.mlir` file.
+      backend: `cpu` or `interpreter`.
+      threads: How many threads a call may use. By default, as many as the process may.
+      input_shapes: Shapes to compile for at once, by position or by input name. Other shapes that
+        the model allows compile when a call first brings them.
+      exported_names: The functions or signatures to compile. By default, all.
+      inputs: The tensors of a frozen GraphDef to feed.
+      outputs: The tensors of a frozen GraphDef to return.
+      tags: The tags that choose among the graphs of a SavedModel.
+
+    Raises:
+      InvalidModelError: The source cannot be read.
+      UnsupportedError: It has ops that tflower lacks. The message lists them all.
+      InputError: The other arguments do not fit the source.
+    """
+    # The compiler takes a second to import, which `import tflower` must not.
+    from tflower._building import build_module
+    from tflower._sources import Source
+
+    options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
+    return build_module(Source.of(source, **options), backend, threads, input_shapes)

@@ -1,0 +1,117 @@
+"""Turns what a caller passes into the arrays that compiled code takes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tflower._compile import InputShapes
+from tflower_compiler import ir
+from tflower_compiler.frontend import Graph, Port
+from tflower_runtime.errors import InputError
+
+
+def describe(type_: ir.Type) -> str:
+    """A type as users know it from NumPy, such as `float32[?, 28, 28]`."""
+    element = "string" if type_.dtype == ir.STRING else type_.dtype.name
+    if not type_.is_ranked:
+        return f"{element}[...]"
+    sizes = ("?" if size == ir.UNKNOWN else str(size) for size in type_.shape)
+    return f"{element}[{', '.join(sizes)}]"
+
+
+def allows(type_: ir.Type, shape: Sequence[int]) -> bool:
+    """Whether a tensor of `type_` may have `shape`."""
+    if not type_.is_ranked:
+        return True
+    return len(shape) == len(type_.shape) and all(
+        declared in (ir.UNKNOWN, size) for declared, size in zip(type_.shape, shape)
+    )
+
+
+def convert(value: Any, port: Port) -> np.ndarray:
+    """An aligned, C-contiguous array of the type of `port`. It may be `value` itself."""
+    wanted = port.type
+    expectation = f"the input {port.name!r} must be {describe(wanted)}"
+    # NumPy's own string types drop trailing zero bytes.
+    holder = object if wanted.dtype == ir.STRING and not isinstance(value, np.ndarray) else None
+    try:
+        array = np.asarray(value, holder)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{expectation}, but this {type(value).__name__} is no array") from error
+    try:
+        converted = _strings(array) if wanted.dtype == ir.STRING else _numbers(array, wanted.dtype)
+    except _Refused as refusal:
+        raise InputError(f"{expectation}, but got {_given(value, array)}{refusal}") from None
+    if not allows(wanted, array.shape):
+        raise InputError(f"{expectation}, but got {_given(value, array)}")
+    return np.require(converted, requirements=["C", "A"])
+
+
+class _Refused(Exception):
+    """The values do not convert. Its text continues the sentence that says so."""
+
+
+def _given(value: Any, array: np.ndarray) -> str:
+    if array.dtype == object and not isinstance(value, np.ndarray):
+        return "None" if value is None else f"a {type(value).__name__} of shape {list(array.shape)}"
+    name = {"S": "string", "U": "string", "T": "string"}.get(array.dtype.kind, array.dtype.name)
+    return f"{name}{list(array.shape)}"
+
+
+def _strings(array: np.ndarray) -> np.ndarray:
+    items = array.ravel().tolist()
+    if not all(isinstance(item, bytes | str) for item in items):
+        raise _Refused("")
+    encoded = [
+        item.encode(errors="surrogateescape") if isinstance(item, str) else bytes(item)
+        for item in items
+    ]
+    return np.array(encoded, object).reshape(array.shape)
+
+
+def _numbers(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Floats round, as in TensorFlow. Any other conversion must keep every value."""
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in "biuc" and not ir.is_float(array.dtype):
+        raise _Refused("")
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+        converted = array.astype(dtype, order="C")
+        if dtype.kind == "c" or (ir.is_float(dtype) and array.dtype.kind != "c"):
+            return converted
+        changed = (converted != array) | (converted.astype(array.dtype) != array)
+    if changed.any():
+        raise _Refused(f", and {dtype.name} cannot hold its value {array[changed].flat[0]}")
+    return converted
+
+
+def shaped_types(graph: Graph, shapes: InputShapes | None) -> list[ir.Type]:
+    """The unquantized input types of `graph`, with the `shapes` given for its inputs."""
+    names = [port.name for port in graph.inputs]
+    if shapes is not None and not isinstance(shapes, Mapping):
+        if len(shapes) != len(names):
+            raise InputError(f"{len(shapes)} shapes were given for the inputs {names}")
+        given = list(shapes)
+    else:
+        given = [(shapes or {}).get(name) for name in names]  # type: ignore[misc]
+    return [_shaped(port, shape) for port, shape in zip(graph.inputs, given, strict=True)]
+
+
+def _shaped(port: Port, shape: Any) -> ir.Type:
+    type_ = port.type.with_quantization(None)
+    if shape is None:
+        return type_
+    if np.ndim(shape) != 1 or not all(
+        isinstance(size, int | np.integer) and size >= 0 for size in shape
+    ):
+        raise InputError(f"the shape for the input {port.name!r} must list sizes, not be {shape!r}")
+    if not allows(type_, shape):
+        raise InputError(
+            f"the input {port.name!r} is {describe(type_)}, and cannot have the shape {list(shape)}"
+        )
+    return type_.with_shape(shape)

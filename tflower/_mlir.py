@@ -1,0 +1,97 @@
+"""MLIR files as sources, at any level."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import StringAttr
+
+from tflower_compiler import ir, pipeline
+from tflower_compiler.core.state import state_names
+from tflower_compiler.frontend import Entry, Graph, Model, Port
+from tflower_runtime.errors import InputError, InvalidModelError
+from tflower_runtime.executable import Executable, State
+
+_LEVELS = ("tfl", "tf", "tosa", "stablehlo", "loops", "core")
+"""A module is at the first of these that it has an op of."""
+
+_LEGALIZERS = {"tf": "tflower_tf.legalize", "tfl": "tflower_tflite.legalize"}
+
+
+def load(path: Path) -> Model:
+    text = path.read_text("utf-8-sig", errors="replace")
+    module = ir.parse_module(text, path.name)
+    dialects = {op.name.partition(".")[0] for op in ir.walk(module)}
+    level = next((level for level in _LEVELS if level in dialects), "stablehlo")
+    functions: dict[str, Entry] = {
+        name: _Entry(_graph(module, function, level))
+        for name, function in ir.functions(module).items()
+        if ir.is_public(function)
+    }
+    if not functions:
+        raise InvalidModelError("it has no public function")
+    default = functions.get("main") if len(functions) > 1 else next(iter(functions.values()))
+    if level in _LEGALIZERS:
+        rules = importlib.import_module(_LEGALIZERS[level]).RULES
+    else:
+        rules = ir.Rules(ir.Patterns(), dialects)
+    return Model(level, rules, default, functions)
+
+
+def _graph(module: ir.Module, function: ir.Function, level: str) -> Graph:
+    name = function.sym_name.data
+    read, written = state_names(function)
+    arguments, results = ir.argument_types(function), ir.result_types(function)
+    for type_ in arguments + results:
+        if not isinstance(type_, ir.Type):
+            raise InvalidModelError(f"@{name} takes or returns {type_}, which is no tensor")
+        if level not in _LEGALIZERS and not type_.is_static:
+            raise InvalidModelError(f"@{name} has {type_}, but {level} needs static shapes")
+    inputs = _ports("input", arguments[: len(arguments) - len(read)])
+    outputs = _ports("output", results[: len(results) - len(written)])
+    return Graph(module, name, inputs, outputs, _pack)
+
+
+def _ports(kind: str, types: Sequence[ir.Type]) -> list[Port]:
+    return [Port(f"{kind}_{position}", type_) for position, type_ in enumerate(types)]
+
+
+def _pack(results: list[np.ndarray]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    graph: Graph
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Any]]:
+        names = [port.name for port in self.graph.inputs]
+        if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
+            given = f"{len(args)} by position" + (f" and {list(kwargs)}" if kwargs else "")
+            raise InputError(f"@{self.graph.function} takes the inputs {names}, but got {given}")
+        return self.graph, [*args, *(kwargs[name] for name in names[len(args) :])]
+
+
+class LoweredFunction:
+    """A function that is past legalizing, and so has one set of shapes."""
+
+    def __init__(self, graph: Graph, backend: pipeline.Backend, observe: pipeline.Observer) -> None:
+        module = graph.module.clone()
+        for name, function in ir.functions(module).items():
+            if name != graph.function:
+                function.sym_visibility = StringAttr("private")
+        self._executable = backend.compile(module, observe)
+
+    def failures(self, types: Sequence[ir.Type]) -> list[ir.Failure]:
+        return []
+
+    def executable(self, types: Sequence[ir.Type]) -> Executable:
+        return self._executable
+
+    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        return self._executable.run(inputs, state)

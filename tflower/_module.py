@@ -1,0 +1,82 @@
+"""A compiled module and its functions, as their user sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from tflower_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from tflower._building import Instance
+    from tflower_compiler.frontend import Entry, Port
+
+
+class Function:
+    """A function or signature of a compiled module."""
+
+    def __init__(self, name: str, entry: Entry, instance: Instance) -> None:
+        self.name = name
+        self._entry = entry
+        self._bind = instance.binder(entry)
+        self._callers = instance.callers
+
+    @property
+    def inputs(self) -> Sequence[Port] | None:
+        """The name and type of each input, or None if the arguments of a call decide them."""
+        return self._entry.graph.inputs if self._entry.graph else None
+
+    @property
+    def outputs(self) -> Sequence[Port] | None:
+        """The name and type of each output, or None if the arguments of a call decide them."""
+        return self._entry.graph.outputs if self._entry.graph else None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        graph, values = self._bind(args, kwargs)
+        return self._callers[graph](values)
+
+    def __repr__(self) -> str:
+        inputs = self.inputs
+        shown = "..." if inputs is None else ", ".join(f"{p.name}: {p.type}" for p in inputs)
+        return f"<tflower.Function {self.name}({shown})>"
+
+
+class Module:
+    """What `tflower.compile` returns. Its functions share its state, and their calls take turns."""
+
+    def __init__(self, instance: Instance) -> None:
+        model = instance.model
+        self._instance = instance
+        self._default = model.default and Function("default", model.default, instance)
+        self.functions: Mapping[str, Function] = MappingProxyType(
+            {name: Function(name, entry, instance) for name, entry in model.functions.items()}
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the only function, or the one that the source makes its default."""
+        function = self._default
+        if function is None:
+            raise InputError(f"the module has no default function; call one of: {self._names()}")
+        graph, values = function._bind(args, kwargs)
+        return function._callers[graph](values)
+
+    def reset(self) -> None:
+        """Restores the state that the module had when it was compiled."""
+        self._instance.reset()
+
+    def __getattr__(self, name: str) -> Function:
+        if "functions" not in vars(self):
+            raise AttributeError(name)
+        if name not in self.functions:
+            raise AttributeError(f"the module has no function {name!r}; it has: {self._names()}")
+        return self.functions[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.functions]
+
+    def __repr__(self) -> str:
+        return f"<tflower.Module {self._instance.name}, functions: {self._names()}>"
+
+    def _names(self) -> str:
+        return ", ".join(self.functions) or "none by name"

@@ -1,0 +1,130 @@
+"""Tells what kind of model a source is, and hands it to the frontend or reference for that kind."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tflower import _mlir
+from tflower_compiler.frontend import Model
+from tflower_runtime.errors import Error, InputError, InvalidModelError, UnsupportedError
+
+_TFLITE_IDENTIFIER = b"TFL3"
+_FORMATS = {
+    ".h5": "tf",
+    ".keras": "tf",
+    ".mlir": "mlir",
+    ".pb": "tf",
+    ".pbtxt": "tf",
+    ".tflite": "tflite",
+}
+_KNOWN_SOURCES = "a SavedModel folder, or a .tflite, .keras, .pb or .mlir file"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """A model as the user gave it. `format` is `tf`, `tflite` or `mlir`."""
+
+    value: Any
+    format: str
+    name: str
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, value: Any, **options: Any) -> Source:
+        """Options that are empty count as not given."""
+        given = {
+            name: [option] if isinstance(option, str) else list(option)
+            for name, option in options.items()
+            if option
+        }
+        if isinstance(value, bytes | bytearray | memoryview):
+            source = cls(bytes(value), "tflite", "the TFLite model", given)
+        elif isinstance(value, str | os.PathLike):
+            path = Path(value)
+            source = cls(str(path), _format_of(path), path.name or str(path), given)
+        elif _is_from_tensorflow(value):
+            source = cls(value, "tf", getattr(value, "__name__", type(value).__name__), given)
+        else:
+            raise InvalidModelError(
+                f"a {type(value).__name__} is not a model: pass a tf.Module, a tf.function, a "
+                f"Keras model, TFLite bytes, or the path of {_KNOWN_SOURCES}"
+            )
+        if source.format != "tf" and (unused := sorted(given.keys() - {"exported_names"})):
+            raise InputError(f"{source.name}: `{unused[0]}` is only for TensorFlow's own formats")
+        return source
+
+    def read(self) -> Model:
+        if self.format == "tf":
+            return self._tensorflow("tflower_tf").load(self.value, **self.options)
+        if self.format == "mlir":
+            return self._narrowed(_mlir.load(Path(self.value)))
+        return self._narrowed(importlib.import_module("tflower_tflite").load(self.value))
+
+    def reference(self, **options: Any) -> Any:
+        """What the model's own framework makes of it, called as a compiled module is."""
+        if self.format == "mlir":
+            raise UnsupportedError(f"{self.name}: no framework runs MLIR files")
+        with self.named_in_errors():
+            if self.format == "tf":
+                return self._tensorflow("tflower_tf.reference").load(self.value, **self.options)
+            return importlib.import_module("tflower_tflite.reference").load(self.value, **options)
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Starts the message of an error with the model's name, unless it has it already."""
+        try:
+            yield
+        except Error as error:
+            if self.name not in str(error).partition(": ")[0]:
+                error.args = (f"{self.name}: {error}",)
+            raise
+
+    def _tensorflow(self, module: str) -> ModuleType:
+        if importlib.util.find_spec("tensorflow") is None:
+            raise UnsupportedError("reading it needs TensorFlow: pip install 'tflower[tensorflow]'")
+        return importlib.import_module(module)
+
+    def _narrowed(self, model: Model) -> Model:
+        names = self.options.get("exported_names")
+        if not names:
+            return model
+        if unknown := [name for name in names if name not in model.functions]:
+            raise InputError(f"it has no function {unknown[0]!r}, only {list(model.functions)}")
+        functions = {name: model.functions[name] for name in names}
+        kept = {entry.graph.function for entry in functions.values() if entry.graph}
+        default = model.default
+        if not (default and default.graph and default.graph.function in kept):
+            default = functions[names[0]] if len(functions) == 1 else None
+        return dataclasses.replace(model, default=default, functions=functions)
+
+
+def _is_from_tensorflow(value: Any) -> bool:
+    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    return not packages.isdisjoint({"keras", "tensorflow", "tf_keras"})
+
+
+def _format_of(path: Path) -> str:
+    try:
+        if path.is_dir():
+            if not any((path / f"saved_model{suffix}").exists() for suffix in (".pb", ".pbtxt")):
+                raise InvalidModelError(f"{path}: not a SavedModel, as it has no saved_model.pb")
+            return "tf"
+        with path.open("rb") as file:
+            header = file.read(8)
+    except OSError as error:
+        raise InvalidModelError(f"{path}: {error.strerror}") from None
+    if not header:
+        raise InvalidModelError(f"{path}: the file is empty")
+    if header[4:] == _TFLITE_IDENTIFIER:
+        return "tflite"
+    if path.suffix.lower() not in _FORMATS:
+        raise InvalidModelError(f"{path}: not a model: tflower reads {_KNOWN_SOURCES}")
+    return _FORMATS[path.suffix.lower()]

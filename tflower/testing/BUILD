@@ -1,0 +1,14 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "testing",
+    visibility = ["//:tflower_users"],
+    deps = [
+        "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/ir",
+        "//runtime/tflower_runtime",
+        "//tflower",
+    ],
+)
+
+folder_contents()

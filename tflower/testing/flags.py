@@ -1,0 +1,26 @@
+"""The harness's flags."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from absl import flags
+
+flags.DEFINE_string("reference_backend", None, "By default, the model's own framework.")
+flags.DEFINE_list("target_backends", None, "By default, all of tflower's backends.")
+flags.DEFINE_string("artifacts_dir", None, "Where to keep the IR, inputs and outputs.")
+flags.DEFINE_bool("summarize", True, "Whether logged traces shorten large arrays.")
+flags.DEFINE_bool("log_all_traces", False, "Whether to log the traces that match as well.")
+
+
+def value(name: str) -> Any:
+    """A flag's value, or its default under a runner that parses no flags, such as pytest."""
+    return flags.FLAGS[name].value
+
+
+def given_to_test() -> list[str]:
+    """The flags on the command line that the test file itself defines."""
+    return [
+        flag.serialize() for flag in flags.FLAGS.get_flags_for_module(sys.argv[0]) if flag.present
+    ]
