@@ -1,6 +1,39 @@
 """Lowerings from `tf` to StableHLO, one module for each family. None imports TensorFlow."""
 
-from tflower_tf.lowerings import arithmetic, casts, elementary, products, reductions
+from tflower_tf.lowerings import (
+    activations,
+    arithmetic,
+    casts,
+    convolution,
+    elementary,
+    filling,
+    gathering,
+    joining,
+    normalization,
+    padding,
+    pooling,
+    products,
+    reductions,
+    shapes,
+    slicing,
+)
 from tflower_tf.lowerings.registry import PATTERNS
 
-__all__ = ["PATTERNS", "arithmetic", "casts", "elementary", "products", "reductions"]
+__all__ = [
+    "PATTERNS",
+    "activations",
+    "arithmetic",
+    "casts",
+    "convolution",
+    "elementary",
+    "filling",
+    "gathering",
+    "joining",
+    "normalization",
+    "padding",
+    "pooling",
+    "products",
+    "reductions",
+    "shapes",
+    "slicing",
+]

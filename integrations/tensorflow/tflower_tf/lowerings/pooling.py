@@ -1,0 +1,185 @@
+"""Max and average pooling, and their gradients."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value, Window
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.gathering import check_indices
+from tflower_tf.lowerings.registry import lowers
+from tflower_tf.lowerings.shapes import Integers, checked_shape
+from tflower_tf.lowerings.widening import widened
+from tflower_tf.lowerings.windows import (
+    channels_last,
+    counts,
+    in_data_format,
+    patches,
+    reordered,
+    sliding_windows,
+    tap_positions,
+    transposed,
+)
+
+_TIE_3D = 1e-5
+"""MaxPool3DGrad passes the gradient to every element that is this close to the maximum."""
+
+
+def _windows(
+    op: ir.Op,
+    shape: ir.Shape,
+    sizes: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> list[Window]:
+    """The V2 ops have their sizes and strides as operands, and the others as attributes."""
+    sizes, strides = sizes or op["ksize"], strides or op["strides"]
+    return sliding_windows(op, shape, reordered(sizes, op), reordered(strides, op))
+
+
+def _require_pooled(gradient: Value, windows: Sequence[Window], shape: ir.Shape) -> None:
+    if gradient.shape != counts(windows, shape):
+        raise InvalidModelError(f"pooling gives {counts(windows, shape)}, not {gradient.shape}")
+
+
+def _areas(windows: Sequence[Window], shape: ir.Shape) -> np.ndarray:
+    """How many elements that are not padding each window has, in a shape that broadcasts."""
+    lengths = []
+    for window, extent in zip(windows, shape, strict=True):
+        positions = tap_positions(window, extent)
+        inside = ((positions >= 0) & (positions < extent)).sum(axis=1)
+        lengths.append(inside[:1] if len(set(inside)) == 1 else inside)
+    return functools.reduce(np.multiply.outer, lengths)
+
+
+@lowers("tf.AvgPool", "tf.AvgPool3D")
+def average_pool(x: Value, *, op: ir.Op) -> Value:
+    image = widened(channels_last(x, op))
+    windows = _windows(op, image.shape)
+    mean = hlo.reduce_window("add", image, windows) / _areas(windows, image.shape)
+    return in_data_format(hlo.convert(mean, x.dtype), op)
+
+
+@lowers("tf.AvgPoolGrad", "tf.AvgPool3DGrad")
+def average_pool_gradient(shape: Integers, gradient: Value, *, op: ir.Op) -> Value:
+    shape, pooled = reordered(checked_shape(shape), op), widened(channels_last(gradient, op))
+    windows = _windows(op, shape)
+    _require_pooled(pooled, windows, shape)
+    shares = pooled / _areas(windows, shape)
+    total = hlo.reduce_window("add", shares, list(map(transposed, windows, shape)))
+    return in_data_format(hlo.convert(total, gradient.dtype), op)
+
+
+@lowers("tf.MaxPool", "tf.MaxPoolV2", "tf.MaxPool3D")
+def max_pool(x: Value, sizes: Integers | None, strides: Integers | None, *, op: ir.Op) -> Value:
+    x = channels_last(x, op)
+    pooled = hlo.reduce_window("maximum", x, _windows(op, x.shape, sizes, strides))
+    return in_data_format(pooled, op)
+
+
+def candidates(
+    x: Value, windows: Sequence[Window], filler: hlo.Operand
+) -> tuple[Value, Value, list[int]]:
+    """The patches of `x`, the index into the flattened `x` of each element, and the tap axes.
+
+    Padding holds `filler`, and has the index `x.size`.
+    """
+    indices = hlo.reshape(hlo.iota([x.size], 0, np.int32), x.shape)
+    tap_axes = list(range(1 + len(windows), 1 + 2 * len(windows)))
+    return patches(x, windows, filler), patches(indices, windows, x.size), tap_axes
+
+
+def _spatial(windows: Sequence[Window]) -> Sequence[Window]:
+    if {windows[0], windows[-1]} != {Window(1)}:
+        raise InvalidModelError("only spatial axes can be pooled here")
+    return windows[1:-1]
+
+
+def _argmax(x: Value, windows: Sequence[Window]) -> tuple[Value, Value]:
+    """Each window's maximum, and the flat index of the first element that has it."""
+    values, indices, tap_axes = candidates(x, _spatial(windows), hlo.identity("maximum", x.dtype))
+    best = hlo.reduce_max(values, tap_axes, keep_dims=True)
+    is_best = hlo.equal(values, best) | hlo.not_equal(values, values)
+    first = hlo.reduce_min(hlo.select(is_best, indices, x.size), tap_axes)
+    return hlo.reshape(best, first.shape), first
+
+
+def summed_at(like: Value, indices: Value, gradient: Value) -> Value:
+    """Zeros in the shape of `like`, with `gradient` added at flat indices that lie inside."""
+    dimensions = hlo.ScatterDimensions(
+        inserted_window_dims=[0], scatter_dims_to_operand_dims=[0], index_vector_dim=indices.rank
+    )
+    flat = hlo.full([like.size], 0, gradient.dtype)
+    return hlo.reshape(hlo.scatter(flat, indices, gradient, dimensions, "add"), like.shape)
+
+
+@lowers("tf.MaxPoolGrad", "tf.MaxPoolGradV2")
+def max_pool_gradient(
+    x: Value,
+    pooled: Value,
+    gradient: Value,
+    sizes: Integers | None,
+    strides: Integers | None,
+    *,
+    op: ir.Op,
+) -> Value:
+    x, gradient = channels_last(x, op), channels_last(gradient, op)
+    windows = _windows(op, x.shape, sizes, strides)
+    _require_pooled(gradient, windows, x.shape)
+    return in_data_format(summed_at(x, _argmax(x, windows)[1], gradient), op)
+
+
+@lowers("tf.MaxPool3DGrad")
+def max_pool_3d_gradient(x: Value, pooled: Value, gradient: Value, *, op: ir.Op) -> Value:
+    x, pooled, gradient = (channels_last(value, op) for value in (x, pooled, gradient))
+    windows = _windows(op, x.shape)
+    _require_pooled(gradient, windows, x.shape)
+    values, indices, _ = candidates(x, _spatial(windows), 0)
+    per_window = (*gradient.shape[:-1], 1, 1, 1, gradient.shape[-1])
+    is_best = abs(values - hlo.reshape(pooled, per_window)) < _TIE_3D
+    shares = hlo.select(is_best, hlo.reshape(gradient, per_window), 0)
+    return in_data_format(summed_at(x, indices, shares), op)
+
+
+@lowers("tf.MaxPoolGradGrad", "tf.MaxPoolGradGradV2", "tf.MaxPool3DGradGrad")
+def max_pool_second_gradient(
+    x: Value,
+    pooled: Value,
+    gradient: Value,
+    sizes: Integers | None,
+    strides: Integers | None,
+    *,
+    op: ir.Op,
+) -> Value:
+    x, gradient = channels_last(x, op), channels_last(gradient, op)
+    _, indices = _argmax(x, _windows(op, x.shape, sizes, strides))
+    return in_data_format(hlo.take(hlo.reshape(gradient, [x.size]), indices), op)
+
+
+def _batch_offsets(x: Value, dtype: np.dtype) -> Value:
+    """The flat index at which each image starts."""
+    return hlo.iota([x.shape[0], 1, 1, 1], 0, dtype) * math.prod(x.shape[1:])
+
+
+@lowers("tf.MaxPoolWithArgmax")
+def max_pool_with_argmax(
+    x: Value, *, include_batch_in_index: bool = False, op: ir.Op
+) -> list[Value]:
+    best, indices = _argmax(x, _windows(op, x.shape))
+    if not include_batch_in_index:
+        indices -= _batch_offsets(x, indices.dtype)
+    return [best, hlo.convert(indices, op.types[1].dtype)]
+
+
+@lowers("tf.MaxPoolGradWithArgmax")
+def argmax_gradient(
+    x: Value, gradient: Value, indices: Value, *, include_batch_in_index: bool = False
+) -> Value:
+    if not include_batch_in_index:
+        indices += _batch_offsets(x, indices.dtype)
+    return summed_at(x, check_indices(indices, x.size), gradient)

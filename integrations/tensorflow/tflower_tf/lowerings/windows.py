@@ -1,0 +1,112 @@
+"""The data formats and padding rules that convolutions, poolings and normalizations share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value, Window
+from tflower_runtime.errors import InvalidModelError
+
+_T = TypeVar("_T")
+
+_CHANNELS_LAST = ("NHWC", "NDHWC", "CHANNELS_LAST")
+_CHANNELS_FIRST = ("NCHW", "NCDHW", "CHANNELS_FIRST")
+
+
+def has_channels_first(op: ir.Op) -> bool:
+    data_format = op.get("data_format", "NHWC")
+    if data_format not in _CHANNELS_LAST + _CHANNELS_FIRST:
+        raise ir.Declined(f"its data format is {data_format}")
+    return data_format in _CHANNELS_FIRST
+
+
+def channels_last(x: Value, op: ir.Op) -> Value:
+    """An image in the data format of `op`, as (batch, *spatial, channels)."""
+    return hlo.move_axis(x, 1, -1) if has_channels_first(op) else x
+
+
+def in_data_format(x: Value, op: ir.Op) -> Value:
+    """The inverse of `channels_last`."""
+    return hlo.move_axis(x, -1, 1) if has_channels_first(op) else x
+
+
+def reordered(items: Sequence[_T], op: ir.Op) -> tuple[_T, ...]:
+    """As `channels_last`, for one item for each axis."""
+    return (*items[:1], *items[2:], *items[1:2]) if has_channels_first(op) else tuple(items)
+
+
+def sliding_windows(
+    op: ir.Op,
+    shape: Sequence[int],
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int] | None = None,
+) -> list[Window]:
+    """A window for each axis of `shape`, padded as `op` says. Channels come last in each list."""
+    dilations = dilations or [1] * len(shape)
+    if {len(sizes), len(strides), len(dilations)} != {len(shape)}:
+        raise InvalidModelError(
+            f"a window of {tuple(sizes)} with the strides {tuple(strides)} "
+            f"does not go with the shape {tuple(shape)}"
+        )
+    if min(*sizes, *strides, *dilations) < 1:
+        raise InvalidModelError("a window's sizes, strides and dilations must be positive")
+    reaches = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
+    paddings = _paddings(op, shape, reaches, strides)
+    return [
+        Window(size, stride, dilation, before, after)
+        for size, stride, dilation, (before, after) in zip(sizes, strides, dilations, paddings)
+    ]
+
+
+def _paddings(
+    op: ir.Op, shape: Sequence[int], reaches: Sequence[int], strides: Sequence[int]
+) -> Sequence[tuple[int, int]]:
+    padding, explicit = op["padding"], op.get("explicit_paddings", ())
+    if padding == "VALID":
+        return [(0, 0)] * len(shape)
+    if padding == "SAME":
+        return list(map(_same_padding, shape, reaches, strides))
+    if padding == "EXPLICIT" and len(explicit) == 2 * len(shape):
+        return reordered(list(zip(explicit[::2], explicit[1::2], strict=True)), op)
+    raise InvalidModelError(f"the padding {padding!r} {list(explicit)} is not valid")
+
+
+def _same_padding(extent: int, reach: int, stride: int) -> tuple[int, int]:
+    count = -(-extent // stride)
+    total = max((count - 1) * stride + reach - extent, 0)
+    return total // 2, total - total // 2
+
+
+def counts(windows: Sequence[Window], shape: Sequence[int]) -> ir.Shape:
+    """The shape that has one element for each place of the windows."""
+    return tuple(window.count(size) for window, size in zip(windows, shape, strict=True))
+
+
+def transposed(window: Window, extent: int) -> Window:
+    """Takes the results of `window` back to its `extent` inputs, with the taps reversed."""
+    reach = (window.size - 1) * window.dilation
+    spread_extent = max((window.count(extent) - 1) * window.stride + 1, 0)
+    before, after = reach - window.before, extent + window.before - spread_extent
+    return Window(window.size, 1, window.dilation, before, after, spread=window.stride)
+
+
+def tap_positions(window: Window, extent: int) -> np.ndarray:
+    """The index that each tap of each window reads. Those outside `extent` are padding."""
+    starts = np.arange(window.count(extent)) * window.stride - window.before
+    return starts[:, None] + np.arange(window.size) * window.dilation
+
+
+def patches(x: Value, windows: Sequence[Window], filler: hlo.Operand) -> Value:
+    """Every window of an image, as (batch, *places, *taps, channels)."""
+    before, after = [w.before for w in windows], [w.after for w in windows]
+    extents, rank = x.shape[1:-1], len(windows)
+    x = hlo.pad(x, filler, [0, *before, 0], [0, *after, 0])
+    for number, (window, extent) in enumerate(zip(windows, extents, strict=True)):
+        x = hlo.take(x, tap_positions(window, extent) + window.before, axis=1 + 2 * number)
+    return hlo.transpose(x, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), x.rank - 1])
