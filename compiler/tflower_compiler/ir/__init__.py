@@ -3,7 +3,14 @@
 from xdsl.ir import Block, SSAValue
 
 from tflower_compiler.ir import variables
-from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Symbol, is_splat
+from tflower_compiler.ir.attributes import (
+    Case,
+    Dense,
+    DialectAttribute,
+    Symbol,
+    is_splat,
+    symbols_in,
+)
 from tflower_compiler.ir.builder import (
     Builder,
     Value,
@@ -11,6 +18,7 @@ from tflower_compiler.ir.builder import (
     current_builder,
     emit,
     emit_many,
+    emit_unconverted,
 )
 from tflower_compiler.ir.cleanup import clean_up, remove_dead_ops
 from tflower_compiler.ir.conversion import (
@@ -49,9 +57,19 @@ from tflower_compiler.ir.operations import (
 from tflower_compiler.ir.passes import PASSES, register_pass
 from tflower_compiler.ir.patterns import Blocked, Constant, Declined, Handle, NotConstant, Patterns
 from tflower_compiler.ir.text import parse_module, print_module
-from tflower_compiler.ir.types import NONE, STRING, UNKNOWN, Quantization, Shape, Type, is_float
+from tflower_compiler.ir.types import (
+    ELEMENT_NAMES,
+    NONE,
+    STRING,
+    UNKNOWN,
+    Quantization,
+    Shape,
+    Type,
+    is_float,
+)
 
 __all__ = [
+    "ELEMENT_NAMES",
     "NONE",
     "PASSES",
     "STRING",
@@ -93,6 +111,7 @@ __all__ = [
     "declare_effects",
     "emit",
     "emit_many",
+    "emit_unconverted",
     "functions",
     "is_float",
     "is_public",
@@ -110,6 +129,7 @@ __all__ = [
     "require_constant",
     "result_types",
     "set_attribute",
+    "symbols_in",
     "terminator",
     "type_of",
     "unsupported_error",

@@ -16,7 +16,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -165,6 +165,12 @@ def attribute_text(value: Any) -> str:
         case DialectAttribute():
             return value.text()
     return str(value)
+
+
+def symbols_in(attributes: Mapping[str, Any]) -> list[Symbol]:
+    """The functions and globals that attributes name, alone or in lists."""
+    lists = (value if isinstance(value, list) else [value] for value in attributes.values())
+    return [item for items in lists for item in items if isinstance(item, Symbol)]
 
 
 def is_splat(array: np.ndarray) -> bool:

@@ -109,6 +109,17 @@ def emit(name: str, operands: Sequence[Value], type_: Type, /, **attributes: Any
     return emit_many(name, operands, [type_], attributes)[0]
 
 
+def emit_unconverted(
+    name: str, operands: Sequence[Value], type_: Type, /, **attributes: Any
+) -> Value:
+    """Adds an op as it is, even inside a conversion that could lower it."""
+    builder = _CURRENT.get()
+    inputs = [operand.ssa for operand in operands]
+    op = make_op(name, inputs, [type_], attributes, node=builder.node)
+    builder.block.add_op(op)
+    return Value(op.results[0])
+
+
 def build_block(
     types: Sequence[Type], body: Callable[..., Sequence[Value]], terminator: str
 ) -> Block:

@@ -3,6 +3,7 @@
 from tflower_tf.lowerings import (
     activations,
     arithmetic,
+    calls,
     casts,
     convolution,
     elementary,
@@ -16,6 +17,7 @@ from tflower_tf.lowerings import (
     reductions,
     shapes,
     slicing,
+    variables,
 )
 from tflower_tf.lowerings.registry import PATTERNS
 
@@ -23,6 +25,7 @@ __all__ = [
     "PATTERNS",
     "activations",
     "arithmetic",
+    "calls",
     "casts",
     "convolution",
     "elementary",
@@ -36,4 +39,5 @@ __all__ = [
     "reductions",
     "shapes",
     "slicing",
+    "variables",
 ]

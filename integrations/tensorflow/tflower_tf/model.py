@@ -1,0 +1,76 @@
+"""Presents a TensorFlow source to the public API."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tflower_compiler import frontend
+from tflower_tf.legalize import RULES
+from tflower_tf.readers.importer import ENTRY, import_module
+from tflower_tf.readers.programs import Export, Program
+from tflower_tf.readers.resources import ResourceUses
+from tflower_tf.readers.sources import open_source
+
+
+class _Importer:
+    """Imports the programs of one source, and keeps track of the variables that they write.
+
+    A function without a signature is traced at its first call, and may turn out to write a
+    variable that was constant until then. The programs that read it get new graphs.
+    """
+
+    def __init__(self) -> None:
+        self._uses: dict[Program, ResourceUses] = {}
+        self._graphs: dict[tuple[Export, Program], frontend.Graph] = {}
+        self._written: set[str] = set()
+
+    def add(self, program: Program) -> None:
+        uses = ResourceUses(import_module(*program.bodies()), program.resources)
+        self._uses[program] = uses
+        newly_written = uses.written - self._written
+        self._written |= newly_written
+        for export, earlier in list(self._graphs):
+            if newly_written & self._uses[earlier].variables.keys():
+                del self._graphs[export, earlier]
+
+    def graph(self, export: Export, program: Program) -> frontend.Graph:
+        if program not in self._uses:
+            self.add(program)
+        if (export, program) not in self._graphs:
+            module = self._uses[program].module_with_variables(self._written)
+            self._graphs[export, program] = frontend.Graph(
+                module, ENTRY, program.inputs, program.outputs, export.packer(program)
+            )
+        return self._graphs[export, program]
+
+
+class _Entry:
+    def __init__(self, export: Export, importer: _Importer) -> None:
+        self._export = export
+        self._importer = importer
+
+    @property
+    def graph(self) -> frontend.Graph | None:
+        program = self._export.program
+        return None if program is None else self._importer.graph(self._export, program)
+
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[frontend.Graph, list[Any]]:
+        program, values = self._export.bind(args, kwargs)
+        return self._importer.graph(self._export, program), values
+
+
+def read_model(source: Any, **options: Any) -> frontend.Model:
+    opened = open_source(source, **options)
+    importer = _Importer()
+    for program in opened.programs():
+        importer.add(program)
+    entries = {export: _Entry(export, importer) for export in opened.exports()}
+    return frontend.Model(
+        level="tf",
+        rules=RULES,
+        default=None if opened.default is None else entries[opened.default],
+        functions={name: entries[export] for name, export in opened.functions.items()},
+    )

@@ -1,0 +1,1 @@
+"""Reads TensorFlow programs into the `tf` dialect."""

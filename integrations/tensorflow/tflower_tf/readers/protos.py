@@ -1,0 +1,285 @@
+"""Reads GraphDefs and FunctionDefs into `Body`s."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+from tflower_compiler import ir
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
+from tflower_tf.lowerings.handles import RESOURCE, VARIANT
+from tflower_tf.readers.nodes import Body, Node, Tensor, ancestors
+
+# Up to this version of GraphDef, a placeholder's empty shape also stood for an unknown one.
+_LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
+
+op_definition = functools.cache(op_def_registry.get)
+
+
+@functools.cache
+def _unranked_type(dtype_number: int) -> ir.Type:
+    try:
+        dtype = tf.as_dtype(dtype_number).base_dtype
+    except TypeError:
+        raise InvalidModelError(f"{dtype_number} is not the number of a type") from None
+    if dtype in (tf.resource, tf.variant):
+        return RESOURCE if dtype == tf.resource else VARIANT
+    numpy_dtype = np.dtype(dtype.as_numpy_dtype)
+    type_ = ir.Type(None, numpy_dtype[0] if dtype.is_quantized else numpy_dtype)
+    if type_.dtype not in ir.ELEMENT_NAMES:
+        raise UnsupportedError(f"the type {dtype.name} is not supported")
+    return type_
+
+
+def _dimensions(shape: Any) -> list[int] | None:
+    return None if shape.unknown_rank else [max(dim.size, ir.UNKNOWN) for dim in shape.dim]
+
+
+def tensor_type(dtype_number: int, shape: Any = None) -> ir.Type:
+    """`shape` is a TensorShapeProto."""
+    type_ = _unranked_type(dtype_number)
+    return type_ if shape is None or type_.special else type_.with_shape(_dimensions(shape))
+
+
+def as_array(value: Any, type_: ir.Type) -> np.ndarray:
+    """What TensorFlow gives for a tensor, as an array of the dtype that the IR uses."""
+    return np.asarray(value, ir.STRING if type_.dtype == ir.STRING else None).view(type_.dtype)
+
+
+def _tensor(proto: Any) -> np.ndarray | None:
+    type_ = tensor_type(proto.dtype)
+    if type_.special:
+        return None
+    return as_array(tf.make_ndarray(proto), type_)
+
+
+def _element_type(dtype_number: int) -> np.dtype | ir.Type:
+    type_ = tensor_type(dtype_number)
+    return type_ if type_.special else type_.dtype
+
+
+_ATTRIBUTE_READERS: dict[str, Callable[[Any], Any]] = {
+    "i": int,
+    "f": float,
+    "b": bool,
+    "s": lambda text: text.decode(errors="surrogateescape"),
+    "type": _element_type,
+    "shape": lambda shape: ir.Type(_dimensions(shape), np.float32),
+    "tensor": _tensor,
+    "func": lambda function: ir.Symbol(function.name),
+    "placeholder": str,
+}
+
+
+def _attribute(proto: Any, declared_type: str) -> Any:
+    kind = proto.WhichOneof("value")
+    if kind in _ATTRIBUTE_READERS:
+        return _ATTRIBUTE_READERS[kind](getattr(proto, kind))
+    items = [
+        _ATTRIBUTE_READERS[field.name](item)
+        for field, values in proto.list.ListFields()
+        for item in values
+    ]
+    return tuple(items) if declared_type == "list(int)" else items
+
+
+class _Definitions:
+    """The signatures of TensorFlow's ops and of a library's functions, which serve as ops too."""
+
+    def __init__(self, library: Any) -> None:
+        self.functions = {function.signature.name: function for function in library.function}
+        self._attributes: dict[str, dict[str, Any]] = {}
+
+    def signature(self, op: str) -> Any:
+        return self.functions[op].signature if op in self.functions else op_definition(op)
+
+    def require(self, protos: Iterable[Any]) -> None:
+        reason = "the installed TensorFlow does not define it"
+        unknown = [proto for proto in protos if self.signature(proto.op) is None]
+        if unknown:
+            raise ir.unsupported_error(ir.Failure(f"tf.{n.op}", n.name, reason) for n in unknown)
+
+    def _declared(self, op: str) -> dict[str, Any]:
+        if op not in self._attributes:
+            self._attributes[op] = {item.name: item for item in self.signature(op).attr}
+        return self._attributes[op]
+
+    def _attribute_proto(self, proto: Any, name: str) -> Any:
+        if name in proto.attr:
+            return proto.attr[name]
+        declared = self._declared(proto.op)[name]
+        if not declared.HasField("default_value"):
+            raise InvalidModelError(f"the node {proto.name!r} lacks its attribute {name!r}")
+        return declared.default_value
+
+    def dtypes(self, proto: Any, argument: Any) -> list[int]:
+        """The type of each tensor of an input or output argument."""
+        if argument.type_list_attr:
+            return list(self._attribute_proto(proto, argument.type_list_attr).list.type)
+        dtype = argument.type or self._attribute_proto(proto, argument.type_attr).type
+        count = self._attribute_proto(proto, argument.number_attr).i if argument.number_attr else 1
+        return [dtype] * count
+
+    def output_types(self, proto: Any) -> list[ir.Type]:
+        outputs = self.signature(proto.op).output_arg
+        dtypes = [dtype for argument in outputs for dtype in self.dtypes(proto, argument)]
+        shapes = _recorded_shapes(proto.attr)
+        if len(shapes) != len(dtypes):
+            shapes = [None] * len(dtypes)
+        return list(map(tensor_type, dtypes, shapes))
+
+    def node(self, proto: Any, find: Callable[[str], Tensor]) -> Node:
+        op, declared = proto.op, self._declared(proto.op)
+        try:
+            attributes = {
+                name: _attribute(proto.attr[name], declared[name].type)
+                for name in sorted(proto.attr)
+                if name in declared
+            }
+        except (TypeError, ValueError) as error:
+            raise InvalidModelError(f"bad attribute of the node {proto.name!r}: {error}") from None
+        types = self.output_types(proto)
+        if op in self.functions:
+            op, attributes = "StatefulPartitionedCall", {"f": ir.Symbol(op)}
+        elif isinstance(attributes.get("value"), np.ndarray) and op == "Const":
+            types = [ir.Type.of(attributes["value"])]
+        inputs = [find(name) for name in proto.input if not name.startswith("^")]
+        controls = [name[1:] for name in proto.input if name.startswith("^")]
+        return Node(proto.name, op, inputs, types, attributes, controls)
+
+
+def _recorded_shapes(attributes: Any) -> list[Any]:
+    return list(attributes["_output_shapes"].list.shape) if "_output_shapes" in attributes else []
+
+
+def _node_name(input_name: str) -> str:
+    return input_name.removeprefix("^").partition(":")[0]
+
+
+class GraphReader:
+    """A GraphDef and its library of functions."""
+
+    def __init__(self, graph_def: Any) -> None:
+        self.graph_def = graph_def
+        self.protos = {proto.name: proto for proto in graph_def.node}
+        self._definitions = _Definitions(graph_def.library)
+
+    def proto(self, name: str) -> Any:
+        if name not in self.protos:
+            raise InvalidModelError(f"the graph has no node {name!r}")
+        return self.protos[name]
+
+    def is_defined(self, name: str) -> bool:
+        return self._definitions.signature(self.proto(name).op) is not None
+
+    def needed(self, roots: Iterable[str], fed: Iterable[Tensor] = ()) -> list[Any]:
+        """The protos of `roots` and of what they depend on, short of the `fed` tensors."""
+        cut = set(fed)
+
+        def predecessors(name: str) -> list[str]:
+            inputs = [item for item in self.proto(name).input if Tensor.parse(item) not in cut]
+            return list(map(_node_name, inputs))
+
+        names = ancestors(roots, predecessors)
+        return [proto for name, proto in self.protos.items() if name in names]
+
+    def type_of(self, tensor: Tensor) -> ir.Type:
+        """As far as the file records it."""
+        proto = self.proto(tensor.node)
+        if not self.is_defined(tensor.node):
+            return self._type_from_consumers(tensor)
+        types = self._definitions.output_types(proto)
+        if tensor.output >= len(types):
+            raise InvalidModelError(f"the graph has no tensor {str(tensor)!r}")
+        if not proto.op.startswith("Placeholder") or "shape" not in proto.attr:
+            return types[tensor.output]
+        shape = _dimensions(proto.attr["shape"].shape)
+        is_old = self.graph_def.versions.producer <= _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS
+        return types[0] if is_old and not shape else types[0].with_shape(shape)
+
+    def _type_from_consumers(self, tensor: Tensor) -> ir.Type:
+        for name, proto in self.protos.items():
+            inputs = list(map(Tensor.parse, proto.input))
+            if tensor in inputs and self.is_defined(name):
+                arguments = self._definitions.signature(proto.op).input_arg
+                dtypes = [t for item in arguments for t in self._definitions.dtypes(proto, item)]
+                return tensor_type(dtypes[inputs.index(tensor)])
+        raise InvalidModelError(f"the graph does not tell the type of {str(tensor)!r}")
+
+    def body(
+        self,
+        feeds: Mapping[Tensor, ir.Type],
+        fetches: Sequence[Tensor],
+        targets: Sequence[str] = (),
+    ) -> Body:
+        """The part of the graph that leads from `feeds` to `fetches` and `targets`."""
+        # The name of a tensor has a colon, so it is the name of no node.
+        arguments = [Node(str(tensor), "Placeholder", [], [feeds[tensor]]) for tensor in feeds]
+
+        def find(name: str) -> Tensor:
+            tensor = Tensor.parse(name)
+            return Tensor(str(tensor)) if tensor in feeds else tensor
+
+        roots = [*(fetch.node for fetch in fetches if fetch not in feeds), *targets]
+        protos = self.needed(roots, feeds)
+        self._definitions.require(protos)
+        nodes = {argument.name: argument for argument in arguments}
+        for proto in protos:
+            is_only_awaited = proto.op == "Placeholder" and Tensor(proto.name) in feeds
+            node = self._definitions.node(proto, find)
+            nodes[node.name] = Node(node.name, "NoOp", [], []) if is_only_awaited else node
+        results = [find(str(fetch)) for fetch in fetches]
+        return Body(nodes, [argument.name for argument in arguments], results, list(targets))
+
+    def function(self, name: str) -> Body:
+        if name not in self._definitions.functions:
+            raise InvalidModelError(f"the function {name!r} is not defined")
+        function = self._definitions.functions[name]
+        self._definitions.require(function.node_def)
+        protos = {proto.name: proto for proto in function.node_def}
+        nodes = {}
+        for position, argument in enumerate(function.signature.input_arg):
+            has_attributes = position in function.arg_attr
+            shapes = _recorded_shapes(function.arg_attr[position].attr) if has_attributes else []
+            type_ = tensor_type(argument.type, *shapes[:1])
+            nodes[argument.name] = Node(argument.name, "Placeholder", [], [type_])
+        arguments = list(nodes)
+
+        def find(reference: str) -> Tensor:
+            """An argument's name, or `node:output_argument:index`."""
+            node, *place = reference.split(":")
+            if not place and node in nodes:
+                return Tensor(node)
+            offset = 0
+            outputs = (
+                self._definitions.signature(protos[node].op).output_arg if node in protos else ()
+            )
+            for output in outputs:
+                if place and output.name == place[0]:
+                    return Tensor(node, offset + int(place[1]) if place[1:] else offset)
+                offset += len(self._definitions.dtypes(protos[node], output))
+            raise InvalidModelError(f"the function {name!r} has no tensor {reference!r}")
+
+        nodes |= {proto.name: self._definitions.node(proto, find) for proto in protos.values()}
+        results = [find(function.ret[output.name]) for output in function.signature.output_arg]
+        targets = list(function.control_ret.values())
+        return Body(nodes, arguments, results, targets)
+
+    def library(self, entry: Body) -> dict[str, Body]:
+        """The functions that `entry` calls, directly or not."""
+        found: dict[str, Body] = {}
+        pending = [entry]
+        while pending:
+            body = pending.pop()
+            body.prune()
+            for node in body.nodes.values():
+                for name in ir.symbols_in(node.attributes):
+                    if name not in found:
+                        found[name] = self.function(name)
+                        pending.append(found[name])
+        return found
