@@ -12,7 +12,7 @@ from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.widening import widened
 
-# From Klambauer et al., "Self-Normalizing Neural Networks": λ, and λ times α.
+# From Klambauer et al., "Self-Normalizing Neural Networks": lambda, and lambda times alpha.
 _SELU_SCALE = 1.0507009873554805
 _SELU_SATURATION = 1.7580993408473768
 

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tflower_compiler import ir
+from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.padding import mirror_pad
 from tflower_tf.lowerings.registry import lowers
+from tflower_tf.lowerings.resizing import resize_bilinear
 from tflower_tf.lowerings.shapes import Integers, checked_shape
 from tflower_tf.lowerings.windows import (
     channels_last,
@@ -16,20 +21,19 @@ from tflower_tf.lowerings.windows import (
     in_data_format,
     reordered,
     sliding_windows,
+    spatial,
     transposed,
 )
 
 
-def _geometry(op: ir.Op, image: ir.Shape, kernel: ir.Shape) -> tuple[list[Window], int]:
+def _geometry(op: ir.Op, image: ir.Shape, kernel: ir.Shape) -> tuple[Sequence[Window], int]:
     """The spatial windows, and the number of groups."""
     is_shaped = len(image) == len(kernel) > 2 and 0 not in (image[-1], kernel[-2])
     if not is_shaped or image[-1] % kernel[-2] or kernel[-1] % (image[-1] // kernel[-2]):
         raise InvalidModelError(f"cannot convolve the shape {image} with a filter of {kernel}")
     strides, dilations = (reordered(op.get(name, ()), op) for name in ("strides", "dilations"))
-    batch, *spatial, channels = sliding_windows(op, image, [1, *kernel[:-2], 1], strides, dilations)
-    if {batch, channels} != {Window(1)}:
-        raise InvalidModelError("only spatial axes can have strides, dilations or padding")
-    return spatial, image[-1] // kernel[-2]
+    windows = sliding_windows(op, image, [1, *kernel[:-2], 1], strides, dilations)
+    return spatial(windows), image[-1] // kernel[-2]
 
 
 def _as_grouped(kernel: Sequence[int], op: ir.Op) -> ir.Shape:
@@ -50,6 +54,28 @@ def convolve(x: Value, kernel: Value, *, op: ir.Op) -> Value:
 def convolve_batches(x: Value, kernel: Value, *, batch_dims: int = 1, op: ir.Op) -> Value:
     y = convolve(hlo.reshape(x, [-1, *x.shape[batch_dims:]]), kernel, op=op)
     return hlo.reshape(y, x.shape[:batch_dims] + y.shape[1:])
+
+
+@lowers("tf.FusedPadConv2D")
+def pad_and_convolve(
+    x: Value, paddings: Constant[np.ndarray], kernel: Value, *, mode: str, op: ir.Op
+) -> Value:
+    return convolve(mirror_pad(x, paddings, mode=mode), kernel, op=op)
+
+
+@lowers("tf.FusedResizeAndPadConv2D")
+def resize_pad_and_convolve(
+    x: Value,
+    size: Integers,
+    paddings: Constant[np.ndarray],
+    kernel: Value,
+    *,
+    mode: str,
+    resize_align_corners: bool = False,
+    op: ir.Op,
+) -> Value:
+    resized = hlo.convert(resize_bilinear(x, size, align_corners=resize_align_corners), x.dtype)
+    return pad_and_convolve(resized, paddings, kernel, mode=mode, op=op)
 
 
 def _require_output(
@@ -107,8 +133,8 @@ def filter_gradient(x: Value, shape: Integers, gradient: Value, *, op: ir.Op) ->
     batch, *extents, _ = x.shape
     split = hlo.reshape(x, [batch, -1, groups, kernel[-2]])
     x = hlo.reshape(hlo.transpose(split, [3, 1, 2, 0]), [kernel[-2], *extents, groups * batch])
-    spatial = "".join(map(str, range(len(windows))))
-    layouts = hlo.ConvDimensions(f"b{spatial}f", f"i{spatial}o", f"{spatial}bf")
+    digits = "".join(map(str, range(len(windows))))
+    layouts = hlo.ConvDimensions(f"b{digits}f", f"i{digits}o", f"{digits}bf")
     crossed = list(map(_crossed, windows, extents))
     return hlo.reshape(hlo.convolution(x, gradient, crossed, layouts, groups), shape)
 

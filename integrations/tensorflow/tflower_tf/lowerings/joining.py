@@ -26,6 +26,11 @@ def concat_with_axis_first(axis: Constant[int], parts: list[Value]) -> Value:
     return hlo.concatenate(parts, axis)
 
 
+@lowers("tf.ParallelConcat")
+def concat_rows(*parts: Value) -> Value:
+    return hlo.concatenate(parts, 0)
+
+
 @lowers("tf.Pack")
 def pack(*parts: Value, axis: int = 0) -> Value:
     return hlo.stack(parts, axis)

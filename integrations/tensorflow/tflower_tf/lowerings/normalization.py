@@ -106,6 +106,22 @@ def batch_norm_gradient(
     return [x_gradient, covariance * inverse_deviation, total, nothing, nothing]
 
 
+@lowers("tf.BatchNormWithGlobalNormalization")
+def global_batch_norm(
+    x: Value,
+    mean: Value,
+    variance: Value,
+    offset: Value,
+    scale: Value,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> Value:
+    """The batch normalization of the oldest frozen graphs."""
+    factor = hlo.rsqrt(variance + variance_epsilon)
+    return (x - mean) * (factor * scale if scale_after_normalization else factor) + offset
+
+
 def _neighbours_sum(x: Value, op: ir.Op) -> Value:
     radius = op.get("depth_radius", 5)
     across_channels = Window(2 * radius + 1, before=radius, after=radius)

@@ -14,6 +14,7 @@ from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.gathering import check_indices
 from tflower_tf.lowerings.registry import lowers
+from tflower_tf.lowerings.scattering import sum_along
 from tflower_tf.lowerings.shapes import Integers, checked_shape
 from tflower_tf.lowerings.widening import widened
 from tflower_tf.lowerings.windows import (
@@ -23,6 +24,7 @@ from tflower_tf.lowerings.windows import (
     patches,
     reordered,
     sliding_windows,
+    spatial,
     tap_positions,
     transposed,
 )
@@ -94,28 +96,22 @@ def candidates(
     return patches(x, windows, filler), patches(indices, windows, x.size), tap_axes
 
 
-def _spatial(windows: Sequence[Window]) -> Sequence[Window]:
-    if {windows[0], windows[-1]} != {Window(1)}:
-        raise InvalidModelError("only spatial axes can be pooled here")
-    return windows[1:-1]
+def first_largest(values: Value, labels: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The maximum along `axes`, and the smallest label among the elements that have it."""
+    best = hlo.reduce_max(values, axes, keep_dims=True)
+    is_best = hlo.equal(values, best) | hlo.not_equal(values, values)
+    first = hlo.reduce_min(hlo.select(is_best, labels, np.iinfo(labels.dtype).max), axes)
+    return hlo.reshape(best, first.shape), first
 
 
 def _argmax(x: Value, windows: Sequence[Window]) -> tuple[Value, Value]:
     """Each window's maximum, and the flat index of the first element that has it."""
-    values, indices, tap_axes = candidates(x, _spatial(windows), hlo.identity("maximum", x.dtype))
-    best = hlo.reduce_max(values, tap_axes, keep_dims=True)
-    is_best = hlo.equal(values, best) | hlo.not_equal(values, values)
-    first = hlo.reduce_min(hlo.select(is_best, indices, x.size), tap_axes)
-    return hlo.reshape(best, first.shape), first
+    return first_largest(*candidates(x, spatial(windows), hlo.identity("maximum", x.dtype)))
 
 
 def summed_at(like: Value, indices: Value, gradient: Value) -> Value:
-    """Zeros in the shape of `like`, with `gradient` added at flat indices that lie inside."""
-    dimensions = hlo.ScatterDimensions(
-        inserted_window_dims=[0], scatter_dims_to_operand_dims=[0], index_vector_dim=indices.rank
-    )
-    flat = hlo.full([like.size], 0, gradient.dtype)
-    return hlo.reshape(hlo.scatter(flat, indices, gradient, dimensions, "add"), like.shape)
+    """Zeros in the shape of `like`, with `gradient` added at the flat indices that lie inside."""
+    return hlo.reshape(sum_along(0, like.size, indices, gradient), like.shape)
 
 
 @lowers("tf.MaxPoolGrad", "tf.MaxPoolGradV2")
@@ -139,7 +135,7 @@ def max_pool_3d_gradient(x: Value, pooled: Value, gradient: Value, *, op: ir.Op)
     x, pooled, gradient = (channels_last(value, op) for value in (x, pooled, gradient))
     windows = _windows(op, x.shape)
     _require_pooled(gradient, windows, x.shape)
-    values, indices, _ = candidates(x, _spatial(windows), 0)
+    values, indices, _ = candidates(x, spatial(windows), 0)
     per_window = (*gradient.shape[:-1], 1, 1, 1, gradient.shape[-1])
     is_best = abs(values - hlo.reshape(pooled, per_window)) < _TIE_3D
     shares = hlo.select(is_best, hlo.reshape(gradient, per_window), 0)

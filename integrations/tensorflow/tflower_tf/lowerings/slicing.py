@@ -129,10 +129,10 @@ def _range(
         return _fixed(begin, end, step, size)
     distance = (ends.forms[position] - begins.forms[position]).constant
     count = len(range(0, distance or 0, step))
-    may_move = count > 0 and not ir.current_conversion().notes.get(EXACT_SLICES)
+    fits = 0 <= (count - 1) * abs(step) < size
+    may_move = fits and not ir.current_conversion().notes.get(EXACT_SLICES)
     if may_move and isinstance(begin, Value) and isinstance(end, Value):
-        if (count - 1) * abs(step) < size:
-            return _moving(begin, end, count, step, size)
+        return _moving(begin, end, count, step, size)
     bounds = [(begin, begins.vector), (end, ends.vector)]
     unknown = [vector for bound, vector in bounds if isinstance(bound, Value)]
     raise ir.NotConstant("the size of its result depends on its bounds", unknown)

@@ -18,6 +18,13 @@ _CHANNELS_LAST = ("NHWC", "NDHWC", "CHANNELS_LAST")
 _CHANNELS_FIRST = ("NCHW", "NCDHW", "CHANNELS_FIRST")
 
 
+def image_shape(x: Value) -> ir.Shape:
+    """The batch, height, width and channels."""
+    if x.rank != 4:
+        raise InvalidModelError(f"{x.type} is not a batch of images")
+    return x.shape
+
+
 def has_channels_first(op: ir.Op) -> bool:
     data_format = op.get("data_format", "NHWC")
     if data_format not in _CHANNELS_LAST + _CHANNELS_FIRST:
@@ -62,6 +69,13 @@ def sliding_windows(
         Window(size, stride, dilation, before, after)
         for size, stride, dilation, (before, after) in zip(sizes, strides, dilations, paddings)
     ]
+
+
+def spatial(windows: Sequence[Window]) -> Sequence[Window]:
+    """Leaves out the windows of the batch and the channels, which must do nothing."""
+    if {windows[0], windows[-1]} != {Window(1)}:
+        raise InvalidModelError("a window can only slide along the spatial axes")
+    return windows[1:-1]
 
 
 def _paddings(
