@@ -32,18 +32,23 @@ def build_module(
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
     observe: pipeline.Observer | None = None,
+    model: Model | None = None,
 ) -> Module:
-    """Reads `source`, and compiles each function whose input shapes are known."""
-    if backend not in pipeline.BACKENDS:
-        names = ", ".join(sorted(pipeline.BACKENDS))
-        raise UnsupportedError(f"there is no backend {backend!r}; choose one of: {names}")
+    """Compiles each function whose input shapes are known. `model` saves reading `source`."""
+    require_backend(backend)
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise InputError(f"threads must be a positive integer, not {threads!r}")
     with COMPILER_LOCK, source.named_in_errors():
-        model = source.read()
+        model = model or source.read()
         instance = Instance(source.name, model, pipeline.BACKENDS[backend](threads), observe)
         instance.compile(input_types(model, input_shapes))
         return Module(instance)
+
+
+def require_backend(name: str) -> None:
+    if name not in pipeline.BACKENDS:
+        names = ", ".join(sorted(pipeline.BACKENDS))
+        raise UnsupportedError(f"there is no backend {name!r}; choose one of: {names}")
 
 
 def graphs_of(model: Model) -> Iterator[Graph]:
@@ -95,13 +100,17 @@ class Instance:
         # A signature and the default function often differ only in how they pack their results.
         self._programs: dict[tuple[int, str], Specializer | _mlir.LoweredFunction] = {}
 
-    def compile(self, types: Mapping[Graph, Sequence[ir.Type]]) -> None:
-        """Reports what any of the graphs lacks, then compiles those whose `types` are static."""
+    def failures(self, types: Mapping[Graph, Sequence[ir.Type]]) -> list[ir.Failure]:
+        """The ops of the graphs that cannot run on inputs of their `types`."""
         checked: dict[Any, list[ir.Failure]] = {}
         for graph, given in types.items():
             if (program := self._program(graph)) not in checked:
                 checked[program] = program.failures(given)
-        if failures := [failure for found in checked.values() for failure in found]:
+        return [failure for found in checked.values() for failure in found]
+
+    def compile(self, types: Mapping[Graph, Sequence[ir.Type]]) -> None:
+        """Reports what any of the graphs lacks, then compiles those whose `types` are static."""
+        if failures := self.failures(types):
             raise ir.unsupported_error(failures)
         for graph, given in types.items():
             if all(type_.is_static for type_ in given):
@@ -128,8 +137,7 @@ class Instance:
                 self._observed.append(graph.module)
                 self._observe(self.model.level, graph.module)
             if self.model.level in SOURCE_LEVELS:
-                rules = self.model.rules
-                self._programs[key] = Specializer(graph, rules, self._backend, self._observe)
+                self._programs[key] = Specializer(graph, self.model, self._backend, self._observe)
             else:
                 self._programs[key] = _mlir.LoweredFunction(graph, self._backend, self._observe)
             for name, value in ir.variables.initial_values(graph.module).items():

@@ -6,7 +6,9 @@ python_library(
     deps = [
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/to_core",
+        "//compiler/tflower_compiler/tosa",
         "//runtime/tflower_runtime",
     ],
 )

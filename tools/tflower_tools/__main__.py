@@ -1,0 +1,5 @@
+import sys
+
+from tflower_tools.cli import main
+
+sys.exit(main())

@@ -1,0 +1,172 @@
+"""The `tflower` command: its arguments, and how it ends."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import math
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import tflower
+from tflower_tools import reports
+
+_SIGNAL_STATUS = 128
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 for success, 1 for a mismatch and 2 for bad input."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Without the first, TensorFlow's results depend on the CPU.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _SIGNAL_STATUS + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return _SIGNAL_STATUS + signal.SIGINT
+    except tflower.Error as error:
+        reports.error(str(error))
+    except OSError as error:
+        reports.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        reports.error("there is not enough memory for this model and these inputs")
+    return reports.BAD_INPUT
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    # A command is imported only when it runs, which keeps --help and usage errors quick.
+    status: int
+    if arguments and arguments[0] == "opt":
+        status = importlib.import_module("tflower_tools.opt").main(arguments[1:])
+    else:
+        options = _parser().parse_args(arguments)
+        status = importlib.import_module(f"tflower_tools.{options.module}").main(options)
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tflower", description=tflower.__doc__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(
+        name: str, module: str, summary: str, *groups: Callable[[argparse.ArgumentParser], None]
+    ) -> Callable[..., argparse.Action]:
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(module=module)
+        for add_group in (_model_options, *groups):
+            add_group(subparser)
+        return subparser.add_argument
+
+    running = (_call_options, _report_options)
+    add = command("run", "run", "Compile a model and run it once.", *running)
+    add("--backend", default="cpu", help="cpu (the default) or interpreter")
+    add("--labels", type=Path, metavar="FILE", help="class names; prints the top classes")
+    add("--top", type=_positive, default=5, metavar="N", help="how many of those (default: 5)")
+    add("--output", type=Path, metavar="OUT.npz", help="where to save the outputs")
+
+    add = command("compare", "compare", "Compare results with TensorFlow or LiteRT.", *running)
+    add("--backends", type=_names, default=["cpu"], metavar="B,...", help="default: cpu")
+    add(
+        "--tolerance",
+        type=_fraction,
+        metavar="FRACTION",
+        help="of each output's largest reference value (default: by the model's arithmetic)",
+    )
+
+    add = command("benchmark", "benchmark", "Time compiling and running a model.", *running)
+    add("--backend", default="cpu", help="cpu (the default) or interpreter")
+    add("--runs", type=_positive, metavar="N", help="default: as many as fit in 2 seconds")
+
+    add = command("import", "export", "Write a model as MLIR text.")
+    add("--to", required=True, choices=["tf", "tfl", "stablehlo", "tosa"])
+    add("-o", "--output", type=Path, metavar="OUT.mlir", help="default: standard output")
+
+    summary = "Show a model's functions, ops and state, and what tflower lacks for it."
+    command("inspect", "inspection", summary, _report_options)
+    commands.add_parser("opt", help="Run compiler passes on MLIR text.")
+    return parser
+
+
+def _model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a SavedModel folder, or a .tflite, .keras, .pb or .mlir")
+    add("--function", metavar="NAME", help="a signature or function other than the default")
+    add(
+        "--input-shape",
+        action="append",
+        default=[],
+        type=_shape,
+        metavar="[NAME=]1x224x224x3",
+        help="sizes for an input with unknown dimensions",
+    )
+    add("--inputs", type=_names, metavar="TENSOR,...", help="where a frozen GraphDef is fed")
+    add("--outputs", type=_names, metavar="TENSOR,...", help="what a frozen GraphDef returns")
+    add("--tags", type=_names, metavar="TAG,...", help="which graph of a SavedModel")
+
+
+def _call_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="a .npy, a .npz, an image, or any file for a string input (default: random values)",
+    )
+    add(
+        "--pixel-range",
+        nargs=2,
+        type=float,
+        metavar=("BLACK", "WHITE"),
+        help="the real values that pixels map to (default: 0 1, or all of an 8-bit type)",
+    )
+    add("--seed", type=_natural, default=0, help="for the random inputs (default: 0)")
+    add("--threads", type=_positive, metavar="N", help="default: as many as the process may use")
+
+
+def _report_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def _names(text: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise argparse.ArgumentTypeError("expected names with commas between them")
+    return names
+
+
+def _natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _fraction(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.001")
+
+
+def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes):
+        raise argparse.ArgumentTypeError(f"{sizes!r} is not a shape such as 1x224x224x3")
+    return name or None, tuple(int(size) for size in re.findall(r"\d+", sizes))

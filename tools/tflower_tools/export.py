@@ -1,0 +1,95 @@
+"""`tflower import`: writes a model as MLIR text, at its own level or as StableHLO or TOSA."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.rewriter import Rewriter
+
+import tflower
+from tflower._inputs import describe
+from tflower_compiler import ir
+from tflower_compiler.frontend import Port
+from tflower_tools import reports
+from tflower_tools.subject import Subject
+
+_ENTRY = "main"
+_TARGETS = {
+    "tf": ("tf", "stablehlo"),
+    "tfl": ("tfl", "tosa", "stablehlo"),
+    "stablehlo": ("stablehlo",),
+    "tosa": ("tosa",),
+}
+"""What a model of each level can be written as."""
+
+
+def main(options: Namespace) -> int:
+    subject = Subject(options)
+    with reports.progress(f"Converting {subject.source.name}"), subject.source.named_in_errors():
+        text = _text(subject, options.to)
+    if options.output is None or str(options.output) == "-":
+        sys.stdout.write(text)
+    else:
+        options.output.write_text(text, "utf-8")
+    return reports.SUCCESS
+
+
+def _text(subject: Subject, target: str) -> str:
+    level, graph = subject.model.level, subject.graph
+    if target not in _TARGETS.get(level, ()):
+        choices = " or ".join(_TARGETS.get(level, ["nothing"]))
+        raise tflower.UnsupportedError(f"a {level} model converts to {choices}, not to {target}")
+    function = ir.functions(graph.module)[graph.function]
+    if target in ("tf", "tfl"):
+        function = _with_argument_types(function, [port.type for port in subject.inputs])
+        return ir.print_module(_alone(function, graph.module), generic=True)
+    conversion = ir.Conversion(subject.model.rules, graph.module)
+    function = conversion.run(function, [_static_type(port) for port in subject.inputs])
+    if failures := [failure for failure in conversion.failures if failure.remains]:
+        raise ir.unsupported_error(failures)
+    exporter = importlib.import_module(f"tflower_compiler.{target}.export")
+    text: str = exporter.export_module(_alone(function, graph.module))
+    return text
+
+
+def _static_type(port: Port) -> ir.Type:
+    if port.type.is_static:
+        return port.type
+    if port.recorded_shape is None:
+        raise tflower.InputError(
+            f"the input {port.name!r} is {describe(port.type)}: give its sizes with --input-shape"
+        )
+    return port.type.with_shape(port.recorded_shape)
+
+
+def _with_argument_types(function: ir.Function, types: Sequence[ir.Type]) -> ir.Function:
+    copy = function.clone()
+    for argument, type_ in zip(copy.body.block.args, types, strict=True):
+        Rewriter.replace_value_with_new_type(argument, type_)
+    ir.refresh_signature(copy)
+    return copy
+
+
+def _alone(function: ir.Function, module: ir.Module) -> ir.Module:
+    """`function` as the entry of a new module, with the members of `module` that it needs."""
+    members: dict[str, ir.Op | ir.Function] = {op["sym_name"]: op for op in ir.declarations(module)}
+    members |= ir.functions(module)
+    needed: dict[str, ir.Op | ir.Function] = {}
+    pending: list[ir.Op | ir.Function] = [function]
+    while pending:
+        for op in ir.walk(pending.pop()):
+            for name in ir.symbols_in(op.attribute_values):
+                if name in members and name not in needed:
+                    needed[name] = members[name].clone()
+                    pending.append(needed[name])
+    if _ENTRY in needed:
+        raise tflower.UnsupportedError(f"the function uses something else that is called {_ENTRY}")
+    for member in needed.values():
+        if isinstance(member, ir.Function):
+            member.sym_visibility = StringAttr("private")
+    function.sym_name, function.sym_visibility = StringAttr(_ENTRY), None
+    return ir.make_module([*needed.values(), function])

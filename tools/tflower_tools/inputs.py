@@ -1,0 +1,135 @@
+"""The arrays that a command passes to a model: from files, or random."""
+
+from __future__ import annotations
+
+import dataclasses
+import zipfile
+import zlib
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from tflower import InputError
+from tflower._inputs import convert, describe
+from tflower_compiler import ir
+from tflower_compiler.frontend import Port
+from tflower_tools import images, reports
+
+_NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+_WORDS = [b"the", b"quick", b"brown", b"fox", b"jumps", b"over", b"a", b"lazy", b"dog", b"42"]
+_WORDS_IN_A_STRING = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class _Given:
+    """An array, or a file whose meaning depends on the input that it goes to."""
+
+    name: str | None
+    path: Path
+    array: np.ndarray | None = None
+
+
+def gather(ports: Sequence[Port], options: Namespace) -> list[np.ndarray]:
+    """A value for each port. Files without a name go to the inputs that are left, in order."""
+    names = [port.name for port in ports]
+    given = [item for text in options.input for item in _read(text, names)]
+    assigned: dict[str, _Given] = {}
+    for item in sorted(given, key=lambda item: item.name is None):
+        name = item.name or next((name for name in names if name not in assigned), None)
+        if name is None:
+            raise InputError(f"{item.path}: there are more values than the inputs {names}")
+        if name not in names:
+            raise InputError(f"{item.path}: there is no input {name!r}; the inputs are {names}")
+        if name in assigned:
+            raise InputError(f"{item.path}: the input {name!r} is given twice")
+        assigned[name] = item
+    if assigned and (missing := [name for name in names if name not in assigned]):
+        reports.note(f"using random values for {', '.join(missing)}")
+    generator = np.random.default_rng(options.seed)
+    return [
+        _value(assigned[port.name], port, options)
+        if port.name in assigned
+        else random_input(port, generator)
+        for port in ports
+    ]
+
+
+def _read(text: str, names: Sequence[str]) -> Iterator[_Given]:
+    name, equals, file = text.partition("=")
+    is_named = bool(equals) and (name in names or not Path(text).exists())
+    given = _Given(name, Path(file)) if is_named else _Given(None, Path(text))
+    with given.path.open("rb") as stream:
+        is_numpy = stream.read(len(_NPY_MAGIC)).startswith((_NPY_MAGIC, _ZIP_MAGIC))
+    if not is_numpy and given.path.suffix.lower() not in (".npy", ".npz"):
+        yield given
+        return
+    if not is_numpy:
+        raise InputError(f"{given.path}: not a NumPy file")
+    content = _load_arrays(given.path)
+    if isinstance(content, np.ndarray):
+        yield dataclasses.replace(given, array=content)
+    elif given.name:
+        if len(content) != 1 and given.name not in content:
+            raise InputError(f"{given.path}: it has no array {given.name!r}, only {list(content)}")
+        yield dataclasses.replace(given, array=content.get(given.name, *list(content.values())[:1]))
+    else:
+        for key, array in content.items():
+            is_positional = key not in names and (len(content) == 1 or key.startswith("arr_"))
+            yield _Given(None if is_positional else key, given.path, array)
+
+
+def _load_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as stream:
+            content: Any = np.load(stream, allow_pickle=False)
+            return content if isinstance(content, np.ndarray) else dict(content)
+    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path}: not a readable NumPy file: {error}") from None
+
+
+def _value(given: _Given, port: Port, options: Namespace) -> np.ndarray:
+    try:
+        if given.array is not None:
+            return convert(given.array, port)
+        if port.type.dtype == ir.STRING:
+            shape = [abs(size) for size in port.type.shape] if port.type.is_ranked else []
+            content = np.empty(shape, object)
+            content.fill(given.path.read_bytes())
+            return content
+        return convert(images.read_image(given.path, port, options.pixel_range), port)
+    except InputError as error:
+        raise InputError(f"{given.path}: {error}") from None
+
+
+def random_input(port: Port, generator: np.random.Generator) -> np.ndarray:
+    """Floats are in -1..1. Quantized and 8-bit integers take every value of their type.
+
+    Other integers are mostly indices, lengths or masks, for which only 0 and 1 are always valid.
+    """
+    shape, dtype = _random_shape(port), port.type.dtype
+    if dtype == ir.STRING:
+        choices = generator.integers(len(_WORDS), size=(int(np.prod(shape)), _WORDS_IN_A_STRING))
+        texts = [b" ".join(_WORDS[choice] for choice in row) for row in choices]
+        return np.array(texts, object).reshape(shape)
+    if dtype.kind == "c":
+        return np.asarray(generator.uniform(-1, 1, (*shape, 2)) @ [1, 1j], dtype)
+    if ir.is_float(dtype):
+        return np.asarray(generator.uniform(-1, 1, shape)).astype(dtype)
+    if dtype.kind != "b" and (port.type.quantization or dtype.itemsize == 1):
+        limits = np.iinfo(dtype)
+        return np.asarray(generator.integers(limits.min, limits.max, shape, endpoint=True), dtype)
+    return np.asarray(generator.integers(2, size=shape), dtype)
+
+
+def _random_shape(port: Port) -> ir.Shape:
+    if port.type.is_static:
+        return port.type.shape
+    if not port.type.is_ranked:
+        raise InputError(f"the input {port.name!r} has no known shape: give it with --input-shape")
+    shape = port.recorded_shape or tuple(abs(size) for size in port.type.shape)
+    reports.note(f"{port.name} is {describe(port.type)}; using {list(shape)} (see --input-shape)")
+    return shape

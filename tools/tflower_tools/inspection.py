@@ -1,0 +1,118 @@
+"""`tflower inspect`."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+from tflower._building import Instance, graphs_of, input_types
+from tflower._inputs import describe
+from tflower_compiler import ir, pipeline
+from tflower_compiler.frontend import Entry, Model, Port
+from tflower_tools import reports
+from tflower_tools.numerics import numerics_of
+from tflower_tools.subject import named_shapes, read_model
+
+_DEFAULT = "(default)"
+
+
+def main(options: Namespace) -> int:
+    source, model = read_model(options)
+    with reports.progress(f"Checking {source.name}"), source.named_in_errors():
+        failures = _failures(source.name, model, options)
+    entries = dict(model.functions)
+    if model.default:
+        entries = {_DEFAULT: model.default, **entries}
+    modules = list({id(graph.module): graph.module for graph in graphs_of(model)}.values())
+    ops = [op for module in modules for op in ir.walk(module) if not _is_structure(op)]
+    variables = [op for module in modules for op in ir.declarations(module)]
+    report: dict[str, Any] = {
+        "model": source.name,
+        "level": model.level,
+        "numerics": sorted({numerics_of(module).value for module in modules}),
+        "functions": {name: _function(entry) for name, entry in entries.items()},
+        "ops": dict(Counter(_op_name(op) for op in ops if op.constant is None).most_common()),
+        "constant_bytes": sum(op.constant.nbytes for op in ops if op.constant is not None),
+        "state": {op["sym_name"]: describe(op["type"]) for op in variables},
+        "unsupported": [
+            {"op": cause.name, "node": cause.node, "reason": cause.reason or "no lowering"}
+            for failure in failures
+            for cause in failure.causes()
+            if not cause.is_blocked
+        ],
+    }
+    if options.json:
+        reports.print_json(report)
+    else:
+        _print(report, failures)
+    return reports.SUCCESS
+
+
+def _failures(name: str, model: Model, options: Namespace) -> list[ir.Failure]:
+    ports = {port.name: port for graph in graphs_of(model) for port in graph.inputs}
+    types = input_types(model, named_shapes(list(ports.values()), options))
+    return Instance(name, model, pipeline.InterpreterBackend(), None).failures(types)
+
+
+def _is_structure(op: ir.Op) -> bool:
+    is_terminator = op.parent is not None and op.parent.last_op is op
+    return is_terminator or op.name in (ir.variables.DECLARE, "tfl.no_value")
+
+
+def _op_name(op: ir.Op) -> str:
+    return f"{op.name} {op['custom_code']}" if "custom_code" in op.attributes else op.name
+
+
+def _function(entry: Entry) -> dict[str, list[dict[str, Any]]]:
+    if entry.graph is None:
+        return {}
+    return {
+        "inputs": [_port(port) for port in entry.graph.inputs],
+        "outputs": [_port(port) for port in entry.graph.outputs],
+    }
+
+
+def _port(port: Port) -> dict[str, Any]:
+    quantization = port.type.quantization and dataclasses.asdict(port.type.quantization)
+    return {"name": port.name, "type": describe(port.type), "quantization": quantization}
+
+
+def _quantization(parameters: dict[str, Any] | None) -> str:
+    if parameters is None:
+        return ""
+    if parameters["axis"] is not None:
+        return f"quantized along axis {parameters['axis']}"
+    return f"scale {parameters['scales'][0]:.6g}, zero point {parameters['zero_points'][0]}"
+
+
+def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
+    def section(title: str, rows: list[Any]) -> None:
+        print(f"\n{reports.printable(title)}")
+        reports.print_table(rows, "  ")
+
+    reports.print_table(
+        [
+            ("model", report["model"]),
+            ("level", report["level"]),
+            ("arithmetic", ", ".join(report["numerics"])),
+            ("constants", f"{report['constant_bytes']:,} bytes"),
+        ]
+    )
+    for name, sides in report["functions"].items():
+        rows = [
+            (
+                side.removesuffix("s"),
+                port["name"],
+                port["type"],
+                _quantization(port["quantization"]),
+            )
+            for side, ports in sides.items()
+            for port in ports
+        ]
+        section(f"function {name}", rows or [("its arguments decide its inputs",)])
+    section("state", list(report["state"].items()) or [("none",)])
+    section("ops", list(report["ops"].items()) or [("none",)])
+    verdict = str(ir.unsupported_error(failures)) if failures else "Every op is supported."
+    print("", *map(reports.printable, verdict.split("\n")), sep="\n")

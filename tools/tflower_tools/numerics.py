@@ -1,0 +1,69 @@
+"""What kind of arithmetic a model has, and so how close to the reference it must come."""
+
+from __future__ import annotations
+
+import enum
+
+import numpy as np
+
+from tflower_compiler import ir
+
+_CONVERSIONS = ("tfl.quantize", "tfl.dequantize")
+
+
+class Numerics(enum.Enum):
+    INTEGER = "integer"
+    FLOAT = "float"
+    DYNAMIC_RANGE = "dynamic-range"
+    """The reference quantizes activations as it runs, where tflower may compute in float."""
+    MIXED = "mixed"
+    """Float layers feed integer ones, so a rounding error can flip a quantized value."""
+
+
+TOLERANCES = {
+    Numerics.INTEGER: 0.0,
+    Numerics.FLOAT: 1e-3,
+    Numerics.DYNAMIC_RANGE: 5e-2,
+    Numerics.MIXED: 5e-2,
+}
+"""As fractions of an output's largest reference value."""
+
+
+def numerics_of(module: ir.Module) -> Numerics:
+    computing = [op for op in ir.walk(module) if op.operands and op.results]
+    in_float = [op for op in computing if op.name not in _CONVERSIONS and _has_floats(op.types)]
+    if any(_is_hybrid(op) for op in in_float):
+        return Numerics.DYNAMIC_RANGE
+    if not in_float:
+        return Numerics.INTEGER
+    float_results = {result for op in in_float for result in op.results}
+    for op in computing:
+        is_fake = "fakequant" in op.name.lower().replace("_", "") or "QuantizeAndDe" in op.name
+        if (is_fake or op.name == "tfl.quantize") and op.operands[0] in float_results:
+            return Numerics.MIXED
+    return Numerics.FLOAT
+
+
+def _has_floats(types: list[ir.Type]) -> bool:
+    return any(ir.is_float(type_.dtype) or type_.dtype.kind == "c" for type_ in types)
+
+
+def _is_hybrid(op: ir.Op) -> bool:
+    """Whether float activations meet integer weights."""
+    has_activations = any(
+        _has_floats([ir.type_of(operand)]) and ir.Value(operand).constant is None
+        for operand in op.operands
+    )
+    return has_activations and any(ir.type_of(operand).quantization for operand in op.operands)
+
+
+def real_values(array: np.ndarray, type_: ir.Type) -> np.ndarray:
+    """What the values of a tensor stand for, which is themselves unless it is quantized."""
+    quantization = type_.quantization
+    if quantization is None:
+        return array
+    shape = [-1 if axis == quantization.axis else 1 for axis in range(array.ndim)]
+    zero_points = np.reshape(quantization.zero_points, shape)
+    return np.asarray(
+        (array.astype(np.float64) - zero_points) * np.reshape(quantization.scales, shape)
+    )

@@ -1,0 +1,109 @@
+"""What the commands print: tables, JSON, errors and progress."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+SUCCESS, MISMATCH, BAD_INPUT = 0, 1, 2
+
+_STDERR = 2
+_PROGRESS_PERIOD = 0.5
+"""In seconds. Work that ends sooner shows nothing."""
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a name in a model cannot steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def error(message: str) -> None:
+    note(f"error: {message}")
+
+
+def note(message: str) -> None:
+    print("tflower: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def print_table(rows: Iterable[Sequence[Any]], indent: str = "") -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def print_json(report: Any) -> None:
+    print(json.dumps(_plain(report), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity or NaN, so they become the strings "inf", "-inf" and "nan"."""
+    match value:
+        case dict():
+            return {key: _plain(part) for key, part in value.items()}
+        case list() | tuple():
+            return [_plain(part) for part in value]
+        case np.ndarray() | np.generic():
+            return _plain(value.tolist())
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case complex():
+            return _plain([value.real, value.imag])
+        case float() if not math.isfinite(value):
+            return str(value)
+    return value
+
+
+def duration(seconds: float) -> str:
+    unit, scale = next(
+        (pair for pair in [("s", 1.0), ("ms", 1e-3)] if seconds >= pair[1]), ("us", 1e-6)
+    )
+    amount = seconds / scale
+    return f"{amount:.{0 if amount >= 100 else 1 if amount >= 10 else 2}f} {unit}"
+
+
+@contextmanager
+def without_native_logs() -> Iterator[None]:
+    """Drops what native code writes to standard error. TensorFlow logs before it reads settings."""
+    with open(os.dup(_STDERR), "w", 1) as kept, open(os.devnull, "w") as sink:
+        os.dup2(sink.fileno(), _STDERR)
+        try:
+            with redirect_stderr(kept):
+                yield
+        finally:
+            os.dup2(kept.fileno(), _STDERR)
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """Shows `activity` and the time that it has taken, if standard error is a terminal."""
+    done = threading.Event()
+    bar = tqdm(
+        desc=printable(activity),
+        bar_format="{desc} [{elapsed}]",
+        delay=_PROGRESS_PERIOD,
+        disable=None,
+        leave=False,
+    )
+
+    def tick() -> None:
+        while not done.wait(_PROGRESS_PERIOD):
+            bar.update()
+
+    ticker = threading.Thread(target=tick)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()
+        bar.close()

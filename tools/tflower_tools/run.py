@@ -1,0 +1,58 @@
+"""`tflower run`."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import Namespace
+
+import numpy as np
+
+from tflower._arrays import save_npz
+from tflower._inputs import describe
+from tflower_compiler import ir
+from tflower_tools import inputs, labels, reports
+from tflower_tools.subject import Subject
+
+_VALUES_SHOWN = 12
+_CHARACTERS_SHOWN = 40
+
+
+def main(options: Namespace) -> int:
+    names = options.labels and labels.Labels.read(options.labels)
+    subject = Subject(options)
+    arrays = inputs.gather(subject.inputs, options)
+    args, kwargs = subject.arguments(arrays)
+    module = subject.compile(options.backend, options.threads, arrays)
+    with reports.progress(f"Running {subject.source.name}"), subject.source.named_in_errors():
+        results = subject.outputs(module(*args, **kwargs))
+    outputs = dict(zip(subject.output_names, results, strict=True))
+    if options.output:
+        save_npz(options.output, outputs)
+    top = labels.predictions(subject.graph, results, names, options.top) if names else []
+
+    if options.json:
+        described = [
+            {"name": name, "type": describe(ir.Type.of(array)), "values": array}
+            for name, array in outputs.items()
+        ]
+        best = {"top": [dataclasses.asdict(prediction) for prediction in top]} if names else {}
+        reports.print_json({"outputs": described, **best})
+    elif names:
+        rows = [(entry.index, f"{entry.score:.4f}", entry.label) for entry in top]
+        reports.print_table([("class", "score", "label"), *rows])
+    else:
+        reports.print_table(
+            (name, describe(ir.Type.of(array)), _preview(array)) for name, array in outputs.items()
+        )
+    return reports.SUCCESS
+
+
+def _preview(array: np.ndarray) -> str:
+    shown = [_element(value) for value in array.flat[:_VALUES_SHOWN].tolist()]
+    return " ".join(shown + ["..."] * (array.size > _VALUES_SHOWN))
+
+
+def _element(value: object) -> str:
+    if isinstance(value, bytes):
+        return repr(value[:_CHARACTERS_SHOWN]) + "..." * (len(value) > _CHARACTERS_SHOWN)
+    return f"{value:.6g}" if isinstance(value, float | complex) else str(value)

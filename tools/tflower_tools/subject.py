@@ -1,0 +1,130 @@
+"""The one function of a model that a command works on, with flat and named inputs and outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tflower
+from tflower._building import build_module
+from tflower._inputs import shaped_types
+from tflower._sources import Source
+from tflower.testing.comparison import leaves
+from tflower_compiler import ir
+from tflower_compiler.frontend import Entry, Graph, Model, Port
+from tflower_tools import reports
+
+Arguments = tuple[Sequence[Any], dict[str, Any]]
+
+
+def read_model(options: Namespace) -> tuple[Source, Model]:
+    source = Source.of(
+        options.model,
+        exported_names=options.function,
+        inputs=options.inputs,
+        outputs=options.outputs,
+        tags=options.tags,
+    )
+    activity = f"Reading {source.name}"
+    with reports.without_native_logs(), reports.progress(activity), source.named_in_errors():
+        return source, source.read()
+
+
+def named_shapes(ports: Sequence[Port], options: Namespace) -> dict[str, ir.Shape]:
+    """The shapes of `--input-shape`. One without a name is for the next input that needs it."""
+    shapes = {name: shape for name, shape in options.input_shape if name}
+    names = [port.name for port in ports]
+    if unknown := [name for name in shapes if name not in names]:
+        raise tflower.InputError(f"there is no input {unknown[0]!r}; the inputs are {names}")
+    unnamed = [shape for name, shape in options.input_shape if not name]
+    open_ports = [port for port in ports if port.name not in shapes]
+    if len(unnamed) > len(open_ports):
+        raise tflower.InputError(f"there are more shapes than the inputs {names}")
+    dynamic = [port for port in open_ports if not port.type.is_static]
+    takers = dynamic if len(unnamed) <= len(dynamic) else open_ports
+    return shapes | {port.name: shape for port, shape in zip(takers, unnamed)}
+
+
+class Subject:
+    """What MODEL, `--function` and `--input-shape` name."""
+
+    def __init__(self, options: Namespace) -> None:
+        self.source, model = read_model(options)
+        self._function: str | None = options.function
+        with self.source.named_in_errors():
+            if self._function is None and model.default is None:
+                if len(model.functions) != 1:
+                    names = ", ".join(model.functions)
+                    raise tflower.InputError(
+                        f"choose one of its functions with --function: {names}"
+                    )
+                [self._function] = model.functions
+            entry = model.functions[self._function] if self._function else model.default
+            if entry is None or entry.graph is None:
+                raise tflower.InputError("the function declares no inputs: choose a signature")
+            self._entry, self.graph = entry, entry.graph
+            self.model = dataclasses.replace(model, default=entry, functions={})
+            types = shaped_types(self.graph, named_shapes(self.graph.inputs, options))
+        self.inputs = [
+            dataclasses.replace(port, type=type_.with_quantization(port.type.quantization))
+            for port, type_ in zip(self.graph.inputs, types, strict=True)
+        ]
+        """The inputs, with the shapes that were given for them."""
+
+    @property
+    def output_names(self) -> list[str]:
+        """A name that is missing or repeated gives way to the output's position."""
+        names = [port.name for port in self.graph.outputs]
+        return [
+            name if name and name not in names[:position] else f"output_{position}"
+            for position, name in enumerate(names)
+        ]
+
+    def compile(
+        self, backend: str, threads: int | None, arrays: Sequence[np.ndarray]
+    ) -> tflower.Module:
+        shapes = [array.shape for array in arrays]
+        with reports.progress(f"Compiling {self.source.name} for {backend}"):
+            return build_module(self.source, backend, threads, shapes, model=self.model)
+
+    def reference(self) -> Callable[..., Any]:
+        """The function as its own framework runs it."""
+        module = self.source.reference()
+        function: Callable[..., Any] = (
+            module.functions[self._function] if self._function else module
+        )
+        return function
+
+    def arguments(self, arrays: Sequence[np.ndarray]) -> Arguments:
+        with self.source.named_in_errors():
+            return arguments_for(self._entry, self.graph, arrays)
+
+    def outputs(self, result: Any) -> list[np.ndarray]:
+        """The arrays in `result`, in the order of the graph's outputs."""
+        found = dict(leaves(result))
+        return [np.asarray(found[path]) for path in _output_paths(self.graph)]
+
+
+def arguments_for(entry: Entry, graph: Graph, arrays: Sequence[np.ndarray]) -> Arguments:
+    """The flat inputs of `graph` in the structure that its function takes."""
+    named = {port.name: array for port, array in zip(graph.inputs, arrays, strict=True)}
+    forms: list[Arguments] = [(arrays, {}), ([], named), ([list(arrays)], {}), ([named], {})]
+    for args, kwargs in forms:
+        try:
+            bound, values = entry.bind(args, kwargs)
+        except tflower.InputError:
+            continue
+        if bound is graph and list(map(id, values)) == list(map(id, arrays)):
+            return args, kwargs
+    raise tflower.UnsupportedError("the function takes nested arguments; call it from Python")
+
+
+def _output_paths(graph: Graph) -> list[str]:
+    markers = [np.array(position) for position in range(len(graph.outputs))]
+    packed = leaves(graph.pack_results(markers))
+    paths = {int(leaf): path for path, leaf in packed if isinstance(leaf, np.ndarray)}
+    return [paths[position] for position in range(len(markers))]
