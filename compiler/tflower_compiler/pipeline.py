@@ -9,7 +9,7 @@ from tflower_compiler import ir
 from tflower_compiler.core.interpreter import Interpreter
 from tflower_compiler.core.lowering import convert_to_core
 from tflower_compiler.core.state import thread_state
-from tflower_compiler.stablehlo import to_core as _stablehlo_lowerings  # noqa: F401
+from tflower_compiler.stablehlo.passes import expand
 from tflower_runtime.executable import Executable
 
 Observer = Callable[[str, ir.Module], None]
@@ -28,7 +28,7 @@ class Backend(Protocol):
 
 
 def lower_to_core(module: ir.Module) -> ir.Module:
-    return thread_state(convert_to_core(module))
+    return thread_state(convert_to_core(expand(module)))
 
 
 def entry_function(module: ir.Module) -> ir.Function:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflower_compiler import core, ir
-from tflower_compiler.stablehlo import hlo, to_core
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import expand, hlo, to_core
 from tflower_compiler.stablehlo.hlo import Value
 
 __all__ = ["FOLDER", "SIMPLIFICATIONS", "to_core"]
@@ -20,7 +20,7 @@ def _constant(op: ir.Op, array: np.ndarray, type_: ir.Type) -> ir.Op:
     return ir.make_op("stablehlo.constant", [], [type_], {"value": array}, node=op.node)
 
 
-FOLDER = core.Folder(_constant, SIMPLIFICATIONS)
+FOLDER = expand.Folder(_constant, SIMPLIFICATIONS)
 
 
 def _operand_of(x: Value, name: str) -> Value | None:
@@ -75,6 +75,17 @@ def concatenate(*parts: Value, dimension: int) -> Value | None:
     if len(filled) == 1:
         return filled[0]
     return hlo.concatenate(filled, dimension) if len(filled) < len(parts) else None
+
+
+@simplifies("stablehlo.real", "stablehlo.imag")
+def complex_part(z: Value, *, op: ir.Op) -> Value | None:
+    is_imaginary = op.name == "stablehlo.imag"
+    if z.dtype.kind != "c":
+        return hlo.full_like(z, 0) if is_imaginary else z
+    producer = z.producer
+    if producer and producer.name == "stablehlo.complex":
+        return Value(producer.operands[is_imaginary])
+    return None
 
 
 @simplifies("stablehlo.select")

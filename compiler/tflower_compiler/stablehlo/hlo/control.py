@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tflower_compiler import core, ir
 from tflower_compiler.stablehlo.hlo.shapes import reshape
-from tflower_compiler.stablehlo.hlo.values import Value
+from tflower_compiler.stablehlo.hlo.values import Operand, Value, constant
 
 Body = Callable[..., Sequence[ir.Value]]
 
@@ -40,6 +42,17 @@ def while_loop(
     if _yielded(blocks[1]) != types:
         raise ir.Declined("the shape of a loop value changes")
     return _emit("while", initial, blocks)
+
+
+def for_loop(count: Operand, initial: Sequence[ir.Value], step: Body) -> list[Value]:
+    """Runs `step(counter, *carried)` for each int32 `counter` below `count`."""
+    if isinstance(count, int) and count <= 0:
+        return [Value(value.ssa) for value in initial]
+    return while_loop(
+        [constant(0, np.int32), *initial],
+        lambda counter, *_: counter < count,
+        lambda counter, *carried: [counter + 1, *step(counter, *carried)],
+    )[1:]
 
 
 def _branches(name: str, selector: ir.Value, branches: Sequence[Body]) -> list[Value]:

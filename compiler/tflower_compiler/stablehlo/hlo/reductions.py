@@ -83,19 +83,21 @@ def _padding(windows: Sequence[Window]) -> np.ndarray:
     return np.array([(w.before, w.after) for w in windows], np.int64).reshape(-1, 2)
 
 
+def window_attributes(windows: Sequence[Window]) -> dict[str, Any]:
+    return {
+        "window_dimensions": tuple(int(window.size) for window in windows),
+        "window_strides": tuple(int(window.stride) for window in windows),
+        "base_dilations": tuple(int(window.spread) for window in windows),
+        "window_dilations": tuple(int(window.dilation) for window in windows),
+        "padding": _padding(windows),
+    }
+
+
 def reduce_window(combiner: str, x: ir.Value, windows: Sequence[Window]) -> Value:
     """Pools with one `Window` for every axis. Padding takes no part."""
-    return _combining(
-        "reduce_window",
-        [x, identity(combiner, x.dtype)],
-        [window.count(size) for window, size in zip(windows, x.shape, strict=True)],
-        combiner,
-        window_dimensions=tuple(int(window.size) for window in windows),
-        window_strides=tuple(int(window.stride) for window in windows),
-        base_dilations=tuple(int(window.spread) for window in windows),
-        window_dilations=tuple(int(window.dilation) for window in windows),
-        padding=_padding(windows),
-    )
+    shape = [window.count(size) for window, size in zip(windows, x.shape, strict=True)]
+    operands = [x, identity(combiner, x.dtype)]
+    return _combining("reduce_window", operands, shape, combiner, **window_attributes(windows))
 
 
 def scatter(

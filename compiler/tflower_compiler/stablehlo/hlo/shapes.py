@@ -116,6 +116,11 @@ def pad(
     return emit("pad", [x, as_value(filler, x.dtype)], shape, x.dtype, **amounts)
 
 
+def pad_axis(x: ir.Value, filler: Operand, axis: int, before: int, after: int) -> Value:
+    axis, zeros = normalize_axis(axis, x.rank), [0] * x.rank
+    return pad(x, filler, replaced(zeros, axis, before), replaced(zeros, axis, after))
+
+
 def _start_indices(starts: Sequence[Operand]) -> list[Value]:
     dtypes = [start.dtype for start in starts if isinstance(start, ir.Value)]
     dtype = np.result_type(np.int32, *dtypes)
@@ -130,6 +135,17 @@ def dynamic_slice(x: ir.Value, starts: Sequence[Operand], sizes: Sequence[int]) 
 
 def dynamic_update_slice(x: ir.Value, update: ir.Value, starts: Sequence[Operand]) -> Value:
     return emit("dynamic_update_slice", [x, update, *_start_indices(starts)], x.shape, x.dtype)
+
+
+def element_at(x: ir.Value, axis: int, position: Operand) -> Value:
+    """The slice of length 1 at a run-time `position` of `axis`."""
+    axis = normalize_axis(axis, x.rank)
+    return dynamic_slice(x, replaced([0] * x.rank, axis, position), replaced(x.shape, axis, 1))
+
+
+def with_element_at(x: ir.Value, axis: int, position: Operand, element: ir.Value) -> Value:
+    starts = replaced([0] * x.rank, normalize_axis(axis, x.rank), position)
+    return dynamic_update_slice(x, element, starts)
 
 
 def gather(
@@ -159,3 +175,12 @@ def take(x: ir.Value, indices: Operand, axis: int = 0, batch_rank: int = 0) -> V
         min(size, 1) if n < batch_rank or n == axis else size for n, size in enumerate(x.shape)
     ]
     return gather(x, indices, dimensions, sizes)
+
+
+def take_in_rows(x: ir.Value, indices: ir.Value) -> Value:
+    """Each row of `indices` picks from the same row of `x`, along the last axis."""
+    return take(x, indices, -1, batch_rank=x.rank - 1)
+
+
+def transpose_matrices(x: ir.Value) -> Value:
+    return move_axis(x, -1, -2)

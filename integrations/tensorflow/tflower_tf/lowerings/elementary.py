@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from tflower_compiler.stablehlo import hlo
+import functools
+
+from tflower_compiler.stablehlo import chlo, hlo
+from tflower_compiler.stablehlo.chlo import gamma, special
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_tf.lowerings.arithmetic import lower_formulas, zero_where_zero
 
@@ -27,6 +30,39 @@ lower_formulas(
         "Tanh": hlo.tanh,
         "Xlog1py": lambda x, y: zero_where_zero(x, x * hlo.log_plus_one(y)),
         "Xlogy": lambda x, y: zero_where_zero(x, x * hlo.log(y)),
+    }
+)
+
+_CHLO_NAMES = {
+    "Acos": "acos",
+    "Acosh": "acosh",
+    "Asin": "asin",
+    "Asinh": "asinh",
+    "Atan": "atan",
+    "Atanh": "atanh",
+    "BesselI1e": "bessel_i1e",
+    "Cosh": "cosh",
+    "Digamma": "digamma",
+    "Erf": "erf",
+    "Erfc": "erfc",
+    "Erfinv": "erf_inv",
+    "Lgamma": "lgamma",
+    "NextAfter": "next_after",
+    "Polygamma": "polygamma",
+    "Sinh": "sinh",
+    "Zeta": "zeta",
+}
+lower_formulas({op: functools.partial(chlo.apply, name) for op, name in _CHLO_NAMES.items()})
+
+lower_formulas(
+    {
+        "BesselI0": hlo.widened(lambda x: special.bessel_i0e(x) * hlo.exponential(abs(x))),
+        "BesselI0e": special.bessel_i0e,
+        "BesselI1": hlo.widened(lambda x: special.bessel_i1e(x) * hlo.exponential(abs(x))),
+        "Betainc": gamma.incomplete_beta,
+        "Igamma": gamma.lower_gamma,
+        "Igammac": gamma.upper_gamma,
+        "Ndtri": special.normal_quantile,
     }
 )
 

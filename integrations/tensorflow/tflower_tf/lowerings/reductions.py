@@ -73,3 +73,36 @@ def position_of_extreme(x: Value, axis: Constant[int], *, op: ir.Op) -> Value:
     is_best = hlo.equal(x, hlo.reduce(combiner, x, [axis], keep_dims=True))
     positions = hlo.select(is_best, hlo.iota(x.shape, axis, np.int32), length)
     return hlo.convert(hlo.reduce_min(positions, [axis]), op.types[0].dtype)
+
+
+def _shifted(x: Value, first: Value, axis: int, reverse: bool) -> Value:
+    """`x` one step later along `axis`, which makes a cumulative op leave each element out."""
+    return hlo.pad_axis(x, first, axis, *((-1, 1) if reverse else (1, -1)))
+
+
+@lowers("tf.Cumsum", "tf.Cumprod")
+def cumulative(
+    x: Value, axis: Constant[int], *, exclusive: bool = False, reverse: bool = False, op: ir.Op
+) -> Value:
+    combiner = "add" if op.name == "tf.Cumsum" else "multiply"
+    if exclusive:
+        x = _shifted(x, hlo.identity(combiner, x.dtype), axis, reverse)
+    return hlo.cumulative(combiner, x, axis, reverse)
+
+
+def _log_add_exp(a: Value, b: Value) -> list[Value]:
+    high, low = hlo.maximum(a, b), hlo.minimum(a, b)
+    total = high + hlo.log_plus_one(hlo.exponential(low - high))
+    return [hlo.select(hlo.equal(high, -np.inf), high, total)]
+
+
+@lowers("tf.CumulativeLogsumexp")
+@hlo.widened
+def cumulative_logsumexp(
+    x: Value, axis: Constant[int], *, exclusive: bool = False, reverse: bool = False
+) -> list[Value]:
+    nothing = hlo.constant(-np.inf, x.dtype)
+    if exclusive:
+        x = _shifted(x, nothing, axis, reverse)
+    windows = hlo.running_windows(x.shape, axis, reverse)
+    return hlo.fold_windows([x], [nothing], windows, _log_add_exp)

@@ -1,0 +1,13 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "chlo",
+    visibility = ["//:compiler_users"],
+    deps = [
+        "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo/hlo",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+folder_contents()

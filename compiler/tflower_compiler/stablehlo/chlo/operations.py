@@ -1,0 +1,113 @@
+"""CHLO's ops: how each is built, and how it becomes StableHLO."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.chlo import elementary, gamma, ranking, special
+from tflower_compiler.stablehlo.hlo import Value
+
+PATTERNS = ir.Patterns()
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "acos": elementary.acos,
+    "acosh": elementary.acosh,
+    "asin": elementary.asin,
+    "asinh": elementary.asinh,
+    "atan": elementary.atan,
+    "atanh": elementary.atanh,
+    "bessel_i1e": special.bessel_i1e,
+    "conj": hlo.conjugate,
+    "cosh": elementary.cosh,
+    "digamma": gamma.digamma,
+    "erf": special.erf,
+    "erf_inv": special.erf_inverse,
+    "erfc": special.erfc,
+    "is_inf": lambda x: hlo.equal(abs(x), np.inf),
+    "is_neg_inf": lambda x: hlo.equal(x, -np.inf),
+    "is_pos_inf": lambda x: hlo.equal(x, np.inf),
+    "lgamma": gamma.log_gamma,
+    "next_after": elementary.next_after,
+    "polygamma": gamma.polygamma,
+    "sinh": elementary.sinh,
+    "square": lambda x: x * x,
+    "tan": hlo.tan,
+    "zeta": gamma.zeta,
+}
+"""The elementwise functions, by their names in CHLO."""
+
+_BROADCASTING: dict[str, Callable[..., Value]] = {
+    **hlo.BINARY,
+    **{name: FUNCTIONS[name] for name in ("next_after", "polygamma", "zeta")},
+    "select": hlo.select,
+}
+
+
+def _is_kept() -> bool:
+    return "chlo" in ir.current_conversion().rules.legal_dialects
+
+
+def apply(name: str, *operands: Value) -> Value:
+    """One of the `FUNCTIONS` whose result has the type of its operands, which broadcast."""
+    operands = tuple(hlo.broadcast_all(*operands))
+    if _is_kept():
+        return hlo.emit(f"chlo.{name}", operands, operands[0].shape, operands[0].dtype)
+    return FUNCTIONS[name](*operands)
+
+
+def top_k(x: Value, k: int) -> list[Value]:
+    """The `k` largest of each row, in IEEE's total order, and their int32 positions."""
+    if not _is_kept():
+        return ranking.top_k(x, k=k)
+    types = [ir.Type((*x.shape[:-1], k), dtype) for dtype in (x.dtype, np.int32)]
+    return [Value(result.ssa) for result in ir.emit_many("chlo.top_k", [x], types, {"k": k})]
+
+
+PATTERNS.lowers("chlo.top_k")(ranking.top_k)
+
+
+@PATTERNS.lowers(*(f"chlo.{name}" for name in FUNCTIONS))
+def function(*operands: Value, op: ir.Op) -> Value:
+    return FUNCTIONS[op.name.removeprefix("chlo.")](*operands)
+
+
+def _aligned(operands: tuple[Value, ...], op: ir.Op) -> list[Value]:
+    """`broadcast_dimensions` places the axes of the lower rank, in place of NumPy's rule."""
+    axes, rank = op.get("broadcast_dimensions"), max(x.rank for x in operands)
+    if axes is None:
+        return hlo.broadcast_all(*operands)
+
+    def placed(x: Value) -> Value:
+        sizes = dict(zip(axes, x.shape, strict=False))
+        return hlo.broadcast_in_dim(x, [sizes.get(axis, 1) for axis in range(rank)], axes)
+
+    return hlo.broadcast_all(*(x if x.rank == rank else placed(x) for x in operands))
+
+
+@PATTERNS.lowers(*(f"chlo.broadcast_{name}" for name in _BROADCASTING))
+def broadcasting(*operands: Value, op: ir.Op) -> Value:
+    return _BROADCASTING[op.name.removeprefix("chlo.broadcast_")](*_aligned(operands, op))
+
+
+@PATTERNS.lowers("chlo.broadcast_compare")
+def compare(
+    *operands: Value, comparison_direction: ir.Case, compare_type: ir.Case | None = None, op: ir.Op
+) -> Value:
+    x, y = _aligned(operands, op)
+    if compare_type and compare_type.value == "TOTALORDER":
+        x, y = hlo.order_key(x), hlo.order_key(y)
+    return hlo.compare(x, y, comparison_direction.value)
+
+
+@PATTERNS.lowers("chlo.constant")
+def constant(*, value: np.ndarray) -> Value:
+    return hlo.constant(value)
+
+
+@PATTERNS.lowers("chlo.constant_like")
+def constant_like(x: Value, *, op: ir.Op) -> Value:
+    return hlo.full(x.shape, op["value"], op.types[0].dtype)

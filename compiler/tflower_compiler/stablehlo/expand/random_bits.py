@@ -1,0 +1,107 @@
+"""The counter-based generators of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.expand.table import expands
+from tflower_compiler.stablehlo.hlo import Value
+
+_PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_THREEFRY_PARITY = 0x1BD11BDA
+_THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+
+
+def split_words(x: Value) -> list[Value]:
+    """The low and the high uint32 of a uint64."""
+    return [hlo.convert(word, np.uint32) for word in (x, hlo.shift_right_logical(x, 32))]
+
+
+def join_words(low: Value, high: Value) -> Value:
+    return hlo.convert(low, np.uint64) | hlo.shift_left(hlo.convert(high, np.uint64), 32)
+
+
+def advance(counter: Sequence[Value], steps: hlo.Operand) -> list[Value]:
+    """Adds to a 128-bit counter, held as its low and its high uint64."""
+    low = counter[0] + steps
+    return [low, counter[1] + hlo.convert(low < counter[0], np.uint64)]
+
+
+def philox(key: Value, counter: Sequence[Value]) -> Value:
+    """Philox4x32-10 of each counter: four uint32 in a new last axis. `key` is one uint64."""
+    keys = split_words(key)
+
+    def mix(number: Value, *words: Value) -> list[Value]:
+        rounds = hlo.convert(number, np.uint32)
+        mixed = []
+        for half, source in enumerate((2, 0)):
+            product = hlo.convert(words[source], np.uint64) * _PHILOX_MULTIPLIERS[source // 2]
+            low, high = split_words(product)
+            round_key = keys[half] + rounds * _PHILOX_KEY_STEPS[half]
+            mixed += [high ^ words[2 * half + 1] ^ round_key, low]
+        return mixed
+
+    words = hlo.broadcast_all(*split_words(counter[0]), *split_words(counter[1]))
+    return hlo.stack(hlo.for_loop(10, words, mix), -1)
+
+
+def threefry(key: Value, counter: Value) -> list[Value]:
+    """Threefry2x32-20 of each uint64 counter: two uint32."""
+    keys = split_words(key)
+    keys.append(keys[0] ^ keys[1] ^ _THREEFRY_PARITY)
+    x, y = (word + part for word, part in zip(split_words(counter), keys, strict=False))
+    for group in range(1, 6):
+        for turn in _THREEFRY_ROTATIONS[(group - 1) % 2]:
+            x += y
+            y = x ^ (hlo.shift_left(y, turn) | hlo.shift_right_logical(y, 32 - turn))
+        x, y = x + keys[group % 3], y + (keys[(group + 1) % 3] + group)
+    return [x, y]
+
+
+def philox_bits(key: Value, counter: Sequence[Value], count: int, is_wide: bool) -> Value:
+    """The first `count` uint32, or uint64 if `is_wide`, of the stream that starts at `counter`."""
+    blocks = math.ceil(count / (2 if is_wide else 4))
+    words = philox(key, advance(counter, hlo.iota([blocks], 0, np.uint64)))
+    if is_wide:
+        words = join_words(*(hlo.slice_axis(words, 1, first, 4, 2) for first in (0, 1)))
+    return hlo.slice_axis(hlo.reshape(words, [words.size]), 0, 0, count)
+
+
+def _threefry_bits(key: Value, counter: Value, shape: ir.Shape, is_wide: bool) -> tuple[Value, int]:
+    """The bits, and how many counters they took. As in XLA, one axis holds each counter's pair."""
+    sizes = list(shape or [1])
+    if is_wide:
+        count = math.prod(sizes)
+        return join_words(*threefry(key, counter + hlo.iota([count], 0, np.uint64))), count
+    even_axes = [axis for axis, size in enumerate(sizes) if size % 2 == 0]
+    axis = even_axes[0] if even_axes else sizes.index(max(sizes))
+    outer, length, inner = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+    pairs = math.ceil(length / 2)
+    count = outer * pairs * inner
+    words = threefry(key, counter + hlo.iota([count], 0, np.uint64))
+    paired = hlo.stack([hlo.reshape(word, [outer, pairs, inner]) for word in words], 2)
+    return hlo.slice_axis(hlo.reshape(paired, [outer, 2 * pairs, inner]), 1, 0, length), count
+
+
+@expands("rng_bit_generator")
+def rng_bit_generator(state: Value, *, rng_algorithm: ir.Case, op: ir.Op) -> list[Value]:
+    """The state is the key, then the counter. A short Philox counter has the key as its top."""
+    output = op.types[1]
+    is_wide = output.dtype.itemsize == 8
+    key, *counter = (hlo.take(hlo.convert(state, np.uint64), n) for n in range(state.size))
+    if rng_algorithm.value == "THREE_FRY":
+        bits, used = _threefry_bits(key, counter[0], output.shape, is_wide)
+        following = [counter[0] + used, *counter[1:]]
+    else:
+        whole = [*counter, key][:2]
+        bits = philox_bits(key, whole, output.size, is_wide)
+        following = advance(whole, math.ceil(output.size / (2 if is_wide else 4)))[: len(counter)]
+    bits = hlo.convert(hlo.reshape(bits, output.shape), f"u{output.dtype.itemsize}")
+    new_state = hlo.convert(hlo.stack([key, *following]), state.dtype)
+    return [new_state, hlo.bitcast_convert(bits, output.dtype)]

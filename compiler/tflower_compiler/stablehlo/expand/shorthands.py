@@ -1,0 +1,100 @@
+"""StableHLO ops that abbreviate a few others."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.expand.table import expands
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_compiler.stablehlo.hlo.dimensions import other_axes
+
+
+@expands("composite")
+def composite(*operands: Value, decomposition: str) -> list[Any]:
+    conversion = ir.current_conversion()
+    return conversion.inline(conversion.function(decomposition).body.block, operands)
+
+
+@expands("broadcast")
+def broadcast(x: Value, *, broadcast_sizes: tuple[int, ...]) -> Value:
+    return hlo.broadcast_to(x, (*broadcast_sizes, *x.shape))
+
+
+@expands("reduce_precision")
+def reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Value:
+    """Rounds halves to even. What the exponent cannot hold becomes infinite or zero."""
+    limits = ml_dtypes.finfo(x.dtype)
+    rounded, lost = x, limits.nmant - int(mantissa_bits)
+    if lost > 0:
+        bits = hlo.bitcast_convert(x, f"i{x.dtype.itemsize}")
+        nudge = (hlo.shift_right_logical(bits, lost) & 1) + ((1 << lost - 1) - 1)
+        rounded = hlo.bitcast_convert((bits + nudge) & -(1 << lost), x.dtype)
+    if exponent_bits < limits.nexp:
+        bias = (1 << int(exponent_bits) - 1) - 1
+        size = hlo.select(abs(rounded) < 2.0 ** (1 - bias), 0, abs(rounded))
+        rounded = hlo.copy_sign(hlo.select(size >= 2.0 ** (bias + 1), np.inf, size), x)
+    return hlo.select(hlo.is_nan(x), x, rounded)
+
+
+def _per_feature(x: Value, axis: int, *vectors: Value) -> list[Value]:
+    return [hlo.broadcast_in_dim(vector, x.shape, [axis]) for vector in vectors]
+
+
+def _feature_sum(x: Value, axis: int) -> Value:
+    return hlo.reduce_sum(x, other_axes(x.rank, [axis]))
+
+
+def _feature_mean(x: Value, axis: int) -> Value:
+    return _feature_sum(x, axis) / (x.size // max(x.shape[axis], 1))
+
+
+@expands("batch_norm_inference")
+def batch_norm_inference(
+    x: Value,
+    scale: Value,
+    offset: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float,
+    feature_index: int,
+) -> Value:
+    gain = scale * hlo.rsqrt(variance + epsilon)
+    gain, mean, offset = _per_feature(x, feature_index, gain, mean, offset)
+    return (x - mean) * gain + offset
+
+
+@expands("batch_norm_training")
+def batch_norm_training(
+    x: Value, scale: Value, offset: Value, *, epsilon: float, feature_index: int
+) -> list[Value]:
+    mean = _feature_mean(x, feature_index)
+    centered = x - _per_feature(x, feature_index, mean)[0]
+    variance = _feature_mean(centered * centered, feature_index)
+    options: dict[str, Any] = {"epsilon": epsilon, "feature_index": feature_index}
+    return [batch_norm_inference(x, scale, offset, mean, variance, **options), mean, variance]
+
+
+@expands("batch_norm_grad")
+def batch_norm_grad(
+    x: Value,
+    scale: Value,
+    mean: Value,
+    variance: Value,
+    gradient: Value,
+    *,
+    epsilon: float,
+    feature_index: int,
+) -> list[Value]:
+    axis = feature_index
+    scale, mean, gain = _per_feature(x, axis, scale, mean, hlo.rsqrt(variance + epsilon))
+    normalized = (x - mean) * gain
+    terms = gradient * normalized, gradient
+    slope, shift = _per_feature(x, axis, *(_feature_mean(term, axis) for term in terms))
+    by_input = (gradient - shift - normalized * slope) * scale * gain
+    return [by_input, *(_feature_sum(term, axis) for term in terms)]

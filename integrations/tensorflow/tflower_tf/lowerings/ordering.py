@@ -1,0 +1,93 @@
+"""Ops that rank, search and count values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import chlo, hlo
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.registry import lowers
+
+_LONGEST_LINEAR_SEARCH = 32
+
+
+def _largest(x: Value, k: int) -> tuple[Value, Value]:
+    # Adding 0 turns -0 into 0, which TensorFlow ranks alike.
+    _, positions = chlo.top_k(x + 0, k)
+    return hlo.take_in_rows(x, positions), positions
+
+
+@lowers("tf.TopKV2")
+def top_k(x: Value, k: Constant[int], *, op: ir.Op) -> tuple[Value, Value]:
+    values, positions = _largest(x, k)
+    return values, hlo.convert(positions, op.types[1].dtype)
+
+
+@lowers("tf.TopK")
+def top_k_of_attribute(x: Value, *, k: int) -> tuple[Value, Value]:
+    return _largest(x, k)
+
+
+@lowers("tf.NthElement")
+def nth_element(x: Value, n: Constant[int], *, reverse: bool = False) -> Value:
+    if x.rank == 0 or not 0 <= n < x.shape[-1]:
+        raise InvalidModelError(f"the rows of {x.type} have no element {n}")
+    values, _ = _largest(x, n + 1 if reverse else x.shape[-1] - n)
+    return hlo.take(values, values.shape[-1] - 1, -1)
+
+
+@lowers("tf.InTopKV2")
+def in_top_k(predictions: Value, targets: Value, k: Value) -> Value:
+    """Ties count in the target's favor. A row that is not all finite is never right."""
+    if predictions.rank != 2 or targets.shape != predictions.shape[:1]:
+        raise InvalidModelError(f"{targets.type} does not hold a target for {predictions.type}")
+    own = hlo.take_in_rows(predictions, hlo.expand_dims(targets, 1))
+    better = hlo.reduce_sum(hlo.convert(predictions > own, k.dtype), [1])
+    exists = (targets >= 0) & (targets < predictions.shape[1])
+    return exists & hlo.reduce_all(hlo.is_finite(predictions), [1]) & (better < k)
+
+
+@lowers("tf.InTopK")
+def in_top_k_of_attribute(predictions: Value, targets: Value, *, k: int) -> Value:
+    return in_top_k(predictions, targets, hlo.constant(k, np.int32))
+
+
+def count_before(rows: Value, values: Value, is_before: Callable[[Value, Value], Value]) -> Value:
+    """For each value, how many elements at the start of its sorted row come before it."""
+    length = rows.shape[1]
+    if length <= _LONGEST_LINEAR_SEARCH:
+        comes_before = is_before(hlo.expand_dims(rows, 1), hlo.expand_dims(values, 2))
+        return hlo.reduce_sum(hlo.convert(comes_before, np.int32), [2])
+    steps = length.bit_length()
+
+    def settle_bit(step: Value, count: Value) -> list[Value]:
+        guess = count + hlo.shift_right_logical(1 << steps - 1, step)
+        holds = (guess <= length) & is_before(hlo.take_in_rows(rows, guess - 1), values)
+        return [hlo.select(holds, guess, count)]
+
+    return hlo.for_loop(steps, [hlo.full(values.shape, 0, np.int32)], settle_bit)[0]
+
+
+def is_not_after(element: Value, value: Value) -> Value:
+    """As `<=`, but NaN goes after everything."""
+    return ~(value < element)
+
+
+@lowers("tf.LowerBound", "tf.UpperBound")
+def search_sorted(rows: Value, values: Value, *, op: ir.Op) -> Value:
+    if (rows.rank, values.rank) != (2, 2) or rows.shape[0] != values.shape[0]:
+        raise InvalidModelError(f"{rows.type} and {values.type} must be matrices of one height")
+    is_before = Value.__lt__ if op.name == "tf.LowerBound" else is_not_after
+    return hlo.convert(count_before(rows, values, is_before), op.types[0].dtype)
+
+
+@lowers("tf.Bucketize")
+def bucketize(x: Value, *, boundaries: list[float]) -> Value:
+    values = hlo.convert(x, np.float64 if x.dtype == np.float64 else np.float32)
+    edges = hlo.constant(np.array([boundaries], np.float32), values.dtype)
+    return hlo.reshape(count_before(edges, hlo.reshape(values, [1, x.size]), is_not_after), x.shape)

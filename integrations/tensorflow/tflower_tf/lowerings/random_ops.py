@@ -1,0 +1,193 @@
+"""Random ops. They differ in where their stream starts, and share their distributions."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.expand import random_bits
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings import distributions, rejection
+from tflower_tf.lowerings.distributions import RESERVED_PER_SAMPLE, Stream
+from tflower_tf.lowerings.handles import Variable
+from tflower_tf.lowerings.registry import lowers
+
+Shape = Constant[tuple[int, ...]]
+_Sampler = Callable[..., Value]
+
+_PHILOX, _AUTO_SELECT = 1, 3
+_SCRAMBLING_KEY = 0x02461E29_3EC8F720
+
+_FROM_SEED: dict[str, _Sampler] = {
+    "tf.StatelessRandomGammaV2": rejection.gamma,
+    "tf.StatelessRandomNormal": distributions.normal,
+    "tf.StatelessRandomPoisson": rejection.poisson,
+    "tf.StatelessRandomUniform": distributions.uniform,
+    "tf.StatelessRandomUniformFullInt": distributions.full_integers,
+    "tf.StatelessRandomUniformInt": distributions.integers,
+    "tf.StatelessTruncatedNormal": distributions.truncated_normal,
+}
+_FROM_KEY: dict[str, _Sampler] = {
+    "tf.StatelessRandomGammaV3": rejection.gamma,
+    "tf.StatelessRandomNormalV2": distributions.normal,
+    "tf.StatelessRandomUniformFullIntV2": distributions.full_integers,
+    "tf.StatelessRandomUniformIntV2": distributions.integers,
+    "tf.StatelessRandomUniformV2": distributions.uniform,
+    "tf.StatelessTruncatedNormalV2": distributions.truncated_normal,
+}
+_FROM_GENERATOR: dict[str, _Sampler] = {
+    "tf.StatefulStandardNormalV2": distributions.normal,
+    "tf.StatefulTruncatedNormal": distributions.truncated_normal,
+    "tf.StatefulUniform": distributions.uniform,
+    "tf.StatefulUniformFullInt": distributions.full_integers,
+    "tf.StatefulUniformInt": distributions.integers,
+}
+_FROM_COUNTER: dict[str, _Sampler] = {
+    "tf.RandomStandardNormal": distributions.normal,
+    "tf.RandomUniform": distributions.uniform,
+    "tf.RandomUniformInt": distributions.integers,
+    "tf.TruncatedNormal": distributions.truncated_normal,
+}
+_FOR_EACH_PARAMETER: dict[str, _Sampler] = {
+    "tf.RandomGamma": rejection.gamma,
+    "tf.RandomPoisson": rejection.poisson,
+    "tf.RandomPoissonV2": rejection.poisson,
+}
+_STATEFUL = {*_FROM_COUNTER, *_FOR_EACH_PARAMETER, "tf.Multinomial", "tf.RandomShuffle"}
+
+ir.declare_effects(*_STATEFUL, *_FROM_GENERATOR, "tf.RngReadAndSkip")
+
+
+def _words(x: Value, count: int) -> list[Value]:
+    if x.rank != 1 or x.size < count:
+        raise InvalidModelError(f"{x.type} is no seed, key or counter of {count} numbers")
+    return [hlo.take(hlo.convert(x, np.uint64), position) for position in range(count)]
+
+
+def _require_philox(algorithm: int) -> None:
+    if algorithm not in (_PHILOX, _AUTO_SELECT):
+        raise ir.Declined("its algorithm is not Philox")
+
+
+def _seeded(seed: Value) -> Stream:
+    """Philox itself scrambles the seed, so that it does not matter which half varies."""
+    mixed = random_bits.philox(hlo.constant(_SCRAMBLING_KEY, np.uint64), _words(seed, 2))
+    key, top = (
+        random_bits.join_words(hlo.take(mixed, low), hlo.take(mixed, low + 1)) for low in (0, 2)
+    )
+    return Stream(key, [hlo.full_like(top, 0), top])
+
+
+def _keyed(key: Value, counter: Value, algorithm: int) -> Stream:
+    _require_philox(algorithm)
+    return Stream(_words(key, 1)[0], _words(counter, 2))
+
+
+@lowers("tf.StatelessRandomGetAlg")
+def algorithm_of_device() -> Value:
+    return hlo.constant(_PHILOX, np.int32)
+
+
+@lowers("tf.StatelessRandomGetKeyCounter", "tf.StatelessRandomGetKeyCounterAlg")
+def key_and_counter(seed: Value, *, op: ir.Op) -> list[Value]:
+    key, counter = _seeded(seed)
+    return [hlo.stack([key]), hlo.stack(counter), algorithm_of_device()][: len(op.results)]
+
+
+@lowers(*_FROM_SEED)
+def sample_from_seed(shape: Shape, seed: Value, *parameters: Value, op: ir.Op) -> Value:
+    return _FROM_SEED[op.name](_seeded(seed), shape, op.types[0].dtype, *parameters)
+
+
+@lowers(*_FROM_KEY)
+def sample_from_key(
+    shape: Shape, key: Value, counter: Value, algorithm: Constant[int], *rest: Value, op: ir.Op
+) -> Value:
+    return _FROM_KEY[op.name](_keyed(key, counter, algorithm), shape, op.types[0].dtype, *rest)
+
+
+@lowers("tf.StatelessMultinomial")
+def stateless_multinomial(logits: Value, count: Constant[int], seed: Value, *, op: ir.Op) -> Value:
+    return distributions.categories(_seeded(seed), logits, count, op.types[0].dtype)
+
+
+@lowers("tf.StatelessShuffle")
+def stateless_shuffle(x: Value, key: Value, counter: Value, algorithm: Constant[int]) -> Value:
+    return distributions.shuffled(_keyed(key, counter, algorithm), x)
+
+
+@lowers("tf.RngReadAndSkip", "tf.RngSkip")
+def read_and_skip(generator: Variable, algorithm: Constant[int], samples: Value) -> Value:
+    """A generator's state is its counter, then its key."""
+    _require_philox(algorithm)
+    state = generator.read()
+    steps = hlo.convert(hlo.reshape(samples, ()), np.uint64) * RESERVED_PER_SAMPLE
+    counter = hlo.convert(hlo.stack(random_bits.advance(_words(state, 2), steps)), state.dtype)
+    generator.write(hlo.dynamic_update_slice(state, counter, [0]))
+    return state
+
+
+@lowers(*_FROM_GENERATOR)
+def sample_from_generator(
+    generator: Variable, algorithm: Constant[int], shape: Shape, *parameters: Value, op: ir.Op
+) -> Value:
+    *counter, key = _words(read_and_skip(generator, algorithm, hlo.constant(math.prod(shape))), 3)
+    return _FROM_GENERATOR[op.name](Stream(key, counter), shape, op.types[0].dtype, *parameters)
+
+
+def declare_counters(module: ir.Module) -> None:
+    """Gives each stateful random op a variable, which holds how far its stream has been used."""
+    for function_name, function in ir.functions(module).items():
+        ops = [op for op in ir.walk(function) if op.name in _STATEFUL]
+        for number, op in enumerate(ops):
+            name = f"{function_name}/{op.node}/random_counter_{number}"
+            ir.set_attribute(op, "counter", name)
+            declaration = ir.variables.declare(name, np.zeros((), np.uint64))
+            module.body.block.insert_op_before(declaration, function)
+
+
+def _continued(op: ir.Op, blocks: int) -> Stream:
+    """Reserves `blocks` of the op's own stream. Without seeds, its name picks the stream."""
+    name, seeds = op.get("counter"), (op.get("seed", 0), op.get("seed2", 0))
+    if name is None:
+        raise ir.Declined("it has no variable for its counter")
+    if not any(seeds):
+        seeds = zlib.crc32(op.node.encode()), int(name.rpartition("_")[2])
+    key, top = (hlo.constant(int(seed) % 2**64, np.uint64) for seed in seeds)
+    counter = Variable(name, key.type)
+    used = counter.read()
+    counter.write(used + blocks)
+    return Stream(key, [used, top])
+
+
+@lowers(*_FROM_COUNTER)
+def sample(shape: Shape, *parameters: Value, op: ir.Op) -> Value:
+    stream = _continued(op, math.prod(shape) * RESERVED_PER_SAMPLE)
+    return _FROM_COUNTER[op.name](stream, shape, op.types[0].dtype, *parameters)
+
+
+@lowers(*_FOR_EACH_PARAMETER)
+def sample_for_each(shape: Shape, parameters: Value, *, op: ir.Op) -> Value:
+    whole = (*shape, *parameters.shape)
+    stream = _continued(op, math.prod(whole) * RESERVED_PER_SAMPLE)
+    return _FOR_EACH_PARAMETER[op.name](stream, whole, op.types[0].dtype, parameters)
+
+
+@lowers("tf.Multinomial")
+def multinomial(logits: Value, count: Constant[int], *, op: ir.Op) -> Value:
+    words = math.ceil(count / 4) * 4 * (2 if logits.dtype == np.float64 else 1)
+    stream = _continued(op, math.prod(logits.shape[:1]) * words * RESERVED_PER_SAMPLE)
+    return distributions.categories(stream, logits, count, op.types[0].dtype)
+
+
+@lowers("tf.RandomShuffle")
+def shuffle(x: Value, *, op: ir.Op) -> Value:
+    swaps = max(math.prod(x.shape[:1]) - 1, 0)
+    return distributions.shuffled(_continued(op, math.ceil(swaps / 4)), x)

@@ -1,0 +1,120 @@
+"""Gamma and Poisson samples, for which each element draws until it accepts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.chlo.gamma import log_gamma
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.distributions import (
+    RESERVED_PER_SAMPLE,
+    Stream,
+    normal_floats,
+    unit_floats,
+)
+
+_Transform = Callable[[Value, np.dtype], Value]
+
+
+class _Draws:
+    """What each element has drawn, as the values that a loop carries.
+
+    As in TensorFlow, each kind of sample takes a whole block from the element's stretch of the
+    stream when it has run out, and uses that block back to front.
+    """
+
+    def __init__(self, stream: Stream, dtype: np.dtype, state: Sequence[Value]) -> None:
+        self._stream, self._dtype, self.state = stream, dtype, list(state)
+
+    @staticmethod
+    def initial_state(shape: Sequence[int], parameters: int, kinds: int) -> list[Value]:
+        """The next free block, then for each kind the block in use and how much of it is used."""
+        grid = [math.prod(shape) // max(parameters, 1), parameters]
+        number = hlo.iota(grid, 1, np.uint64) * grid[0] + hlo.iota(grid, 0, np.uint64)
+        start = hlo.reshape(number * RESERVED_PER_SAMPLE, shape)
+        return [start, *[start, hlo.full(shape, 0, np.int32)] * kinds]
+
+    def take(self, kind: int, transform: _Transform, is_wanted: Value) -> Value:
+        """The next sample. Elements that do not want it will get it again."""
+        free, (block, used) = self.state[0], self.state[2 * kind + 1 : 2 * kind + 3]
+        is_spent = hlo.equal(used, 0)
+        block = hlo.select(is_spent, free, block)
+        samples = transform(self._stream.blocks(block), self._dtype)
+        size = samples.shape[-1]
+        self.state[0] = free + hlo.convert(is_spent & is_wanted, np.uint64)
+        following = hlo.remainder(used + hlo.convert(is_wanted, np.int32), size)
+        self.state[2 * kind + 1 : 2 * kind + 3] = block, following
+        return hlo.take_in_rows(samples, size - 1 - used)
+
+
+def _until_accepted(
+    is_open: Value, carried: Sequence[Value], attempt: hlo.Body
+) -> tuple[Value, ...]:
+    """`attempt(is_open, *carried)` gives where to try again, then the new values to carry."""
+    loop = hlo.while_loop([is_open, *carried], lambda mask, *_: hlo.reduce_any(mask), attempt)
+    return tuple(loop[1:])
+
+
+def _spread(parameters: Value, shape: Sequence[int], dtype: np.dtype) -> Value:
+    if tuple(shape[len(shape) - parameters.rank :]) != parameters.shape:
+        raise InvalidModelError(f"the shape {tuple(shape)} does not end with {parameters.shape}")
+    return hlo.broadcast_to(hlo.convert(parameters, dtype), shape)
+
+
+def gamma(stream: Stream, shape: Sequence[int], dtype: np.dtype, alphas: Value) -> Value:
+    """Marsaglia and Tsang's method. An alpha below 1 is raised by 1, and the sample scaled back."""
+    wide, normal, uniform = np.dtype(np.float64), 0, 1
+    alpha = _spread(alphas, shape, wide)
+    scale = hlo.select(alpha < 1, alpha + 2 / 3, alpha - 1 / 3)
+    is_exponential = abs(alpha - 1) < np.finfo(wide).eps
+
+    def attempt(is_open: Value, sample: Value, *state: Value) -> list[Value]:
+        draws = _Draws(stream, wide, state)
+        x = draws.take(normal, normal_floats, is_open)
+        root = 1 + x / (3 * hlo.sqrt(scale))
+        cube = root * root * root
+        u = draws.take(uniform, unit_floats, is_open & (root > 0))
+        accepts = (root > 0) & (hlo.log(u) < x * x * 0.5 + scale * (1 - cube + hlo.log(cube)))
+        return [is_open & ~accepts, hlo.select(is_open, scale * cube, sample), *draws.state]
+
+    is_open = ~is_exponential & (scale > 0) & hlo.is_finite(scale)
+    initial = [hlo.select(scale > 0, scale, np.nan), *_Draws.initial_state(shape, alphas.size, 2)]
+    sample, *state = _until_accepted(is_open, initial, attempt)
+    u = _Draws(stream, wide, state).take(uniform, unit_floats, is_open)
+    sample = hlo.select(alpha < 1, sample * hlo.power(u, 1 / alpha), sample)
+    return hlo.convert(hlo.select(is_exponential, -hlo.log(1 - u), sample), dtype)
+
+
+def poisson(stream: Stream, shape: Sequence[int], dtype: np.dtype, rates: Value) -> Value:
+    """Knuth's product of uniforms for a rate below 10, else Hörmann's transformed rejection."""
+    is_narrow = rates.dtype.kind == "f" and rates.dtype.itemsize < 8
+    wide = np.dtype(np.float32 if is_narrow else np.float64)
+    rate = _spread(rates, shape, wide)
+    is_small = rate < 10
+    b = 0.931 + 2.53 * hlo.sqrt(rate)
+    a = -0.059 + 0.02483 * b
+
+    def attempt(is_open: Value, count: Value, product: Value, *state: Value) -> list[Value]:
+        draws = _Draws(stream, wide, state)
+        u, v = (draws.take(0, unit_floats, mask) for mask in (is_open, is_open & ~is_small))
+        product *= u
+        margin = 0.5 - abs(u - 0.5)
+        k = hlo.floor((2 * a / margin + b) * (u - 0.5) + rate + 0.43)
+        is_squeezed = (margin >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
+        is_hopeless = (k < 0) | ((margin < 0.013) & (v > margin))
+        height = hlo.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b))
+        is_under = height <= k * hlo.log(rate) - rate - log_gamma(k + 1)
+        accepts = is_squeezed | (~is_hopeless & is_under)
+        accepts = hlo.select(is_small, product <= hlo.exponential(-rate), accepts)
+        count = hlo.select(is_open, hlo.select(is_small, count + 1, k), count)
+        return [is_open & ~accepts, count, product, *draws.state]
+
+    initial = [hlo.select(is_small, -1, rate), hlo.full_like(rate, 1)]
+    state = _Draws.initial_state(shape, rates.size, 1)
+    count, *_ = _until_accepted(is_small | hlo.is_finite(rate), [*initial, *state], attempt)
+    return hlo.convert(count, dtype)

@@ -1,0 +1,101 @@
+"""Reductions over groups of rows, and histograms."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.reductions import finite_limit
+from tflower_tf.lowerings.registry import lowers
+
+_COMBINERS = {"Max": "maximum", "Min": "minimum", "Prod": "multiply", "Sum": "add"}
+_UNSORTED = {f"tf.UnsortedSegment{kind}": combiner for kind, combiner in _COMBINERS.items()}
+_SORTED = {f"tf.Segment{kind}": combiner for kind, combiner in _COMBINERS.items()}
+
+
+def combine_segments(
+    combiner: str, data: Value, ids: Value, count: int, initial: Value | None = None
+) -> Value:
+    """Row `n` of the result combines the slices of `data` whose id is `n`. Others are dropped."""
+    if data.shape[: ids.rank] != ids.shape or count < 0:
+        raise InvalidModelError(f"{ids.type} cannot put {data.type} into {count} segments")
+    initial = hlo.identity(combiner, data.dtype) if initial is None else initial
+    base = hlo.broadcast_to(initial, (count, *data.shape[ids.rank :]))
+    dimensions = hlo.ScatterDimensions(range(ids.rank, data.rank), [0], (), (), [0], ids.rank)
+    return hlo.scatter(base, ids, data, dimensions, combiner)
+
+
+@lowers(*_UNSORTED)
+def unsorted_segments(data: Value, ids: Value, count: Constant[int], *, op: ir.Op) -> Value:
+    combiner = _UNSORTED[op.name]
+    hlo.check(hlo.convert(ids, np.int64) < count, f"a segment id is not below {count}")
+    initial = finite_limit(combiner, data.dtype) if combiner in ("maximum", "minimum") else None
+    return combine_segments(combiner, data, ids, count, initial)
+
+
+def _segment_sizes(data: Value, ids: Value) -> Value:
+    """How many rows each sorted segment has, shaped to broadcast against the result."""
+    if ids.rank != 1:
+        raise InvalidModelError(f"sorted segment ids are a vector, not {ids.type}")
+    earlier = hlo.pad_axis(ids, 0, 0, 1, -1)
+    hlo.check(ids >= earlier, "segment ids must be sorted and not negative")
+    count = ir.require_constant(hlo.maximum(hlo.reduce_max(ids), -1) + 1, "the last segment id")
+    sizes = combine_segments("add", hlo.full(ids.shape, 1, np.int32), ids, int(count))
+    return hlo.reshape(sizes, [sizes.size, *[1] * (data.rank - 1)])
+
+
+@lowers(*_SORTED)
+def sorted_segments(data: Value, ids: Value, *, op: ir.Op) -> Value:
+    sizes, combiner = _segment_sizes(data, ids), _SORTED[op.name]
+    totals = combine_segments(combiner, data, ids, sizes.size)
+    return hlo.select(sizes > 0, totals, int(combiner == "multiply"))
+
+
+@lowers("tf.SegmentMean")
+def segment_mean(data: Value, ids: Value) -> Value:
+    sizes = _segment_sizes(data, ids)
+    totals = combine_segments("add", data, ids, sizes.size)
+    return totals / hlo.convert(hlo.maximum(sizes, 1), data.dtype)
+
+
+def _count_into(bins: Value, size: int, weights: Value, is_binary: bool, by_row: bool) -> Value:
+    """Bins at or past `size` are left out. Empty `weights` stand for ones."""
+    hlo.check(bins >= 0, "the values to count must not be negative")
+    if is_binary or weights.size == 0:
+        weights = hlo.full(bins.shape, 1, weights.dtype)
+    weights, combiner = hlo.reshape(weights, bins.shape), "maximum" if is_binary else "add"
+    zero = hlo.constant(0, weights.dtype)
+    if not by_row:
+        return combine_segments(combiner, weights, bins, size, zero)
+    base = hlo.broadcast_to(zero, [bins.shape[0], size])
+    return hlo.scatter(
+        base, bins, weights, hlo.ScatterDimensions((), [1], [0], [0], [1], 2), combiner
+    )
+
+
+@lowers("tf.Bincount")
+def bincount(bins: Value, size: Constant[int], weights: Value) -> Value:
+    return _count_into(bins, size, weights, is_binary=False, by_row=False)
+
+
+@lowers("tf.DenseBincount")
+def dense_bincount(
+    bins: Value, size: Constant[int], weights: Value, *, binary_output: bool = False
+) -> Value:
+    return _count_into(bins, size, weights, binary_output, by_row=bins.rank == 2)
+
+
+@lowers("tf.HistogramFixedWidth")
+def histogram(values: Value, limits: Value, count: Constant[int], *, op: ir.Op) -> Value:
+    """Values outside the limits go into the first or the last bin."""
+    low, high = hlo.take(limits, 0), hlo.take(limits, 1)
+    hlo.check(low < high, "the range of a histogram must not be empty")
+    hlo.check(~hlo.is_nan(values), "a histogram's values must not be NaN")
+    width = hlo.convert(high, np.float64) / count - hlo.convert(low, np.float64) / count
+    offsets = hlo.convert(hlo.maximum(values, low) - low, np.float64)
+    bins = hlo.convert(hlo.minimum(offsets / width, count - 1), np.int32)
+    return combine_segments("add", hlo.full(bins.shape, 1, op.types[0].dtype), bins, count)
