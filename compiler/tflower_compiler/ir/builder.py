@@ -73,6 +73,7 @@ class Builder:
     def __init__(self) -> None:
         self.block = Block()
         self.node = ""
+        self.created_blocks: list[Block] = []
 
     @contextmanager
     def active(self) -> Iterator[Self]:
@@ -81,6 +82,19 @@ class Builder:
             yield self
         finally:
             _CURRENT.reset(token)
+
+    def new_block(self, types: Sequence[Type] = ()) -> Block:
+        self.created_blocks.append(Block(arg_types=types))
+        return self.created_blocks[-1]
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Appends to `block` for a while."""
+        outer, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = outer
 
     def append(self, op: Op) -> list[Any]:
         self.block.add_op(op)
@@ -125,11 +139,8 @@ def build_block(
 ) -> Block:
     """A block with arguments of `types`, holding what `body` emits and yielding its results."""
     builder = _CURRENT.get()
-    outer, block = builder.block, Block(arg_types=types)
-    builder.block = block
-    try:
+    block = builder.new_block(types)
+    with builder.inside(block):
         results = body(*map(Value, block.args))
-    finally:
-        builder.block = outer
     block.add_op(make_op(terminator, [result.ssa for result in results]))
     return block

@@ -158,9 +158,13 @@ class Conversion(Builder):
     def attempt(self) -> Iterator[None]:
         """Undoes what was emitted inside, should it raise `Declined`."""
         block, last, first_failure = self.block, self.block.last_op, len(self.failures)
+        first_block = len(self.created_blocks)
         try:
             yield
         except Declined:
+            # A region that never joined an op would keep the values that it uses alive.
+            while len(self.created_blocks) > first_block:
+                self.created_blocks.pop().drop_all_references()
             while (op := block.last_op) is not last and op is not None:
                 block.detach_op(op).drop_all_references()
             del self.failures[first_failure:]

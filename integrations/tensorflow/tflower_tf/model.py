@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tflower_compiler import frontend
+from tflower_tf.host import HOST
 from tflower_tf.legalize import RULES
 from tflower_tf.readers.importer import ENTRY, import_module
 from tflower_tf.readers.programs import Export, Program
@@ -73,4 +74,5 @@ def read_model(source: Any, **options: Any) -> frontend.Model:
         rules=RULES,
         default=None if opened.default is None else entries[opened.default],
         functions={name: entries[export] for name, export in opened.functions.items()},
+        host=HOST,
     )

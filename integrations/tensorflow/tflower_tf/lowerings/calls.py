@@ -21,7 +21,7 @@ def const(*, value: Any) -> Value:
     return hlo.constant(value)
 
 
-@lowers(
+IDENTITIES = (
     "tf.DebugGradientIdentity",
     "tf.DeepCopy",
     "tf.GuaranteeConst",
@@ -32,6 +32,9 @@ def const(*, value: Any) -> Value:
     "tf.Snapshot",
     "tf.StopGradient",
 )
+
+
+@lowers(*IDENTITIES)
 def identity(*values: Any) -> list[Any]:
     return list(values)
 

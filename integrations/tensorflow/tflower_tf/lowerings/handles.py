@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
 
 RESOURCE = ir.Type.of_special("!tf_type.resource")
 VARIANT = ir.Type.of_special("!tf_type.variant")
@@ -38,3 +40,84 @@ class Variable(ir.Handle):
     def materialize(self) -> ir.Value:
         frozen = {} if self.frozen is None else {"frozen": self.frozen}
         return ir.emit_unconverted(VARIABLE_HANDLE, [], RESOURCE, shared_name=self.name, **frozen)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList(ir.Handle):
+    """A list of tensors of one shape, which are the first `size` rows of one buffer.
+
+    The buffer is None until the shape of the elements is known, which is often only at the first
+    write. Elements that were never written are zeros. A `size` that is an `int` is the buffer's
+    own. `limit` is the size beyond which pushing is an error, or -1.
+    """
+
+    element: ir.Type
+    size: int | Value
+    buffer: Value | None = None
+    limit: int = -1
+
+    @classmethod
+    def of(cls, rows: Value) -> TensorList:
+        return cls(rows.type.with_shape(rows.shape[1:]), rows.shape[0], rows)
+
+    @property
+    def capacity(self) -> int:
+        if self.buffer is not None:
+            return self.buffer.shape[0]
+        return self.size if isinstance(self.size, int) else 0
+
+    @property
+    def length(self) -> Value:
+        return hlo.as_value(self.size, np.int32)
+
+    def rows(self, element: ir.Type | None = None) -> Value:
+        """The buffer. `element` may tell more of the shape of the elements."""
+        known = self.element if element is None else refine(self.element, element)
+        if self.buffer is not None:
+            return self.buffer
+        if not known.is_static:
+            raise ir.Declined("the shape of the list's elements is not known")
+        return hlo.full((self.capacity, *known.shape), 0, known.dtype)
+
+    def with_rows(self, rows: Value, size: int | Value | None = None) -> TensorList:
+        element = rows.type.with_shape(rows.shape[1:])
+        return TensorList(element, self.size if size is None else size, rows, self.limit)
+
+    def materialize(self) -> ir.Value:
+        dimensions = self.element.shape if self.element.is_ranked else ir.UNKNOWN
+        shape = hlo.constant(dimensions, np.int32)
+        dtype = {"element_dtype": self.element.dtype}
+        if self.buffer is None:
+            operands = [shape, self.length]
+            return ir.emit_unconverted("tf.TensorListReserve", operands, VARIANT, **dtype)
+        operands = [self.buffer, shape]
+        whole = ir.emit_unconverted("tf.TensorListFromTensor", operands, VARIANT, **dtype)
+        if isinstance(self.size, int):
+            return whole
+        return ir.emit_unconverted("tf.TensorListResize", [whole, self.size], VARIANT)
+
+
+def refine(first: ir.Type, second: ir.Type) -> ir.Type:
+    """What two descriptions of a list's elements tell together."""
+    if first.dtype != second.dtype:
+        raise InvalidModelError(f"a list of {first.dtype} cannot hold {second.dtype}")
+    if not first.is_ranked or not second.is_ranked:
+        return first if first.is_ranked else second
+    pairs = list(zip(first.shape, second.shape))
+    conflicts = any(a != b and ir.UNKNOWN not in (a, b) for a, b in pairs)
+    if conflicts or len(first.shape) != len(second.shape):
+        raise ir.Declined("the elements of the list differ in shape")
+    return first.with_shape(map(max, pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class Optional(ir.Handle):
+    """What one branch of a conditional computed for its gradient. `items` is None in the other."""
+
+    items: tuple[Any, ...] | None
+
+    def materialize(self) -> ir.Value:
+        if self.items is None:
+            return ir.emit_unconverted("tf.OptionalNone", [], VARIANT)
+        operands = [i.materialize() if isinstance(i, ir.Handle) else i for i in self.items]
+        return ir.emit_unconverted("tf.OptionalFromValue", operands, VARIANT)

@@ -39,6 +39,8 @@ class Node:
     types: list[ir.Type]
     attributes: dict[str, Any] = field(default_factory=dict)
     controls: list[str] = field(default_factory=list)
+    reference_inputs: int = 0
+    """How many of the first inputs are variables of TensorFlow 1, for the node to change."""
 
     @classmethod
     def constant(cls, name: str, value: np.ndarray) -> Node:

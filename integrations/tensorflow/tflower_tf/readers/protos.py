@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,13 @@ def tensor_type(dtype_number: int, shape: Any = None) -> ir.Type:
 def as_array(value: Any, type_: ir.Type) -> np.ndarray:
     """What TensorFlow gives for a tensor, as an array of the dtype that the IR uses."""
     return np.asarray(value, ir.STRING if type_.dtype == ir.STRING else None).view(type_.dtype)
+
+
+def as_tensor(value: Any, dtype: Any) -> Any:
+    """A caller's value for the reference, converted as a compiled module would convert it."""
+    if dtype == tf.string or dtype.is_quantized:
+        return tf.convert_to_tensor(value, dtype)
+    return tf.convert_to_tensor(np.asarray(value).astype(dtype.as_numpy_dtype, copy=False))
 
 
 def _tensor(proto: Any) -> np.ndarray | None:
@@ -150,15 +157,12 @@ class _Definitions:
             types = [ir.Type.of(attributes["value"])]
         inputs = [find(name) for name in proto.input if not name.startswith("^")]
         controls = [name[1:] for name in proto.input if name.startswith("^")]
-        return Node(proto.name, op, inputs, types, attributes, controls)
+        references = sum(argument.is_ref for argument in self.signature(proto.op).input_arg)
+        return Node(proto.name, op, inputs, types, attributes, controls, references)
 
 
 def _recorded_shapes(attributes: Any) -> list[Any]:
     return list(attributes["_output_shapes"].list.shape) if "_output_shapes" in attributes else []
-
-
-def _node_name(input_name: str) -> str:
-    return input_name.removeprefix("^").partition(":")[0]
 
 
 class GraphReader:
@@ -177,15 +181,18 @@ class GraphReader:
     def is_defined(self, name: str) -> bool:
         return self._definitions.signature(self.proto(name).op) is not None
 
+    @staticmethod
+    def predecessors(proto: Any, fed: Collection[Tensor] = ()) -> list[str]:
+        tensors = [tensor for tensor in map(Tensor.parse, proto.input) if tensor not in fed]
+        return [tensor.node.removeprefix("^") for tensor in tensors]
+
+    def require_defined(self, roots: Iterable[str], fed: Iterable[Tensor]) -> None:
+        self._definitions.require(self.needed(roots, fed))
+
     def needed(self, roots: Iterable[str], fed: Iterable[Tensor] = ()) -> list[Any]:
         """The protos of `roots` and of what they depend on, short of the `fed` tensors."""
         cut = set(fed)
-
-        def predecessors(name: str) -> list[str]:
-            inputs = [item for item in self.proto(name).input if Tensor.parse(item) not in cut]
-            return list(map(_node_name, inputs))
-
-        names = ancestors(roots, predecessors)
+        names = ancestors(roots, lambda name: self.predecessors(self.proto(name), cut))
         return [proto for name, proto in self.protos.items() if name in names]
 
     def type_of(self, tensor: Tensor) -> ir.Type:

@@ -11,8 +11,6 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_tf.lowerings.handles import RESOURCE, VARIABLE_HANDLE
 
-TABLE_HANDLES = ("tf.HashTableV2", "tf.MutableHashTableV2", "tf.MutableHashTableOfTensorsV2")
-
 _READERS = {
     "tf.DisableCopyOnRead",
     "tf.ReadVariableOp",
@@ -25,7 +23,7 @@ _FORWARDERS = {"tf.Identity", "tf.IdentityN", "tf.StopGradient"}
 
 
 class Resources(Protocol):
-    """The state of a source. Each resource is read once, and keeps the contents that it had then."""
+    """The state of a source. A variable is read once, and keeps the value that it had then."""
 
     def variable(self, name: str) -> np.ndarray: ...
 
@@ -53,7 +51,7 @@ class ResourceUses:
         for op in ops:
             if op.name == VARIABLE_HANDLE:
                 self._add_variable(op, resources)
-            elif op.name in TABLE_HANDLES:
+            elif op.name == "tf.HashTableV2":
                 self._fill_table(op, resources)
 
     def module_with_variables(self, written: Collection[str]) -> ir.Module:

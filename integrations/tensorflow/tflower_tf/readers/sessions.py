@@ -1,1 +1,235 @@
-"""Programs that run in a session."""
+"""Programs that TensorFlow runs in a session: GraphDefs and SavedModels of version 1."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tflower_compiler import ir
+from tflower_compiler.frontend import Port
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
+from tflower_tf.readers import v1_state
+from tflower_tf.readers.nodes import Body, Tensor
+from tflower_tf.readers.programs import Export, Program, Source
+from tflower_tf.readers.protos import GraphReader, as_array, as_tensor, tensor_type
+from tflower_tf.readers.v1_control_flow import functionalize
+
+_ASSIGNMENTS = ("Assign", "AssignVariableOp")
+_TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
+
+
+class SessionGraph:
+    """A graph, and the session that holds its variables and tables.
+
+    `initialize` fills a new session. None is started unless there is state to read or a reference
+    to run.
+    """
+
+    def __init__(self, reader: GraphReader, initialize: Callable[[Any], object]) -> None:
+        self.reader = reader
+        self._initialize = initialize
+        self._variables: dict[str, np.ndarray] = {}
+
+    @functools.cached_property
+    def session(self) -> Any:
+        config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+        session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        try:
+            with session.graph.as_default():
+                self._initialize(session)
+        except (tf.errors.OpError, OSError, LookupError, RuntimeError, ValueError) as error:
+            reason = getattr(error, "message", str(error)).strip().partition("\n")[0]
+            raise InvalidModelError(f"TensorFlow cannot load the graph: {reason}") from None
+        return session
+
+    def _read(self, name: str, reader: Callable[[Any], Sequence[Any]]) -> list[np.ndarray]:
+        """The values of the tensors that `reader` builds on the handle `name`."""
+        if name not in self.reader.protos:
+            raise UnsupportedError(f"{name!r} is created inside a function")
+        graph = self.session.graph
+        with graph.as_default():
+            tensors = list(reader(graph.get_tensor_by_name(f"{name}:0")))
+        try:
+            values = self.session.run(tensors)
+        except tf.errors.OpError:
+            raise InvalidModelError(f"nothing gives {name!r} its first value") from None
+        types = [tensor_type(tensor.dtype.as_datatype_enum) for tensor in tensors]
+        return list(map(as_array, values, types))
+
+    def variable(self, name: str) -> np.ndarray:
+        def read(handle: Any) -> list[Any]:
+            if handle.dtype != tf.resource:
+                return [handle]
+            return [tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle.op.get_attr("dtype"))]
+
+        if name not in self._variables:
+            [self._variables[name]] = self._read(name, read)
+        return self._variables[name]
+
+    def table(self, name: str, keys: np.dtype, values: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        def export(handle: Any) -> Any:
+            is_resource = handle.dtype == tf.resource
+            op = tf.raw_ops.LookupTableExportV2 if is_resource else tf.raw_ops.LookupTableExport
+            return op(table_handle=handle, Tkeys=keys, Tvalues=values)
+
+        found_keys, found_values = self._read(name, export)
+        return found_keys, found_values
+
+    def restore(self) -> None:
+        if (session := vars(self).pop("session", None)) is not None:
+            session.close()
+
+    def input_type(self, tensor: Tensor) -> ir.Type:
+        """Asks TensorFlow's shape inference about an inner tensor that has no recorded shape."""
+        type_ = self.reader.type_of(tensor)
+        if type_.is_ranked or self.reader.proto(tensor.node).op == "Placeholder":
+            return type_
+        whole = self.reader.graph_def
+        part = tf.compat.v1.GraphDef(versions=whole.versions, library=whole.library)
+        part.node.extend(self.reader.needed([tensor.node]))
+        try:
+            with tf.Graph().as_default():
+                [imported] = tf.import_graph_def(part, return_elements=[str(tensor)], name="")
+        except (tf.errors.OpError, ValueError):
+            # An op that TensorFlow lacks is one reason to cut a graph.
+            return type_
+        return tensor_type(imported.dtype.as_datatype_enum, imported.shape.as_proto())
+
+    def export(self, signature: Any) -> Export:
+        feeds, fetches = _tensors_of(signature.inputs), _tensors_of(signature.outputs)
+        return Export(SessionProgram(self, feeds, fetches, returns_dict=True))
+
+
+class SessionProgram(Program):
+    """The part of a graph between the tensors that are fed and those that are fetched."""
+
+    resources: SessionGraph
+
+    def __init__(
+        self,
+        graph: SessionGraph,
+        feeds: Sequence[tuple[str, Tensor]],
+        fetches: Sequence[tuple[str, Tensor]],
+        returns_dict: bool,
+    ) -> None:
+        self.resources = graph
+        self._feeds = [tensor for _, tensor in feeds]
+        self._fetches = [tensor for _, tensor in fetches]
+        self._returns_dict = returns_dict
+        if len(set(self._feeds)) < len(feeds):
+            raise InvalidModelError("the same tensor is named twice as an input")
+        self.inputs = [Port(name, graph.input_type(tensor)) for name, tensor in feeds]
+        graph.reader.require_defined([tensor.node for tensor in self._fetches], self._feeds)
+        self.outputs = [Port(name, graph.reader.type_of(tensor)) for name, tensor in fetches]
+
+    def bodies(self) -> tuple[Body, dict[str, Body]]:
+        reader = self.resources.reader
+        feeds = {tensor: port.type for tensor, port in zip(self._feeds, self.inputs, strict=True)}
+        body = reader.body(feeds, self._fetches)
+        library = reader.library(body)
+        v1_state.modernize(body)
+        for function in [body, *library.values()]:
+            functionalize(function, library)
+        return body, library
+
+    def pack(self, results: list[np.ndarray]) -> Any:
+        if self._returns_dict:
+            return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def remember_state(self) -> None:
+        """A new session starts from the file again."""
+
+    def run(self, values: Sequence[Any]) -> list[np.ndarray]:
+        session = self.resources.session
+        tensors = [session.graph.get_tensor_by_name(str(tensor)) for tensor in self._feeds]
+        feeds = {
+            tensor: as_tensor(value, tensor.dtype.base_dtype).numpy()
+            for tensor, value in zip(tensors, values, strict=True)
+        }
+        results = session.run([str(tensor) for tensor in self._fetches], feeds)
+        return [as_array(value, port.type).copy() for value, port in zip(results, self.outputs)]
+
+
+def _tensors_of(infos: Mapping[str, Any]) -> list[tuple[str, Tensor]]:
+    """A sparse or ragged tensor of a signature counts as the tensors that it is made of."""
+    names: dict[str, str] = {}
+    for key in sorted(infos):
+        info = infos[key]
+        if info.HasField("coo_sparse"):
+            for part in ("indices", "values", "dense_shape"):
+                names[f"{key}_{part}"] = getattr(info.coo_sparse, f"{part}_tensor_name")
+        elif info.HasField("composite_tensor"):
+            components = info.composite_tensor.components
+            names |= {f"{key}_{number}": part.name for number, part in enumerate(components)}
+        else:
+            names[key] = info.name
+    return [(key, Tensor.parse(name)) for key, name in names.items()]
+
+
+def signatures_of(meta_graph: Any) -> dict[str, Any]:
+    """Those for users: the loader's own begin with two underscores."""
+    signatures = meta_graph.signature_def
+    return {name: signatures[name] for name in sorted(signatures) if not name.startswith("__")}
+
+
+def load_saved_model(folder: Path, meta_graph: Any) -> SessionGraph:
+    def initialize(session: Any) -> None:
+        tags = list(meta_graph.meta_info_def.tags)
+        tf.compat.v1.saved_model.load(session, tags, str(folder), clear_devices=True)
+
+    return SessionGraph(GraphReader(meta_graph.graph_def), initialize)
+
+
+def _initializers(reader: GraphReader) -> list[str]:
+    """The first assignment to each variable that needs no input, then what fills the tables."""
+    assignments: dict[str, str] = {}
+    tables = []
+    for name, proto in reader.protos.items():
+        is_assignment = proto.op in _ASSIGNMENTS and proto.input[0] not in assignments
+        if not is_assignment and not proto.op.startswith(_TABLE_INITIALIZERS):
+            continue
+        if any(needed.op in ("Placeholder", "RestoreV2") for needed in reader.needed([name])):
+            continue
+        if is_assignment:
+            assignments[proto.input[0]] = name
+        else:
+            tables.append(name)
+    return [*assignments.values(), *tables]
+
+
+def _sinks(reader: GraphReader) -> list[str]:
+    used = {name for proto in reader.protos.values() for name in reader.predecessors(proto)}
+    ignored = ("Assert", "Assign", "AssignVariableOp", "Const", "NoOp", "Placeholder")
+    return [n for n, proto in reader.protos.items() if n not in used and proto.op not in ignored]
+
+
+def open_graph_def(
+    graph_def: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None
+) -> Source:
+    """Without names, the outputs are the nodes that nothing uses, and the inputs what they need."""
+    reader = GraphReader(graph_def)
+
+    def initialize(session: Any) -> None:
+        tf.import_graph_def(graph_def, name="")
+        for name in _initializers(reader):
+            session.run(session.graph.get_operation_by_name(name))
+
+    def named(names: Sequence[str]) -> list[tuple[str, Tensor]]:
+        names = [names] if isinstance(names, str) else names
+        return [(name.removesuffix(":0"), Tensor.parse(name)) for name in names]
+
+    fetches = named(outputs or _sinks(reader))
+    if not fetches:
+        raise InvalidModelError("the graph has nothing to export: name its outputs")
+    if inputs is None:
+        needed = reader.needed(tensor.node for _, tensor in fetches)
+        inputs = [proto.name for proto in needed if proto.op == "Placeholder"]
+    graph = SessionGraph(reader, initialize)
+    export = Export(SessionProgram(graph, named(inputs), fetches, returns_dict=False))
+    return Source(graph, export)

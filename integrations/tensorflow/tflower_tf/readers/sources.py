@@ -185,11 +185,28 @@ def _open_saved_model(folder: Path, names: Sequence[str], tags: Iterable[str] | 
             session = sessions.load_saved_model(folder, chosen)
             functions = {name: session.export(signatures[name]) for name in signatures}
             return Source(session, _default(functions, signatures), functions)
-        loaded = tf.saved_model.load(str(folder))
+        loaded = _load_objects(folder, chosen.object_graph_def.nodes)
     except _LOAD_ERRORS as error:
         reason = str(error).strip().partition("\n")[0]
         raise InvalidModelError(f"{folder}: TensorFlow cannot load it: {reason}") from None
     return _open_trackable(loaded, names, str(folder))
+
+
+def _load_objects(folder: Path, nodes: Sequence[Any]) -> Any:
+    """`tf.saved_model.load`, which fails on the optimizers of Keras 2 unless it is given some."""
+    paths, pending = {0: "root"}, [0]
+    for parent in pending:
+        for child in nodes[parent].children:
+            if child.node_id not in paths and "." not in child.local_name:
+                paths[child.node_id] = f"{paths[parent]}.{child.local_name}"
+                pending.append(child.node_id)
+    optimizers = [path for number, path in paths.items() if nodes[number].slot_variables]
+    if not optimizers:
+        return tf.saved_model.load(str(folder))
+    from tensorflow.python.keras.optimizer_v2.optimizer_v2 import RestoredOptimizer
+
+    given = {"root": None} | {path: RestoredOptimizer() for path in optimizers}
+    return tf.__internal__.saved_model.load_partial(str(folder), given)["root"]
 
 
 def _meta_graph(graphs: Sequence[Any], tags: Iterable[str] | None, folder: Path) -> Any:

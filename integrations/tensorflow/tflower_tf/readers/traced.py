@@ -15,7 +15,7 @@ from tflower_runtime.errors import InputError, InvalidModelError, UnsupportedErr
 from tflower_tf.lowerings.handles import RESOURCE, VARIANT
 from tflower_tf.readers.nodes import Body, Node, Tensor, unique_name
 from tflower_tf.readers.programs import Export, Program, by_name, require_all
-from tflower_tf.readers.protos import GraphReader, as_array, tensor_type
+from tflower_tf.readers.protos import GraphReader, as_array, as_tensor, tensor_type
 
 
 def _type_of(tensor: Any) -> ir.Type:
@@ -50,12 +50,17 @@ class EagerResources:
             self._handles[name] = handle
         return self._names[id(handle)]
 
+    def _handle(self, name: str) -> Any:
+        if name not in self._handles:
+            raise UnsupportedError(f"{name!r} is created inside a function")
+        return self._handles[name]
+
     def add_variable(self, variable: Any) -> str:
         return self.name(variable.handle, variable.name.removesuffix(":0"))
 
     def variable(self, name: str) -> np.ndarray:
         if name not in self._variables:
-            handle = self._handles[name]
+            handle = self._handle(name)
             try:
                 value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=_variable_dtype(handle))
             except tf.errors.OpError:
@@ -67,7 +72,7 @@ class EagerResources:
         if name not in self._tables:
             try:
                 exported = tf.raw_ops.LookupTableExportV2(
-                    table_handle=self._handles[name], Tkeys=keys, Tvalues=values
+                    table_handle=self._handle(name), Tkeys=keys, Tvalues=values
                 )
             except tf.errors.OpError:
                 raise InvalidModelError(f"the table {name!r} is not initialized") from None
@@ -253,12 +258,6 @@ def _as_tensor_like(leaf: Any) -> Any:
     return tf.constant(0) if _is_tensor_spec(leaf) else leaf
 
 
-def as_tensor(value: Any, dtype: Any) -> Any:
-    if dtype == tf.string or dtype.is_quantized:
-        return tf.convert_to_tensor(value, dtype)
-    return tf.convert_to_tensor(np.asarray(value).astype(dtype.as_numpy_dtype, copy=False))
-
-
 def _by_value(leaf: Any) -> Any:
     return tf.convert_to_tensor(leaf) if isinstance(leaf, tf.Variable | np.generic) else leaf
 
@@ -290,9 +289,7 @@ class Tracer:
         try:
             concrete = self._function.get_concrete_function(*args, **kwargs)
         except (TypeError, ValueError, tf.errors.OpError) as error:
-            raise InputError(
-                f"the function cannot be traced with these arguments: {error}"
-            ) from error
+            raise InputError(f"cannot trace with these arguments: {error}") from error
         if concrete.graph not in self._programs:
             defaults = _defaults(self._function)
             self._programs[concrete.graph] = TracedProgram(concrete, self._resources, defaults)

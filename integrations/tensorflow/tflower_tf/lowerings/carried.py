@@ -1,0 +1,132 @@
+"""How tensors and handles cross the border of a loop or a branch.
+
+A layout says which tensors stand for an item there, and what about it stays known. The layouts of
+all that may arrive at one place are merged into one that fits each.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_tf.lowerings.handles import Optional, TensorList, Variable, refine
+
+
+@dataclass(frozen=True)
+class _ListLayout:
+    """`size` is None where it is carried as a tensor."""
+
+    element: ir.Type
+    capacity: int
+    size: int | None
+    limit: int
+
+
+@dataclass(frozen=True)
+class _OptionalLayout:
+    items: tuple[Layout, ...] | None
+
+
+Layout = ir.Type | Variable | _ListLayout | _OptionalLayout
+
+
+def layout_of(item: Any) -> Layout:
+    match item:
+        case Variable():
+            return item
+        case TensorList():
+            size = item.size if isinstance(item.size, int) else None
+            return _ListLayout(item.element, item.capacity, size, item.limit)
+        case Optional(items):
+            return _OptionalLayout(None if items is None else tuple(map(layout_of, items)))
+        case ir.Value() if item.type.is_static and not item.type.special:
+            if item.dtype == ir.STRING:
+                raise ir.Declined("it carries strings")
+            return item.type
+    raise ir.Blocked("it carries a value that is not known")
+
+
+def merge(first: Layout, second: Layout) -> Layout:
+    if first == second:
+        return first
+    if isinstance(first, Variable) and isinstance(second, Variable) and first.name == second.name:
+        return first
+    if isinstance(first, _ListLayout) and isinstance(second, _ListLayout):
+        return _merge_lists(first, second)
+    if isinstance(first, _OptionalLayout) and isinstance(second, _OptionalLayout):
+        if first.items is None or second.items is None:
+            return second if first.items is None else first
+        return _OptionalLayout(tuple(map(merge, first.items, second.items)))
+    if isinstance(first, ir.Type) and isinstance(second, ir.Type):
+        raise ir.Declined(f"a value changes from {first} to {second}")
+    raise ir.Declined("which variable it works on is known only when it runs")
+
+
+def common_layout(items: Sequence[Any]) -> Layout:
+    """For the results of branches. Unlike in a loop, the longest list bounds the others."""
+    longest_first = sorted(items, key=lambda item: -getattr(item, "capacity", 0))
+    return functools.reduce(merge, map(layout_of, longest_first))
+
+
+def _merge_lists(first: _ListLayout, second: _ListLayout) -> _ListLayout:
+    element = refine(first.element, second.element)
+    if first.size == second.size and first.capacity == second.capacity:
+        return replace(first, element=element)
+    capacity = max(first.capacity, first.limit)
+    if second.capacity > capacity:
+        raise ir.Declined("a list grows without a limit")
+    return _ListLayout(element, capacity, None, first.limit)
+
+
+def flatten(items: Sequence[Any], layouts: Sequence[Layout]) -> list[ir.Value]:
+    """An item that is None stands for one that will not be read."""
+    return [tensor for pair in zip(items, layouts, strict=True) for tensor in _tensors(*pair)]
+
+
+def _tensors(item: Any, layout: Layout) -> Iterator[ir.Value]:
+    match layout:
+        case ir.Type():
+            yield hlo.full(layout.shape, 0, layout.dtype) if item is None else item
+        case _ListLayout():
+            item = item or TensorList(layout.element, 0)
+            if layout.element.is_static:
+                rows = item.rows(layout.element)
+                spare = [layout.capacity - rows.shape[0], *[0] * (rows.rank - 1)]
+                yield hlo.pad(rows, 0, [0] * rows.rank, spare)
+            if layout.size is None:
+                yield item.length
+        case _OptionalLayout(layouts) if layouts:
+            yield from flatten((item and item.items) or [None] * len(layouts), layouts)
+
+
+def rebuild(tensors: Sequence[ir.Value], layouts: Sequence[Layout]) -> list[Any]:
+    remaining = (Value(tensor.ssa) for tensor in tensors)
+    return [_item(remaining, layout) for layout in layouts]
+
+
+def _item(tensors: Iterator[Value], layout: Layout) -> Any:
+    match layout:
+        case ir.Type():
+            return next(tensors)
+        case _ListLayout():
+            buffer = next(tensors) if layout.element.is_static else None
+            size = next(tensors) if layout.size is None else layout.size
+            return TensorList(layout.element, size, buffer, layout.limit)
+        case _OptionalLayout(layouts):
+            items = None if layouts is None else tuple(_item(tensors, part) for part in layouts)
+            return Optional(items)
+    return layout
+
+
+def same_constant(items: Sequence[Any]) -> np.ndarray | None:
+    """The array, if every item is a constant with the same bits."""
+    arrays = [item.constant if isinstance(item, ir.Value) else None for item in items]
+    keys = {None if a is None else (a.shape, a.dtype, a.tobytes()) for a in arrays}
+    return arrays[0] if len(keys) == 1 else None
