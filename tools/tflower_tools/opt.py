@@ -17,6 +17,7 @@ import tflower
 import tflower_compiler.canonicalize
 import tflower_compiler.pipeline  # noqa: F401
 import tflower_tf.legalize  # noqa: F401
+import tflower_tflite.legalize  # noqa: F401
 from tflower_compiler import ir
 from tflower_tools import reports
 
