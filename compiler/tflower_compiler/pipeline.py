@@ -9,8 +9,16 @@ from tflower_compiler import ir
 from tflower_compiler.core.interpreter import Interpreter
 from tflower_compiler.core.lowering import convert_to_core
 from tflower_compiler.core.state import thread_state
+from tflower_compiler.cpu import passes as cpu_passes
+from tflower_compiler.cpu.codegen import native_program
+from tflower_compiler.cpu.targets import Target, host_target
+from tflower_compiler.loops.program import is_program
 from tflower_compiler.stablehlo.passes import expand
+from tflower_compiler.tosa import to_core as _tosa_lowerings  # noqa: F401
+from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import Executable
+from tflower_runtime.native_executable import NativeExecutable
+from tflower_runtime.thread_pool import ThreadPool
 
 Observer = Callable[[str, ir.Module], None]
 """Is shown the module at each level, with the level's name. It must not keep or change it."""
@@ -43,12 +51,32 @@ class InterpreterBackend:
         pass
 
     def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
+        if is_program(entry_function(module)):
+            raise UnsupportedError("the interpreter stops at the core level; use the cpu backend")
         module = lower_to_core(module)
         observe("core", module)
         return Interpreter(entry_function(module))
 
 
+class CpuBackend:
+    """Generates native code for `target`, which this processor must be able to run."""
+
+    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+        self._target = target or host_target()
+        self._pool = ThreadPool(threads)
+
+    def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
+        if not is_program(entry_function(module)):
+            module = cpu_passes.optimize(lower_to_core(module), self._target.unit)
+            observe("core", module)
+            module = cpu_passes.schedule(module, self._target.unit)
+        observe("loops", module)
+        program = native_program(module, entry_function(module), self._target)
+        return NativeExecutable(program, self._pool)
+
+
 BACKENDS: dict[str, Callable[[int | None], Backend]] = {
     "interpreter": InterpreterBackend,
+    "cpu": CpuBackend,
 }
 """Opens a backend, given the number of threads or None for as many as the process may use."""

@@ -1,0 +1,69 @@
+"""What TOSA 1.0 can say: the types of its integer and float profiles, within the 8K level."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tflower_compiler import ir
+
+MAX_RANK = 6
+MAX_WINDOW = 8192
+"""The limit on kernels, strides and padding."""
+MAX_OPERANDS = 64
+
+_FLOATS = ("f16", "f32")
+_NARROW = ("i8", "i16")
+_INTEGERS = (*_NARROW, "i32")
+_NUMBERS = (*_INTEGERS, *_FLOATS)
+
+_OPS_BY_ELEMENTS = {
+    _FLOATS: "ceil cos erf exp floor log pow reciprocal reduce_product rsqrt sigmoid sin tanh",
+    ("f32",): "fft2d rfft2d",
+    ("i1",): "logical_and logical_not logical_or logical_xor reduce_all reduce_any",
+    ("i32",): "clz intdiv",
+    ("i32", *_FLOATS): "abs add equal greater greater_equal maximum minimum reduce_sum sub",
+    _NARROW: "table",
+    (*_NARROW, *_FLOATS): (
+        "argmax avg_pool2d clamp conv2d conv3d depthwise_conv2d matmul max_pool2d resize "
+        "transpose_conv2d"
+    ),
+    _INTEGERS: (
+        "arithmetic_right_shift bitwise_and bitwise_not bitwise_or bitwise_xor "
+        "logical_left_shift logical_right_shift"
+    ),
+    _NUMBERS: "gather mul negate reduce_max reduce_min scatter",
+    ("i1", *_NUMBERS): "cast concat pad reshape reverse select slice tile transpose",
+    ("i48", "ui8", "ui16", *_INTEGERS): "rescale",
+    ("i1", "i4", "i48", "ui8", "ui16", *_NUMBERS): "const custom identity",
+}
+
+ELEMENTS = {
+    f"tosa.{name}": elements
+    for elements, names in _OPS_BY_ELEMENTS.items()
+    for name in names.split()
+}
+"""The element types that each op takes. Unsigned ones stand for the signless type of their bits."""
+
+
+def element_name(type_: ir.Type) -> str:
+    return str(ir.Type((), type_.dtype, special=type_.special))[len("tensor<") : -1]
+
+
+def why_not(name: str, operands: Sequence[ir.Type], results: Sequence[ir.Type]) -> str | None:
+    """The reason why TOSA has no op `name` of these types, or None if it has."""
+    tensors = [type_ for type_ in (*operands, *results) if type_.special != "!tosa.shape"]
+    for type_ in tensors:
+        if not type_.is_static:
+            return "TOSA needs static shapes"
+        if len(type_.shape) > MAX_RANK:
+            return f"TOSA has no tensors of rank {len(type_.shape)}"
+        if type_.size == 0:
+            return "TOSA has no empty tensors"
+    if name in ("tosa.cast", "tosa.custom", "tosa.select") or name not in ELEMENTS:
+        checked = tensors
+    else:
+        checked = tensors[:1]
+    for element in map(element_name, checked):
+        if element not in ELEMENTS.get(name, ELEMENTS["tosa.const"]):
+            return f"{name} does not take {element}"
+    return None

@@ -1,0 +1,244 @@
+"""TOSA values and their elementwise ops, which broadcast and take numbers as NumPy's do.
+
+A builder raises `ir.Declined` where TOSA has no such op, so lowerings need no checks of their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tflower_compiler import ir
+from tflower_compiler.tosa.ops import profiles
+from tflower_runtime.errors import InvalidModelError
+
+Operand = Any
+"""A value, or a number or array that takes the type of the values beside it."""
+
+DIVIDE = "tflower.divide"
+"""A float quotient, rounded once. TOSA only has a reciprocal."""
+REMAINDER = "tflower.remainder"
+"""C's `fmod`, which is exact."""
+
+
+class Value(ir.Value):
+    """Has the arithmetic, bitwise and order operators. Equality is `equal`."""
+
+    __slots__ = ()
+    __array_ufunc__ = None
+
+    def __add__(self, other: Operand) -> Value:
+        return add(self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return subtract(self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return subtract(other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return multiply(self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return _emit_binary(DIVIDE if ir.is_float(self.dtype) else "intdiv", self, other)
+
+    def __neg__(self) -> Value:
+        zero = constant([0], self.dtype)
+        return emit("negate", [self, zero, zero], self.type)
+
+    def __abs__(self) -> Value:
+        return emit("abs", [self], self.type)
+
+    def __invert__(self) -> Value:
+        return emit(f"{self._logic}_not", [self], self.type)
+
+    def __and__(self, other: Operand) -> Value:
+        return _emit_binary(f"{self._logic}_and", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return _emit_binary(f"{self._logic}_or", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return _emit_binary(f"{self._logic}_xor", self, other)
+
+    def __lshift__(self, amount: Operand) -> Value:
+        return _emit_binary("logical_left_shift", self, amount)
+
+    def __rshift__(self, amount: Operand) -> Value:
+        return _emit_binary("arithmetic_right_shift", self, amount, round=False)
+
+    def __lt__(self, other: Operand) -> Value:
+        return _emit_binary("greater", other, self, bool)
+
+    def __le__(self, other: Operand) -> Value:
+        return _emit_binary("greater_equal", other, self, bool)
+
+    def __gt__(self, other: Operand) -> Value:
+        return _emit_binary("greater", self, other, bool)
+
+    def __ge__(self, other: Operand) -> Value:
+        return _emit_binary("greater_equal", self, other, bool)
+
+    @property
+    def _logic(self) -> str:
+        return "logical" if self.dtype == bool else "bitwise"
+
+
+@dataclass(frozen=True)
+class Spelled(ir.DialectAttribute):
+    """An attribute whose type has no Python counterpart, as its MLIR text."""
+
+    spelling: str
+
+    def text(self) -> str:
+        return self.spelling
+
+
+def emit(name: str, operands: Sequence[ir.Value], type_: ir.Type, /, **attributes: Any) -> Value:
+    """Adds `tosa.<name>`, or the op `name` of another dialect if it has a dot."""
+    full_name = name if "." in name else f"tosa.{name}"
+    if reason := profiles.why_not(full_name, [operand.type for operand in operands], [type_]):
+        raise ir.Declined(reason)
+    return Value(ir.emit(full_name, operands, type_, **attributes).ssa)
+
+
+def literal(array: np.ndarray, type_: ir.Type) -> np.ndarray | ir.Dense:
+    """The `values` attribute of a constant of `type_`."""
+    return ir.Dense(array, type_) if type_.special else array
+
+
+def constant(values: Any, dtype: DTypeLike | None = None, special: str | None = None) -> Value:
+    array = np.asarray(values, dtype)
+    type_ = ir.Type(array.shape, array.dtype, special=special)
+    return emit("const", [], type_, values=literal(array, type_))
+
+
+def full(shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
+    return constant(np.broadcast_to(np.asarray(number).astype(dtype), tuple(shape)))
+
+
+def shape_constant(sizes: Sequence[int]) -> Value:
+    array = np.array(sizes, np.int64)
+    values = ir.Dense(array, ir.Type.of_special("index", array.shape))
+    return emit("const_shape", [], ir.Type.of_special("!tosa.shape", array.shape), values=values)
+
+
+def reshape(x: ir.Value, shape: Sequence[int]) -> Value:
+    type_ = x.type.with_shape(shape)
+    if type_.size != x.size or min(shape, default=0) < 0:
+        raise InvalidModelError(f"cannot reshape {x.type} to {tuple(shape)}")
+    return Value(x.ssa) if type_ == x.type else emit("reshape", [x, shape_constant(shape)], type_)
+
+
+def with_rank(x: ir.Value, rank: int) -> Value:
+    """`x` with axes of size 1 in front."""
+    return reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def common_shape(*shapes: Sequence[int]) -> ir.Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise InvalidModelError(f"the shapes {listed} do not broadcast") from None
+
+
+def _aligned(operands: Sequence[Operand], rank: int = 0) -> list[Value]:
+    """Values of one type and one rank, which is as far as TOSA's broadcasting needs help."""
+    dtypes = {operand.dtype for operand in operands if isinstance(operand, ir.Value)}
+    if len(dtypes) != 1:
+        raise InvalidModelError(f"operands of different types: {list(operands)}")
+    rank = max(rank, *(len(getattr(operand, "shape", ())) for operand in operands))
+    return [
+        with_rank(operand, rank)
+        if isinstance(operand, ir.Value)
+        else constant(np.array(operand, ndmin=rank).astype(*dtypes))
+        for operand in operands
+    ]
+
+
+def _emit_binary(
+    name: str,
+    x: Operand,
+    y: Operand,
+    dtype: DTypeLike | None = None,
+    extra: Sequence[Value] = (),
+    **attributes: Any,
+) -> Value:
+    x, y = _aligned([x, y])
+    type_ = ir.Type(common_shape(x.shape, y.shape), x.dtype if dtype is None else dtype)
+    return emit(name, [x, y, *extra], type_, **attributes)
+
+
+def _binary(name: str) -> Callable[[Operand, Operand], Value]:
+    return lambda x, y: _emit_binary(name, x, y)
+
+
+def _unary(name: str) -> Callable[[ir.Value], Value]:
+    return lambda x: emit(name, [x], x.type)
+
+
+add = _binary("add")
+subtract = _binary("sub")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+power = _binary("pow")
+remainder = _binary(REMAINDER)
+
+ceil = _unary("ceil")
+cos = _unary("cos")
+exp = _unary("exp")
+floor = _unary("floor")
+leading_zeros = _unary("clz")
+log = _unary("log")
+reciprocal = _unary("reciprocal")
+rsqrt = _unary("rsqrt")
+sigmoid = _unary("sigmoid")
+sin = _unary("sin")
+tanh = _unary("tanh")
+
+
+def multiply(x: ir.Value, y: Operand, shift: int = 0) -> Value:
+    """Integers give i32. With `shift`, their 64-bit product is shifted right, halves going up."""
+    dtype = x.dtype if ir.is_float(x.dtype) else np.int32
+    return _emit_binary("mul", x, y, dtype, [constant([shift], np.int8)])
+
+
+def equal(x: Operand, y: Operand) -> Value:
+    return _emit_binary("equal", x, y, bool)
+
+
+def select(condition: ir.Value, if_true: Operand, if_false: Operand) -> Value:
+    first, second = _aligned([if_true, if_false], condition.rank)
+    if condition.dtype != bool:
+        raise InvalidModelError(f"a condition cannot be {condition.type}")
+    shape = common_shape(condition.shape, first.shape, second.shape)
+    operands = [with_rank(condition, first.rank), first, second]
+    return emit("select", operands, first.type.with_shape(shape))
+
+
+def clamp(x: ir.Value, low: float, high: float) -> Value:
+    if x.dtype == np.int32:
+        return minimum(maximum(x, low), high)
+    return emit("clamp", [x], x.type, min_val=x.dtype.type(low), max_val=x.dtype.type(high))
+
+
+def cast(x: ir.Value, dtype: DTypeLike) -> Value:
+    """Integers wrap. Floats round to the nearest integer, halves to even, and saturate."""
+    if x.dtype == dtype:
+        return Value(x.ssa)
+    if ir.is_float(x.dtype) and np.dtype(dtype) == bool:
+        return ~equal(x, 0)
+    if x.dtype == bool and ir.is_float(dtype):
+        return cast(cast(x, np.int8), dtype)
+    return emit("cast", [x], ir.Type(x.shape, dtype))
+
+
+def table(x: ir.Value, entries: np.ndarray) -> Value:
+    """Looks i8 up in 256 entries, or interpolates i16 among 513, which gives 128 times as much."""
+    dtype = np.int8 if x.dtype == np.int8 else np.int32
+    return emit("table", [x, constant(entries, x.dtype)], ir.Type(x.shape, dtype))

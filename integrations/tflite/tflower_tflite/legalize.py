@@ -1,0 +1,14 @@
+"""The conversion from `tfl` to TOSA, and to StableHLO for what TOSA cannot say."""
+
+from __future__ import annotations
+
+from tflower_compiler import ir
+from tflower_compiler.canonicalize import FOLDER
+from tflower_tf import legalize as tf_legalize
+from tflower_tflite import lowerings
+
+RULES = ir.Rules(
+    lowerings.PATTERNS | tf_legalize.RULES.patterns,
+    legal_dialects=("tosa", "stablehlo"),
+    folder=FOLDER,
+)

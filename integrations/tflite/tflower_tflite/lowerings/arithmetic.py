@@ -1,0 +1,192 @@
+"""Arithmetic, comparisons and logic on two tensors."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.ops import Multiplier, Value
+from tflower_tflite.lowerings import fixed_point
+from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized, require_plain
+from tflower_tflite.lowerings.quantized import activate, rescale, saturate, shift_rounding
+from tflower_tflite.lowerings.registry import lowers
+
+_Binary = Callable[[Value, Value], Value]
+
+_SUMS: dict[str, _Binary] = {"tfl.add": operator.add, "tfl.sub": operator.sub}
+_EXTREMES: dict[str, _Binary] = {"tfl.maximum": tosa.maximum, "tfl.minimum": tosa.minimum}
+_LOGIC: dict[str, _Binary] = {"tfl.logical_and": operator.and_, "tfl.logical_or": operator.or_}
+_COMPARISONS: dict[str, _Binary] = {
+    "tfl.equal": tosa.equal,
+    "tfl.not_equal": lambda x, y: ~tosa.equal(x, y),
+    "tfl.greater": operator.gt,
+    "tfl.greater_equal": operator.ge,
+    "tfl.less": operator.lt,
+    "tfl.less_equal": operator.le,
+}
+
+_SUM_HEADROOM = {1: 20, 2: 15}
+"""The bits that operands of each size in bytes are shifted left by, to keep their precision."""
+_SQUARE_HEADROOM = {1: 7, 2: 0}
+_COMPARISON_HEADROOM = 8
+
+
+def _widened(x: Value) -> Value:
+    return tosa.cast(x, np.int32) if x.dtype in (bool, np.int8, np.int16) else x
+
+
+def _scaled_up(x: Operand, bits: int, ratio: float) -> Value:
+    if ratio == 0.5 and bits:
+        return x.centered() << (bits - 1)
+    return rescale(x.centered() << bits, ratio)
+
+
+def _on_one_scale(x: Operand, y: Operand, bits: int) -> tuple[Value, Value, float]:
+    """Both as i32 multiples of one scale, and that scale."""
+    common = 2 * float(max(x.scale, y.scale))
+    first, second = (_scaled_up(each, bits, float(each.scale) / common) for each in (x, y))
+    return first, second, common / 2**bits
+
+
+def _power_of_two(scale: np.float32) -> int | None:
+    """The exponent, if LiteRT takes `scale` for a power of two."""
+    exponent = float(np.log2(scale))
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
+
+@lowers(*_SUMS)
+def add(
+    x: Operand, y: Operand, *, pot_scale_int16: bool = False, op: ir.Op, out: Encoding
+) -> Value:
+    combine = _SUMS[op.name]
+    if not all_quantized(x, y, out):
+        return activate(combine(x, y), op, out)
+    if pot_scale_int16 and x.dtype == np.int16:
+        match [_power_of_two(scale) for scale in (x.scale, y.scale, out.scale)]:
+            case [int(first), int(second), int(result)] if max(first, second) == result:
+                a = shift_rounding(x.centered(), result - first)
+                b = shift_rounding(y.centered(), result - second)
+                return activate(saturate(combine(a, b), out), op, out)
+    a, b, scale = _on_one_scale(x, y, _SUM_HEADROOM[x.dtype.itemsize])
+    return activate(rescale(combine(a, b), scale / float(out.scale), out), op, out)
+
+
+@lowers("tfl.add_n")
+def add_n(terms: list[Operand], *, out: Encoding) -> Value:
+    require_plain(*terms, out)
+    return functools.reduce(tosa.add, terms)
+
+
+@lowers("tfl.mul")
+def mul(x: Operand, y: Operand, *, op: ir.Op, out: Encoding) -> Value:
+    if not all_quantized(x, y, out):
+        return activate(x * y, op, out)
+    product = x.centered() * y.centered()
+    return activate(rescale(product, x.scale * y.scale / out.scale, out), op, out)
+
+
+@lowers("tfl.square")
+def square(x: Operand, *, out: Encoding) -> Value:
+    if not all_quantized(x, out):
+        return x * x
+    centered = x.centered()
+    return rescale(centered * centered, x.scale * x.scale / out.scale, out)
+
+
+@lowers("tfl.squared_difference")
+def squared_difference(x: Operand, y: Operand, *, out: Encoding) -> Value:
+    if not all_quantized(x, y, out):
+        difference = x - y
+        return difference * difference
+    a, b, scale = _on_one_scale(x, y, _SQUARE_HEADROOM[x.dtype.itemsize])
+    difference = a - b
+    return rescale(difference * difference, scale * scale / float(out.scale), out)
+
+
+def _checked_divisor(y: Value) -> Value:
+    if not ir.is_float(y.dtype):
+        tosa.check(~tosa.equal(y, 0), "division by zero")
+    return y
+
+
+def _quantized_quotient(a: Value, b: Value, ratio: np.float32) -> Value:
+    """`a / b * ratio`, by a fixed-point reciprocal of `b`."""
+    a = tosa.select(b < 0, -a, a)
+    inverse, zeros = fixed_point.reciprocal(abs(b))
+    headroom = tosa.leading_zeros(tosa.select(a < 0, ~a, a)) - 1
+    [fraction], [exponent] = Multiplier.of(ratio)
+    scaled = fixed_point.times(fixed_point.times(a << headroom, inverse), fraction)
+    bits = tosa.clamp(headroom - zeros + (30 - exponent), 1, 32)
+    return (((scaled + (scaled >> 31)) >> (bits - 1)) + 1) >> 1
+
+
+@lowers("tfl.div")
+def div(x: Operand, y: Operand, *, op: ir.Op, out: Encoding) -> Value:
+    if not all_quantized(x, y, out):
+        return activate(x / _checked_divisor(y), op, out)
+    ratio = x.scale / (y.scale * out.scale)
+    quotient = _quantized_quotient(x.centered(), _checked_divisor(y.centered()), ratio)
+    return activate(saturate(quotient + out.zero_point, out), op, out)
+
+
+def _floor_divide(x: Operand, y: Operand) -> tuple[Value, Value]:
+    """The quotient and remainder of the stored integers."""
+    if x.encoding.is_unsigned:
+        raise ir.Declined("TOSA has no unsigned arithmetic")
+    a, b = _widened(x), _checked_divisor(_widened(y))
+    quotient = a / b
+    remainder = a - quotient * b
+    overshoots = ~tosa.equal(remainder, 0) & ((remainder ^ b) < 0)
+    return (
+        tosa.cast(tosa.select(overshoots, quotient - 1, quotient), x.dtype),
+        tosa.cast(tosa.select(overshoots, remainder + b, remainder), x.dtype),
+    )
+
+
+@lowers("tfl.floor_div")
+def floor_div(x: Operand, y: Operand) -> Value:
+    if ir.is_float(x.dtype):
+        tosa.check(~tosa.equal(y, 0), "division by zero")
+        return tosa.floor(x / y)
+    return _floor_divide(x, y)[0]
+
+
+@lowers("tfl.floor_mod")
+def floor_mod(x: Operand, y: Operand) -> Value:
+    if not ir.is_float(x.dtype):
+        return _floor_divide(x, y)[1]
+    remainder = tosa.remainder(x, y)
+    overshoots = ~tosa.equal(remainder, 0) & ((remainder < 0) ^ (y < 0))
+    return tosa.select(overshoots, remainder + y, remainder)
+
+
+@lowers("tfl.pow")
+def power(x: Operand, y: Operand, *, out: Encoding) -> Value:
+    require_plain(x, y, out)
+    return tosa.power(x, y)
+
+
+@lowers(*_EXTREMES)
+def extreme(x: Operand, y: Operand, *, op: ir.Op) -> Value:
+    """LiteRT compares the stored values."""
+    if x.dtype != y.dtype:
+        all_quantized(x, y)
+    return tosa.cast(_EXTREMES[op.name](_widened(x), _widened(y)), x.dtype)
+
+
+@lowers(*_COMPARISONS)
+def compare(x: Operand, y: Operand, *, op: ir.Op) -> Value:
+    relation = _COMPARISONS[op.name]
+    if all_quantized(x, y) and x.dtype == np.int8:
+        return relation(*(_scaled_up(each, _COMPARISON_HEADROOM, each.scale) for each in (x, y)))
+    return relation(_widened(x), _widened(y))
+
+
+@lowers(*_LOGIC)
+def logic(x: Value, y: Value, *, op: ir.Op) -> Value:
+    return _LOGIC[op.name](x, y)

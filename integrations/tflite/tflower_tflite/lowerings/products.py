@@ -1,0 +1,200 @@
+"""Convolutions and matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.core import Window
+from tflower_compiler.ir import Constant
+from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.ops import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.lowerings import quantized
+from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
+from tflower_tflite.lowerings.registry import lowers
+
+
+def windows_of(op: ir.Op, image: ir.Shape, sizes: Sequence[int]) -> list[Window]:
+    """The windows of `sizes` that the options of `op` slide over rows and columns."""
+    if len(image) != 4 or len(sizes) != 2:
+        raise InvalidModelError(f"it needs tensors of rank 4, but got the shape {image}")
+    windows = []
+    for axis, size, extent in zip("hw", sizes, image[1:3], strict=True):
+        window = Window(size, int(op[f"stride_{axis}"]), int(op.get(f"dilation_{axis}_factor", 1)))
+        if op["padding"] == "SAME":
+            reach = (extent - 1) // window.stride * window.stride + (size - 1) * window.dilation + 1
+            total = max(reach - extent, 0)
+            window = replace(window, before=total // 2, after=total - total // 2)
+        windows.append(window)
+    return windows
+
+
+def _zero_points(x: Operand, weights: Operand, out: Encoding) -> tuple[int, int]:
+    if ir.is_float(x.dtype) and not ir.is_float(weights.dtype):
+        raise ir.Declined("its weights are quantized and its input is not")
+    return (x.zero_point, weights.zero_point) if all_quantized(x, weights, out) else (0, 0)
+
+
+def _bias(bias: Value | None, x: Operand, count: int) -> Value:
+    """The bias in the type of the accumulator, with zeros for one that is absent."""
+    type_ = tosa.accumulator(x, [count])
+    if bias is None:
+        return tosa.constant(np.zeros(count, type_.dtype), special=type_.special)
+    if bias.size != count or ir.is_float(bias.dtype) != ir.is_float(x.dtype):
+        raise InvalidModelError(f"the bias {bias.type} does not fit {count} outputs of {x.dtype}")
+    if type_.special:
+        array = ir.require_constant(bias, "the bias of a 16-bit op")
+        return tosa.constant(array.reshape(count), type_.dtype, type_.special)
+    if bias.dtype != type_.dtype:
+        raise ir.Declined(f"TOSA needs a bias of {type_.dtype} here")
+    return tosa.reshape(bias, [count])
+
+
+def _ratios(x: Operand, weights: Operand, out: Encoding, count: int) -> np.ndarray:
+    """What turns the accumulator of each output channel into steps of `out`."""
+    scales = weights.encoding.scales
+    if len(scales) not in (1, count):
+        raise InvalidModelError(f"{len(scales)} scales do not fit {count} output channels")
+    # The uint8 kernels multiply the two scales in float32.
+    product = x.scale * scales.astype(np.float32 if out.is_unsigned else np.float64)
+    return np.asarray(product.astype(np.float64) / np.float64(out.scale))
+
+
+def _finish(
+    total: Value, x: Operand, weights: Operand, bias: Value | None, op: ir.Op, out: Encoding
+) -> Value:
+    """Brings the sums of a convolution to the type of its result."""
+    if x.is_quantized:
+        if total.type.special and bias is not None and bias.dtype == np.int32:
+            total = quantized.rescale(total, 1)
+        total = quantized.rescale(total, _ratios(x, weights, out, total.shape[-1]), out)
+    return quantized.activate(total, op, out)
+
+
+@lowers("tfl.conv_2d")
+def conv_2d(x: Operand, weights: Operand, bias: Value | None, *, op: ir.Op, out: Encoding) -> Value:
+    zero_points = _zero_points(x, weights, out)
+    windows = windows_of(op, x.shape, weights.shape[1:-1])
+    outputs, inputs = weights.shape[0], weights.shape[-1]
+    groups = x.shape[-1] // max(inputs, 1)
+    if not groups or groups * inputs != x.shape[-1] or outputs % groups:
+        raise InvalidModelError(f"cannot convolve {x.type} with {weights.type}")
+    addend, count = _bias(bias, x, outputs), outputs // groups
+    if groups > 1 and inputs == 1:
+        by_channel = tosa.transpose(weights, [1, 2, 0, 3])
+        kernel = tosa.reshape(by_channel, [*weights.shape[1:3], groups, count])
+        total = tosa.convolve("depthwise_conv2d", x, kernel, addend, windows, zero_points)
+        return _finish(total, x, weights, bias, op, out)
+    parts = [
+        tosa.convolve(
+            "conv2d",
+            tosa.slice_along(x, 3, group * inputs, inputs),
+            tosa.slice_along(weights, 0, group * count, count),
+            tosa.slice_along(addend, 0, group * count, count),
+            windows,
+            zero_points,
+        )
+        for group in range(groups)
+    ]
+    return _finish(tosa.concatenate(parts, 3), x, weights, bias, op, out)
+
+
+@lowers("tfl.depthwise_conv_2d")
+def depthwise_conv_2d(
+    x: Operand, weights: Operand, bias: Value | None, *, op: ir.Op, out: Encoding
+) -> Value:
+    """The shapes give the multiplier, which old converters left out of the options."""
+    zero_points = _zero_points(x, weights, out)
+    windows = windows_of(op, x.shape, weights.shape[1:-1])
+    channels, outputs = x.shape[-1], weights.shape[-1]
+    kernel = tosa.reshape(weights, [*weights.shape[1:3], channels, outputs // max(channels, 1)])
+    addend = _bias(bias, x, outputs)
+    total = tosa.convolve("depthwise_conv2d", x, kernel, addend, windows, zero_points)
+    return _finish(total, x, weights, bias, op, out)
+
+
+@lowers("tfl.transpose_conv")
+def transpose_conv(
+    shape: Constant[tuple[int, ...]],
+    weights: Operand,
+    x: Operand,
+    bias: Value | None,
+    *,
+    op: ir.Op,
+    out: Encoding,
+) -> Value:
+    zero_points = _zero_points(x, weights, out)
+    windows = windows_of(op, shape, weights.shape[1:-1])
+    if x.rank != 4 or x.shape[3] != weights.shape[3]:
+        raise InvalidModelError(f"cannot convolve {x.type} with {weights.type}")
+    strides, crops = [w.stride for w in windows], [w.before for w in windows]
+    addend = _bias(bias, x, weights.shape[0])
+    total = tosa.transpose_conv2d(x, weights, addend, strides, crops, shape[1:3], zero_points)
+    return _finish(total, x, weights, bias, op, out)
+
+
+@lowers("tfl.fully_connected")
+def fully_connected(
+    x: Operand,
+    weights: Operand,
+    bias: Value | None,
+    *,
+    keep_num_dims: bool = False,
+    weights_format: str = "DEFAULT",
+    op: ir.Op,
+    out: Encoding,
+) -> Value:
+    if weights_format != "DEFAULT":
+        raise ir.Declined(f"its weights are in the format {weights_format}")
+    zero_points = _zero_points(x, weights, out)
+    if weights.rank != 2 or x.size % max(weights.shape[1], 1):
+        raise InvalidModelError(f"cannot multiply {x.type} by {weights.type}")
+    outputs, depth = weights.shape
+    kernel = tosa.reshape(weights, [outputs, 1, 1, depth])
+    rows = tosa.reshape(x, [x.size // depth, 1, 1, depth])
+    total = tosa.convolve(
+        "conv2d", rows, kernel, _bias(bias, x, outputs), [Window(1)] * 2, zero_points
+    )
+    if x.is_quantized:
+        total = tosa.scale(total, _ratios(x, weights, out, outputs), out.dtype, out.zero_point)
+    leading = x.shape[:-1] if keep_num_dims else rows.shape[:1]
+    return tosa.reshape(quantized.activate(total, op, out), [*leading, outputs])
+
+
+def _matrices(x: Value, is_transposed: bool, batch: ir.Shape) -> Value:
+    """`x` as (batch, rows, columns), repeated to fill `batch`."""
+    full = tosa.with_rank(x, len(batch) + 2)
+    repeats = [wanted // size for wanted, size in zip(batch, full.shape, strict=False)]
+    stacked = tosa.reshape(tosa.tile(full, [*repeats, 1, 1]), [math.prod(batch), *x.shape[-2:]])
+    return tosa.transpose(stacked, [0, 2, 1]) if is_transposed else stacked
+
+
+@lowers("tfl.batch_matmul")
+def batch_matmul(
+    a: Operand, b: Operand, *, adj_x: bool = False, adj_y: bool = False, out: Encoding
+) -> Value:
+    is_raw = a.is_quantized and out.dtype == np.int32
+    zero_points = _zero_points(a, b, a.encoding if is_raw else out)
+    if min(a.rank, b.rank) < 2:
+        raise InvalidModelError(f"cannot multiply {a.type} by {b.type}")
+    if 0 in (a.size, b.size):
+        raise ir.Declined("TOSA has no empty tensors")
+    batch = tosa.common_shape(a.shape[:-2], b.shape[:-2])
+    left = _matrices(a, adj_x, batch)
+    shape = [*batch, left.shape[1], b.shape[-2 if adj_y else -1]]
+    right = tosa.cast(b, a.dtype) if a.dtype == np.int16 else b
+    if math.prod(b.shape[:-2]) == 1:
+        # One matrix on the right: the batch is only more rows.
+        left, batch = (
+            tosa.reshape(left, [1, left.size // left.shape[2], left.shape[2]]),
+            b.shape[:-2],
+        )
+    total = tosa.matmul(left, _matrices(right, adj_y, batch), zero_points)
+    if a.is_quantized and not is_raw:
+        total = quantized.rescale(total, np.float64(a.scale * b.scale) / np.float64(out.scale), out)
+    return tosa.reshape(total, shape)

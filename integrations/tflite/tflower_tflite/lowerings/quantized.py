@@ -1,0 +1,102 @@
+"""Moves between quantized and real numbers, rounding as LiteRT's reference kernels do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tflower_compiler import ir
+from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.ops import Multiplier, Value
+from tflower_tflite.lowerings.operands import Encoding, Operand
+
+ACTIVATION_RANGES = {
+    "RELU": (0, math.inf),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+}
+"""The fused activations. Outside recurrent cells, LiteRT ignores the others that the schema has."""
+
+_BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+
+
+def round_half_away(values: ArrayLike) -> np.ndarray:
+    """C's `round`, for numbers known while compiling."""
+    whole = np.trunc(values)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.where(np.abs(values - whole) >= 0.5, whole + np.sign(values), whole))
+
+
+def truncate(x: Value) -> Value:
+    return tosa.select(x < 0, tosa.ceil(x), tosa.floor(x))
+
+
+def dequantize(x: Operand) -> Value:
+    scales = x.encoding.along_axis(x.encoding.scales, x.shape)
+    zero_points = x.encoding.along_axis(x.encoding.zero_points, x.shape)
+    if x.constant is None:
+        return (tosa.cast(x, np.float32) - zero_points) * scales
+    # Folding op by op would hold several float copies of a model's weights at once.
+    real = x.constant.astype(np.float32)
+    real -= zero_points.astype(np.float32)
+    real *= scales
+    return tosa.constant(real)
+
+
+def quantize(x: Value, out: Encoding) -> Value:
+    steps = x / out.along_axis(out.scales, x.shape)
+    # Adding 0.5 itself would carry the float just below a half up to 1.
+    rounded = tosa.select(
+        steps < 0, tosa.ceil(steps - _BELOW_HALF), tosa.floor(steps + _BELOW_HALF)
+    )
+    return tosa.cast(rounded + out.along_axis(out.zero_points, x.shape), out.dtype)
+
+
+def saturate(x: Value, out: Encoding) -> Value:
+    """i32 values that are already in the encoding of `out`, in its type."""
+    return tosa.cast(tosa.clamp(x, out.low, out.high), out.dtype)
+
+
+def rescale(x: Value, multiplier: Multiplier | ArrayLike, out: Encoding | None = None) -> Value:
+    """LiteRT's `MultiplyByQuantizedMultiplier`, with the zero point and type of `out`, or as i32."""
+    if not isinstance(multiplier, Multiplier):
+        multiplier = Multiplier.of(multiplier)
+    if out is None:
+        return tosa.rescale(x, multiplier, np.int32)
+    if out.dtype != np.int8 and out.zero_point:
+        return saturate(rescale(x, multiplier) + out.zero_point, out)
+    return tosa.rescale(x, multiplier, out.dtype, output_zero_point=out.zero_point)
+
+
+def requantize(x: Operand, out: Encoding) -> Value:
+    return rescale(x.centered(), np.float64(x.scale) / np.float64(out.scale), out)
+
+
+def shift_rounding(x: Value, bits: int) -> Value:
+    """An i32 divided by `2**bits`, with halves away from zero."""
+    return (((x + (x >> 31)) >> (bits - 1)) + 1) >> 1 if bits else x
+
+
+def clamp_real(x: Value, low: float, high: float, out: Encoding) -> Value:
+    """Keeps `x`, in the encoding of `out`, between two real numbers."""
+    if ir.is_float(x.dtype):
+        return tosa.clamp(x, low, high)
+    bounds = np.array([low, high], np.float32)
+    if out.is_quantized:
+        bounds = round_half_away(bounds / out.scale) + out.zero_point
+    return tosa.clamp(x, *np.clip(bounds.astype(np.float64), out.low, out.high).astype(int))
+
+
+def activate(x: Value, op: ir.Op, out: Encoding) -> Value:
+    """Applies the fused activation of `op`."""
+    bounds = ACTIVATION_RANGES.get(op.get("fused_activation_function"))
+    return x if bounds is None else clamp_real(x, *bounds, out)
+
+
+def tabulate(function: Callable[[Operand], Value], x: Operand) -> Value:
+    """`function` of an 8-bit tensor as one table, which folding it on every value fills."""
+    every_value = x.holding(tosa.constant(np.arange(-128, 128), np.int8))
+    return tosa.table(x, ir.require_constant(function(every_value), "a table"))

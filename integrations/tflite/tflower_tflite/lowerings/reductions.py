@@ -1,0 +1,64 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.ops import Multiplier, Value
+from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized, axis_of
+from tflower_tflite.lowerings.quantized import rescale
+from tflower_tflite.lowerings.registry import lowers
+
+Axes = Constant[tuple[int, ...]]
+
+_SELECTING = {f"tfl.reduce_{kind}": kind for kind in ("all", "any", "max", "min")}
+
+
+def _reduce(kind: str, x: Value, axes: tuple[int, ...], keep_dims: bool) -> Value:
+    reduced = {axis_of(axis, x.rank) for axis in axes if x.rank}
+    result = tosa.reduce(kind, x, reduced)
+    kept = [size for axis, size in enumerate(x.shape) if axis not in reduced]
+    return result if keep_dims else tosa.reshape(result, kept)
+
+
+@lowers(*_SELECTING)
+def select(x: Operand, axes: Axes, *, keep_dims: bool = False, op: ir.Op) -> Value:
+    return _reduce(_SELECTING[op.name], x, axes, keep_dims)
+
+
+@lowers("tfl.sum")
+def sum_(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> Value:
+    if not all_quantized(x, out):
+        return _reduce("sum", x, axes, keep_dims)
+    total = _reduce("sum", x.centered(), axes, keep_dims)
+    return rescale(total, float(x.scale) / float(out.scale), out)
+
+
+@lowers("tfl.mean")
+def mean(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> Value:
+    is_quantized = all_quantized(x, out)
+    if x.size == 0 or not (is_quantized or ir.is_float(x.dtype)):
+        raise ir.Declined("TOSA has no mean of nothing, nor the 64-bit sums that integers need")
+    total = _reduce("sum", x.centered() if is_quantized else x, axes, keep_dims)
+    count = x.size // total.size
+    if not is_quantized:
+        return total / count
+    fraction, exponent = Multiplier.of(float(x.scale) / float(out.scale))
+    bits = np.minimum(math.floor(math.log2(count)), 31 + exponent)
+    return rescale(total, Multiplier((fraction << bits) // count, exponent - bits), out)
+
+
+@lowers("tfl.reduce_prod")
+def product(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> Value:
+    all_quantized(x, out)
+    return _reduce("product", x, axes, keep_dims)
+
+
+@lowers("tfl.arg_max")
+def arg_max(x: Operand, axis: Constant[int]) -> Value:
+    return tosa.argmax(x, axis_of(axis, x.rank))
