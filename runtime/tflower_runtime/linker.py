@@ -1,0 +1,39 @@
+"""Loads machine code into this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+
+import llvmlite.binding as llvm
+
+Library = llvm.ResourceTracker
+"""Maps exported names to addresses. The code is unloaded when this is dropped."""
+
+_numbers = itertools.count()
+
+
+@functools.cache
+def host_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _engine() -> llvm.LLJIT:
+    host_machine()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+    """Links an object against `imports` and the C library."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in exports:
+        builder.export_symbol(name)
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    return builder.link(_engine(), f"library{next(_numbers)}")

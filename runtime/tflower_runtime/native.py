@@ -1,0 +1,66 @@
+"""The calling convention of compiled code.
+
+    int32_t tflower_run(const struct Context *context, void *const buffers[]);
+
+`buffers` holds the inputs, the variables that the function reads, the outputs, and the new values
+of the variables that it writes: all dense, row-major and aligned to their elements. The function
+writes only to the last two groups and to the arena, and never allocates. It returns `SUCCESS`,
+`CANCELLED`, or the number of the check that failed, counting from 1. The caller keeps the new
+values of the variables only on success.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+ENTRY = "tflower_run"
+RUN_TASKS = "tflower_run_tasks"
+"""`void(pool, kernel, buffers, int64_t tasks)`, the one function that the code imports from us."""
+
+SUCCESS = 0
+CANCELLED = -1
+
+ALIGNMENT = 64
+"""Of the weights, the arena, and each buffer in them."""
+
+
+class Context(ctypes.Structure):
+    """Every iteration of a loop reads `cancel`, and ends the call if another thread has set it."""
+
+    _fields_ = (
+        ("pool", ctypes.c_void_p),
+        ("weights", ctypes.c_void_p),
+        ("arena", ctypes.c_void_p),
+        ("cancel", ctypes.c_int32),
+    )
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What the caller must provide. `results` ends with those for `state_outputs`."""
+
+    results: Sequence[tuple[tuple[int, ...], np.dtype]]
+    state_inputs: Sequence[str]
+    state_outputs: Sequence[str]
+    arena_bytes: int
+    messages: Sequence[str]
+    """For each check, what to say when it fails."""
+
+
+@dataclass(frozen=True)
+class NativeProgram:
+    """`code` is a relocatable object that defines `ENTRY`."""
+
+    code: bytes
+    weights: np.ndarray
+    signature: Signature
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    block = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + size]

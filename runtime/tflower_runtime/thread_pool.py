@@ -1,0 +1,50 @@
+"""Owns the native threads of a module. `thread_pool.ll` says how they share work."""
+
+from __future__ import annotations
+
+import os
+import weakref
+
+import numpy as np
+
+from tflower_runtime.native import aligned_bytes
+from tflower_runtime.support import Support, support
+
+_LINE_BYTES = 128
+_SHARED_LINES = 4
+
+_pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
+
+
+def available_threads() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0))
+
+
+class ThreadPool:
+    """One call at a time may use a pool. Its workers sleep when idle, and end with it."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or available_threads()
+        self._memory = aligned_bytes((_SHARED_LINES + self.threads) * _LINE_BYTES)
+        self.address: int = self._memory.ctypes.data
+        self._start()
+        _pools.add(self)
+        weakref.finalize(self, _stop, support(), self._memory)
+
+    def _start(self) -> None:
+        self._memory[:] = 0
+        support().start_pool(self.address, self.threads)
+
+
+def _stop(functions: Support, memory: np.ndarray) -> None:
+    functions.stop_pool(memory.ctypes.data)
+
+
+def _restart_pools() -> None:
+    """A forked child has none of its parent's threads."""
+    for pool in _pools:
+        pool._start()
+
+
+os.register_at_fork(after_in_child=_restart_pools)
