@@ -5,7 +5,9 @@ python_library(
     visibility = ["//:compiler_users"],
     deps = [
         "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/loops",
         "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/to_core",
         "//compiler/tflower_compiler/tosa",

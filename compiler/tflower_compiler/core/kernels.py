@@ -73,6 +73,11 @@ class Kernel:
         return math.prod(self.extents)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether the points fill the positions from 0 up, in order."""
+        return self.position is expr.flatten(self.domain, self.extents)
+
+    @property
     def expressions(self) -> tuple[Expr, Expr, Expr]:
         return self.value, self.position, self.valid
 
@@ -83,6 +88,17 @@ class Kernel:
     def rewritten(self, rewrite: Callable[[Expr], Expr]) -> Kernel:
         value, position, valid = map(rewrite, self.expressions)
         return replace(self, value=value, position=position, valid=valid)
+
+    def regrouped(self, groups: Sequence[Sequence[int]]) -> Kernel:
+        """The same kernel with one axis for each group of its axes. Those left out have size 1."""
+        shapes = [[self.extents[axis] for axis in group] for group in groups]
+        extents = tuple(map(math.prod, shapes))
+        domain, values = self.domain, {}
+        for group, shape, merged in zip(groups, shapes, domain_of(extents), strict=True):
+            values.update(
+                zip((domain[n] for n in group), expr.unflatten(merged, shape), strict=True)
+            )
+        return replace(self.rewritten(expr.substituter(values)), extents=extents)
 
     def reading(self, sources: dict[Any, Any]) -> Kernel:
         """The same kernel with each source replaced."""

@@ -122,6 +122,13 @@ def close_reduction(kind: str, body: Expr, index: Sequence[Expr]) -> Expr:
     return node("reduce", body.type, (substitute(body, names), *names.values()), kind)
 
 
+def reduce_lanes(kind: str, vector: Expr) -> Expr:
+    """Combines the lanes of `vector` into a scalar."""
+    lane = vector.lane
+    assert lane is not None
+    return node("reduce", vector.type, (vector, lane), kind)
+
+
 def open_reduction(reduction: Expr) -> tuple[Expr, list[Expr]]:
     """The body of `reduction` over fresh variables, and those variables."""
     body, *bound = reduction.args

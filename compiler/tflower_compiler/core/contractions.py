@@ -1,0 +1,130 @@
+"""Finds the contraction in a kernel, and folds the constants of its tail into its weights."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import rewriting
+from tflower_compiler.core.kernels import Kernel
+from tflower_compiler.core.rewriting import is_constant, points
+from tflower_compiler.expr import CONTRACT, Expr
+
+_PRODUCTS = ("mul", *expr.PACKED_DOTS)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`node` sums `left * right` over `depth`, where each side comes from one load.
+
+    `column` is the kernel's last axis. `right` depends on it; `left` does only in a depthwise one.
+    """
+
+    kernel: Kernel
+    node: Expr
+    left: Expr
+    right: Expr
+    column: Expr
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> Contraction | None:
+        axes = [variable for variable in kernel.domain if not variable.is_const]
+        reductions = [node for node in expr.walk(kernel.value) if node.op == "reduce"]
+        if not axes or len(reductions) != 1 or reductions[0].data != CONTRACT:
+            return None
+        [node] = reductions
+        if node.args[0].op not in _PRODUCTS or axes[-1] not in node.variables:
+            return None
+        left, right = node.args[0].args
+        if any(len(expr.loads_in(side)) != 1 for side in (left, right)):
+            return None
+        if axes[-1] not in right.variables or (
+            left.variables < right.variables and axes[-1] in left.variables
+        ):
+            left, right = right, left
+        return cls(kernel, node, left, right, axes[-1])
+
+    @property
+    def depth(self) -> tuple[Expr, ...]:
+        return self.node.args[1:]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.column in self.left.variables
+
+    @property
+    def rows(self) -> list[Expr]:
+        """The axes along which `right` is reused."""
+        axes = (variable for variable in self.kernel.domain if not variable.is_const)
+        return [variable for variable in axes if variable not in self.right.variables]
+
+    @property
+    def batches(self) -> list[Expr]:
+        """The axes of `right` besides the column."""
+        axes = self.kernel.domain
+        return [axis for axis in axes if axis in self.right.variables and axis is not self.column]
+
+    def summing(self, product: Expr, depth: tuple[Expr, ...] | None = None) -> Expr:
+        return expr.close_reduction(CONTRACT, product, self.depth if depth is None else depth)
+
+    def replaced(self, total: Expr) -> Kernel:
+        return self.kernel.rewritten(expr.rewriter({self.node: total}.get))
+
+    def per_column(self, value: Expr) -> Expr:
+        """`value`, which is constant along the rows, as one load from a table made now."""
+        axes = [
+            axis for axis in (*self.batches, *self.depth, self.column) if axis in value.variables
+        ]
+        return rewriting.tabulate(value, axes)[axes]
+
+
+def load_of(side: Expr) -> Expr:
+    [load] = expr.loads_in(side)
+    return load
+
+
+@ir.register_pass("core-fold-into-weights")
+def fold_into_weights(module: ir.Module) -> ir.Module:
+    """Fold the constant scales after a contraction into its weights, and shifts into one bias."""
+    return rewriting.rewrite_kernels(module, lambda op, kernel: fold_tail(kernel))
+
+
+def fold_tail(kernel: Kernel) -> Kernel | None:
+    """Turns a bias and a batch norm into `sum(x * (w * scale)) + shift`, made of constants."""
+    contraction = Contraction.of(kernel)
+    if contraction is None:
+        return None
+    users = defaultdict(list)
+    for node in expr.walk(*kernel.expressions):
+        for arg in node.args:
+            users[arg].append(node)
+    top, type_ = contraction.node, contraction.node.type
+    one = scale = expr.const(1, type_)
+    shift, steps = expr.const(-0.0, type_), 0
+    can_scale = type_.is_float and is_constant(contraction.right)
+    while len(users[top]) == 1 and (user := users[top][0]).op in ("add", "sub", "mul"):
+        other = user.args[user.args[0] is top]
+        is_per_column = other.variables <= contraction.right.variables and is_constant(other)
+        if not is_per_column or (user.op == "sub" and user.args[1] is top):
+            break
+        if user.op == "mul":
+            if not can_scale or not _is_finite(other):
+                break
+            scale *= other
+        shift = expr.apply(user.op, shift, other)
+        top, steps = user, steps + 1
+    # Scaling a lone row costs more than it saves, and a lone shift is as simple as it gets.
+    if (scale is one and steps < 2) or (scale is not one and points(contraction.rows) < 2):
+        return None
+    total = contraction.node
+    if scale is not one:
+        weights = contraction.per_column(contraction.right * scale)
+        total = contraction.summing(contraction.left * weights)
+    return kernel.rewritten(expr.rewriter({top: total + contraction.per_column(shift)}.get))
+
+
+def _is_finite(value: Expr) -> bool:
+    variables = list(value.variables)
+    finite = rewriting.tabulate(abs(value) < float("inf"), variables).constant
+    return finite is not None and bool(finite.all())

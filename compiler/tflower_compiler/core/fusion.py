@@ -1,0 +1,280 @@
+"""Fuses maps into the kernels that read them, by putting their expressions in place of the loads.
+
+There are three ways in:
+
+- A cheap map, such as a broadcast or a transpose, goes into every reader.
+- Any other goes into its only reader, if that computes each element once.
+- A map with a reduction takes over its only reader, if that reads each element once: the reader
+  becomes its tail, and the two run over the reduction's own axes.
+
+Nothing but a change of layout goes into a contraction, which reads each element many times.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import rewriting, tensors
+from tflower_compiler.core.kernels import MAP, SCATTER, Kernel
+from tflower_compiler.core.rewriting import points, underlying
+from tflower_compiler.expr import CONTRACT, TRUE, Expr
+
+_DEEPEST = 96
+_MOST_LOADS = 48
+_CHEAP_COST = 2
+_ALWAYS_FOLDED_SIZE = 1024
+_SHORTEST_RUN = 8
+_FREE = ("const", "load", "cast", "bitcast")
+_CHEAP = ("add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "select")
+
+
+@ir.register_pass("core-fuse")
+def fuse(module: ir.Module, *, into_contractions: bool = True) -> ir.Module:
+    """Fuse maps into the kernels that read them, and fold those that read only constants."""
+    for function in ir.functions(module).values():
+        _Fusion(into_contractions).run(function)
+    return module
+
+
+def has_contraction(value: Expr) -> bool:
+    return value.nesting > 0 and any(node.data == CONTRACT for node in _reductions(value))
+
+
+def _reductions(value: Expr) -> list[Expr]:
+    return [node for node in expr.walk(value) if node.op == "reduce"]
+
+
+def _cost(value: Expr) -> int:
+    """Operations for each element. Only whether it is small matters."""
+    nodes = [node for node in expr.walk(value) if node.type is not expr.INDEX]
+    loads = sum(node.op == "load" for node in nodes)
+    arithmetic = (1 if node.op in _CHEAP else 10 for node in nodes if node.op not in _FREE)
+    return max(loads - 1, 0) + sum(arithmetic)
+
+
+def _is_plain(load: Expr) -> bool:
+    """Whether `load` is always valid, and moves by a fixed stride along each variable."""
+    index, valid = load.args
+    return valid is TRUE and not any(
+        atom.args and atom.variables for atom in expr.terms_of(index)[0]
+    )
+
+
+def _uses(kernel: Kernel) -> Iterator[tuple[Expr, Expr | None]]:
+    """Each load, with the outermost reduction that it is in."""
+    seen: set[Expr] = set()
+    pending = list(kernel.expressions)
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if node.op == "reduce":
+            yield from ((load, node) for load in expr.loads_in(node))
+            continue
+        if node.op == "load":
+            yield node, None
+        pending += node.args
+
+
+def _evaluations(kernel: Kernel, load: Expr, reduction: Expr | None) -> int:
+    """How often `load` runs, given that it leaves the inner loops that it does not depend on."""
+    outer = (load if reduction is None else reduction).variables
+    domain = kernel.domain
+    depth = max((axis + 1 for axis, variable in enumerate(domain) if variable in outer), default=0)
+    inner = () if reduction is None else (points(node.args[1:]) for node in _reductions(reduction))
+    return math.prod(kernel.extents[:depth]) * math.prod(inner)
+
+
+def _substituted(kernel: Kernel, source: ir.SSAValue, producer: Kernel) -> Kernel:
+    """`kernel` with the dense `producer`'s expression in place of each load from `source`."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node in done or not node.args:
+            return done.get(node, node)
+        if node.op == "reduce":
+            body, index = expr.open_reduction(node)
+            result = expr.close_reduction(node.data, visit(body), index)
+        else:
+            result = expr.rebuild(node, [visit(arg) for arg in node.args])
+            if result.op == "load" and result.data is source:
+                result = _element(producer, *result.args)
+        done[node] = result
+        return result
+
+    return kernel.rewritten(visit)
+
+
+def _element(producer: Kernel, position: Expr, valid: Expr) -> Expr:
+    def guard(node: Expr) -> Expr | None:
+        if node.op != "load" or not node.args[0].variables:
+            return None
+        return expr.load(node.data, node.type, node.args[0], node.args[1] & placeholder)
+
+    value, values = producer.value, {}
+    if valid is not TRUE:
+        # The condition has the reader's variables, which the substitution must leave alone.
+        [flag] = expr.fresh_variables([2])
+        placeholder = flag.ne(0)
+        value = expr.rewriter(guard)(value)
+        values[flag] = expr.cast(valid, expr.INDEX)
+    values.update(zip(producer.domain, expr.unflatten(position, producer.extents), strict=True))
+    return expr.substitute(value, values)
+
+
+def _taken_over(kernel: Kernel, load: Expr, producer: Kernel) -> Kernel | None:
+    """`kernel` over the domain of `producer`, if `load` reads each of its elements once."""
+    strides, offset = expr.terms_of(load.args[0])
+    order = sorted((v for v in kernel.domain if not v.is_const), key=lambda v: -strides.get(v, 0))
+    extents = [variable.extent for variable in order]
+    is_whole = kernel.size == producer.size and offset == 0 and load.args[1] is TRUE
+    if not (is_whole and kernel.unique and load.args[0] is expr.flatten(order, extents)):
+        return None
+    # The result stands in for the load while the two domains, which share names, are mixed.
+    marker = expr.local("produced", load.type)
+    marked = kernel.rewritten(expr.rewriter(lambda node: marker if node is load else None))
+    index = expr.unflatten(producer.position, extents)
+    moved = marked.rewritten(expr.substituter(dict(zip(order, index, strict=True))))
+    moved = replace(moved, extents=producer.extents)
+    if moved.position is not producer.position and not _stores_in_runs(moved):
+        return None
+    return moved.rewritten(expr.rewriter(lambda node: producer.value if node is marker else None))
+
+
+def _stores_in_runs(kernel: Kernel) -> bool:
+    """Whether vectors along the last axis would still be stored whole."""
+    for last in reversed([variable for variable in kernel.domain if not variable.is_const]):
+        run = math.gcd(last.extent, _SHORTEST_RUN)
+        if expr.stride_along(kernel.position, last) == 1:
+            return True
+        block, step = expr.fresh_variables([last.extent // run, run])
+        position = expr.substitute(kernel.position, {last: block * run + step})
+        return run == _SHORTEST_RUN and expr.stride_along(position, step) == 1
+    return True
+
+
+class _Fusion:
+    def __init__(self, into_contractions: bool) -> None:
+        self._into_contractions = into_contractions
+        self._kernels: dict[ir.Op, Kernel] = {}
+        self._sources: dict[ir.Op, list[ir.SSAValue]] = {}
+        self._readers: dict[ir.SSAValue, set[object]] = {}
+        self._changed: dict[ir.Op, None] = {}
+        self._updated: set[ir.SSAValue] = set()
+
+    def run(self, function: ir.Function) -> None:
+        ops = rewriting.kernel_ops(function)
+        self._updated = {underlying(op.operands[0]) for op in ops if op.name == SCATTER}
+        for op in ops:
+            self._record(op, rewriting.read_kernel(op))
+            while self._absorb_one(op):
+                self._changed[op] = None
+            self._fold(op)
+        # Going backwards, each kernel is emitted before the values that it reads are replaced.
+        for op in reversed(self._changed):
+            if self._readers_of(op.results[0]):
+                rewriting.replace_with(op, partial(rewriting.emit_like, op, self._kernels[op]))
+        ir.remove_dead_ops(function.body.block)
+
+    def _readers_of(self, value: ir.SSAValue) -> set[object]:
+        """The kernels that load from `value`, and something for each other use."""
+        if value not in self._readers:
+            readers: set[object] = set()
+            for use in value.uses:
+                user = use.operation
+                if rewriting.is_reshape(user):
+                    readers |= self._readers_of(user.results[0])
+                else:
+                    is_load = user.name == MAP or (user.name == SCATTER and use.index > 0)
+                    readers.add(user if is_load else use)
+            self._readers[value] = readers
+        return self._readers[value]
+
+    def _record(self, op: ir.Op, kernel: Kernel) -> None:
+        before, after = self._sources.get(op, []), kernel.sources
+        self._kernels[op], self._sources[op] = kernel, after
+        for source in after:
+            self._readers_of(source).add(op)
+        for source in set(before).difference(after):
+            self._release(source, op)
+
+    def _release(self, source: ir.SSAValue, reader: ir.Op) -> None:
+        readers, producer = self._readers_of(source), source.owner
+        readers.discard(reader)
+        if not readers and isinstance(producer, ir.Op):
+            for inner in self._sources.pop(producer, []):
+                self._release(inner, producer)
+
+    def _fold(self, op: ir.Op) -> None:
+        kernel, sources = self._kernels[op], self._sources[op]
+        arrays = [ir.Value(source).constant for source in sources]
+        if op.name != MAP or not kernel.is_dense or any(array is None for array in arrays):
+            return
+        # A large broadcast or range costs less as an expression than as data.
+        if kernel.size <= sum(ir.type_of(source).size for source in sources) + _ALWAYS_FOLDED_SIZE:
+            shape = op.types[0].shape
+            rewriting.replace_with(op, lambda: tensors.view(rewriting.fold(kernel), shape))
+            self._changed.pop(op, None)
+
+    def _absorb_one(self, op: ir.Op) -> bool:
+        kernel = self._kernels[op]
+        producers = [source.owner for source in self._sources[op]]
+        candidates = [p for p in producers if isinstance(p, ir.Op) and self._can_move(p)]
+        if not candidates or len(producers) > _MOST_LOADS:
+            return False
+        uses: dict[ir.SSAValue, list[tuple[Expr, Expr | None]]] = {}
+        for load, reduction in _uses(kernel):
+            uses.setdefault(load.data, []).append((load, reduction))
+        # Reductions go last, as they fix the domain; contractions gain the most from a tail.
+        values = {producer: self._kernels[producer].value for producer in candidates}
+        for producer in sorted(
+            candidates, key=lambda p: (values[p].nesting > 0, not has_contraction(values[p]))
+        ):
+            fused = self._fused(op, producer, uses[producer.results[0]])
+            if fused is not None:
+                self._record(op, fused)
+                return True
+        return False
+
+    def _can_move(self, producer: ir.Op) -> bool:
+        """Reading a tensor later than its update would cost that update a copy."""
+        return producer.name == MAP and self._updated.isdisjoint(self._sources[producer])
+
+    def _fused(
+        self, op: ir.Op, source: ir.Op, uses: list[tuple[Expr, Expr | None]]
+    ) -> Kernel | None:
+        kernel, producer, [result] = self._kernels[op], self._kernels[source], source.results
+        if kernel.value.depth + producer.value.depth > _DEEPEST:
+            return None
+        is_only_reader = self._readers_of(result) == {op} and source.parent is op.parent
+        is_reduced = any(reduction is not None for _, reduction in uses)
+        is_once = sum(_evaluations(kernel, *use) for use in uses) <= producer.size
+        if producer.value.nesting:
+            if is_reduced or not is_only_reader or len(uses) > 1:
+                return None
+            [(load, _)] = uses
+            if not any(root.nesting for root in kernel.expressions):
+                taken = _taken_over(kernel, load, producer)
+                if taken is not None:
+                    return taken
+            if has_contraction(producer.value) or has_contraction(kernel.value):
+                return None
+            is_fusible = is_once and _is_plain(load) and producer.is_dense
+            return _substituted(kernel, result, producer) if is_fusible else None
+        cost = _cost(producer.value)
+        if any(reduction is not None and has_contraction(reduction) for _, reduction in uses):
+            if cost or not self._into_contractions:
+                return None
+            fused = _substituted(kernel, result, producer)
+            loads = (load for load, reduction in _uses(fused) if reduction is not None)
+            return fused if all(map(_is_plain, loads)) else None
+        is_cheap = cost == 0 or (cost <= _CHEAP_COST and source.parent is op.parent)
+        is_repeated = any(_evaluations(kernel, *use) > producer.size for use in uses)
+        if (is_only_reader and is_once) or (is_cheap and not (cost and is_reduced and is_repeated)):
+            return _substituted(kernel, result, producer)
+        return None

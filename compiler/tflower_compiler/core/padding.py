@@ -1,0 +1,67 @@
+"""Splits a padded tensor into its border and its inside.
+
+The inside is then a plain copy, which its producer can take over as a tail.
+"""
+
+from __future__ import annotations
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import rewriting, tensors
+from tflower_compiler.core.kernels import MAP, Kernel, domain_of
+from tflower_compiler.expr import Expr
+
+_SMALLEST_SPLIT = 256
+
+_Box = dict[Expr, range]
+
+
+@ir.register_pass("core-split-padding")
+def split_padding(module: ir.Module) -> ir.Module:
+    """Write the border of a padded tensor apart from its inside."""
+    return rewriting.rewrite_kernels(module, _split)
+
+
+def _narrow(box: _Box, condition: Expr) -> bool:
+    """Shrinks `box` to where `condition` holds. False if that is not a box."""
+    if condition.op == "and":
+        return all(_narrow(box, part) for part in condition.args)
+    if condition.op not in ("lt", "le") or condition.args[0].type is not expr.INDEX:
+        return False
+    # The condition is `sign * variable + offset < 0`.
+    terms, offset = expr.terms_of(condition.args[0] - condition.args[1] - (condition.op == "le"))
+    if len(terms) != 1:
+        return False
+    [(variable, sign)] = terms.items()
+    if variable not in box or abs(sign) != 1:
+        return False
+    start, stop = box[variable].start, box[variable].stop
+    box[variable] = (
+        range(start, min(stop, -offset)) if sign > 0 else range(max(start, offset + 1), stop)
+    )
+    return True
+
+
+def _split(op: ir.Op, kernel: Kernel) -> ir.Value | None:
+    if op.name != MAP or kernel.value.nesting or kernel.size < _SMALLEST_SPLIT:
+        return None
+    box = {variable: range(variable.extent) for variable in kernel.domain}
+    filler = None
+    for condition in [node.args[0] for node in expr.walk(kernel.value) if node.op == "select"]:
+        narrowed = dict(box)
+        if not _narrow(narrowed, condition):
+            continue
+        outside = expr.rewriter({condition: expr.FALSE}.get)(kernel.value)
+        if outside.is_const and (filler is None or filler is outside):
+            box, filler = narrowed, outside
+    if filler is None or not all(box.values()):
+        return None
+
+    def is_inside(variable: Expr) -> Expr:
+        return (variable >= box[variable].start) & (variable < box[variable].stop)
+
+    border = Kernel(kernel.extents, filler, kernel.position, ~expr.all_of(map(is_inside, box)))
+    extents = tuple(len(box[variable]) for variable in kernel.domain)
+    pairs = zip(kernel.domain, domain_of(extents), strict=True)
+    shift = expr.substituter({old: new + box[old].start for old, new in pairs})
+    inside = Kernel(extents, shift(kernel.value), shift(kernel.position))
+    return inside.emit(border.emit(tensors.empty(kernel.extents, op.types[0].dtype)))

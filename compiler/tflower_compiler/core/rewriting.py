@@ -1,0 +1,111 @@
+"""What the passes over `core` share: reading an op as a kernel, and putting others in its place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import tensors
+from tflower_compiler.core.interpreter import run_kernel
+from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, inputs_of
+from tflower_compiler.core.tensors import Tensor
+from tflower_compiler.expr import Expr
+
+
+def kernel_ops(root: ir.Module | ir.Function) -> list[ir.Op]:
+    return [op for op in ir.walk(root) if op.name in (MAP, SCATTER)]
+
+
+def is_reshape(op: object) -> bool:
+    """Loads are flat, so they can read straight through a view that keeps the element type."""
+    if not isinstance(op, ir.Op) or op.name != tensors.VIEW:
+        return False
+    return op.types[0].dtype == ir.type_of(op.operands[0]).dtype
+
+
+def underlying(value: ir.SSAValue) -> ir.SSAValue:
+    while isinstance(op := value.owner, ir.Op) and is_reshape(op):
+        value = op.operands[0]
+    return value
+
+
+def read_kernel(op: ir.Op) -> Kernel:
+    """The kernel of `op`, loading from SSA values."""
+    sources = {name: Tensor(underlying(operand)) for name, operand in inputs_of(op).items()}
+
+    def resolve(node: Expr) -> Expr | None:
+        return sources[node.data].flat(*node.args) if node.op == "load" else None
+
+    return Kernel.of(op).rewritten(expr.rewriter(resolve))
+
+
+def emit_like(op: ir.Op, kernel: Kernel) -> ir.Value:
+    """Emits `kernel`, which computes the result of `op` over a domain that may differ."""
+    [type_] = op.types
+    if op.name == SCATTER:
+        return kernel.emit(ir.Value(op.operands[0]))
+    if kernel.is_dense:
+        return tensors.view(kernel.emit(), type_.shape)
+    return kernel.emit(tensors.empty(type_.shape, type_.dtype))
+
+
+class _Inserter(ir.Builder):
+    def __init__(self, before: ir.Op) -> None:
+        super().__init__()
+        self._before, self.node = before, before.node
+
+    def append(self, op: ir.Op) -> list[Any]:
+        assert self._before.parent is not None
+        self._before.parent.insert_op_before(op, self._before)
+        return [ir.Value(result) for result in op.results]
+
+
+def replace_with(op: ir.Op, build: Callable[[], ir.Value | None]) -> None:
+    """Replaces `op` by what `build` emits in its place, unless that returns None."""
+    with _Inserter(op).active():
+        replacement = build()
+    if replacement is not None:
+        op.results[0].replace_all_uses_with(replacement.ssa)
+        op.detach()
+        op.drop_all_references()
+
+
+def rewrite_kernels(
+    module: ir.Module, rewrite: Callable[[ir.Op, Kernel], ir.Value | Kernel | None]
+) -> ir.Module:
+    """Offers each kernel to `rewrite`, which may emit ops and return what takes its place."""
+    for op in kernel_ops(module):
+
+        def build(op: ir.Op = op) -> ir.Value | None:
+            result = rewrite(op, read_kernel(op))
+            return emit_like(op, result) if isinstance(result, Kernel) else result
+
+        replace_with(op, build)
+    for function in ir.functions(module).values():
+        ir.clean_up(function.body.block)
+    return module
+
+
+def is_constant(*roots: Expr) -> bool:
+    """Whether the expressions load from constants only."""
+    return all(ir.Value(load.data).constant is not None for load in expr.loads_in(*roots))
+
+
+def fold(kernel: Kernel) -> Tensor:
+    """The result of a dense kernel that loads from constants only."""
+    sources: dict[Any, Any] = {source: ir.Value(source).constant for source in kernel.sources}
+    return tensors.constant(run_kernel(kernel, sources))
+
+
+def tabulate(value: Expr, variables: Sequence[Expr]) -> Tensor:
+    """A tensor with an axis for each of `variables` that holds `value`; a constant if it can be."""
+    extents = [variable.extent for variable in variables]
+    renamed = expr.substitute(value, dict(zip(variables, domain_of(extents), strict=True)))
+    kernel = Kernel.dense(extents, renamed)
+    return fold(kernel) if is_constant(value) else Tensor(kernel.emit().ssa)
+
+
+def points(variables: frozenset[Expr] | Sequence[Expr]) -> int:
+    return math.prod(variable.extent for variable in variables)

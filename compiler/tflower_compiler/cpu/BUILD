@@ -1,0 +1,15 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "cpu",
+    visibility = ["//:compiler_users"],
+    deps = [
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/expr",
+        "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/loops",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+folder_contents()

@@ -1,0 +1,1 @@
+"""The `cpu` backend: targets, weight packing, schedules and LLVM IR."""

@@ -1,0 +1,306 @@
+"""Prints a `loops.kernel` as the LLVM function `void(ptr *buffers, i64 begin, i64 end)`.
+
+It runs the tasks from `begin` up to `end`. `buffers` holds `out`, then `in0`, `in1`, ...
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core.kernels import input_name
+from tflower_compiler.cpu.llvm_builder import (
+    FunctionBuilder,
+    Register,
+    Scope,
+    integer,
+    overloaded,
+    vector_type,
+)
+from tflower_compiler.cpu.llvm_expressions import Arithmetic, constant, element_type
+from tflower_compiler.cpu.targets import Target
+from tflower_compiler.expr import BOOL, INDEX, TRUE, Expr
+from tflower_compiler.loops import statements
+
+ZEROS = "@zeros"
+"""A global that an invalid load reads instead. It is as large as the widest load."""
+ZEROS_BYTES = 1024
+
+_LARGEST_SHUFFLED_STRIDE = 4
+
+
+def task_count(kernel: ir.Op) -> int:
+    [tasks] = ir.body_ops(kernel.blocks[0])
+    return math.prod(formula.expression.extent for formula in tasks["variables"])
+
+
+def kernel_text(kernel: ir.Op, name: str, target: Target, declarations: set[str]) -> str:
+    emitter = _KernelEmitter(kernel, target, declarations)
+    emitter.emit_block(kernel.blocks[0])
+    body = "\n".join(emitter.builder.scopes[0].lines)
+    header = f"define internal void @{name}(ptr %buffers, i64 %begin, i64 %end)"
+    attributes = "#1" if kernel.get("is_tiny") else "#0"
+    return f"{header} {attributes} {{\nentry:\n{body}\nret void\n}}"
+
+
+def _lanes(node: Expr) -> int:
+    lane = node.lane
+    return 1 if lane is None else lane.extent
+
+
+def _memory_element(scalar: expr.Scalar) -> str:
+    return "i8" if scalar is BOOL else element_type(scalar)
+
+
+class _KernelEmitter:
+    def __init__(self, kernel: ir.Op, target: Target, declarations: set[str]) -> None:
+        self.builder = builder = FunctionBuilder(declarations)
+        self._arithmetic = Arithmetic(builder, target)
+        self._locals: dict[Expr, Register] = {}
+        self._volatile: dict[Expr, Register] = {}
+        self._buffers = {}
+        for slot, name in enumerate([statements.OUTPUT, *map(input_name, range(kernel["inputs"]))]):
+            address = builder.pure("ptr", f"getelementptr ptr, ptr %buffers, i64 {slot}")
+            self._buffers[name] = builder.pure("ptr", f"load ptr, {address}")
+        nodes = expr.walk(*statements.expressions_in(kernel))
+        self._changing: set[Expr] = set()
+        """What depends on locals or on `out`, whose value holds only within one statement."""
+        for node in nodes:
+            reads_output = node.op == "load" and node.data == statements.OUTPUT
+            if node.op == "local" or reads_output or not self._changing.isdisjoint(node.args):
+                self._changing.add(node)
+        indices = (node for node in nodes if node.type is INDEX)
+        is_narrow = all(expr.I32.low <= node.low and node.high <= expr.I32.high for node in indices)
+        self._vector_index = "i32" if is_narrow else "i64"
+
+    def emit_block(self, block: ir.Block) -> None:
+        for op in ir.body_ops(block):
+            self._volatile.clear()
+            match op.name:
+                case statements.SET:
+                    local = op["local"].expression
+                    self._locals[local] = self._operand(op["value"].expression, _lanes(local))
+                case statements.STORE:
+                    self._store(*(op[name].expression for name in ("position", "value", "valid")))
+                case statements.WHEN:
+                    self._when(op)
+                case statements.FOR:
+                    variable = op["variable"].expression
+                    self._loop(op, integer(0), integer(variable.extent), [variable])
+                case statements.TASKS if variables := [item.expression for item in op["variables"]]:
+                    self._loop(op, Register("i64", "%begin"), Register("i64", "%end"), variables)
+                case _:
+                    self.emit_block(op.blocks[0])
+
+    def _when(self, op: ir.Op) -> None:
+        builder, locals_ = self.builder, dict(self._locals)
+        inside, after = builder.name("then"), builder.name("after")
+        builder.line(
+            f"br {self._value(op['condition'].expression)}, label %{inside}, label %{after}"
+        )
+        builder.scopes.append(Scope(inside, floor=builder.level + 1))
+        self.emit_block(op.blocks[0])
+        lines = builder.scopes.pop().lines
+        builder.scopes[-1].lines += [f"{inside}:", *lines, f"br label %{after}"]
+        builder.start_block(after)
+        self._locals = locals_
+
+    def _loop(self, op: ir.Op, begin: Register, end: Register, variables: list[Expr]) -> None:
+        """A loop that runs at least once. Its counter's digits are `variables`."""
+        builder, before = self.builder, dict(self._locals)
+        head, after = builder.name("loop"), builder.name("after")
+        scope = Scope(head, builder.scopes[-1].floor)
+        builder.scopes.append(scope)
+        assigned = (
+            inner["local"].expression for inner in ir.walk(op) if inner.name == statements.SET
+        )
+        carried = [local for local in dict.fromkeys(assigned) if local in before]
+        phis = {key: Register(before[key].type, builder.name(), builder.level) for key in carried}
+        self._locals |= phis
+        counter = rest = Register("i64", builder.name(), builder.level)
+        for variable in variables[:0:-1]:
+            scope.known[variable] = builder.binary("urem", rest, variable.extent)
+            rest = builder.binary("udiv", rest, variable.extent)
+        scope.known[variables[0]] = rest
+        self.emit_block(op.blocks[0])
+        following = builder.pinned("i64", f"add nuw nsw {counter}, 1")
+        is_done = builder.pinned("i1", f"icmp eq {following}, {end.name}")
+        builder.line(f"br {is_done}, label %{after}, label %{head}")
+        builder.scopes.pop()
+        outer = builder.scopes[-1]
+        edges = [(counter, begin, following)]
+        edges += [(phis[local], before[local], self._locals[local]) for local in carried]
+        outer.lines += [f"br label %{head}", f"{head}:"]
+        outer.lines += [
+            f"{phi.name} = phi {phi.type} [{first.name}, %{outer.label}], "
+            f"[{last.name}, %{scope.label}]"
+            for phi, first, last in edges
+        ]
+        outer.lines += scope.lines
+        builder.start_block(after)
+        results = {local: self._locals[local]._replace(level=builder.level) for local in carried}
+        self._locals = before | results
+
+    def _operand(self, node: Expr, lanes: int) -> Register:
+        value = self._value(node)
+        if node.type is INDEX and lanes > 1 and value.lanes == 1:
+            if node.is_const:
+                return integer(node.data, vector_type(self._vector_index, lanes))
+            value = self.builder.convert("trunc", value, self._vector_index)
+        return self.builder.splat(value, lanes)
+
+    def _value(self, node: Expr) -> Register:
+        if node.op == "const":
+            return constant(node.data, node.type)
+        found = self._volatile.get(node) or self.builder.recall(node)
+        if found is not None:
+            return found
+        value = self._compute(node)
+        if node in self._changing:
+            self._volatile[node] = value
+        else:
+            self.builder.scopes[value.level].known[node] = value
+        return value
+
+    def _compute(self, node: Expr) -> Register:
+        builder, lanes = self.builder, _lanes(node)
+        match node.op:
+            case "local":
+                return self._locals[node]
+            case "lane":
+                steps = ", ".join(f"{self._vector_index} {lane}" for lane in range(lanes))
+                return Register(vector_type(self._vector_index, lanes), f"<{steps}>")
+            case "load":
+                return self._load(node)
+            case "affine":
+                terms, offset = expr.terms_of(node)
+                total = self._sum(terms, lanes)
+                return builder.binary("add", total, offset) if offset else total
+            case "reduce":
+                return self._arithmetic.reduce_lanes(
+                    node.data, node.type, self._value(node.args[0])
+                )
+            case "add" if (dot := node.args[1]).op in expr.PACKED_DOTS:
+                left, right, total = (self._operand(x, lanes) for x in (*dot.args, node.args[0]))
+                return self._arithmetic.dot(dot.op, left, right, total)
+        args = [self._operand(arg, lanes) for arg in node.args]
+        source = node.args[0].type
+        match node.op:
+            case "floordiv" | "mod":
+                return self._divide(node, args[0])
+            case "select":
+                return builder.select(*args)
+            case "bitcast":
+                return builder.convert(
+                    "bitcast", args[0], vector_type(element_type(node.type), lanes)
+                )
+            case "cast" if node.type is INDEX and lanes > 1:
+                type_ = vector_type(self._vector_index, lanes)
+                return self._arithmetic.resize_integer(args[0], type_, source.is_signed)
+            case "cast":
+                return self._arithmetic.cast(args[0], source, node.type)
+        return self._arithmetic.apply(node.op, source, args)
+
+    def _sum(self, terms: dict[Expr, int], lanes: int) -> Register:
+        """Adds the terms of outer loops first, so that their sum can leave the inner ones."""
+        builder, parts = self.builder, []
+        for atom, factor in terms.items():
+            value = self._operand(atom, lanes)
+            parts.append(value if factor == 1 else builder.binary("mul", value, factor))
+        total, *others = sorted(parts, key=lambda part: part.level)
+        for part in others:
+            total = builder.binary("add", total, part)
+        return total
+
+    def _divide(self, node: Expr, index: Register) -> Register:
+        """Rounds down, by way of a number that is never negative."""
+        builder, divisor = self.builder, node.data
+        borrowed = max(-(node.args[0].low // divisor), 0)
+        if borrowed:
+            index = builder.binary("add", index, borrowed * divisor)
+        if node.op == "mod":
+            return builder.binary("urem", index, divisor)
+        quotient = builder.binary("udiv", index, divisor)
+        return builder.binary("sub", quotient, borrowed) if borrowed else quotient
+
+    def _address(self, buffer: str, element: str, index: Expr, lane: Expr | None) -> Register:
+        """Where the first lane lies; or a vector of addresses if the stride is not fixed."""
+        builder, pointer = self.builder, self._buffers[buffer]
+        terms, offset = expr.terms_of(index)
+        is_strided = lane is None or expr.stride_along(index, lane) is not None
+        scalars = {atom: factor for atom, factor in terms.items() if atom.lane is None}
+
+        def advance(base: Register, step: Register) -> Register:
+            text = f"getelementptr {element}, {base}, {step}"
+            return builder.pure(vector_type("ptr", step.lanes), text, base, step)
+
+        def level(atom: Expr) -> int:
+            return self._value(atom).level
+
+        for _, atoms in itertools.groupby(sorted(scalars, key=level), level):
+            pointer = advance(pointer, self._sum({atom: scalars[atom] for atom in atoms}, 1))
+        if offset:
+            pointer = advance(pointer, integer(offset))
+        if is_strided:
+            return pointer
+        vectors = {atom: factor for atom, factor in terms.items() if atom not in scalars}
+        return advance(pointer, self._sum(vectors, _lanes(index)))
+
+    def _addresses(self, first: Register, element: str, stride: int | None, lanes: int) -> Register:
+        if stride is None:
+            return first
+        steps = ", ".join(f"i64 {lane * stride}" for lane in range(lanes))
+        text = f"getelementptr {element}, {first}, <{lanes} x i64> <{steps}>"
+        return self.builder.pure(vector_type("ptr", lanes), text, first)
+
+    def _load(self, node: Expr) -> Register:
+        builder, (index, valid), lanes = self.builder, node.args, _lanes(node)
+        element, lane = _memory_element(node.type), node.lane
+        stride = 0 if lane is None else expr.stride_along(index, lane)
+        pointer = self._address(node.data, element, index, lane)
+
+        def read(type_: str, text: str, *operands: Register) -> Register:
+            if node.data == statements.OUTPUT:
+                return builder.pinned(type_, text)
+            return builder.pure(type_, text, *operands)
+
+        if valid.lane is None and stride is not None and abs(stride) <= _LARGEST_SHUFFLED_STRIDE:
+            span = abs(stride) * (lanes - 1) + 1
+            if stride < 0:
+                text = f"getelementptr {element}, {pointer}, i64 {1 - span}"
+                pointer = builder.pure("ptr", text, pointer)
+            if valid is not TRUE:
+                pointer = builder.select(self._value(valid), pointer, Register("ptr", ZEROS))
+            type_ = vector_type(element, span)
+            value = read(type_, f"load {type_}, {pointer}, align {node.type.size}", pointer)
+            if stride not in (0, 1):
+                value = builder.shuffle(value, range(span)[::stride])
+        else:
+            type_, name = vector_type(element, lanes), "masked.load"
+            if stride != 1:
+                pointer, name = self._addresses(pointer, element, stride, lanes), "masked.gather"
+            operands = [pointer, self._operand(valid, lanes), Register(type_, "zeroinitializer")]
+            text = builder.call_text(overloaded(name, type_, pointer.type), type_, operands)
+            value = read(type_, _aligned(text, pointer, node.type.size), *operands)
+        return builder.binary("icmp ne", value, 0) if node.type is BOOL else value
+
+    def _store(self, position: Expr, node: Expr, valid: Expr) -> None:
+        builder, lane, size = self.builder, position.lane, node.type.size
+        element, lanes = _memory_element(node.type), max(map(_lanes, (position, node, valid)))
+        value = builder.convert("zext", self._operand(node, lanes), vector_type(element, lanes))
+        stride = int(lanes == 1) if lane is None else expr.stride_along(position, lane)
+        pointer = self._address(statements.OUTPUT, element, position, lane)
+        if stride == 1 and valid is TRUE:
+            builder.line(f"store {value}, {pointer}, align {size}")
+            return
+        name = "masked.store"
+        if stride != 1:
+            pointer, name = self._addresses(pointer, element, stride, lanes), "masked.scatter"
+        operands = [value, pointer, self._operand(valid, lanes)]
+        text = builder.call_text(overloaded(name, value.type, pointer.type), "void", operands)
+        builder.line(_aligned(text, pointer, size))
+
+
+def _aligned(call: str, pointer: Register, alignment: int) -> str:
+    return call.replace(f"{pointer},", f"{pointer.type} align {alignment} {pointer.name},")

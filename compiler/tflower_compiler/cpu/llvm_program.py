@@ -1,0 +1,161 @@
+"""Prints a program of the `loops` level as an LLVM module, and gathers its weights.
+
+`tflower_runtime.native` describes the calling convention.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.core.state import state_names
+from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register
+from tflower_compiler.cpu.llvm_kernels import ZEROS, ZEROS_BYTES, kernel_text, task_count
+from tflower_compiler.cpu.targets import Target
+from tflower_compiler.loops import program
+from tflower_runtime import native
+
+
+class ProgramEmitter:
+    """`text` is the module. `weights` and `messages` are what it needs at run time."""
+
+    def __init__(self, module: ir.Module, function: ir.Function, target: Target) -> None:
+        declarations: set[str] = set()
+        self._function, self._kernels = function, program.kernels_of(module)
+        self._names = {name: f"kernel{number}" for number, name in enumerate(self._kernels)}
+        self._builder = FunctionBuilder(declarations)
+        self._pointers: dict[ir.SSAValue, str] = {}
+        self._constants: list[tuple[int, np.ndarray]] = []
+        self._weight_bytes = 0
+        self.messages: list[str] = []
+        functions = [
+            kernel_text(kernel, self._names[name], target, declarations)
+            for name, kernel in self._kernels.items()
+        ]
+        functions.append(self._entry())
+        # Without the widths, LLVM splits 512-bit vectors on processors that prefer narrower ones.
+        widths = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+        self.text = "\n".join(
+            [
+                f'target triple = "{target.triple}"',
+                f"{ZEROS} = internal constant [{ZEROS_BYTES} x i8] zeroinitializer, align 64",
+                *functions,
+                *sorted(declarations),
+                f"attributes #0 = {{ nounwind {widths} }}",
+                f"attributes #1 = {{ nounwind noinline optnone {widths} }}",
+            ]
+        )
+
+    def signature(self) -> native.Signature:
+        read, written = state_names(self._function)
+        results = [(type_.shape, type_.dtype) for type_ in ir.result_types(self._function)]
+        arena_bytes = ir.attributes_of(self._function)["arena_bytes"]
+        return native.Signature(results, read, written, arena_bytes, self.messages)
+
+    def weights(self) -> np.ndarray:
+        block = native.aligned_bytes(self._weight_bytes)
+        for offset, array in self._constants:
+            block[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = (
+                array
+            )
+        return block
+
+    def _entry(self) -> str:
+        builder, block = self._builder, self._function.body.block
+        slots = max((kernel["inputs"] + 1 for kernel in self._kernels.values()), default=1)
+        builder.line(f"%arguments = alloca ptr, i64 {slots}")
+        for field in ("pool", "weights", "arena"):
+            address = self._offset("%context", getattr(native.Context, field).offset)
+            builder.line(f"%{field} = load ptr, ptr {address}")
+        for number, argument in enumerate(block.args):
+            self._pointers[argument] = self._callers_buffer(number)
+        self._emit_block(block)
+        body = "\n".join(builder.scopes[0].lines)
+        header = f"define i32 @{native.ENTRY}(ptr %context, ptr %buffers) #1"
+        return f"{header} {{\nentry:\n{body}\nret i32 {native.SUCCESS}\n}}"
+
+    def _offset(self, pointer: str, amount: int, unit: str = "i8") -> str:
+        return self._builder.pinned(
+            "ptr", f"getelementptr {unit}, ptr {pointer}, i64 {amount}"
+        ).name
+
+    def _callers_buffer(self, number: int) -> str:
+        address = self._offset("%buffers", number, "ptr")
+        return self._builder.pinned("ptr", f"load ptr, ptr {address}").name
+
+    def _is_set(self, buffer: ir.SSAValue) -> Register:
+        byte = self._builder.pinned("i8", f"load i8, ptr {self._pointers[buffer]}")
+        return self._builder.pinned("i1", f"icmp ne {byte}, 0")
+
+    def _return_unless(self, condition: Register, status: int) -> None:
+        builder = self._builder
+        fine, failed = builder.name("fine"), builder.name("failed")
+        builder.line(f"br {condition}, label %{fine}, label %{failed}")
+        builder.start_block(failed)
+        builder.line(f"ret i32 {status}")
+        builder.start_block(fine)
+
+    def _emit_block(self, block: ir.Block) -> None:
+        for op in ir.body_ops(block):
+            match op.name:
+                case program.CONSTANT:
+                    self._pointers[op.results[0]] = self._offset("%weights", self._weight_bytes)
+                    self._constants.append((self._weight_bytes, op["value"]))
+                    self._weight_bytes += (
+                        -(-op["value"].nbytes // native.ALIGNMENT) * native.ALIGNMENT
+                    )
+                case program.SCRATCH:
+                    self._pointers[op.results[0]] = self._offset("%arena", op["offset"])
+                case program.OUTPUT:
+                    number = len(self._function.body.block.args) + op["number"]
+                    self._pointers[op.results[0]] = self._callers_buffer(number)
+                case program.DISPATCH:
+                    self._dispatch(op)
+                case program.CHECK:
+                    self.messages.append(op["message"])
+                    self._return_unless(self._is_set(op.operands[0]), len(self.messages))
+                case program.IF:
+                    self._if(op)
+                case program.WHILE:
+                    self._while(op)
+
+    def _dispatch(self, op: ir.Op) -> None:
+        builder, name = self._builder, self._names[op["kernel"]]
+        for slot, buffer in enumerate(op.operands):
+            builder.line(
+                f"store ptr {self._pointers[buffer]}, ptr {self._offset('%arguments', slot, 'ptr')}"
+            )
+        tasks = task_count(self._kernels[op["kernel"]])
+        if tasks == 1:
+            builder.line(f"call void @{name}(ptr %arguments, i64 0, i64 1)")
+            return
+        pointers = [Register("ptr", pointer) for pointer in ("%pool", f"@{name}", "%arguments")]
+        builder.line(
+            builder.call_text(native.RUN_TASKS, "void", [*pointers, Register("i64", str(tasks))])
+        )
+
+    def _if(self, op: ir.Op) -> None:
+        builder = self._builder
+        *labels, after = (builder.name(label) for label in ("then", "else", "after"))
+        builder.line(f"br {self._is_set(op.operands[0])}, label %{labels[0]}, label %{labels[1]}")
+        for label, block in zip(labels, op.blocks, strict=True):
+            builder.start_block(label)
+            self._emit_block(block)
+            builder.line(f"br label %{after}")
+        builder.start_block(after)
+
+    def _while(self, op: ir.Op) -> None:
+        builder, (condition, step) = self._builder, op.blocks
+        head, body, after = (builder.name(label) for label in ("while", "do", "after"))
+        builder.line(f"br label %{head}")
+        builder.start_block(head)
+        flag = self._offset("%context", native.Context.cancel.offset)
+        cancel = builder.pinned("i32", f"load atomic i32, ptr {flag} monotonic, align 4")
+        self._return_unless(builder.pinned("i1", f"icmp eq {cancel}, 0"), native.CANCELLED)
+        self._emit_block(condition)
+        goes_on = self._is_set(ir.terminator(condition).operands[0])
+        builder.line(f"br {goes_on}, label %{body}, label %{after}")
+        builder.start_block(body)
+        self._emit_block(step)
+        builder.line(f"br label %{head}")
+        builder.start_block(after)

@@ -1,0 +1,54 @@
+"""The passes that take `core` to `loops` for a vector unit, in their order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tflower_compiler import ir
+from tflower_compiler.core.contractions import fold_into_weights
+from tflower_compiler.core.fusion import fuse
+from tflower_compiler.core.kernels import Kernel
+from tflower_compiler.core.padding import split_padding
+from tflower_compiler.cpu.packing import pack_contractions
+from tflower_compiler.cpu.schedules import choose_schedule
+from tflower_compiler.cpu.targets import UNITS, VectorUnit, host_target
+from tflower_compiler.loops import elementary, program
+from tflower_compiler.loops.nests import build_nest
+from tflower_runtime.errors import InputError
+from tflower_runtime.native import ALIGNMENT
+
+
+def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
+    module = fold_into_weights(fuse(module))
+    module = pack_contractions(module, unit)
+    # Packing brings conversions and splitting brings copies, and producers can take over both.
+    module = split_padding(fuse(module, into_contractions=False))
+    return fuse(module, into_contractions=False)
+
+
+def schedule(module: ir.Module, unit: VectorUnit) -> ir.Module:
+    def build_kernel(kernel: Kernel) -> dict[str, Any]:
+        ordered, chosen = choose_schedule(kernel, unit)
+        build_nest(ordered.rewritten(elementary.expander()), chosen)
+        return {}
+
+    return program.lower_to_loops(module, build_kernel, ALIGNMENT)
+
+
+def _unit_named(name: str) -> VectorUnit:
+    units = {unit.name: unit for unit in UNITS.values()} | {"host": host_target().unit}
+    if name not in units:
+        raise InputError(f"there is no vector unit {name!r}; choose from {', '.join(units)}")
+    return units[name]
+
+
+@ir.register_pass("cpu-pack")
+def pack_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
+    """Lay out the operands of contractions for the register tiles of a vector unit."""
+    return pack_contractions(module, _unit_named(unit))
+
+
+@ir.register_pass("cpu-schedule")
+def schedule_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
+    """Lower core to loops for a vector unit, and plan the arena."""
+    return schedule(module, _unit_named(unit))

@@ -1,0 +1,109 @@
+"""What the compiler knows of a processor. Instruction sets differ only in this data."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class DotInstruction(NamedTuple):
+    """An LLVM intrinsic for one of `expr.PACKED_DOTS`, on vectors of `lanes` words."""
+
+    op: str
+    lanes: int
+    intrinsic: str
+    accumulates: bool
+    """Whether its first operand is a sum to add to."""
+    feature: str
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """All that a schedule depends on. Any unit's schedules run on any processor, if slowly."""
+
+    name: str
+    bytes: int
+    registers: int
+    dot: str = "dot_s16"
+    """The widest packed dot product that is one instruction."""
+    dot_accumulates: bool = False
+    level1_bytes: int = 32 << 10
+    level2_bytes: int = 512 << 10
+
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits each."""
+        return self.bytes // 4
+
+
+AVX512 = VectorUnit("avx512", 64, 32, level2_bytes=1 << 20)
+AVX2 = VectorUnit("avx2", 32, 16)
+NEON = VectorUnit("neon", 16, 32)
+
+UNITS: dict[tuple[str, ...], VectorUnit] = {
+    ("avx512bw", "avx512vl", "avx512vnni"): replace(
+        AVX512, name="avx512-vnni", dot="dot_u8s8", dot_accumulates=True
+    ),
+    ("avx512bw", "avx512vl"): AVX512,
+    ("avx2", "avxvnni"): replace(AVX2, name="avx2-vnni", dot="dot_u8s8", dot_accumulates=True),
+    ("avx2",): AVX2,
+    ("neon", "dotprod"): replace(NEON, name="neon-dot", dot="dot_s8", dot_accumulates=True),
+    ("neon",): NEON,
+    (): VectorUnit("baseline", 16, 16),
+}
+"""The first unit whose features a processor has is its unit."""
+
+_DOT_INSTRUCTIONS = [
+    *(
+        DotInstruction(op, bits // 32, f"llvm.x86.avx512.{name}.{bits}", True, feature)
+        for op, name in [("dot_u8s8", "vpdpbusd"), ("dot_s16", "vpdpwssd")]
+        for feature, widths in [("avx512vnni", (128, 256, 512)), ("avxvnni", (128, 256))]
+        for bits in widths
+    ),
+    DotInstruction("dot_s16", 4, "llvm.x86.sse2.pmadd.wd", False, "sse2"),
+    DotInstruction("dot_s16", 8, "llvm.x86.avx2.pmadd.wd", False, "avx2"),
+    DotInstruction("dot_s16", 16, "llvm.x86.avx512.pmaddw.d.512", False, "avx512bw"),
+    DotInstruction("dot_s8", 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", True, "dotprod"),
+]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, in LLVM's terms, and the vector unit to schedule for."""
+
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    unit: VectorUnit
+    missing_features: frozenset[str] = frozenset()
+    """Those that `cpu` implies but that are switched off, as under a hypervisor."""
+
+    def dot_instruction(self, op: str, lanes: int) -> DotInstruction | None:
+        """The narrowest instruction for `op` that has at least `lanes` lanes."""
+        usable = (i for i in _DOT_INSTRUCTIONS if i.op == op and i.feature in self.features)
+        return min((i for i in usable if i.lanes >= lanes), key=lambda i: i.lanes, default=None)
+
+    def machine(self, optimize: bool = True) -> llvm.TargetMachine:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        switches = [f"+{name}" for name in sorted(self.features)]
+        switches += [f"-{name}" for name in sorted(self.missing_features)]
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, ",".join(switches), opt=2 if optimize else 0, reloc="pic", codemodel="small"
+        )
+
+
+def unit_for(features: frozenset[str]) -> VectorUnit:
+    return next(unit for needed, unit in UNITS.items() if features.issuperset(needed))
+
+
+@functools.cache
+def host_target() -> Target:
+    reported = llvm.get_host_cpu_features()
+    features = frozenset(name for name, is_present in reported.items() if is_present)
+    missing = frozenset(reported) - features
+    cpu = llvm.get_host_cpu_name()
+    return Target(llvm.get_process_triple(), cpu, features, unit_for(features), missing)

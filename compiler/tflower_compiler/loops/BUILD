@@ -1,0 +1,13 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "loops",
+    visibility = ["//:compiler_users"],
+    deps = [
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/expr",
+        "//compiler/tflower_compiler/ir",
+    ],
+)
+
+folder_contents()

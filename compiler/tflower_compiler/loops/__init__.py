@@ -1,0 +1,1 @@
+"""The `loops` level: kernels as loop nests with explicit vectors, over buffers in one arena."""

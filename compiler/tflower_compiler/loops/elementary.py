@@ -1,0 +1,127 @@
+"""Elementary functions of f32 as polynomials, which vectorize. Each is within a few ulp."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tflower_compiler import expr
+from tflower_compiler.expr import BF16, F32, I32, U16, U32, Expr
+
+_MANTISSA_BITS = 23
+_ONE_BITS = 127 << _MANTISSA_BITS
+ROUNDING_MAGIC = 1.5 * 2**_MANTISSA_BITS
+"""Adding this to a float below 2**22 rounds it to an integer, which the sum's low bits hold."""
+ROUNDING_MAGIC_BITS = 0x4B400000
+
+# The high part has so few bits that its product with an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def _fma(a: Expr, b: Expr | float, c: Expr | float) -> Expr:
+    return expr.apply("fma", a, b, c)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = expr.const(coefficients[-1], F32)
+    for coefficient in reversed(coefficients[:-1]):
+        total = _fma(total, x, coefficient)
+    return total
+
+
+def _reduced(x: Expr) -> tuple[Expr, Expr]:
+    """`n` and `p`, with `exp(x) = 2**n * (1 + p)`."""
+    shifted = _fma(x, 1 / math.log(2), ROUNDING_MAGIC)
+    whole = shifted - ROUNDING_MAGIC
+    rest = _fma(whole, -_LN2_LOW, _fma(whole, -_LN2_HIGH, x))
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
+    return expr.bitcast(shifted, I32) - ROUNDING_MAGIC_BITS, _fma(series, rest * rest, rest)
+
+
+def _power_of_two(exponent: Expr) -> Expr:
+    return expr.bitcast((exponent << _MANTISSA_BITS) + _ONE_BITS, F32)
+
+
+def _exp(x: Expr) -> Expr:
+    exponent, fraction = _reduced(expr.clamp(x, -104, 89))
+    # Two factors, so that the result can overflow and be subnormal as it should.
+    first = _power_of_two(exponent >> 1)
+    return _fma(fraction, first, first) * _power_of_two(exponent - (exponent >> 1))
+
+
+def _small_expm1(x: Expr) -> Expr:
+    exponent, fraction = _reduced(x)
+    scale = _power_of_two(exponent)
+    return _fma(fraction, scale, scale - 1)
+
+
+def _expm1(x: Expr) -> Expr:
+    moderate = expr.select(x.eq(0), x, _small_expm1(expr.clamp(x, -20, 20)))
+    return expr.select(x > 20, _exp(x), moderate)
+
+
+def _tanh(x: Expr) -> Expr:
+    grown = _small_expm1(2 * expr.minimum(abs(x), 10))
+    sign = expr.bitcast(x, I32) & I32.low
+    return expr.bitcast(expr.bitcast(grown / (grown + 2), I32) | sign, F32)
+
+
+def _logistic(x: Expr) -> Expr:
+    exponent, fraction = _reduced(expr.clamp(-x, -20, 89))
+    scale = _power_of_two(exponent)
+    return expr.select(x < -88, 0, 1 / (_fma(fraction, scale, scale) + 1))
+
+
+def _log(x: Expr) -> Expr:
+    is_subnormal = x < 2.0**-126
+    bits = expr.bitcast(expr.select(is_subnormal, x * 2.0**_MANTISSA_BITS, x), I32)
+    # Splits x into 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
+    exponent = (bits - 0x3F3504F3) >> _MANTISSA_BITS
+    mantissa = expr.bitcast(bits - (exponent << _MANTISSA_BITS), F32)
+    whole = expr.cast(expr.select(is_subnormal, exponent - _MANTISSA_BITS, exponent), F32)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    square = ratio * ratio
+    series = _polynomial(square, [2 / odd for odd in (3, 5, 7, 9)])
+    small = _fma(ratio, 2, _fma(series * square, ratio, whole * _LN2_LOW))
+    special = expr.select(x.eq(0), -math.inf, expr.select(x < 0, math.nan, x))
+    return expr.select((x > 0) & (x < math.inf), _fma(whole, _LN2_HIGH, small), special)
+
+
+def _log1p(x: Expr) -> Expr:
+    rounded = x + 1
+    corrected = _log(rounded) * (x / (rounded - 1))
+    return expr.select(rounded.eq(1) | x.eq(math.inf), x, corrected)
+
+
+POLYNOMIALS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "logistic": _logistic,
+    "log": _log,
+    "log1p": _log1p,
+}
+
+
+def _to_bfloat16(x: Expr) -> Expr:
+    bits = expr.bitcast(x, U32)
+    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return expr.bitcast(expr.cast(expr.select(x.ne(x), 0x7FC0, nearest_even), U16), BF16)
+
+
+def _expand(node: Expr) -> Expr | None:
+    if node.op in POLYNOMIALS and node.type is F32:
+        return POLYNOMIALS[node.op](node.args[0])
+    if node.op == "logistic":
+        return 1 / (1 + expr.apply("exp", -node.args[0]))
+    if node.op == "cast" and node.type is BF16:
+        return _to_bfloat16(node.args[0])
+    if node.op == "cast" and node.args[0].type is BF16:
+        return expr.bitcast(expr.cast(expr.bitcast(node.args[0], U16), U32) << 16, F32)
+    return None
+
+
+def expander() -> Callable[[Expr], Expr]:
+    """Rewrites `POLYNOMIALS` and bfloat16 conversions into plain arithmetic."""
+    return expr.rewriter(_expand)

@@ -1,0 +1,153 @@
+"""Lowers a `core` function to a program of the `loops` level.
+
+The module holds a `loops.kernel` for each distinct kernel (see `statements`), and the function:
+
+| op | meaning |
+|---|---|
+| `loops.constant` | a buffer that holds `value` |
+| `loops.scratch` | the buffer at byte `offset` of the arena, which has `arena_bytes` in all |
+| `loops.output` | the caller's buffer for the result `number` |
+| `loops.dispatch` | runs `kernel` on its operands: `out`, then `in0`, `in1`, ... |
+| `loops.check` | fails the call with `message` unless its operand's first byte is set |
+| `loops.if`, `loops.while` | as in `core`, but carrying nothing |
+
+A buffer is just bytes: each kernel loads from it whatever type it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import tensors
+from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input_name, inputs_of
+from tflower_compiler.loops import statements
+from tflower_compiler.loops.arena import Lifetime, plan_arena
+from tflower_compiler.loops.storage import Storage, StoragePlan
+
+KERNEL = "loops.kernel"
+CONSTANT = "loops.constant"
+SCRATCH = "loops.scratch"
+OUTPUT = "loops.output"
+DISPATCH = "loops.dispatch"
+CHECK = "loops.check"
+IF = "loops.if"
+WHILE = "loops.while"
+
+KernelBuilder = Callable[[Kernel], dict[str, Any]]
+"""Emits a kernel's statements for some target, and returns further attributes for it."""
+
+
+def is_program(function: ir.Function) -> bool:
+    return "arena_bytes" in function.attributes
+
+
+def kernels_of(module: ir.Module) -> dict[str, ir.Op]:
+    return {op["sym_name"]: op for op in ir.declarations(module) if op.name == KERNEL}
+
+
+def lower_to_loops(module: ir.Module, build_kernel: KernelBuilder, alignment: int) -> ir.Module:
+    kernels: dict[Kernel, ir.Op] = {}
+    with ir.Builder().active():
+        programs = [
+            _Program(function, kernels, build_kernel).build(alignment)
+            for function in ir.functions(module).values()
+        ]
+    variables = [op.clone() for op in ir.declarations(module)]
+    return ir.make_module([*variables, *kernels.values(), *programs])
+
+
+def _copy_kernel(size: int) -> Kernel:
+    unit = expr.U8 if size % 4 else expr.U32
+    extents = [size // unit.size]
+    return Kernel.dense(extents, expr.load(input_name(0), unit, *domain_of(extents)))
+
+
+class _Program:
+    def __init__(
+        self, function: ir.Function, kernels: dict[Kernel, ir.Op], build_kernel: KernelBuilder
+    ) -> None:
+        self._function, self._kernels, self._build_kernel = function, kernels, build_kernel
+        self._plan = StoragePlan(function)
+        self._buffers: dict[Storage, ir.Value] = {}
+        self._declarations: list[ir.Op] = []
+
+    def build(self, alignment: int) -> ir.Function:
+        source = self._function.body.block
+
+        def body(*arguments: ir.Value) -> list[ir.Value]:
+            self._buffers.update(zip(map(self._plan.storage, source.args), arguments, strict=True))
+            for number, output in enumerate(self._plan.outputs):
+                self._buffers[output] = ir.emit(OUTPUT, [], output.type, number=number)
+            self._lower(source)
+            return [self._buffers[output] for output in self._plan.outputs]
+
+        block = ir.build_block(ir.argument_types(self._function), body, "func.return")
+        assert block.first_op is not None
+        block.insert_ops_before(self._declarations, block.first_op)
+        scratch = {
+            storage: op
+            for storage, buffer in self._buffers.items()
+            if (op := buffer.producer) and op.name == SCRATCH
+        }
+        lifetimes = [Lifetime(s.type.nbytes, s.first, s.last) for s in scratch]
+        offsets, total = plan_arena(lifetimes, alignment)
+        for op, offset in zip(scratch.values(), offsets, strict=True):
+            ir.set_attribute(op, "offset", offset)
+        attributes = ir.attributes_of(self._function) | {"arena_bytes": total}
+        return ir.make_function(self._function.sym_name.data, block, attributes)
+
+    def _buffer(self, place: Storage | ir.SSAValue) -> ir.Value:
+        storage = place.resolved() if isinstance(place, Storage) else self._plan.storage(place)
+        if storage not in self._buffers:
+            if storage.source is None:
+                op = ir.make_op(SCRATCH, [], [storage.type])
+            else:
+                op = ir.make_op(
+                    CONSTANT, [], [storage.type], {"value": ir.Value(storage.source).constant}
+                )
+            self._declarations.append(op)
+            self._buffers[storage] = ir.Value(op.results[0])
+        return self._buffers[storage]
+
+    def _dispatch(self, kernel: Kernel, places: Sequence[Storage | ir.SSAValue]) -> None:
+        if kernel not in self._kernels:
+            attributes = {"sym_name": f"kernel{len(self._kernels)}", "inputs": len(places) - 1}
+            body = statements.block_of(lambda: attributes.update(self._build_kernel(kernel)))
+            self._kernels[kernel] = ir.make_op(KERNEL, attributes=attributes, blocks=[body])
+        name = ir.Symbol(self._kernels[kernel]["sym_name"])
+        ir.emit_many(DISPATCH, [self._buffer(place) for place in places], [], {"kernel": name})
+
+    def _copy(self, source: Storage, destination: Storage) -> None:
+        size = destination.type.nbytes
+        array = None if source.source is None else ir.Value(source.source).constant
+        if size and array is not None and ir.is_splat(array) and array.dtype.kind != "c":
+            filler = expr.const(array.flat[0], expr.scalar_of(array.dtype))
+            self._dispatch(Kernel.dense([array.size], filler), [destination])
+        elif size:
+            self._dispatch(_copy_kernel(size), [destination, source])
+
+    def _lower(self, block: ir.Block) -> None:
+        for op in [*ir.body_ops(block), ir.terminator(block)]:
+            ir.current_builder().node = op.node
+            for source, destination in self._plan.copies.get(op, ()):
+                self._copy(source, destination)
+            if op.name in (MAP, SCATTER):
+                self._dispatch(Kernel.of(op), [op.results[0], *inputs_of(op).values()])
+            elif op.name == tensors.CHECK:
+                ir.emit_many(CHECK, [self._buffer(op.operands[0])], [], op.attribute_values)
+            elif op.name == tensors.IF:
+                blocks = [self._region(inner) for inner in op.blocks]
+                ir.emit_many(IF, [self._buffer(op.operands[0])], [], {}, blocks)
+            elif op.name == tensors.WHILE:
+                condition, step = op.blocks
+                blocks = [self._region(condition, yields=True), self._region(step)]
+                ir.emit_many(WHILE, [], [], {}, blocks)
+
+    def _region(self, block: ir.Block, yields: bool = False) -> ir.Block:
+        def body() -> list[ir.Value]:
+            self._lower(block)
+            return [self._buffer(value) for value in ir.terminator(block).operands if yields]
+
+        return ir.build_block([], body, statements.YIELD)

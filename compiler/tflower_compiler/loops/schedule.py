@@ -1,0 +1,32 @@
+"""How a kernel is computed, apart from what it computes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tflower_compiler import expr
+from tflower_compiler.expr import Expr
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a kernel's axes become loops, which nest in the order of the axes."""
+
+    tiles: tuple[int, ...]
+    """How many points of each axis one iteration takes."""
+    task_axes: int = 0
+    """How many of the outer loops may run in parallel."""
+    vector_axis: int | None = None
+    """Without one, reductions run in vectors along their own axes."""
+    lanes: int = 1
+    overlapping: frozenset[int] = frozenset()
+    """Axes whose last tile steps back over the one before, rather than having code of its own."""
+    unrolled: tuple[int, ...] = ()
+    """How many steps of each of a reduction's last axes one iteration takes."""
+    streams_input: bool = False
+    """Whether unrolled steps go in the order of their first load, which frees its register."""
+
+
+def offsets_of(width: int, lanes: int) -> list[Expr]:
+    """The scalars or vectors that cover `range(width)`."""
+    return [expr.lane(min(lanes, width - start)) + start for start in range(0, width, lanes)]

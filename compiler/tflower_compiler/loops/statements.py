@@ -1,0 +1,73 @@
+"""The statements of a `loops.kernel`.
+
+| op | meaning |
+|---|---|
+| `loops.tasks` | runs its region for each point of `variables`, in any order or at once |
+| `loops.for` | runs its region for each value of `variable`, in order |
+| `loops.when` | runs its region if `condition` holds |
+| `loops.set` | gives `local` a value. It lives until the end of the region that first sets it |
+| `loops.store` | writes `value` at `position` of `buffer`, in the lanes where `valid` holds |
+
+A kernel loads from `in0`, `in1`, ... and from `out`, which is the only buffer that it writes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tflower_compiler import ir
+from tflower_compiler.core.kernels import Formula
+from tflower_compiler.expr import FALSE, TRUE, Expr
+
+TASKS = "loops.tasks"
+FOR = "loops.for"
+WHEN = "loops.when"
+SET = "loops.set"
+STORE = "loops.store"
+YIELD = "loops.yield"
+
+OUTPUT = "out"
+
+Body = Callable[[], object]
+
+
+def block_of(body: Body) -> ir.Block:
+    def without_results() -> list[ir.Value]:
+        body()
+        return []
+
+    return ir.build_block([], without_results, YIELD)
+
+
+def tasks(variables: Sequence[Expr], body: Body) -> None:
+    formulas = [Formula(variable) for variable in variables if not variable.is_const]
+    ir.emit_many(TASKS, [], [], {"variables": formulas}, [block_of(body)])
+
+
+def loop(variable: Expr, body: Body) -> None:
+    if variable.is_const:
+        body()
+    elif variable.extent > 0:
+        ir.emit_many(FOR, [], [], {"variable": Formula(variable)}, [block_of(body)])
+
+
+def when(condition: Expr, body: Body) -> None:
+    if condition is TRUE:
+        body()
+    elif condition is not FALSE:
+        ir.emit_many(WHEN, [], [], {"condition": Formula(condition)}, [block_of(body)])
+
+
+def assign(local: Expr, value: Expr) -> None:
+    ir.emit_many(SET, [], [], {"local": Formula(local), "value": Formula(value)})
+
+
+def store(position: Expr, value: Expr, valid: Expr = TRUE, buffer: str = OUTPUT) -> None:
+    formulas = {"position": Formula(position), "value": Formula(value), "valid": Formula(valid)}
+    ir.emit_many(STORE, [], [], {"buffer": buffer, **formulas})
+
+
+def expressions_in(root: ir.Op) -> list[Expr]:
+    """What the statements under `root` compute."""
+    values = (value for op in ir.walk(root) for value in op.attribute_values.values())
+    return [value.expression for value in values if isinstance(value, Formula)]

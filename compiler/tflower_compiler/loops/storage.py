@@ -1,0 +1,149 @@
+"""Decides where each tensor of a `core` function lives, and which copies that takes.
+
+A view shares its operand's storage. A scatter or a loop takes over its operand's if nothing reads
+that later. A value that is yielded or returned is computed straight into its destination where
+it can be.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tflower_compiler import ir
+from tflower_compiler.core import tensors
+from tflower_compiler.core.kernels import SCATTER
+
+
+@dataclass(eq=False)
+class Storage:
+    """Memory for a series of tensors. `first` and `last` are steps of the function."""
+
+    type: ir.Type
+    first: int
+    last: int
+    block: ir.Block | None
+    """The block that made it, if it may still be moved into a destination. Else None."""
+    source: ir.SSAValue | None = None
+    """The argument or constant that it is, which nothing may write to."""
+    merged_into: Storage | None = None
+
+    def resolved(self) -> Storage:
+        return self if self.merged_into is None else self.merged_into.resolved()
+
+
+class StoragePlan:
+    """`copies[op]` are pairs (from, to) to carry out just before `op`."""
+
+    def __init__(self, function: ir.Function) -> None:
+        block = function.body.block
+        self.copies: dict[ir.Op, list[tuple[Storage, Storage]]] = defaultdict(list)
+        self._storages: dict[ir.SSAValue, Storage] = {}
+        self._starts: dict[ir.Op, int] = {}
+        self._ends: dict[ir.Op, int] = {}
+        self._number(block)
+        for argument in block.args:
+            self._define(argument, Storage(ir.type_of(argument), 0, 0, None, argument))
+        self._visit(block)
+        end = ir.terminator(block)
+        self.outputs = [self._fresh(ir.type_of(value), end, None) for value in end.operands]
+        for output in self.outputs:
+            output.last = 0
+        self._deliver(block, self.outputs)
+
+    def storage(self, value: ir.SSAValue) -> Storage:
+        return self._storages[value].resolved()
+
+    def _number(self, block: ir.Block) -> None:
+        for op in [*ir.body_ops(block), ir.terminator(block)]:
+            self._starts[op] = len(self._starts) + 1
+            for inner in op.blocks:
+                self._number(inner)
+            self._ends[op] = len(self._starts)
+
+    def _last_use(self, value: ir.SSAValue) -> int:
+        """A use inside a region counts until the end of the op that holds the region."""
+        owner = value.owner
+        home = owner if isinstance(owner, ir.Block) else owner.parent
+        last = 0
+        for use in value.uses:
+            user = use.operation
+            if user.parent is home:
+                last = max(last, self._starts[user])  # type: ignore[index]
+                continue
+            while user.parent is not home:
+                user = user.parent_op()  # type: ignore[assignment]
+            last = max(last, self._ends[user])  # type: ignore[index]
+        return last
+
+    def _define(self, value: ir.SSAValue, storage: Storage) -> None:
+        self._storages[value] = storage
+        storage.last = max(storage.last, self._last_use(value))
+
+    def _fresh(self, type_: ir.Type, op: ir.Op, block: ir.Block | None) -> Storage:
+        return Storage(type_, self._starts[op], self._starts[op], block)
+
+    def _visit(self, block: ir.Block, carried: Sequence[Storage] = ()) -> None:
+        """`carried` is the storage from outside that this block may write to."""
+        for op in ir.body_ops(block):
+            if op.name == tensors.VIEW:
+                storages = [self.storage(op.operands[0])]
+            elif op.name == tensors.CONSTANT:
+                storages = [Storage(op.types[0], 0, 0, None, op.results[0])]
+            elif op.name == SCATTER:
+                storages = [self._writable(op, 0, carried)]
+            elif op.name == tensors.WHILE:
+                storages = self._loop(op, carried)
+            else:
+                storages = [self._fresh(type_, op, block) for type_ in op.types]
+                for inner in op.blocks:
+                    self._visit(inner)
+                    self._deliver(inner, storages)
+            for result, storage in zip(op.results, storages, strict=True):
+                storage.last = max(storage.last, self._ends[op])
+                self._define(result, storage)
+
+    def _writable(self, op: ir.Op, operand: int, carried: Sequence[Storage]) -> Storage:
+        """Storage that holds an operand of `op`, and that `op` may overwrite."""
+        value = op.operands[operand]
+        storage = self.storage(value)
+        is_ours = storage.block is op.parent or storage in carried
+        is_shared = sum(self.storage(other) is storage for other in op.operands) > 1
+        if is_ours and not is_shared and storage.last <= self._starts[op]:
+            return storage
+        copy = self._fresh(ir.type_of(value), op, op.parent)
+        producer = ir.Value(value).producer
+        if producer is None or producer.name != tensors.EMPTY:
+            self.copies[op].append((storage, copy))
+        return copy
+
+    def _loop(self, op: ir.Op, outer: Sequence[Storage]) -> list[Storage]:
+        storages = [self._writable(op, number, outer) for number in range(len(op.operands))]
+        condition, step = op.blocks
+        for argument, storage in zip(condition.args, storages, strict=True):
+            self._define(argument, storage)
+        self._visit(condition)
+        for argument, storage in zip(step.args, storages, strict=True):
+            self._define(argument, storage)
+        self._visit(step, storages)
+        self._deliver(step, storages)
+        return storages
+
+    def _deliver(self, block: ir.Block, destinations: Sequence[Storage]) -> None:
+        """Gets what `block` yields into `destinations`, which it may also have been reading."""
+        end = ir.terminator(block)
+        pending = []
+        for value, destination in zip(end.operands, destinations, strict=True):
+            storage = self.storage(value)
+            if storage.block is block and destination.last < storage.first:
+                storage.merged_into = destination
+            elif storage is not destination:
+                pending.append((storage, destination))
+        overwritten = {destination for _, destination in pending}
+        for number, (storage, destination) in enumerate(pending):
+            if storage.resolved() in overwritten:
+                spare = self._fresh(destination.type, end, None)
+                self.copies[end].append((storage, spare))
+                pending[number] = spare, destination
+        self.copies[end] += pending
