@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -142,10 +142,10 @@ def sample_from_generator(
     return _FROM_GENERATOR[op.name](Stream(key, counter), shape, op.types[0].dtype, *parameters)
 
 
-def declare_counters(module: ir.Module) -> None:
+def declare_counters(module: ir.Module, names: Collection[str] = _STATEFUL) -> None:
     """Gives each stateful random op a variable, which holds how far its stream has been used."""
     for function_name, function in ir.functions(module).items():
-        ops = [op for op in ir.walk(function) if op.name in _STATEFUL]
+        ops = [op for op in ir.walk(function) if op.name in names]
         for number, op in enumerate(ops):
             name = f"{function_name}/{op.node}/random_counter_{number}"
             ir.set_attribute(op, "counter", name)
@@ -153,7 +153,7 @@ def declare_counters(module: ir.Module) -> None:
             module.body.block.insert_op_before(declaration, function)
 
 
-def _continued(op: ir.Op, blocks: int) -> Stream:
+def continued_stream(op: ir.Op, blocks: int) -> Stream:
     """Reserves `blocks` of the op's own stream. Without seeds, its name picks the stream."""
     name, seeds = op.get("counter"), (op.get("seed", 0), op.get("seed2", 0))
     if name is None:
@@ -169,25 +169,25 @@ def _continued(op: ir.Op, blocks: int) -> Stream:
 
 @lowers(*_FROM_COUNTER)
 def sample(shape: Shape, *parameters: Value, op: ir.Op) -> Value:
-    stream = _continued(op, math.prod(shape) * RESERVED_PER_SAMPLE)
+    stream = continued_stream(op, math.prod(shape) * RESERVED_PER_SAMPLE)
     return _FROM_COUNTER[op.name](stream, shape, op.types[0].dtype, *parameters)
 
 
 @lowers(*_FOR_EACH_PARAMETER)
 def sample_for_each(shape: Shape, parameters: Value, *, op: ir.Op) -> Value:
     whole = (*shape, *parameters.shape)
-    stream = _continued(op, math.prod(whole) * RESERVED_PER_SAMPLE)
+    stream = continued_stream(op, math.prod(whole) * RESERVED_PER_SAMPLE)
     return _FOR_EACH_PARAMETER[op.name](stream, whole, op.types[0].dtype, parameters)
 
 
 @lowers("tf.Multinomial")
 def multinomial(logits: Value, count: Constant[int], *, op: ir.Op) -> Value:
     words = math.ceil(count / 4) * 4 * (2 if logits.dtype == np.float64 else 1)
-    stream = _continued(op, math.prod(logits.shape[:1]) * words * RESERVED_PER_SAMPLE)
+    stream = continued_stream(op, math.prod(logits.shape[:1]) * words * RESERVED_PER_SAMPLE)
     return distributions.categories(stream, logits, count, op.types[0].dtype)
 
 
 @lowers("tf.RandomShuffle")
 def shuffle(x: Value, *, op: ir.Op) -> Value:
     swaps = max(math.prod(x.shape[:1]) - 1, 0)
-    return distributions.shuffled(_continued(op, math.ceil(swaps / 4)), x)
+    return distributions.shuffled(continued_stream(op, math.ceil(swaps / 4)), x)
