@@ -7,6 +7,7 @@ python_library(
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo/hlo",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tflite/tflower_tflite",
         "//runtime/tflower_runtime",

@@ -1,6 +1,7 @@
 """Compiles TensorFlow programs and TFLite models to native code."""
 
 from tflower._compile import compile
+from tflower._custom_ops import custom_op
 from tflower._module import Function, Module
 from tflower_runtime.errors import Error, InputError, InvalidModelError, UnsupportedError
 
@@ -12,4 +13,5 @@ __all__ = [
     "Module",
     "UnsupportedError",
     "compile",
+    "custom_op",
 ]

@@ -20,7 +20,7 @@ from tflower_runtime.executable import Executable, State
 _LEVELS = ("tfl", "tf", "tosa", "stablehlo", "loops", "core")
 """A module is at the first of these that it has an op of."""
 
-_LEGALIZERS = {"tf": "tflower_tf.legalize", "tfl": "tflower_tflite.legalize"}
+_LEGALIZERS = {"tf": "tflower_tf", "tfl": "tflower_tflite"}
 
 
 def load(path: Path) -> Model:
@@ -37,10 +37,10 @@ def load(path: Path) -> Model:
         raise InvalidModelError("it has no public function")
     default = functions.get("main") if len(functions) > 1 else next(iter(functions.values()))
     if level in _LEGALIZERS:
-        rules = importlib.import_module(_LEGALIZERS[level]).RULES
-    else:
-        rules = ir.Rules(ir.Patterns(), dialects)
-    return Model(level, rules, default, functions)
+        rules = importlib.import_module(f"{_LEGALIZERS[level]}.legalize").RULES
+        host = importlib.import_module(f"{_LEGALIZERS[level]}.host").HOST
+        return Model(level, rules, default, functions, host)
+    return Model(level, ir.Rules(ir.Patterns(), dialects), default, functions)
 
 
 def _graph(module: ir.Module, function: ir.Function, level: str) -> Graph:

@@ -1,20 +1,104 @@
-"""Specialises a function of the `tf` or `tfl` level for each set of input shapes that it meets."""
+"""Specialises a function of the `tf` or `tfl` level for each set of input shapes that it meets.
+
+Where all of its ops convert, the function is one executable. Otherwise it runs in stages.
+"""
 
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from tflower._custom_ops import custom_steps
+from tflower._plans import Planner, blocks_of
+from tflower._stage_building import ON_HOST, BackendConversion, Program
+from tflower._staged_execution import COMPILER_LOCK, Runner
+from tflower._stages import Code
 from tflower_compiler import frontend, ir, pipeline
+from tflower_compiler.host import is_string
+from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable, State
 
-COMPILER_LOCK = threading.RLock()
-"""Held while anything compiles: neither the IR nor LLVM's context is thread-safe."""
+__all__ = ["COMPILER_LOCK", "Specializer", "host_steps"]
 
-_CACHE_SIZE = 32
+_CACHE_SIZE = 64
+_HEAVY_CODE_BYTES = 2**20
+_HEAVY_CODE_WEIGHT = 8
+"""A stage with that many bytes of constants takes the room of this many others in a cache."""
+
+
+class _Compiler:
+    """Compiles converted functions, and equal ones only once while a stage holds the code."""
+
+    def __init__(
+        self, module: ir.Module, backend: pipeline.Backend, observe: pipeline.Observer | None = None
+    ) -> None:
+        self._module, self._backend = module, backend
+        self._observe = observe or (lambda level, module: None)
+        self._code: weakref.WeakValueDictionary[Hashable, Code] = weakref.WeakValueDictionary()
+
+    def executable(self, function: ir.Function) -> Executable:
+        function.sym_visibility = None
+        variables = [op.clone() for op in ir.declarations(self._module)]
+        module = ir.make_module([*variables, function])
+        is_tosa = any(op.name.startswith("tosa.") for op in ir.walk(module))
+        self._observe("tosa" if is_tosa else "stablehlo", module)
+        return self._backend.compile(module, self._observe)
+
+    def code(self, function: ir.Function) -> Code:
+        content = _content(function.body.block, {})
+        code = self._code.get(content)
+        if code is None:
+            size = sum(op.constant.nbytes for op in ir.walk(function) if op.constant is not None)
+            weight = _HEAVY_CODE_WEIGHT if size > _HEAVY_CODE_BYTES else 1
+            code = self._code[content] = Code(self.executable(function), function, weight)
+        return code
+
+
+def _content(block: ir.Block, numbers: dict[ir.SSAValue, int]) -> Hashable:
+    """A key that only blocks with the same ops on the same types share."""
+    parts: list[Hashable] = [tuple(block.arg_types)]
+    for argument in block.args:
+        numbers[argument] = len(numbers)
+    for op in [*ir.body_ops(block), ir.terminator(block)]:
+        operands = tuple(numbers[operand] for operand in op.operands)
+        regions = tuple(_content(inner, numbers) for inner in op.blocks)
+        parts.append((op.name, operands, tuple(op.types), tuple(op.attributes.items()), regions))
+        for result in op.results:
+            numbers[result] = len(numbers)
+    return tuple(parts)
+
+
+def _program(graph: frontend.Graph, model: frontend.Model, compiler: _Compiler) -> Program:
+    host = model.host | custom_steps()
+    return Program(graph.module, model.rules, host, Planner(graph.module, host), compiler.code)
+
+
+def _body(graph: frontend.Graph) -> ir.Block:
+    return ir.functions(graph.module)[graph.function].body.block
+
+
+def host_steps(graph: frontend.Graph, model: frontend.Model) -> list[ir.Op]:
+    """The ops of `graph` that run on the host, whatever the backend."""
+    program = _program(graph, model, _Compiler(graph.module, pipeline.InterpreterBackend()))
+    custom = custom_steps()
+    ops = program.planner.reachable_ops([_body(graph)])
+    return [op for op in ops if program.is_host_step(op) or custom.step(op)]
+
+
+class _Staged:
+    """An `Executable` for inputs of any shape."""
+
+    def __init__(self, program: Program, block: ir.Block) -> None:
+        interpreter = _Compiler(ir.make_module([]), pipeline.InterpreterBackend())
+        self._runner = Runner(program, mover=Runner(replace(program, compile=interpreter.code)))
+        self._block = block
+
+    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        return self._runner.call(self._block, inputs, state)
 
 
 class Specializer:
@@ -23,57 +107,81 @@ class Specializer:
     def __init__(
         self,
         graph: frontend.Graph,
-        rules: ir.Rules,
+        model: frontend.Model,
         backend: pipeline.Backend,
         observe: pipeline.Observer,
     ) -> None:
-        self._module, self._rules = graph.module, rules
         self._function = ir.functions(graph.module)[graph.function]
-        self._backend, self._observe = backend, observe
+        self._dtypes = [port.type.dtype for port in graph.inputs]
+        self._is_static = all(port.type.is_static for port in graph.inputs)
+        self._compiler = _Compiler(graph.module, backend, observe)
+        self._program = _program(graph, model, self._compiler)
+        self._staged = _Staged(self._program, _body(graph))
+        self._needs_stages = False
         self._legalize = functools.lru_cache(1)(self._legalize_afresh)
         self._compile = functools.lru_cache(_CACHE_SIZE)(self._compile_afresh)
 
     def failures(self, types: Sequence[ir.Type]) -> list[ir.Failure]:
         """The ops that cannot run on inputs of `types`, as far as that can be known yet."""
         if all(type_.is_static for type_ in types):
-            return self._legalize(tuple(types))[1]
-        return list(self._without_lowering(self._function.body.block, set()))
+            return self._legalize(*(type_.shape for type_ in types))[1]
+        return self._without_lowering([self._function.body.block])
 
     def executable(self, types: Sequence[ir.Type]) -> Executable:
         """Compiles for inputs of static `types`. The result takes no others."""
-        return self._compile(tuple(types))
+        return self._compile(*(type_.shape for type_ in types))
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-        return self._compile(tuple(map(ir.Type.of, inputs))).run(inputs, state)
+        if self._needs_stages:
+            return self._staged.run(inputs, state)
+        return self._compile(*[array.shape for array in inputs]).run(inputs, state)
 
-    def _legalize_afresh(self, types: tuple[ir.Type, ...]) -> tuple[ir.Function, list[ir.Failure]]:
-        conversion = ir.Conversion(self._rules, self._module)
-        function = conversion.run(self._function, types)
-        return function, [failure for failure in conversion.failures if failure.remains]
+    def _legalize_afresh(self, *shapes: ir.Shape) -> tuple[ir.Function | None, list[ir.Failure]]:
+        """The whole function if it converts, and the failures that no stage can overcome."""
+        types = list(map(ir.Type, shapes, self._dtypes))
+        conversion = BackendConversion(self._program)
+        try:
+            function = conversion.run(self._function, types)
+        except InvalidModelError:
+            if self._is_static:
+                raise
+            # The fault may lie in a branch that no call takes. Stages tell, and blame the call.
+            return None, []
+        left = [failure for failure in conversion.failures if failure.remains]
+        if not left and not any(map(is_string, types + ir.result_types(function))):
+            return function, []
+        self._needs_stages = True
+        return None, [lasting for failure in left for lasting in self._lasting(failure)]
 
-    def _compile_afresh(self, types: tuple[ir.Type, ...]) -> Executable:
+    def _compile_afresh(self, *shapes: ir.Shape) -> Executable:
         with COMPILER_LOCK:
-            function, failures = self._legalize(types)
+            function, failures = self._legalize(*shapes)
             self._legalize.cache_clear()
             if failures:
+                self._needs_stages = False
                 raise ir.unsupported_error(failures)
-            function.sym_visibility = None
-            variables = [op.clone() for op in ir.declarations(self._module)]
-            module = ir.make_module([*variables, function])
-            is_tosa = any(op.name.startswith("tosa.") for op in ir.walk(module))
-            self._observe("tosa" if is_tosa else "stablehlo", module)
-            return self._backend.compile(module, self._observe)
+            return self._staged if function is None else self._compiler.executable(function)
 
-    def _without_lowering(self, block: ir.Block, seen: set[str]) -> Iterator[ir.Failure]:
-        functions = ir.functions(self._module)
-        for op in ir.body_ops(block):
-            if op.name.startswith(("tf.", "tfl.")) and op.name not in self._rules.patterns:
-                yield ir.Failure(op.name, op.node, "")
-            blocks = op.blocks
-            for value in op.attribute_values.values():
-                for name in value if isinstance(value, list) else [value]:
-                    if isinstance(name, ir.Symbol) and name in functions and name not in seen:
-                        seen.add(name)
-                        blocks.append(functions[name].body.block)
-            for inner in blocks:
-                yield from self._without_lowering(inner, seen)
+    def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:
+        """What is left of `failure` once shapes and values are known and the host helps."""
+        if failure.inner:
+            return [lasting for inner in failure.inner for lasting in self._lasting(inner)]
+        op = failure.op
+        if op and self._program.has_last_resort(op):
+            # The regions of the copy are half converted, and say nothing new.
+            blocks = [] if op.regions else blocks_of(self._program.planner.flow(op))
+            return self._without_lowering(blocks)
+        if failure.reason == ON_HOST:
+            return self._missing(op) if op else []
+        return [] if failure.is_blocked or failure.needs else [failure]
+
+    def _without_lowering(self, blocks: Sequence[ir.Block]) -> list[ir.Failure]:
+        ops = self._program.planner.reachable_ops(blocks)
+        return [failure for op in ops for failure in self._missing(op)]
+
+    def _missing(self, op: ir.Op) -> list[ir.Failure]:
+        program = self._program
+        is_source = op.name.startswith(("tf.", "tfl."))
+        if not is_source or op.name in program.rules.patterns or program.has_last_resort(op):
+            return []
+        return [ir.Failure(op.name, op.node, "")]

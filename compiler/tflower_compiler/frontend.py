@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.host import Host
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,5 @@ class Model:
     default: Entry | None
     """What `module(...)` calls."""
     functions: Mapping[str, Entry] = field(default_factory=dict)
+    host: Host = field(default_factory=Host)
+    """What runs between the compiled stages of its graphs."""

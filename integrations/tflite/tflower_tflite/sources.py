@@ -11,7 +11,9 @@ from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tflite.format.flatbuffer import File, Source, describe, integers, open_file
 from tflower_tflite.format.reader import read_module
 from tflower_tflite.format.signatures import Signature, read_signatures
+from tflower_tflite.host import HOST
 from tflower_tflite.legalize import RULES
+from tflower_tflite.rewrites import rewrite
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,11 @@ def load(source: Source) -> frontend.Model:
         signatures = read_signatures(file)
         names = {signature.subgraph: _function_name(signature) for signature in signatures}
         module = read_module(file, names)
+        rewrite(module)
     except (InvalidModelError, UnsupportedError) as error:
         raise type(error)(f"{describe(source)}: {error}") from None
     default, *named = (_Entry(found, _graph(file, module, found)) for found in signatures)
-    return frontend.Model("tfl", RULES, default, {str(e.signature.key): e for e in named})
+    return frontend.Model("tfl", RULES, default, {str(e.signature.key): e for e in named}, HOST)
 
 
 def _function_name(signature: Signature) -> str:

@@ -24,7 +24,7 @@ _TENSOR_SCATTERS = {
 _INPLACE = {"tf.InplaceUpdate": "set", "tf.InplaceAdd": "add", "tf.InplaceSub": "subtract"}
 
 
-def _scatter_slices(x: Value, indices: Value, updates: Value, combiner: str) -> Value:
+def scatter_slices(x: Value, indices: Value, updates: Value, combiner: str) -> Value:
     """The last axis of `indices` addresses the first axes of `x`. Those outside are dropped."""
     depth, batch_rank = index_depth(x, indices), indices.rank - 1
     if updates.shape != indices.shape[:-1] + x.shape[depth:]:
@@ -48,7 +48,7 @@ def scatter_rows(x: Value, indices: Value, updates: Value, combiner: str) -> Val
     if updates.rank == 0:
         updates = hlo.broadcast_to(updates, indices.shape + x.shape[1:])
     check_indices(indices, x.shape[0])
-    return _scatter_slices(x, hlo.expand_dims(indices, -1), updates, combiner)
+    return scatter_slices(x, hlo.expand_dims(indices, -1), updates, combiner)
 
 
 def sum_along(axis: int, size: int, indices: Value, addends: Value) -> Value:
@@ -69,7 +69,7 @@ def _scatter_nd(x: Value, indices: Value, updates: Value, combiner: str, op: ir.
         indices = hlo.expand_dims(indices, 1)
     if op.get("bad_indices_policy") != "IGNORE":
         check_indices(indices, x.shape[: index_depth(x, indices)])
-    return _scatter_slices(x, indices, updates, combiner)
+    return scatter_slices(x, indices, updates, combiner)
 
 
 @lowers(*_TENSOR_SCATTERS)
@@ -89,7 +89,7 @@ def update_rows(x: Value, indices: Value, updates: Value, *, op: ir.Op) -> Value
         return x
     rows = x.shape[0]
     wrapped = hlo.remainder(hlo.remainder(indices, rows) + rows, rows)
-    return _scatter_slices(x, hlo.expand_dims(wrapped, -1), updates, _INPLACE[op.name])
+    return scatter_slices(x, hlo.expand_dims(wrapped, -1), updates, _INPLACE[op.name])
 
 
 @lowers("tf.DynamicStitch", "tf.ParallelDynamicStitch")

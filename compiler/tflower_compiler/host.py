@@ -1,0 +1,150 @@
+"""What a frontend lets the host do between compiled stages.
+
+A host step is a function of NumPy arrays. Positional parameters take the operands. Keyword-only
+ones take the attributes of the same name, except that `op` takes the op itself and `state` the
+module's state. It returns a value for each result, and never writes to an operand.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_runtime.executable import State
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Resident(ir.Handle):
+    """A value that is no tensor and that the host holds, such as a table or a tensor list."""
+
+    def flatten(self) -> tuple[Hashable, list[np.ndarray]] | None:
+        """What a stage is specialised on and the arrays that it takes, if it can take this."""
+        return None
+
+    def enter(self, values: Sequence[ir.Value]) -> ir.Handle:
+        """The handle that lowerings know, made from values for the arrays of `flatten`."""
+        raise NotImplementedError
+
+
+Departure = tuple[Sequence[ir.Value], Callable[..., Resident]]
+"""The tensors that a handle holds, and what makes a resident of their arrays."""
+
+
+@dataclass(frozen=True)
+class Forward:
+    """An op whose results are its operands."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """An op that runs `body` on its operands."""
+
+    body: ir.Block
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An op whose first operand chooses the block that takes the others, if it takes any."""
+
+    blocks: Sequence[ir.Block]
+    choose: Callable[[np.ndarray], int]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """An op that runs `body` for as long as the result of `condition` is true."""
+
+    condition: ir.Block
+    body: ir.Block
+    is_true: Callable[[np.ndarray], bool]
+
+
+Flow = Forward | Call | Branch | Loop
+Functions = Mapping[str, ir.Function]
+
+
+@dataclass(frozen=True)
+class Step:
+    """How the host runs an op."""
+
+    function: Callable[..., Any]
+    when: Callable[[ir.Op], bool] = lambda op: True
+    is_last_resort: bool = False
+    """It runs only where the op's lowering declines."""
+
+    @functools.cached_property
+    def _keywords(self) -> list[inspect.Parameter]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return [parameter for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+    def run(self, op: ir.Op, operands: Sequence[Any], state: State) -> list[Any]:
+        given = {"op": op, "state": state}
+        options = {
+            keyword.name: given[keyword.name] if keyword.name in given else op[keyword.name]
+            for keyword in self._keywords
+            if keyword.name in given
+            or keyword.name in op.attributes
+            or keyword.default is keyword.empty
+        }
+        results = self.function(*operands, **options)
+        if results is None:
+            return []
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+
+@dataclass
+class Host:
+    """A frontend's host steps, and what the host must know to drive its control flow."""
+
+    steps: dict[str, Step] = field(default_factory=dict)
+    moves: set[str] = field(default_factory=set)
+    """Ops that only move or match elements. Strings go through their lowerings as numbers."""
+    flows: dict[str, Callable[[ir.Op, Functions], Flow]] = field(default_factory=dict)
+    departures: dict[type, Callable[[Any], Departure]] = field(default_factory=dict)
+    """How each class of handle that holds tensors leaves a stage."""
+
+    def runs(self, *names: str, **options: Any) -> Callable[[_Function], _Function]:
+        """Registers the decorated function as the step for `names`, with `Step`'s options."""
+
+        def register(function: _Function) -> _Function:
+            self.steps.update(dict.fromkeys(names, Step(function, **options)))
+            return function
+
+        return register
+
+    def describes(self, *names: str) -> Callable[[_Function], _Function]:
+        """Registers the decorated function as what gives the `Flow` of the ops `names`."""
+
+        def register(function: _Function) -> _Function:
+            self.flows.update(dict.fromkeys(names, function))
+            return function
+
+        return register
+
+    def step(self, op: ir.Op) -> Step | None:
+        step = self.steps.get(op.name)
+        return step if step and step.when(op) else None
+
+    def __or__(self, other: Host) -> Host:
+        return Host(
+            self.steps | other.steps,
+            self.moves | other.moves,
+            self.flows | other.flows,
+            self.departures | other.departures,
+        )
+
+
+def is_string(type_: ir.Type) -> bool:
+    return type_.dtype == ir.STRING and type_.special is None
+
+
+def has_strings(op: ir.Op) -> bool:
+    """Whether `op` takes or gives strings."""
+    return any(is_string(ir.type_of(value)) for value in (*op.operands, *op.results))

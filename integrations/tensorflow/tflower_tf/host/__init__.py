@@ -1,0 +1,25 @@
+"""The `tf` ops that run on the host, in Python. None imports TensorFlow, or does arithmetic."""
+
+from tflower_tf.host import (
+    control,
+    decoding,
+    examples,
+    formatting,
+    hashing,
+    strings,
+    tables,
+    unicode,
+)
+from tflower_tf.host.registry import HOST
+
+__all__ = [
+    "HOST",
+    "control",
+    "decoding",
+    "examples",
+    "formatting",
+    "hashing",
+    "strings",
+    "tables",
+    "unicode",
+]

@@ -1,0 +1,212 @@
+"""Non-maximum suppression: keeps the best box, drops those that overlap it, and repeats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Operand, Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.compaction import required_size
+from tflower_tf.lowerings.registry import lowers
+
+Overlaps = Callable[[Value], Value]
+"""Takes a box's position for each row, as [rows, 1], and gives its overlap with the row's boxes."""
+
+
+def _box_overlaps(boxes: Value) -> Overlaps:
+    """Intersection over union for [rows, boxes, 4], whose corners may come in either order."""
+    y1, x1, y2, x2 = (hlo.take(boxes, corner, axis=2) for corner in range(4))
+    top, bottom = hlo.minimum(y1, y2), hlo.maximum(y1, y2)
+    left, right = hlo.minimum(x1, x2), hlo.maximum(x1, x2)
+    areas = (bottom - top) * (right - left)
+
+    def overlaps(chosen: Value) -> Value:
+        def own(side: Value) -> Value:
+            return hlo.take(side, chosen, axis=1, batch_rank=1)
+
+        def shared(low: Value, high: Value) -> Value:
+            return hlo.maximum(hlo.minimum(high, own(high)) - hlo.maximum(low, own(low)), 0)
+
+        common = shared(top, bottom) * shared(left, right)
+        ratio = common / (areas + own(areas) - common)
+        return hlo.select((areas > 0) & (own(areas) > 0), ratio, 0)
+
+    return overlaps
+
+
+def _greedy(
+    overlaps: Overlaps,
+    scores: Value,
+    limit: int,
+    iou_threshold: Operand,
+    score_threshold: Operand,
+    sigma: Value | None,
+) -> tuple[Value, Value, Value]:
+    """`suppress` for a matrix of scores. A box that is out of the running scores -infinity."""
+    rows, size = scores.shape
+    indices, kept = hlo.full([rows, limit], 0, np.int32), hlo.full([rows, limit], 0, scores.dtype)
+    counts = hlo.full([rows], 0, np.int32)
+    if not scores.size or not limit:
+        return indices, kept, counts
+
+    def eligible(candidates: Value) -> Value:
+        return hlo.select(candidates > score_threshold, candidates, -np.inf)
+
+    def has_more(step: Value, left: Value, *_: Value) -> Value:
+        return (step < limit) & hlo.reduce_any(left > -np.inf)
+
+    def keep_best(
+        step: Value, left: Value, indices: Value, kept: Value, counts: Value
+    ) -> list[Value]:
+        place = hlo.iota([rows, size], 1, np.int32)
+        best = hlo.reduce_max(left, [1], keep_dims=True)
+        chosen = hlo.reduce_min(hlo.select(hlo.equal(left, best), place, size), [1], keep_dims=True)
+        overlap, is_found = overlaps(chosen), best > -np.inf
+        if sigma is not None:
+            scale = hlo.select(sigma > 0, -0.5 / sigma, 0)
+            left = eligible(left * hlo.exponential(scale * overlap * overlap))
+        return [
+            step + 1,
+            hlo.select(hlo.equal(place, chosen) | (overlap > iou_threshold), -np.inf, left),
+            hlo.dynamic_update_slice(indices, hlo.select(is_found, chosen, 0), [0, step]),
+            hlo.dynamic_update_slice(kept, hlo.select(is_found, best, 0), [0, step]),
+            counts + hlo.convert(hlo.reshape(is_found, [rows]), np.int32),
+        ]
+
+    initial = [hlo.constant(0, np.int32), eligible(scores), indices, kept, counts]
+    *_, indices, kept, counts = hlo.while_loop(initial, has_more, keep_best)
+    return indices, kept, counts
+
+
+def suppress(
+    boxes: Value,
+    scores: Value,
+    limit: int,
+    iou_threshold: Operand,
+    score_threshold: Operand,
+    sigma: Value | None = None,
+) -> tuple[Value, Value, Value]:
+    """The positions and scores of up to `limit` boxes, padded with zeros, and how many there are.
+
+    `boxes` is [..., n, 4] and `scores` is [..., n]. A box must score above `score_threshold`, and
+    overlap no better one by more than `iou_threshold`. The first of equal scores wins. With a
+    positive `sigma`, each box that is kept also lowers the scores of those that it overlaps.
+    """
+    if boxes.shape != (*scores.shape, 4) or scores.rank == 0:
+        raise InvalidModelError(f"{boxes.type} are not the boxes for the scores {scores.type}")
+    *batch, size = scores.shape
+    rows = math.prod(batch)
+    overlaps = _box_overlaps(hlo.reshape(boxes, [rows, size, 4]))
+    matrix = hlo.reshape(scores, [rows, size])
+    indices, kept, counts = _greedy(overlaps, matrix, limit, iou_threshold, score_threshold, sigma)
+    shape = [*batch, limit]
+    return hlo.reshape(indices, shape), hlo.reshape(kept, shape), hlo.reshape(counts, batch)
+
+
+def _checked(iou_threshold: Value) -> Value:
+    hlo.check((iou_threshold >= 0) & (iou_threshold <= 1), "iou_threshold must be in [0, 1]")
+    return iou_threshold
+
+
+def _capacity(limit: int, scores: Value, is_padded: bool = False) -> int:
+    if limit < 0 or scores.rank != 1:
+        raise InvalidModelError(f"cannot keep {limit} of the scores {scores.type}")
+    return limit if is_padded else min(limit, scores.size)
+
+
+def _trimmed(count: Value, *buffers: Value) -> list[Value]:
+    size = required_size(count, "the number of boxes that are kept")
+    return [hlo.slice_axis(buffer, 0, 0, size) for buffer in buffers]
+
+
+@lowers("tf.NonMaxSuppression", *(f"tf.NonMaxSuppressionV{version}" for version in range(2, 6)))
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    limit: Constant[int],
+    iou_threshold: Value | None,
+    score_threshold: Value | None,
+    sigma: Value | None,
+    *,
+    pad_to_max_output_size: bool = False,
+    op: ir.Op,
+) -> list[Value]:
+    if iou_threshold is None:
+        iou_threshold = hlo.constant(op.get("iou_threshold", 0.5), scores.dtype)
+    overlap = hlo.convert(_checked(iou_threshold), scores.dtype)
+    lowest = -np.inf if score_threshold is None else hlo.convert(score_threshold, scores.dtype)
+    if sigma is not None:
+        hlo.check(sigma >= 0, "soft_nms_sigma must not be negative")
+        overlap = hlo.select(sigma > 0, np.inf, overlap)
+    capacity = _capacity(limit, scores, pad_to_max_output_size)
+    indices, kept, count = suppress(boxes, scores, capacity, overlap, lowest, sigma)
+    buffers = [indices] if sigma is None else [indices, kept]
+    results = buffers if pad_to_max_output_size else _trimmed(count, *buffers)
+    return [*results, count][: len(op.results)]
+
+
+@lowers("tf.NonMaxSuppressionWithOverlaps")
+def suppression_with_overlaps(
+    overlaps: Value, scores: Value, limit: Constant[int], threshold: Value, score_threshold: Value
+) -> list[Value]:
+    capacity, size = _capacity(limit, scores), scores.size
+    if overlaps.shape != (size, size):
+        raise InvalidModelError(f"{overlaps.type} are not the overlaps of {size} boxes")
+
+    def column(chosen: Value) -> Value:
+        return hlo.reshape(hlo.take(overlaps, chosen, axis=1), [1, size])
+
+    row = hlo.reshape(scores, [1, size])
+    indices, _, count = _greedy(column, row, capacity, threshold, score_threshold, None)
+    return _trimmed(count, hlo.reshape(indices, [capacity]))
+
+
+@lowers("tf.CombinedNonMaxSuppression")
+def combined_suppression(
+    boxes: Value,
+    scores: Value,
+    class_limit: Constant[int],
+    total_limit: Constant[int],
+    iou_threshold: Value,
+    score_threshold: Value,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> list[Value]:
+    """Suppresses within each class, then keeps the best boxes of all classes."""
+    if (boxes.rank, scores.rank) != (4, 3) or min(class_limit, total_limit) <= 0:
+        raise InvalidModelError(f"cannot keep {total_limit} of {boxes.type} by {scores.type}")
+    batch, size, classes = scores.shape
+    total = min(total_limit, class_limit * classes) if pad_per_class else total_limit
+    if not scores.size:
+        shapes = [(batch, total, 4), (batch, total), (batch, total)]
+        empty = [hlo.full(shape, 0, scores.dtype) for shape in shapes]
+        return [*empty, hlo.full([batch], 0, np.int32)]
+    limit = min(class_limit, size)
+    boxes = hlo.broadcast_to(hlo.move_axis(boxes, 2, 1), [batch, classes, size, 4])
+    by_class = hlo.move_axis(scores, 2, 1)
+    indices, kept, counts = suppress(
+        boxes, by_class, limit, _checked(iou_threshold), score_threshold
+    )
+    is_kept = hlo.iota(indices.shape, 2, np.int32) < hlo.expand_dims(counts, 2)
+    flat = [batch, classes * limit]
+    candidates = hlo.reshape(hlo.select(is_kept, kept, -np.inf), flat)
+    _, order = hlo.sort([candidates, hlo.iota(flat, 1, np.int32)], lambda x, y, *_: x > y)
+    order = hlo.pad(order, 0, [0, 0], [0, total - flat[1]])
+    count = hlo.minimum(hlo.reduce_sum(counts, [1]), total)
+    is_valid = hlo.iota(order.shape, 1, np.int32) < hlo.expand_dims(count, 1)
+    corners = hlo.reshape(hlo.take(boxes, indices, axis=2, batch_rank=2), [*flat, 4])
+    corners = hlo.take(corners, order, axis=1, batch_rank=1)
+    corners = hlo.clamp(corners, 0, 1) if clip_boxes else corners
+    return [
+        hlo.select(hlo.expand_dims(is_valid, 2), corners, 0),
+        hlo.select(is_valid, hlo.take(candidates, order, axis=1, batch_rank=1), 0),
+        hlo.select(is_valid, hlo.convert(hlo.divide(order, limit), scores.dtype), 0),
+        count,
+    ]

@@ -1,0 +1,288 @@
+"""Converts source ops into one stage, until an op needs something that only a run can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tflower._plans import Plan, Planner
+from tflower._stages import Answers, Assembled, Code, Interface, Known, Scope, Stage, describe
+from tflower_compiler import ir
+from tflower_compiler.host import Host, Resident, has_strings
+from tflower_compiler.ir.cleanup import clean_up
+from tflower_compiler.stablehlo import hlo
+from tflower_runtime.errors import InputError, InvalidModelError
+
+ON_HOST = "it runs on the host"
+
+_LARGEST_SHAPE = 8
+"""Control flow is specialised on integers from outside it if they are no more than a shape has."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A module with all that is needed to run its blocks in stages."""
+
+    module: ir.Module
+    rules: ir.Rules
+    host: Host
+    planner: Planner
+    compile: Callable[[ir.Function], Code]
+
+    def is_host_step(self, op: ir.Op) -> bool:
+        """Whether `op` runs on the host whatever its operands are."""
+        step = self.host.step(op)
+        return not step.is_last_resort if step else op.name in self.host.moves and has_strings(op)
+
+    def has_last_resort(self, op: ir.Op) -> bool:
+        return op.name in self.host.flows or self.host.step(op) is not None
+
+
+class BackendConversion(ir.Conversion):
+    """Declines host steps, and whatever would bring a string to a backend."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.rules, program.module)
+        self._program = program
+
+    def lower(self, op: ir.Op, operands: Sequence[Any]) -> list[Any]:
+        if self._program.is_host_step(op):
+            raise ir.Declined(ON_HOST)
+        return super().lower(op, operands)
+
+    def append(self, op: ir.Op) -> list[Any]:
+        if op.name not in self.rules.patterns and op.constant is None and has_strings(op):
+            op.drop_all_references()
+            raise ir.Declined("it does not take strings")
+        return super().append(op)
+
+
+@dataclass(frozen=True)
+class _Opaque(ir.Handle):
+    """Stands for a leaf that a stage can only pass along."""
+
+    leaf: int
+
+    def materialize(self) -> ir.Value:
+        raise ir.Declined(ON_HOST)
+
+
+class _Asked(Exception):
+    """Stops a lowering, keeping what it emitted, once it has computed the values that it needs."""
+
+
+class StageBuilder(BackendConversion):
+    """Builds the stage that starts at one op, for the values that are in `scope`."""
+
+    def __init__(self, program: Program, plan: Plan, scope: Scope, by_host: set[int]) -> None:
+        """`by_host` has the positions of ops that the host took over, and gains any new one."""
+        super().__init__(program)
+        self._plan, self._scope, self._by_host = plan, scope, by_host
+        self._top = self.block
+        self._inputs: list[ir.SSAValue] = []
+        self._leaves: list[Any] = []
+        self._leaf_of: dict[ir.SSAValue, int] = {}
+        self._pinned: list[int] = []
+        self._asked: list[ir.Value] = []
+        self._answers: dict[int, Known] = {}
+        self._last_question: int | None = None
+
+    def build(self, start: int, pinned: Sequence[int], answers: Answers) -> Stage | None:
+        """None if the host has to run the first op. `pinned` and `answers` come from a probe."""
+        ops = self._plan.ops
+        with self.active():
+            self._import(start)
+            self._pin([value for value, leaf in self._leaf_of.items() if leaf in pinned])
+            self._answers = dict(answers)
+            if declined := self._convert_with_pins(ops[start]):
+                return self._instead_of(start, declined)
+            self._answers = {}
+            end = start + 1
+            while end < len(ops) and self._extend(end):
+                end += 1
+            last_use = self._plan.last_use
+            results = [result for op in ops[start:end] for result in op.results]
+            defines = [result for result in results if last_use.get(result, 0) >= end]
+            expires = [value for value in self._inputs if last_use[value] < end]
+            return self._finish(self.converted(defines), end, defines=defines, expires=expires)
+
+    def known(self, value: ir.Value) -> np.ndarray | None:
+        """Lowerings ask the same questions in the same order each time, so a number names one."""
+        question = len(self._asked)
+        self._asked.append(value)
+        if question == self._last_question:
+            raise _Asked
+        if question in self._answers:
+            self._learn(value.ssa, self._answers[question].array)
+        return super().known(value)
+
+    def _learn(self, value: ir.SSAValue, array: np.ndarray) -> None:
+        self._known = {ssa: known for ssa, known in self._known.items() if known is not None}
+        self._known[value] = array
+
+    def _pin(self, arguments: Sequence[ir.SSAValue]) -> None:
+        for argument in arguments:
+            self._pinned.append(self._leaf_of[argument])
+            self._learn(argument, self._leaves[self._leaf_of[argument]])
+
+    def _import(self, position: int) -> None:
+        """Brings in what the op at `position` uses from before this stage."""
+        for source in self._plan.uses[position]:
+            if source in self._values:
+                continue
+            owner = source.owner
+            if isinstance(owner, ir.Op) and owner.constant is not None:
+                self._values[source] = hlo.constant(owner.constant)
+            elif isinstance(owner, ir.Op) and not owner.operands and source.type == ir.NONE:
+                [self._values[source]] = self._convert(owner, [])
+            else:
+                self._inputs.append(source)
+                self._values[source] = self._enter(self._scope[source])
+
+    def _enter(self, value: Any) -> Any:
+        if isinstance(value, Known):
+            return hlo.constant(value.array)
+        first = len(self._leaves)
+        describe(value, self._leaves)
+        if isinstance(value, Resident) and value.flatten() is None:
+            return _Opaque(first)
+        arguments = []
+        for leaf in range(first, len(self._leaves)):
+            argument = self._top.insert_arg(ir.Type.of(self._leaves[leaf]), len(self._top.args))
+            self._leaf_of[argument] = leaf
+            arguments.append(ir.Value(argument))
+        if isinstance(value, Resident):
+            return value.enter(arguments)
+        return arguments[0] if arguments else value
+
+    def _extend(self, position: int) -> bool:
+        """Adds the op at `position` if it can join this stage."""
+        op, program = self._plan.ops[position], self._program
+        if position in self._by_host or program.is_host_step(op):
+            return False
+        outside = [self._scope.get(value) for value in op.operands if value not in self._values]
+        if program.host.step(op) and any(isinstance(value, Resident) for value in outside):
+            return False
+        counts = len(self._inputs), len(self._leaves), len(self._pinned)
+        try:
+            with self.attempt():
+                self._import(position)
+                if declined := self._convert_with_pins(op):
+                    raise declined
+        except ir.Declined:
+            del self._inputs[counts[0] :], self._leaves[counts[1] :], self._pinned[counts[2] :]
+            return False
+        return True
+
+    def _convert_with_pins(self, op: ir.Op) -> ir.Declined | None:
+        """Converts `op`, specialising on any inputs of the stage that it needs, or says why not."""
+        while True:
+            try:
+                with self.attempt():
+                    self._convert_or_decline(op)
+                return None
+            except ir.Declined as declined:
+                needs = self._needs(op, declined)
+                if not needs or any(need not in self._leaf_of for need in needs):
+                    return declined
+                self._pin(needs)
+
+    def _convert_or_decline(self, op: ir.Op) -> None:
+        self.node, self._asked = op.node, []
+        operands = self.converted(op.operands)
+        try:
+            if self._is_legal(op):
+                results = self.append(self._copy(op, operands))
+            else:
+                results = self.lower(op, operands)
+        except InvalidModelError as error:
+            # The graph allows these shapes, so the call is at fault, if it ever gets that far.
+            if self._program.has_last_resort(op):
+                raise ir.Declined(str(error)) from None
+            raise InputError(str(error)) from None
+        if self.failures:
+            raise ir.NestedFailure(list(self.failures))
+        self._values.update(zip(op.results, results))
+
+    def _needs(self, op: ir.Op, declined: ir.Declined) -> list[ir.SSAValue]:
+        """The values not yet known that would let `op` convert."""
+        needs = [value.ssa for value in getattr(declined, "values", ())]
+        if op.name in self._program.host.flows:
+            failures = declined.failures if isinstance(declined, ir.NestedFailure) else ()
+            causes = [c for failure in failures for c in failure.causes() if not c.is_blocked]
+            if not all(cause.needs for cause in causes):
+                return []
+            needs = self._roots(needs + [value.ssa for cause in causes for value in cause.needs])
+        elif self._program.has_last_resort(op):
+            return []
+        return [need for need in dict.fromkeys(needs) if self._known.get(need) is None]
+
+    def _roots(self, needs: list[ir.SSAValue]) -> list[ir.SSAValue]:
+        """The small integers from outside a region that decide `needs`, if nothing else does."""
+        roots, seen = [], set(needs)
+        for value in needs:
+            owner, type_ = value.owner, ir.type_of(value)
+            if ir.Value(value).constant is not None or self._known.get(value) is not None:
+                continue
+            if owner is self._top or owner.parent is self._top:
+                if type_.dtype.kind not in "iub" or type_.size > _LARGEST_SHAPE:
+                    return []
+                roots.append(value)
+            elif isinstance(owner, ir.Op) and not owner.regions and self._can_fold(owner):
+                needs += [operand for operand in owner.operands if operand not in seen]
+                seen.update(owner.operands)
+            else:
+                return []
+        return roots
+
+    def _instead_of(self, position: int, declined: ir.Declined) -> Stage | None:
+        """A probe for what the op at `position` needs, or None to leave that op to the host."""
+        op = self._plan.ops[position]
+        if self._program.has_last_resort(op):
+            self._by_host.add(position)
+            return None
+        needs = self._needs(op, declined)
+        last_asked = {value.ssa: question for question, value in enumerate(self._asked)}
+        if needs and all(need in last_asked for need in needs):
+            questions = [last_asked[need] for need in needs]
+            self._last_question = max(questions)
+            try:
+                self._convert_with_pins(op)
+            except _Asked:
+                wanted = [self._asked[question] for question in questions]
+                if all(self._top in (v.ssa.owner, v.ssa.owner.parent) for v in wanted):
+                    return self._finish(wanted, position, questions=questions)
+        inner = declined.failures if isinstance(declined, ir.NestedFailure) else ()
+        raise ir.unsupported_error([ir.Failure(op.name, op.node, str(declined), inner=inner)])
+
+    def _finish(self, values: Sequence[Any], end: int, **fields: Any) -> Stage:
+        results: dict[ir.SSAValue, int] = {}
+
+        def output(value: Any) -> Any:
+            if isinstance(value, _Opaque):
+                return value.leaf
+            if depart := self._program.host.departures.get(type(value)):
+                parts, make = depart(value)
+                return Assembled(make, list(map(output, parts)))
+            if not isinstance(value, ir.Value):
+                return value
+            if value.constant is not None:
+                return Known(value.constant)
+            if value.ssa in self._leaf_of:
+                return self._leaf_of[value.ssa]
+            return len(self._leaves) + results.setdefault(value.ssa, len(results))
+
+        outputs, block = list(map(output, values)), self._top
+        block.add_op(ir.make_op("func.return", list(results)))
+        clean_up(block)
+        used = {operand for op in ir.walk(block) for operand in op.operands}
+        for unused in [argument for argument in block.args if argument not in used]:
+            block.erase_arg(unused, safe_erase=False)
+        fed = [self._leaf_of[argument] for argument in block.args]
+        is_idle = block.first_op is block.last_op
+        code = None if is_idle else self._program.compile(ir.make_function("main", block))
+        interface = Interface(tuple(self._inputs), tuple(sorted(self._pinned)))
+        return Stage(interface, code, fed, outputs, end, **fields)

@@ -1,0 +1,173 @@
+"""Runs a function that cannot be one executable: compiled stages, and the host between them."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tflower._plans import Plan
+from tflower._stage_building import Program, StageBuilder
+from tflower._stages import Answers, Known, Scope, StageCache, plain
+from tflower_compiler import ir
+from tflower_compiler.host import Branch, Call, Loop, Resident, Step, is_string
+from tflower_runtime.errors import InputError, InvalidModelError
+from tflower_runtime.executable import State
+
+COMPILER_LOCK = threading.RLock()
+"""Held while anything compiles: neither the IR nor LLVM's context is thread-safe."""
+
+_STRING_NUMBER = np.dtype(np.int32)
+
+
+class _Progress:
+    """What earlier calls found out about one plan."""
+
+    def __init__(self, program: Program, plan: Plan) -> None:
+        self.plan = plan
+        self.literals: Scope = {
+            op.results[0]: None if op.constant is None else Known(op.constant)
+            for op in plan.literals
+        }
+        self.by_host = {n for n, op in enumerate(plan.ops) if program.is_host_step(op)}
+        self.steps = [program.host.step(op) for op in plan.ops]
+        self.stages: dict[int, StageCache] = defaultdict(StageCache)
+
+
+class Runner:
+    """Runs the blocks of a program, and keeps the stages that it compiles on the way."""
+
+    def __init__(self, program: Program, mover: Runner | None = None) -> None:
+        """`mover` runs the ops that move strings about, on numbers that stand for them."""
+        self._program, self._mover = program, mover or self
+        self._progress: dict[ir.Block, _Progress] = {}
+        self._twins: dict[ir.Op, ir.Block] = {}
+
+    def call(self, block: ir.Block, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        """As `Executable.run`."""
+        pending = dict(state)
+        results = self._run(block, inputs, {}, pending)
+        state.update(pending)
+        return [np.array(plain(result)) for result in results]
+
+    def _progress_of(self, block: ir.Block) -> _Progress:
+        if block not in self._progress:
+            with COMPILER_LOCK:
+                self._progress[block] = _Progress(self._program, self._program.planner.plan(block))
+        return self._progress[block]
+
+    def _run(
+        self, block: ir.Block, arguments: Sequence[Any], outer: Scope, state: State
+    ) -> list[Any]:
+        progress = self._progress_of(block)
+        plan = progress.plan
+        scope = progress.literals | dict(zip(plan.arguments, arguments))
+        scope.update((value, outer[value]) for value in plan.captures)
+        position = 0
+        while position < len(plan.ops):
+            op, step = plan.ops[position], progress.steps[position]
+            stays_on_host = position in progress.by_host or (
+                step and any(isinstance(scope[value], Resident) for value in op.operands)
+            )
+            if stays_on_host:
+                scope.update(zip(op.results, self._run_on_host(op, step, scope, state)))
+                position += 1
+            else:
+                position = self._run_stage(progress, position, scope, state)
+        return [scope[result] for result in plan.results]
+
+    def _run_stage(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
+        """Returns the position to go on from: the same one if that op proves to need the host."""
+        cache = progress.stages[position]
+        answers: Answers = ()
+        pinned: Sequence[int] = ()
+        while True:
+            found = cache.find(scope, answers)
+            if found is None:
+                with COMPILER_LOCK:
+                    builder = StageBuilder(self._program, progress.plan, scope, progress.by_host)
+                    built = builder.build(position, pinned, answers)
+                if built is None:
+                    return position
+                found = cache.add(built, scope, answers)
+            stage, leaves = found
+            if not stage.questions:
+                break
+            # The op runs in full once it has its answers, so what a probe writes is dropped.
+            arrays = map(plain, stage.run(leaves, dict(state)))
+            answers += tuple(zip(stage.questions, map(Known, arrays)))
+            pinned = stage.interface.pinned
+        scope.update(zip(stage.defines, stage.run(leaves, state)))
+        for value in stage.expires:
+            del scope[value]
+        return stage.end
+
+    def _run_on_host(self, op: ir.Op, step: Step | None, scope: Scope, state: State) -> list[Any]:
+        operands = [scope[operand] for operand in op.operands]
+        if step:
+            return _run_step(op, step, operands, state)
+        match self._program.planner.flow(op):
+            case Call(body):
+                return self._run(body, operands, scope, state)
+            case Branch(blocks, choose):
+                return self._run(blocks[choose(plain(operands[0]))], operands[1:], scope, state)
+            case Loop() as loop:
+                return self._run_loop(loop, operands, scope, state)
+        return self._move_strings(op, operands)
+
+    def _run_loop(self, loop: Loop, values: list[Any], scope: Scope, state: State) -> list[Any]:
+        body = self._progress_of(loop.body).plan
+        changes = [old is not new for old, new in zip(body.arguments, body.results)]
+        while True:
+            # A counter that stayed a constant would make each step a stage of its own.
+            values = [plain(value) if change else value for value, change in zip(values, changes)]
+            [condition] = self._run(loop.condition, values, scope, state)
+            if not loop.is_true(plain(condition)):
+                return values
+            values = self._run(loop.body, values, scope, state)
+
+    def _move_strings(self, op: ir.Op, operands: list[Any]) -> list[Any]:
+        """Runs the op's own lowering on numbers. Zero, which ops fill with, is the empty string."""
+        numbers = {b"": 0}
+        for position, operand in enumerate(op.operands):
+            if is_string(ir.type_of(operand)):
+                strings = plain(operands[position])
+                found = [numbers.setdefault(text, len(numbers)) for text in strings.flat]
+                operands[position] = np.array(found, _STRING_NUMBER).reshape(strings.shape)
+        if op not in self._twins:
+            self._twins[op] = _on_numbers(op)
+        results = self._mover._run(self._twins[op], operands, {}, {})
+        table = np.array(list(numbers), ir.STRING)
+        return [
+            table[plain(result), ...] if is_string(type_) else result
+            for result, type_ in zip(results, op.types)
+        ]
+
+
+def _run_step(op: ir.Op, step: Step, operands: Sequence[Any], state: State) -> list[Any]:
+    try:
+        results = step.run(op, list(map(plain, operands)), state)
+    except (InputError, InvalidModelError) as error:
+        raise type(error)(f"{op.node or op.name}: {error}") from error.__cause__
+    return [
+        result if isinstance(result, ir.Handle) else np.require(result, requirements=["C", "A"])
+        for result in results
+    ]
+
+
+def _on_numbers(op: ir.Op) -> ir.Block:
+    """A block that holds `op` with numbers in the place of strings."""
+
+    def types(values: Sequence[ir.SSAValue]) -> list[ir.Type]:
+        return [
+            ir.Type(type_.data[0], _STRING_NUMBER) if is_string(type_) else type_
+            for type_ in map(ir.type_of, values)
+        ]
+
+    block = ir.Block(arg_types=types(op.operands))
+    twin = ir.make_op(op.name, block.args, types(op.results), op.attribute_values, node=op.node)
+    block.add_ops([twin, ir.make_op("func.return", twin.results)])
+    return block

@@ -1,0 +1,153 @@
+"""A stage is a run of ops, compiled for the shapes and the few values that it depends on."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.host import Resident
+from tflower_compiler.ir.attributes import identity
+from tflower_runtime.executable import Executable, State
+
+Scope = dict[ir.SSAValue, Any]
+"""What each source value is in one call: an array, a `Known`, a handle, or None if it is absent."""
+
+Answers = tuple[tuple[int, "Known"], ...]
+"""The values that a lowering computed and asked for, each with the number of its question."""
+
+_CAPACITY = 256
+"""How much the stages that start at one op may weigh together."""
+
+
+class Known:
+    """An array that constants and shapes decide, and so a constant in later stages too."""
+
+    __slots__ = ("_hash", "_key", "array")
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self._key = identity(array)
+        self._hash = hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Known) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def plain(value: Any) -> Any:
+    """`value` as a host step or a backend takes it."""
+    return np.require(value.array, requirements=["C", "A"]) if type(value) is Known else value
+
+
+def describe(value: Any, leaves: list[Any]) -> Hashable:
+    """What a stage depends on of an input. Adds to `leaves` what it is given of it at each call."""
+    if isinstance(value, np.ndarray):
+        leaves.append(value)
+        return value.shape, value.dtype
+    if not isinstance(value, Resident):
+        return value  # type: ignore[no-any-return]
+    flat = value.flatten()
+    if flat is None:
+        leaves.append(value)
+        return type(value)
+    return flat[0], *(describe(array, leaves) for array in flat[1])
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The source values that a stage reads, and the leaves on whose contents it is specialised."""
+
+    inputs: tuple[ir.SSAValue, ...]
+    pinned: tuple[int, ...]
+
+    def read(self, scope: Scope) -> tuple[Hashable, list[Any]]:
+        """The key under which the stage for `scope` is kept, and its leaves."""
+        leaves: list[Any] = []
+        key = [describe(scope[value], leaves) for value in self.inputs]
+        for number, leaf in enumerate(leaves) if self.pinned else ():
+            if number in self.pinned and isinstance(leaf, np.ndarray):
+                key.append(tuple(leaf.flat) if leaf.dtype == ir.STRING else leaf.tobytes())
+        return tuple(key), leaves
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """An output that is made of several others."""
+
+    make: Callable[..., Resident]
+    parts: Sequence[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """A compiled function. It keeps its IR, since large constants are compared by identity."""
+
+    executable: Executable
+    function: ir.Function
+    weight: int
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Runs the ops up to `end`, or, if it has `questions`, finds what the first op must know."""
+
+    interface: Interface
+    code: Code | None
+    fed: Sequence[int]
+    """The leaves that the code takes."""
+    outputs: Sequence[Any]
+    """Each is a position in the leaves followed by the code's results, or else no array."""
+    end: int
+    defines: Sequence[ir.SSAValue] = ()
+    expires: Sequence[ir.SSAValue] = ()
+    questions: Sequence[int] = ()
+
+    @property
+    def weight(self) -> int:
+        return self.code.weight if self.code else 1
+
+    def run(self, leaves: list[Any], state: State) -> list[Any]:
+        if self.code:
+            leaves = leaves + self.code.executable.run([leaves[n] for n in self.fed], state)
+        return [_fetch(output, leaves) for output in self.outputs]
+
+
+def _fetch(output: Any, slots: Sequence[Any]) -> Any:
+    if type(output) is int:
+        return slots[output]
+    if type(output) is Assembled:
+        return output.make(*(plain(_fetch(part, slots)) for part in output.parts))
+    return output
+
+
+class StageCache:
+    """The stages that start at one op. Those not used for longest make room for new ones."""
+
+    def __init__(self) -> None:
+        self._stages: OrderedDict[Hashable, Stage] = OrderedDict()
+        self._interfaces: list[Interface] = []
+
+    def find(self, scope: Scope, answers: Answers) -> tuple[Stage, list[Any]] | None:
+        for number, interface in enumerate(self._interfaces):
+            description, leaves = interface.read(scope)
+            key = number, answers, description
+            if stage := self._stages.get(key):
+                self._stages.move_to_end(key)
+                return stage, leaves
+        return None
+
+    def add(self, stage: Stage, scope: Scope, answers: Answers) -> tuple[Stage, list[Any]]:
+        if stage.interface not in self._interfaces:
+            self._interfaces.append(stage.interface)
+        description, leaves = stage.interface.read(scope)
+        self._stages[self._interfaces.index(stage.interface), answers, description] = stage
+        while sum(kept.weight for kept in self._stages.values()) > _CAPACITY:
+            self._stages.popitem(last=False)
+        return stage, leaves
