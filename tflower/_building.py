@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -28,19 +29,21 @@ _CONTIGUOUS_AND_ALIGNED = 0x101
 
 def build_module(
     source: Source,
-    backend: str,
+    backend: str | pipeline.Backend,
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
     observe: pipeline.Observer | None = None,
     model: Model | None = None,
 ) -> Module:
     """Compiles each function whose input shapes are known. `model` saves reading `source`."""
-    require_backend(backend)
+    if isinstance(backend, str):
+        require_backend(backend)
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise InputError(f"threads must be a positive integer, not {threads!r}")
     with COMPILER_LOCK, source.named_in_errors():
         model = model or source.read()
-        instance = Instance(source.name, model, pipeline.BACKENDS[backend](threads), observe)
+        opened = pipeline.BACKENDS[backend](threads) if isinstance(backend, str) else backend
+        instance = Instance(source.name, model, opened, observe)
         instance.compile(input_types(model, input_shapes))
         return Module(instance)
 
@@ -151,25 +154,25 @@ class Instance:
             is_static = all(type_.is_static for type_ in types)
             executable: Executable = program.executable(types) if is_static else program
         # An array of strings always has its elements checked, so it gets a type that none has.
-        expected = [
-            (position, None if type_.dtype == ir.STRING else type_.dtype, port.type.data[0], port)
-            for position, (type_, port) in enumerate(zip(types, graph.inputs, strict=True))
-        ]
+        dtypes = [None if type_.dtype == ir.STRING else type_.dtype for type_ in types]
+        inputs = list(zip(itertools.count(), dtypes, graph.inputs))
+        accepted_shapes: list[ir.Shape | None] = [None] * len(inputs)
         run, pack, lock, state = executable.run, graph.pack_results, self._lock, self._state
         ndarray, convert = np.ndarray, _inputs.convert
 
         # The smallest models run in microseconds, so arrays that fit pass through few bytecodes.
         def call(values: list[Any]) -> Any:
             arrays = list(values)
-            for position, dtype, shape, port in expected:
+            for position, dtype, port in inputs:
                 value = arrays[position]
                 if not (
                     type(value) is ndarray
                     and value.dtype is dtype
-                    and value.shape == shape
+                    and value.shape == accepted_shapes[position]
                     and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
                 ):
                     arrays[position] = convert(value, port)
+                    accepted_shapes[position] = arrays[position].shape
             with lock:
                 results = run(arrays, state)
             return pack(results)

@@ -85,6 +85,9 @@ def _replay(expected: Sequence[Call], target: BackendModule) -> tuple[list[Call]
         target.open()
     except Exception as error:
         return [], [f"compiling raised {describe_error(error)}"]
+    if target.backend == "iree":
+        # An export has no checks, so what it does with a faulty call is not defined.
+        expected = [call for call in expected if not call.error]
     actual = [call.made_on(target) for call in expected]
     return actual, list(differences(expected, actual))
 

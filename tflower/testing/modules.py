@@ -40,6 +40,11 @@ def open_backend(
         from tflower.testing.converted import ConvertedModule
 
         return ConvertedModule(source)
+    if backend == "iree":
+        # It imports IREE, which only the project's own tests have.
+        from tflower.testing.exported import IreeBackend
+
+        return build_module(source, IreeBackend(), observe=observe)
     if backend in ("tf", "tflite"):
         raise UnsupportedError(f"{source.name}: the reference {backend!r} cannot run this format")
     return build_module(source, backend, threads, observe=observe)
