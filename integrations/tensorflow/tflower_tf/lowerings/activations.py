@@ -10,7 +10,6 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.registry import lowers
-from tflower_tf.lowerings.widening import widened
 
 # From Klambauer et al., "Self-Normalizing Neural Networks": lambda, and lambda times alpha.
 _SELU_SCALE = 1.0507009873554805
@@ -90,39 +89,41 @@ def softsign_gradient(gradient: Value, x: Value) -> Value:
 
 def _exponentiated(logits: Value) -> tuple[Value, Value, Value]:
     """The logits less their largest, the exponentials of those, and each row's sum of these."""
-    logits = widened(logits)
     shifted = logits - hlo.reduce_max(logits, [-1], keep_dims=True)
     exponentials = hlo.exponential(shifted)
     return shifted, exponentials, hlo.reduce_sum(exponentials, [-1], keep_dims=True)
 
 
 @lowers("tf.Softmax")
+@hlo.widened
 def softmax(logits: Value) -> Value:
     _, exponentials, total = _exponentiated(logits)
-    return hlo.convert(exponentials * (1 / total), logits.dtype)
+    return exponentials * (1 / total)
 
 
 @lowers("tf.LogSoftmax")
+@hlo.widened
 def log_softmax(logits: Value) -> Value:
     shifted, _, total = _exponentiated(logits)
-    return hlo.convert(shifted - hlo.log(total), logits.dtype)
+    return shifted - hlo.log(total)
 
 
 def _cross_entropy(logits: Value, weigh: Callable[[Value], Value], labels: Value) -> list[Value]:
     """The loss of each row, and its gradient. `weigh` applies the labels to each class's loss."""
     shifted, exponentials, total = _exponentiated(logits)
     loss = hlo.reduce_sum(weigh(hlo.log(total) - shifted), [-1])
-    gradient = exponentials / total - hlo.convert(labels, shifted.dtype)
-    return [hlo.convert(result, logits.dtype) for result in (loss, gradient)]
+    return [loss, exponentials / total - hlo.convert(labels, logits.dtype)]
 
 
 @lowers("tf.SoftmaxCrossEntropyWithLogits")
+@hlo.widened
 def cross_entropy(logits: Value, labels: Value) -> list[Value]:
     logits, labels = hlo.broadcast_all(logits, labels)
-    return _cross_entropy(logits, lambda losses: losses * widened(labels), labels)
+    return _cross_entropy(logits, lambda losses: losses * labels, labels)
 
 
 @lowers("tf.SparseSoftmaxCrossEntropyWithLogits")
+@hlo.widened
 def sparse_cross_entropy(logits: Value, labels: Value) -> list[Value]:
     if logits.rank != 2 or labels.shape != logits.shape[:1]:
         raise InvalidModelError(f"{labels.type} does not label each row of {logits.type}")
@@ -134,6 +135,6 @@ def sparse_cross_entropy(logits: Value, labels: Value) -> list[Value]:
 
 
 @lowers("tf.L2Loss")
+@hlo.widened
 def l2_loss(x: Value) -> Value:
-    wide = widened(x)
-    return hlo.convert(hlo.reduce_sum(wide * wide) * 0.5, x.dtype)
+    return hlo.reduce_sum(x * x) * 0.5

@@ -9,7 +9,6 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.registry import lowers
-from tflower_tf.lowerings.widening import widened
 from tflower_tf.lowerings.windows import has_channels_first
 
 
@@ -44,8 +43,9 @@ def bias_add(x: Value, bias: Value, *, op: ir.Op) -> Value:
 
 
 @lowers("tf.BiasAddGrad")
+@hlo.widened
 def bias_gradient(gradient: Value, *, op: ir.Op) -> Value:
-    return hlo.convert(_Channels(gradient, op).sum(widened(gradient)), gradient.dtype)
+    return _Channels(gradient, op).sum(gradient)
 
 
 @lowers("tf.FusedBatchNorm", "tf.FusedBatchNormV2", "tf.FusedBatchNormV3")
@@ -136,16 +136,15 @@ def _response(x: Value, op: ir.Op) -> tuple[Value, Value]:
 
 
 @lowers("tf.LRN")
+@hlo.widened
 def local_response_norm(x: Value, *, op: ir.Op) -> Value:
-    wide = widened(x)
-    return hlo.convert(wide * _response(wide, op)[1], x.dtype)
+    return x * _response(x, op)[1]
 
 
 @lowers("tf.LRNGrad")
+@hlo.widened
 def local_response_gradient(
     gradient: Value, x: Value, y: Value, *, alpha: float = 1.0, beta: float = 0.5, op: ir.Op
 ) -> Value:
-    gradient, wide = widened(gradient), widened(x)
-    norm, factor = _response(wide, op)
-    through_norms = wide * _neighbours_sum(gradient * widened(y) / norm, op) * (2 * alpha * beta)
-    return hlo.convert(gradient * factor - through_norms, x.dtype)
+    norm, factor = _response(x, op)
+    return gradient * factor - x * _neighbours_sum(gradient * y / norm, op) * (2 * alpha * beta)

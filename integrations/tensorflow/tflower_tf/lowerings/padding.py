@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflower_compiler.core import replaced
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -56,14 +55,14 @@ def mirror_pad(x: Value, paddings: Constant[np.ndarray], *, mode: str) -> Value:
 @lowers("tf.MirrorPadGrad")
 def mirror_pad_gradient(gradient: Value, paddings: Constant[np.ndarray], *, mode: str) -> Value:
     """Folds each margin back onto the elements that it mirrored."""
-    offset, nothing = _mirror_offset(mode), [0] * gradient.rank
+    offset = _mirror_offset(mode)
     for axis, (before, after) in enumerate(zip(*amounts(paddings, gradient.rank), strict=True)):
         size = gradient.shape[axis] - before - after
         total = hlo.slice_axis(gradient, axis, before, before + size)
         margins = [(0, before, offset), (before + size, after, size - offset - after)]
         for start, count, target in margins:
             if count:
-                low, high = (replaced(nothing, axis, n) for n in (target, size - target - count))
-                total += hlo.pad(_mirrored(gradient, axis, start, count), 0, low, high)
+                margin = _mirrored(gradient, axis, start, count)
+                total += hlo.pad_axis(margin, 0, axis, target, size - target - count)
         gradient = total
     return gradient

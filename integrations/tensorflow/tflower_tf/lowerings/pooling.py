@@ -16,7 +16,6 @@ from tflower_tf.lowerings.gathering import check_indices
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import sum_along
 from tflower_tf.lowerings.shapes import Integers, checked_shape
-from tflower_tf.lowerings.widening import widened
 from tflower_tf.lowerings.windows import (
     channels_last,
     counts,
@@ -60,21 +59,23 @@ def _areas(windows: Sequence[Window], shape: ir.Shape) -> np.ndarray:
 
 
 @lowers("tf.AvgPool", "tf.AvgPool3D")
+@hlo.widened
 def average_pool(x: Value, *, op: ir.Op) -> Value:
-    image = widened(channels_last(x, op))
+    image = channels_last(x, op)
     windows = _windows(op, image.shape)
     mean = hlo.reduce_window("add", image, windows) / _areas(windows, image.shape)
-    return in_data_format(hlo.convert(mean, x.dtype), op)
+    return in_data_format(mean, op)
 
 
 @lowers("tf.AvgPoolGrad", "tf.AvgPool3DGrad")
+@hlo.widened
 def average_pool_gradient(shape: Integers, gradient: Value, *, op: ir.Op) -> Value:
-    shape, pooled = reordered(checked_shape(shape), op), widened(channels_last(gradient, op))
+    shape, pooled = reordered(checked_shape(shape), op), channels_last(gradient, op)
     windows = _windows(op, shape)
     _require_pooled(pooled, windows, shape)
     shares = pooled / _areas(windows, shape)
     total = hlo.reduce_window("add", shares, list(map(transposed, windows, shape)))
-    return in_data_format(hlo.convert(total, gradient.dtype), op)
+    return in_data_format(total, op)
 
 
 @lowers("tf.MaxPool", "tf.MaxPoolV2", "tf.MaxPool3D")
@@ -99,7 +100,7 @@ def candidates(
 def first_largest(values: Value, labels: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     """The maximum along `axes`, and the smallest label among the elements that have it."""
     best = hlo.reduce_max(values, axes, keep_dims=True)
-    is_best = hlo.equal(values, best) | hlo.not_equal(values, values)
+    is_best = hlo.equal(values, best) | hlo.is_nan(values)
     first = hlo.reduce_min(hlo.select(is_best, labels, np.iinfo(labels.dtype).max), axes)
     return hlo.reshape(best, first.shape), first
 

@@ -1,0 +1,157 @@
+"""Resizing, cropping, warping and colours."""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from e2e.tensorflow.function_case import FunctionTestCase, with_gradients
+from tflower import testing
+from tflower.testing import uniform
+
+ops = tf.raw_ops
+
+SIZES = [[3, 16], [10, 2], [1, 7]]
+SAMPLINGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
+
+
+class ResizingTest(FunctionTestCase):
+    @parameterized.product(
+        sampling=SAMPLINGS, name=["ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic"]
+    )
+    def test_values_and_gradients(self, name, sampling):
+        def resize(size, x):
+            return getattr(ops, name)(images=x, size=size, **sampling)
+
+        def every_size(x):
+            return [with_gradients(functools.partial(resize, size))(x) for size in SIZES]
+
+        self.compare(every_size, uniform([2, 5, 7, 3]))
+
+    @parameterized.parameters(False, True)
+    def test_area(self, align_corners):
+        def resize(x):
+            return [
+                ops.ResizeArea(images=x, size=size, align_corners=align_corners) for size in SIZES
+            ]
+
+        self.compare(resize, uniform([2, 5, 7, 3]))
+
+    @parameterized.parameters(np.uint8, np.int32, np.float16, np.float64)
+    def test_types(self, dtype):
+        def resize(x):
+            methods = ["nearest", "bilinear", "bicubic", "area", "gaussian"]
+            return [tf.image.resize(x, [6, 3], method) for method in methods]
+
+        self.compare(resize, uniform([3, 4, 2], dtype, 0, 9))
+
+    def test_positions_on_the_edges_of_pixels(self):
+        def resize(x):
+            return [tf.image.resize(x, [1, width], "nearest") for width in (21, 35, 47, 98, 147)]
+
+        self.compare(resize, testing.ndarange([1, 1, 42, 1]))
+
+    @parameterized.parameters(
+        "box",
+        "triangle",
+        "gaussian",
+        "keyscubic",
+        "mitchellcubic",
+        "lanczos1",
+        "lanczos3",
+        "lanczos5",
+    )
+    def test_scale_and_translate(self, kernel):
+        def resample(antialias, x):
+            geometry = {"size": [5, 14], "scale": [0.4, 1.7], "translation": [0.3, 2.0]}
+            return ops.ScaleAndTranslate(
+                images=x, kernel_type=kernel, antialias=antialias, **geometry
+            )
+
+        def both(x):
+            return [with_gradients(functools.partial(resample, True))(x), resample(False, x)]
+
+        self.compare(both, uniform([1, 12, 6, 2]))
+
+    def test_preprocessing(self):
+        def prepare(x):
+            boxed = tf.image.resize_with_pad(x, 8, 8, antialias=True)
+            return tf.image.per_image_standardization(
+                tf.image.rot90(tf.image.central_crop(boxed, 0.75))
+            )
+
+        self.compare(prepare, uniform([10, 15, 3], np.uint8, 0, 255))
+
+
+BOXES = np.float32(
+    [[0, 0, 1, 1], [0.1, 0.25, 0.8, 0.7], [0.9, 0.8, 0.2, 0.1], [-0.3, 0.4, 0.6, 1.3]]
+)
+
+
+class WarpingTest(FunctionTestCase):
+    @parameterized.product(method=["bilinear", "nearest"], size=[[3, 4], [1, 1]])
+    def test_crop_and_resize(self, method, size):
+        def crop(images, boxes, indices):
+            def layer(*trainable):
+                return tf.image.crop_and_resize(*trainable, indices, size, method, 0.5)
+
+            return with_gradients(layer)(images, boxes)
+
+        images, indices = uniform([2, 5, 6, 3]), np.int32([0, 1, 1, 0])
+        self.compare_calls(crop, [[images, BOXES, indices]], [[images, BOXES, indices + 1]])
+
+    def test_cropping_bytes(self):
+        def crop(images, boxes):
+            return tf.image.crop_and_resize(
+                images, boxes, tf.zeros(boxes.shape[0], tf.int32), [2, 3]
+            )
+
+        images = uniform([1, 5, 6, 3], np.uint8, 0, 255)
+        self.compare_calls(crop, [[images, BOXES], [images, BOXES[:0]]])
+
+    @parameterized.parameters("CONSTANT", "NEAREST", "REFLECT", "WRAP")
+    def test_projective_transform(self, fill_mode):
+        def transform(images, transforms):
+            operands = {"images": images, "output_shape": [6, 7], "fill_mode": fill_mode}
+            return [
+                ops.ImageProjectiveTransformV3(
+                    transforms=transforms, fill_value=0.25, interpolation="BILINEAR", **operands
+                ),
+                ops.ImageProjectiveTransformV2(
+                    transforms=transforms[:1], interpolation="NEAREST", **operands
+                ),
+            ]
+
+        transforms = np.float32(
+            [[2.8, -0.6, -7.2, 0.6, 3.1, -6.3, 0.02, 0.01], [1, 0.2, 0.4, 0, 1, -1.5, -0.25, 0]]
+        )
+        self.compare(transform, uniform([2, 4, 5, 2]), transforms)
+
+
+def colors():
+    grays_and_ties = np.float32([[0, 0, 0], [0.5, 0.5, 0.5], [1, 1, 0], [0, 1, 1], [1, 0, 1]])
+    return np.concatenate([uniform([25, 3], low=0), grays_and_ties]).reshape(2, 3, 5, 3)
+
+
+class ColorsTest(FunctionTestCase):
+    @parameterized.parameters(np.float32, np.float64)
+    def test_hsv(self, dtype):
+        self.compare(
+            lambda x: [tf.image.rgb_to_hsv(x), tf.image.hsv_to_rgb(x)], colors().astype(dtype)
+        )
+
+    def test_adjustments(self):
+        def adjust(x, amount):
+            return [
+                ops.AdjustHue(images=x, delta=amount - 1),
+                tf.image.adjust_saturation(x, amount),
+                tf.image.adjust_contrast(x, amount),
+            ]
+
+        calls = [[colors(), np.float32(0.3)], [colors() * 3 - 1, np.float32(1.7)]]
+        self.compare_calls(adjust, calls)
+
+
+if __name__ == "__main__":
+    testing.main()

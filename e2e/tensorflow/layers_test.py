@@ -1,0 +1,207 @@
+"""Activations, losses, normalization and fake quantization, with their gradients."""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from e2e.tensorflow.function_case import HALF_TOLERANCES, FunctionTestCase, with_gradients
+from tflower import testing
+from tflower.testing import uniform
+
+ops = tf.raw_ops
+
+ACTIVATIONS = [
+    tf.nn.relu,
+    tf.nn.relu6,
+    tf.nn.elu,
+    tf.nn.selu,
+    tf.nn.softplus,
+    tf.nn.softsign,
+    tf.nn.leaky_relu,
+    functools.partial(tf.nn.leaky_relu, alpha=1.5),
+    tf.nn.softmax,
+    tf.nn.log_softmax,
+]
+
+
+def activations(x):
+    return [with_gradients(activation)(x) for activation in ACTIVATIONS]
+
+
+class ActivationsTest(FunctionTestCase):
+    @parameterized.parameters(np.float32, np.float64)
+    def test_values_and_gradients(self, dtype):
+        edges = np.array([[0, 6, -100, 100, -1e-6, 20, -20]], dtype)
+        self.compare(activations, np.concatenate([uniform([3, 7], dtype, -8, 8), edges]))
+
+    @parameterized.named_parameters(HALF_TOLERANCES)
+    def test_half_precision(self, dtype, tolerance):
+        self.compare(activations, uniform([2, 7], dtype, -3, 3), tolerance=tolerance)
+
+    def test_values_that_are_not_finite(self):
+        x = np.float32([[np.nan, 1], [np.inf, 1], [-np.inf, 1], [-np.inf, -np.inf]])
+        self.compare(lambda x: [activation(x) for activation in ACTIVATIONS], x)
+
+    def test_empty(self):
+        self.compare(lambda x: [activation(x) for activation in ACTIVATIONS], uniform([0, 3]))
+
+    @parameterized.parameters(np.int8, np.uint8, np.int64)
+    def test_integers(self, dtype):
+        self.compare(lambda x: [tf.nn.relu(x), tf.nn.relu6(x)], uniform([20], dtype, -9, 9))
+
+    def test_softmax_along_another_axis(self):
+        self.compare(lambda x: tf.nn.softmax(x, axis=-3), uniform([2, 3, 4], low=-50, high=50))
+
+
+class LossesTest(FunctionTestCase):
+    def test_cross_entropy(self):
+        def losses(logits, labels):
+            return [
+                with_gradients(tf.nn.softmax_cross_entropy_with_logits)(labels, logits),
+                list(ops.SoftmaxCrossEntropyWithLogits(features=logits, labels=labels[:1])),
+            ]
+
+        self.compare(losses, uniform([3, 5], low=-9, high=9), uniform([3, 5], low=0))
+
+    @parameterized.parameters(np.int32, np.int64)
+    def test_sparse_cross_entropy(self, dtype):
+        def loss(logits, labels):
+            return list(ops.SparseSoftmaxCrossEntropyWithLogits(features=logits, labels=labels))
+
+        logits, labels = uniform([3, 5], low=-9, high=9), np.array([4, 0, 2], dtype)
+        logits[1, 3] = -np.inf
+        self.compare_calls(loss, [[logits, labels]], [[logits, labels + 1], [logits, labels - 1]])
+
+    def test_l2_loss(self):
+        self.compare_calls(tf.nn.l2_loss, [[uniform([3, 4])], [uniform([0])]])
+
+
+def batch_norm(name, **attributes):
+    def normalize(x, scale, offset, mean, variance):
+        operands = {"scale": scale, "offset": offset, "mean": mean, "variance": variance}
+        return getattr(ops, name)(x=x, **operands, **attributes)
+
+    return normalize
+
+
+def statistics(channels):
+    return [*uniform([3, channels]), uniform([channels], low=0.1)]
+
+
+class NormalizationTest(FunctionTestCase):
+    @parameterized.parameters("NHWC", "NCHW")
+    def test_bias(self, data_format):
+        add = with_gradients(functools.partial(tf.nn.bias_add, data_format=data_format))
+        shapes = [[2, 3, 3], [2, 3, 4, 3], [0, 3, 2, 2, 3]]
+        self.compare_calls(add, [[uniform(shape), uniform([3])] for shape in shapes])
+
+    def test_bias_of_version_1(self):
+        x, bias = uniform([2, 3], np.int32, -9, 9), np.int32([1, 2, 3])
+        self.compare(lambda x, bias: ops.BiasAddV1(value=x, bias=bias), x, bias)
+
+    @parameterized.product(
+        (
+            {"name": "FusedBatchNorm", "data_format": "NHWC", "shape": [2, 4, 2, 3]},
+            {"name": "FusedBatchNormV2", "data_format": "NCHW", "shape": [2, 3, 2, 4]},
+            {"name": "FusedBatchNormV3", "data_format": "NHWC", "shape": [2, 4, 2, 3]},
+            {"name": "FusedBatchNormV3", "data_format": "NCDHW", "shape": [2, 3, 2, 1, 4]},
+        ),
+        is_training=[False, True],
+    )
+    def test_batch_norm(self, name, data_format, shape, is_training):
+        normalize = batch_norm(name, data_format=data_format, is_training=is_training)
+
+        def layer(x, scale, offset, *moments):
+            trained = with_gradients(lambda *trainable: normalize(*trainable, *moments).y)
+            return [trained(x, scale, offset), normalize(x, scale, offset, *moments)[1:3]]
+
+        self.compare(layer, uniform(shape), *statistics(3))
+
+    def test_moving_moments(self):
+        normalize = batch_norm("FusedBatchNormV3", exponential_avg_factor=0.25, epsilon=0.5)
+        calls = [[uniform(shape), *statistics(3)] for shape in ([4, 2, 1, 3], [1, 1, 1, 3])]
+        self.compare_calls(lambda *operands: list(normalize(*operands)[:3]), calls)
+
+    def test_training_without_moments(self):
+        def normalize(x, scale, offset):
+            return list(tf.compat.v1.nn.fused_batch_norm(x, scale, offset))
+
+        calls = [[uniform(shape), *uniform([2, 3])] for shape in ([4, 2, 1, 3], [0, 2, 2, 3])]
+        self.compare_calls(normalize, calls)
+
+    @parameterized.named_parameters(HALF_TOLERANCES)
+    def test_half_precision(self, dtype, tolerance):
+        normalize = batch_norm("FusedBatchNormV3")
+        x = uniform([4, 2, 2, 3], dtype)
+        self.compare(
+            lambda *operands: normalize(*operands).y, x, *statistics(3), tolerance=tolerance
+        )
+
+    @parameterized.parameters(
+        {},
+        {"depth_radius": 1, "bias": 2.0, "alpha": 0.3, "beta": 0.75},
+        {"depth_radius": 0, "beta": 1},
+    )
+    def test_local_response(self, **attributes):
+        normalize = functools.partial(tf.nn.local_response_normalization, **attributes)
+        self.compare(with_gradients(normalize), uniform([2, 2, 3, 8], low=-3, high=3))
+
+
+class FakeQuantizationTest(FunctionTestCase):
+    @parameterized.parameters({}, {"num_bits": 4, "narrow_range": True}, {"num_bits": 16})
+    def test_nudged_ranges(self, **attributes):
+        quantization = tf.quantization
+
+        def quantize(x, lows, highs):
+            fixed = functools.partial(quantization.fake_quant_with_min_max_args, **attributes)
+            shared = functools.partial(quantization.fake_quant_with_min_max_vars, **attributes)
+            separate = functools.partial(
+                quantization.fake_quant_with_min_max_vars_per_channel, **attributes
+            )
+            return [
+                with_gradients(fixed)(x),
+                fixed(x, min=-0.3, max=2.2),
+                with_gradients(shared)(x, lows[0], highs[0]),
+                with_gradients(separate)(x, lows, highs),
+            ]
+
+        lows, highs = np.float32([-1.3, 0, 0.5, -4]), np.float32([2.1, 0, 3, -1])
+        self.compare(quantize, uniform([5, 6, 4], low=-7, high=7), lows, highs)
+
+    @parameterized.parameters(
+        {},
+        {"num_bits": 3, "signed_input": False, "round_mode": "HALF_UP"},
+        {"num_bits": 5, "narrow_range": True},
+    )
+    def test_symmetric_ranges(self, **attributes):
+        def quantize(x, lows, highs):
+            def run(op, input, input_min, input_max, **more):
+                return op(
+                    input=input, input_min=input_min, input_max=input_max, **attributes, **more
+                )
+
+            given = functools.partial(run, ops.QuantizeAndDequantizeV4, range_given=True)
+            return [
+                run(ops.QuantizeAndDequantizeV2, x, 0.0, 0.0),
+                run(ops.QuantizeAndDequantizeV2, x, lows, highs, axis=1),
+                with_gradients(given)(x, lows[0], highs[0]),
+                ops.QuantizeAndDequantizeV3(
+                    input=x, input_min=lows, input_max=highs, num_bits=6, axis=1
+                ),
+                ops.QuantizeAndDequantizeV4Grad(
+                    gradients=-x, input=x, input_min=lows, input_max=highs, axis=1
+                )[:],
+                ops.QuantizeAndDequantizeV3(input=x, input_min=-3, input_max=1, num_bits=4),
+            ]
+
+        lows, highs = np.float32([-1, -4, 0]), np.float32([3.5, 1, 7])
+        x = np.concatenate(
+            [uniform([4, 3, 5], low=-5, high=5), np.full([1, 3, 5], 2.5, np.float32)]
+        )
+        self.compare_calls(quantize, [[x, lows, highs]], [[x, highs, lows]])
+
+
+if __name__ == "__main__":
+    testing.main()
