@@ -2,8 +2,76 @@
 
 from __future__ import annotations
 
-from tflower_compiler import ir
-from tflower_compiler.stablehlo.canonicalize import FOLDER
-from tflower_tf.lowerings import PATTERNS
+from typing import Any
 
-RULES = ir.Rules(PATTERNS, legal_dialects=("stablehlo",), folder=FOLDER)
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import chlo
+from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_runtime.errors import InputError, UnsupportedError
+from tflower_tf.lowerings import PATTERNS
+from tflower_tf.lowerings.random_ops import declare_counters
+
+__all__ = ["RULES", "legalize_tf"]
+
+RULES = ir.Rules(PATTERNS | chlo.PATTERNS, legal_dialects=("stablehlo",), folder=FOLDER)
+
+_XLA_DEVICES = {"XLA_CPU_JIT": "/device:CPU:0", "XLA_GPU_JIT": "/device:GPU:0"}
+
+
+@ir.register_pass("xla-legalize-tf", "iree-xla-legalize-tf")
+def legalize_tf(
+    module: ir.Module,
+    *,
+    allow_partial_conversion: bool = False,
+    legalize_chlo: bool = True,
+    use_tf2xla_fallback: bool = False,
+    device_type: str | None = None,
+) -> ir.Module:
+    """Lower TensorFlow ops to StableHLO, folding as it goes."""
+    rules = RULES if legalize_chlo else ir.Rules(PATTERNS, ("stablehlo", "chlo"), FOLDER)
+    if use_tf2xla_fallback:
+        patterns = rules.patterns | _fallback(module, device_type)
+        rules = ir.Rules(patterns, rules.legal_dialects, FOLDER)
+    declare_counters(module)
+    converted = ir.convert_module(
+        module, rules, partial=allow_partial_conversion, selects=ir.is_public
+    )
+    _keep_callees(converted, module)
+    return converted
+
+
+def _keep_callees(converted: ir.Module, source: ir.Module) -> None:
+    """Ops that were left may still name private functions, which stay as they were."""
+    kept = ir.functions(converted)
+    dropped = {name: f for name, f in ir.functions(source).items() if name not in kept}
+    pending = list(kept.values())
+    while pending:
+        for op in ir.walk(pending.pop()):
+            for name in ir.symbols_in(op.attribute_values):
+                if name in dropped:
+                    pending.append(dropped.pop(name).clone())
+                    converted.body.block.add_op(pending[-1])
+
+
+def _fallback(module: ir.Module, device_type: str | None) -> ir.Patterns:
+    """A pattern for each TensorFlow op of `module` that has none."""
+    if device_type not in _XLA_DEVICES:
+        raise InputError(f"use-tf2xla-fallback needs a device-type: {' or '.join(_XLA_DEVICES)}")
+    try:
+        from tflower_tf.readers.xla_bridge import lower_op
+    except ModuleNotFoundError as error:
+        needs = "the packages tensorflow and iree-base-compiler"
+        raise UnsupportedError(f"use-tf2xla-fallback needs {needs}: {error}") from None
+    patterns = ir.Patterns()
+    names = {op.name for op in ir.walk(module) if op.name.startswith("tf.")}
+
+    @patterns.lowers(*(name for name in names if name not in PATTERNS))
+    def through_xla(*operands: ir.Value, op: ir.Op) -> list[Any]:
+        arrays = [ir.known(operand) for operand in operands]
+        described = [x.type if array is None else array for x, array in zip(operands, arrays)]
+        lowered = lower_op(op, described, _XLA_DEVICES[device_type])
+        inlined = ir.convert_module(lowered, RULES, selects=ir.is_public)
+        arguments = [operand for operand, array in zip(operands, arrays) if array is None]
+        return ir.current_conversion().inline(ir.functions(inlined)["main"].body.block, arguments)
+
+    return patterns

@@ -8,6 +8,7 @@ from typing import Any
 from tflower_compiler import frontend
 from tflower_tf.host import HOST
 from tflower_tf.legalize import RULES
+from tflower_tf.lowerings.random_ops import declare_counters
 from tflower_tf.readers.importer import ENTRY, import_module
 from tflower_tf.readers.programs import Export, Program
 from tflower_tf.readers.resources import ResourceUses
@@ -27,7 +28,9 @@ class _Importer:
         self._written: set[str] = set()
 
     def add(self, program: Program) -> None:
-        uses = ResourceUses(import_module(*program.bodies()), program.resources)
+        module = import_module(*program.bodies())
+        declare_counters(module)
+        uses = ResourceUses(module, program.resources)
         self._uses[program] = uses
         newly_written = uses.written - self._written
         self._written |= newly_written

@@ -54,6 +54,11 @@ def partitioned_call(*arguments: Any, f: str) -> list[Any]:
     return inline_call(f, arguments, partial=True)
 
 
+@lowers("func.call")
+def call(*arguments: Any, callee: str) -> list[Any]:
+    return inline_call(callee, arguments, partial=True)
+
+
 @lowers("tf.Assert")
 def assert_(condition: Value, *data: Any) -> None:
     """The message has those parts of `data` that are constant."""

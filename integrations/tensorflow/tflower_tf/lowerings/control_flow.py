@@ -185,7 +185,7 @@ class _Loop:
 
 @lowers(*_LOOPS)
 def while_(*operands: Any, cond: str, body: str) -> list[Any]:
-    """A short loop with a known number of steps is unrolled if its shapes change from step to step."""
+    """A loop whose shapes change is unrolled, if it takes a known and small number of steps."""
     loop = _Loop(operands, cond, body)
     never_runs, condition_has_effects = loop.probe_condition()
     if never_runs:

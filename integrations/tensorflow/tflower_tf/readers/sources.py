@@ -14,7 +14,7 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.python.saved_model import loader_impl
 
-from tflower_runtime.errors import InvalidModelError
+from tflower_runtime.errors import Error, InvalidModelError
 from tflower_tf.readers import sessions, traced
 from tflower_tf.readers.programs import Export, Source
 
@@ -22,7 +22,6 @@ _T = TypeVar("_T")
 
 _DEFAULT_SIGNATURE = "serving_default"
 _KERAS_INTERNALS = ("_default_save_signature", "call_and_return_all_conditional_losses")
-_LOAD_ERRORS = (tf.errors.OpError, OSError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def open_source(
@@ -82,7 +81,7 @@ def _read_keras(path: Path) -> Any:
         raise InvalidModelError(f"{path}: not a Keras archive, or a damaged one")
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (*_LOAD_ERRORS, zipfile.BadZipFile, ImportError) as error:
+    except Exception as error:  # Keras lets errors of every class through.
         raise InvalidModelError(f"{path}: Keras cannot load it: {error}") from None
 
 
@@ -186,7 +185,9 @@ def _open_saved_model(folder: Path, names: Sequence[str], tags: Iterable[str] | 
             functions = {name: session.export(signatures[name]) for name in signatures}
             return Source(session, _default(functions, signatures), functions)
         loaded = _load_objects(folder, chosen.object_graph_def.nodes)
-    except _LOAD_ERRORS as error:
+    except Error:
+        raise
+    except Exception as error:  # TensorFlow's loaders let errors of every class through.
         reason = str(error).strip().partition("\n")[0]
         raise InvalidModelError(f"{folder}: TensorFlow cannot load it: {reason}") from None
     return _open_trackable(loaded, names, str(folder))
@@ -205,7 +206,8 @@ def _load_objects(folder: Path, nodes: Sequence[Any]) -> Any:
         return tf.saved_model.load(str(folder))
     from tensorflow.python.keras.optimizer_v2.optimizer_v2 import RestoredOptimizer
 
-    given = {"root": None} | {path: RestoredOptimizer() for path in optimizers}
+    given: dict[str, Any] = {"root": None}
+    given |= {path: (RestoredOptimizer(), RestoredOptimizer._set_hyper) for path in optimizers}
     return tf.__internal__.saved_model.load_partial(str(folder), given)["root"]
 
 

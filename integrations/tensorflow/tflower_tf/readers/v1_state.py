@@ -117,10 +117,10 @@ def _replace_references(body: Body) -> None:
     for node in list(body.nodes.values()):
         handles = _reference_input_count(node)
         after = [] if node.op.endswith("Merge") else node.predecessors
-        inputs = [
-            read(tensor, node.name, after) if tensor in references and position >= handles else tensor
-            for position, tensor in enumerate(node.inputs)
-        ]  # fmt: skip
+        inputs = node.inputs[:handles] + [
+            read(tensor, node.name, after) if tensor in references else tensor
+            for tensor in node.inputs[handles:]
+        ]
         node = replace(node, inputs=inputs)
         if node.op in _VARIABLES:
             attributes = {"shared_name": node.attributes["shared_name"]}

@@ -1,0 +1,126 @@
+"""Tensor lists, TensorArrays, and the loops that are built on them."""
+
+import numpy as np
+import tensorflow as tf
+
+from e2e.tensorflow.function_case import FunctionTestCase, with_gradients
+from tflower import testing
+from tflower.testing import uniform
+
+ops = tf.raw_ops
+FLOATS = {"element_shape": -1, "element_dtype": tf.float32}
+
+
+def index(number):
+    return np.array(number, np.int32)
+
+
+class TensorListTest(FunctionTestCase):
+    def test_read_and_write(self):
+        def function(x, position):
+            array = tf.TensorArray(tf.float32, size=3).write(position, x).write(0, x * 2)
+            return array.stack(), array.read(position), array.size()
+
+        x = uniform([2])
+        self.compare_calls(function, [[x, index(0)], [x, index(2)]], [[x, index(3)]])
+
+    def test_whole_arrays(self):
+        def function(x):
+            rows = tf.TensorArray(tf.float32, size=4).unstack(x)
+            scattered = tf.TensorArray(tf.float32, size=4).scatter([3, 0, 1, 2], x)
+            halves = tf.TensorArray(tf.float32, size=2).split(x, [2, 2])
+            return rows.gather([2, 0, 2]), rows.concat(), scattered.stack(), halves.read(1)
+
+        self.compare(function, uniform([4, 3]))
+
+    def test_push_pop_and_resize(self):
+        def function(x):
+            items = ops.EmptyTensorList(max_num_elements=-1, **FLOATS)
+            for factor in (1, 2, 3):
+                items = ops.TensorListPushBack(input_handle=items, tensor=x * factor)
+            items, last = ops.TensorListPopBack(input_handle=items, **FLOATS)
+            longer = ops.TensorListResize(input_handle=items, size=4)
+            placed = ops.TensorListScatterV2(
+                tensor=[x, -x], indices=[2, 0], element_shape=[2], num_elements=4
+            )
+            stacks = [ops.TensorListStack(input_handle=h, **FLOATS) for h in (longer, placed)]
+            shape = ops.TensorListElementShape(input_handle=placed, shape_type=tf.int64)
+            return last, stacks, shape, ops.TensorListLength(input_handle=items)
+
+        self.compare(function, uniform([2]))
+
+    def test_pushing_in_a_loop_up_to_the_limit(self):
+        def function(x, count):
+            def step(i, items):
+                pushed = x * tf.cast(i, tf.float32)
+                return i + 1, ops.TensorListPushBack(input_handle=items, tensor=pushed)
+
+            items = ops.EmptyTensorList(max_num_elements=3, **FLOATS)
+            _, items = tf.while_loop(lambda i, _: i < count, step, (0, items))
+            last = ops.TensorListPopBack(input_handle=items, **FLOATS)[1]
+            return last, ops.TensorListLength(input_handle=items)
+
+        x = uniform([2])
+        self.compare_calls(function, [[x, index(2)], [x, index(3)]], [[x, index(0)], [x, index(4)]])
+
+    def test_first_write_in_a_branch_in_a_loop(self):
+        def function(x):
+            def step(i, array):
+                return i + 1, tf.cond(x[i, 0] > 0, lambda: array.write(i, x[i]), lambda: array)
+
+            array = tf.TensorArray(tf.float32, size=3, infer_shape=False)
+            return tf.while_loop(lambda i, _: i < 3, step, (0, array))[1].stack()
+
+        self.compare(function, np.float32([[-1, 2], [3, 4], [5, 6]]))
+
+    def test_an_array_that_grows(self):
+        def function(x, count):
+            def fill(limit):
+                def step(i, array):
+                    return i + 1, array.write(i, x + tf.cast(i, tf.float32))
+
+                array = tf.TensorArray(tf.float32, size=0, dynamic_size=True)
+                return tf.while_loop(lambda i, _: i < limit, step, (0, array))[1].stack()
+
+            return fill(3), fill(count)
+
+        self.compare_calls(function, [[uniform([2]), index(n)] for n in (1, 4)])
+
+    def test_elements_of_different_shapes(self):
+        def function(x):
+            array = tf.TensorArray(tf.float32, size=2, infer_shape=False)
+            return array.write(0, x).write(1, x[1:]).concat()
+
+        self.compare(function, uniform([3, 2]))
+
+    def test_map_fn_nested(self):
+        def function(x, y):
+            def row(pair):
+                return tf.map_fn(lambda v: v * pair[1], pair[0]), tf.argmax(pair[0])
+
+            return tf.map_fn(row, (x, y), fn_output_signature=(tf.float32, tf.int64))
+
+        self.compare(function, uniform([3, 4]), uniform([3]))
+
+    def test_map_fn_over_nothing(self):
+        self.compare(lambda x: tf.map_fn(tf.tanh, x), uniform([0, 4]))
+
+    def test_scan_and_folds(self):
+        def function(x):
+            def step(total, item):
+                return total * 0.5 + item
+
+            scans = tf.scan(step, x), tf.scan(step, x, tf.ones([2]), reverse=True)
+            return scans, tf.foldl(step, x), tf.foldr(step, x)
+
+        self.compare(function, uniform([5, 2]))
+
+    def test_gradient_of_scan(self):
+        def function(x):
+            return tf.scan(lambda total, item: tf.tanh(total * item + 1), x)
+
+        self.compare(with_gradients(function), uniform([4, 2]))
+
+
+if __name__ == "__main__":
+    testing.main()
