@@ -35,20 +35,23 @@ def allows(type_: ir.Type, shape: Sequence[int]) -> bool:
 def convert(value: Any, port: Port) -> np.ndarray:
     """An aligned, C-contiguous array of the type of `port`. It may be `value` itself."""
     wanted = port.type
-    expectation = f"the input {port.name!r} must be {describe(wanted)}"
     # NumPy's own string types drop trailing zero bytes.
     holder = object if wanted.dtype == ir.STRING and not isinstance(value, np.ndarray) else None
     try:
         array = np.asarray(value, holder)
     except (TypeError, ValueError, NotImplementedError) as error:
-        raise InputError(f"{expectation}, but this {type(value).__name__} is no array") from error
+        raise _mismatch(port, f"this {type(value).__name__} is no array") from error
     try:
         converted = _strings(array) if wanted.dtype == ir.STRING else _numbers(array, wanted.dtype)
     except _Refused as refusal:
-        raise InputError(f"{expectation}, but got {_given(value, array)}{refusal}") from None
+        raise _mismatch(port, f"got {_given(value, array)}{refusal}") from None
     if not allows(wanted, array.shape):
-        raise InputError(f"{expectation}, but got {_given(value, array)}")
-    return np.require(converted, requirements=["C", "A"])
+        raise _mismatch(port, f"got {_given(value, array)}")
+    return np.require(converted, requirements=["C", "A", "E"])
+
+
+def _mismatch(port: Port, fact: str) -> InputError:
+    return InputError(f"the input {port.name!r} must be {describe(port.type)}, but {fact}")
 
 
 class _Refused(Exception):

@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import StringAttr
 
 from tflower_compiler import ir, pipeline
 from tflower_compiler.core.state import state_names
-from tflower_compiler.frontend import Entry, Graph, Model, Port
-from tflower_runtime.errors import InputError, InvalidModelError
+from tflower_compiler.frontend import Entry, Graph, Model, Port, in_order
+from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable, State
 
 _LEVELS = ("tfl", "tf", "tosa", "stablehlo", "loops", "core")
@@ -28,6 +28,8 @@ def load(path: Path) -> Model:
     module = ir.parse_module(text, path.name)
     dialects = {op.name.partition(".")[0] for op in ir.walk(module)}
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
+    if level in _LEGALIZERS:
+        importlib.import_module("tflower_tf.lowerings.random_ops").declare_counters(module)
     functions: dict[str, Entry] = {
         name: _Entry(_graph(module, function, level))
         for name, function in ir.functions(module).items()
@@ -70,11 +72,7 @@ class _Entry:
     graph: Graph
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Any]]:
-        names = [port.name for port in self.graph.inputs]
-        if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
-            given = f"{len(args)} by position" + (f" and {list(kwargs)}" if kwargs else "")
-            raise InputError(f"@{self.graph.function} takes the inputs {names}, but got {given}")
-        return self.graph, [*args, *(kwargs[name] for name in names[len(args) :])]
+        return self.graph, in_order([port.name for port in self.graph.inputs], args, kwargs)
 
 
 class LoweredFunction:

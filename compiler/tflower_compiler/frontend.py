@@ -10,6 +10,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.host import Host
+from tflower_runtime.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,19 @@ class Model:
     functions: Mapping[str, Entry] = field(default_factory=dict)
     host: Host = field(default_factory=Host)
     """What runs between the compiled stages of its graphs."""
+
+
+def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The value of each of the inputs `names`, from arguments by position and by name."""
+    if len(args) == len(names) and not kwargs:
+        return list(args)
+    named = names[len(args) :]
+    if len(args) > len(names):
+        problem = f"{len(args)} inputs are too many"
+    elif extra := [name for name in kwargs if name not in named]:
+        problem = f"the input {extra[0]!r} is {'given twice' if extra[0] in names else 'unknown'}"
+    elif missing := [name for name in named if name not in kwargs]:
+        problem = f"no value for {', '.join(map(repr, missing))}"
+    else:
+        return [*args, *[kwargs[name] for name in named]]
+    raise InputError(f"{problem}: the inputs are {', '.join(map(repr, names)) or 'none'}")

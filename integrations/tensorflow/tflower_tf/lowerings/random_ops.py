@@ -145,7 +145,7 @@ def sample_from_generator(
 def declare_counters(module: ir.Module, names: Collection[str] = _STATEFUL) -> None:
     """Gives each stateful random op a variable, which holds how far its stream has been used."""
     for function_name, function in ir.functions(module).items():
-        ops = [op for op in ir.walk(function) if op.name in names]
+        ops = [op for op in ir.walk(function) if op.name in names and not op.get("counter")]
         for number, op in enumerate(ops):
             name = f"{function_name}/{op.node}/random_counter_{number}"
             ir.set_attribute(op, "counter", name)

@@ -4,6 +4,7 @@ python_library(
     name = "format",
     visibility = ["//:integration_users"],
     deps = [
+        "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
         "//runtime/tflower_runtime",
     ],

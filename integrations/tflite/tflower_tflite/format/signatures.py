@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tflower_runtime.errors import InputError, InvalidModelError
+from tflower_compiler.frontend import in_order
+from tflower_runtime.errors import InvalidModelError
 from tflower_tflite.format.flatbuffer import File, integers, item
 from tflower_tflite.format.operators import text
 
@@ -26,17 +27,7 @@ class Signature:
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The value of each input of the subgraph."""
-        expected = f"the inputs are {', '.join(map(repr, self.inputs)) or 'none'}"
-        if len(args) > len(self.inputs):
-            raise InputError(f"{len(args)} inputs are too many: {expected}")
-        named = self.inputs[len(args) :]
-        for name in kwargs:
-            if name not in named:
-                problem = "is given twice" if name in self.inputs else "is unknown"
-                raise InputError(f"the input {name!r} {problem}: {expected}")
-        if missing := [name for name in named if name not in kwargs]:
-            raise InputError(f"no value for {', '.join(map(repr, missing))}: {expected}")
-        return [*args, *(kwargs[name] for name in named)]
+        return in_order(self.inputs, args, kwargs)
 
     def pack(self, results: list[np.ndarray]) -> Any:
         if self.key is not None:
