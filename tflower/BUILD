@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "tflower",
@@ -9,8 +9,16 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//integrations/tensorflow/tflower_tf",
+        "//integrations/tensorflow/tflower_tf/lowerings",
         "//integrations/tflite/tflower_tflite",
         "//runtime/tflower_runtime",
+    ],
+)
+
+python_tests(
+    deps = [
+        ":tflower",
+        "//integrations/tflite/tflower_tflite/format",
     ],
 )
 

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library")
 
 python_library(
     name = "tflower_compiler",
@@ -9,10 +9,14 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
         "//compiler/tflower_compiler/stablehlo",
+        "//compiler/tflower_compiler/stablehlo/expand",
         "//compiler/tflower_compiler/stablehlo/to_core",
         "//compiler/tflower_compiler/tosa",
+        "//compiler/tflower_compiler/tosa/to_core",
         "//runtime/tflower_runtime",
     ],
 )
+
+filecheck_tests()
 
 folder_contents()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflower_compiler import core, ir
+from tflower_compiler import ir
 from tflower_compiler.stablehlo import canonicalize as stablehlo
+from tflower_compiler.stablehlo import expand
 from tflower_compiler.tosa import canonicalize as tosa
 
 
@@ -14,7 +15,7 @@ def _constant(op: ir.Op, array: np.ndarray, type_: ir.Type) -> ir.Op:
     return dialect.FOLDER.constant(op, array, type_)
 
 
-FOLDER = core.Folder(_constant, stablehlo.SIMPLIFICATIONS | tosa.SIMPLIFICATIONS)
+FOLDER = expand.Folder(_constant, stablehlo.SIMPLIFICATIONS | tosa.SIMPLIFICATIONS)
 """For functions that hold ops of both dialects."""
 
 

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "tflower_tools",
@@ -7,9 +7,19 @@ python_library(
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
         "//integrations/tensorflow/tflower_tf",
+        "//integrations/tflite/tflower_tflite",
         "//tflower",
         "//tflower/testing",
     ],
 )
+
+python_tests(
+    deps = [
+        ":tflower_tools",
+        "//integrations/tflite/tflower_tflite/format",
+    ],
+)
+
+filecheck_tests()
 
 folder_contents()

@@ -20,7 +20,7 @@ from tflower_tools.subject import Subject
 _ENTRY = "main"
 _TARGETS = {
     "tf": ("tf", "stablehlo"),
-    "tfl": ("tfl", "tosa", "stablehlo"),
+    "tfl": ("tfl", "tosa"),
     "stablehlo": ("stablehlo",),
     "tosa": ("tosa",),
 }

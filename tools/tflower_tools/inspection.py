@@ -9,6 +9,7 @@ from typing import Any
 
 from tflower._building import Instance, graphs_of, input_types
 from tflower._inputs import describe
+from tflower._specialization import host_steps
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Model, Port
 from tflower_tools import reports
@@ -36,6 +37,7 @@ def main(options: Namespace) -> int:
         "ops": dict(Counter(_op_name(op) for op in ops if op.constant is None).most_common()),
         "constant_bytes": sum(op.constant.nbytes for op in ops if op.constant is not None),
         "state": {op["sym_name"]: describe(op["type"]) for op in variables},
+        "host_steps": dict(Counter(map(_op_name, _host_steps(model))).most_common()),
         "unsupported": [
             {"op": cause.name, "node": cause.node, "reason": cause.reason or "no lowering"}
             for failure in failures
@@ -54,6 +56,10 @@ def _failures(name: str, model: Model, options: Namespace) -> list[ir.Failure]:
     ports = {port.name: port for graph in graphs_of(model) for port in graph.inputs}
     types = input_types(model, named_shapes(list(ports.values()), options))
     return Instance(name, model, pipeline.InterpreterBackend(), None).failures(types)
+
+
+def _host_steps(model: Model) -> list[ir.Op]:
+    return list(dict.fromkeys(op for graph in graphs_of(model) for op in host_steps(graph, model)))
 
 
 def _is_structure(op: ir.Op) -> bool:
@@ -114,5 +120,6 @@ def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
         section(f"function {name}", rows or [("its arguments decide its inputs",)])
     section("state", list(report["state"].items()) or [("none",)])
     section("ops", list(report["ops"].items()) or [("none",)])
+    section("host steps", list(report["host_steps"].items()) or [("none",)])
     verdict = str(ir.unsupported_error(failures)) if failures else "Every op is supported."
     print("", *map(reports.printable, verdict.split("\n")), sep="\n")

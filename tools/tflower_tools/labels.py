@@ -47,8 +47,13 @@ class Labels:
         """The names for a model with `count` classes, if they fit it."""
         if max(self.names) == count and self.names.get(0, "").lower() in _PLACEHOLDERS:
             return {index - 1: name for index, name in self.names.items() if index}
-        fits = max(self.names) < count if self.is_numbered else len(self.names) == count
-        return self.names if fits else None
+        if self.is_numbered:
+            return self.names if max(self.names) < count else None
+        # Empty lines stand for classes without a name only if the count needs them.
+        for names in (list(self.names.values()), list(filter(None, self.names.values()))):
+            if len(names) == count:
+                return dict(enumerate(names))
+        return None
 
 
 @dataclass(frozen=True)

@@ -50,11 +50,12 @@ def _has_floats(types: list[ir.Type]) -> bool:
 
 def _is_hybrid(op: ir.Op) -> bool:
     """Whether float activations meet integer weights."""
-    has_activations = any(
-        _has_floats([ir.type_of(operand)]) and ir.Value(operand).constant is None
-        for operand in op.operands
+    operands = [ir.Value(operand) for operand in op.operands]
+    has_activations = any(_has_floats([x.type]) and x.constant is None for x in operands)
+    return has_activations and any(
+        x.type.quantization or (x.producer and x.producer.name == "tfl.blockwise_dequantize")
+        for x in operands
     )
-    return has_activations and any(ir.type_of(operand).quantization for operand in op.operands)
 
 
 def real_values(array: np.ndarray, type_: ir.Type) -> np.ndarray:

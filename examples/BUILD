@@ -1,0 +1,10 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
+
+python_library(
+    name = "examples",
+    deps = ["//tflower"],
+)
+
+python_tests(deps = [":examples"])
+
+folder_contents()

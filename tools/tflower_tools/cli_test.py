@@ -1,0 +1,285 @@
+"""The commands, as their user meets them."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tflower
+from tflower._sources import Source
+from tflower_compiler import pipeline
+from tflower_tflite.format.writer import ModelWriter, Spec
+from tflower_tools import cli
+from tflower_tools.numerics import TOLERANCES, numerics_of
+
+A, B = np.float32([[1, 2, 3]]), np.float32([[10, 30, 50]])
+
+
+def difference(batch=1, dtype=np.float32, **quantization):
+    model = ModelWriter()
+    a, b = (model.input([batch, 3], dtype, name, **quantization) for name in "ab")
+    result = model.op("SUB", [a, b], Spec(dtype, **quantization))
+    result.table.name = "difference"
+    return model.finish(result)
+
+
+def mean_colour():
+    model = ModelWriter()
+    image = model.input([1, 4, 4, 3], name="image")
+    return model.finish(model.op("MEAN", [image, model.constant([1, 2])]))
+
+
+def unsupported():
+    model = ModelWriter()
+    first = model.op("CUSTOM:Odd\x1b[2J", [model.input([2])])
+    return model.finish(model.op("CUSTOM:Odder", [first]))
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    contents = {
+        "sub.tflite": difference(),
+        "batch.tflite": difference(batch=-1),
+        "int8.tflite": difference(dtype=np.int8, scale=0.5, zero_point=1),
+        "colour.tflite": mean_colour(),
+        "odd.tflite": unsupported(),
+        "cut.tflite": difference()[:100],
+        "empty.tflite": b"",
+        "text.tflite": b"This is not a model.",
+        "notes.txt": b"Nor is this.",
+        "bad.mlir": b"func.func @main() {\n  %0 = = 1\n}",
+        "colours.txt": b"red\ngreen\nblue\n",
+    }
+    for name, content in contents.items():
+        Path(name).write_bytes(content)
+    for name, array in {"a": A, "b": B, "wide": np.zeros((1, 4)), "half": A + 0.5}.items():
+        np.save(name, array)
+    np.save("pickled", np.array([{}]))
+    Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-4])
+    np.savez("both", b=B, a=A)
+    Image.new("RGB", (9, 7), (51, 255, 0)).save("lime.png")
+    Path("cut.png").write_bytes(Path("lime.png").read_bytes()[:50])
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line, status=0):
+        arguments = line.split() if isinstance(line, str) else list(map(str, line))
+        try:
+            returned = cli.main(arguments)
+        except SystemExit as exit_:
+            returned = exit_.code
+        printed = capsys.readouterr()
+        assert returned == status, printed.err
+        return printed.err if status == 2 else printed.out
+
+    return run
+
+
+@pytest.fixture
+def models():
+    if not os.environ.get("TFLOWER_MODELS"):
+        pytest.skip("TFLOWER_MODELS does not name the folder of models")
+    return Path(os.environ["TFLOWER_MODELS"])
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "--input a.npy --input b.npy",
+        "--input b=b.npy --input a=a.npy",
+        "--input b.npy --input a=a.npy",
+        "--input both.npz",
+        "--input a=both.npz --input b.npy",
+    ],
+)
+def test_run_saves_and_prints_its_outputs(command, inputs):
+    printed = command(f"run sub.tflite {inputs} --output out.npz")
+    assert printed.split() == ["difference", "float32[1,", "3]", "-9", "-28", "-47"]
+    with np.load("out.npz") as outputs:
+        np.testing.assert_array_equal(outputs["difference"], A - B, strict=True)
+
+
+def test_random_inputs_follow_the_seed_and_the_given_shapes(command):
+    line = "run batch.tflite --json --input-shape 2x3 --input-shape b=1x3"
+    [first], [again], [other] = (
+        json.loads(command(f"{line} --seed {seed}"))["outputs"] for seed in (0, 0, 1)
+    )
+    assert first == again != other
+    assert np.shape(first["values"]) == (2, 3)
+
+
+def test_run_names_the_top_classes(command):
+    line = "run colour.tflite --input lime.png --labels colours.txt --top 2"
+    assert command(line).split("\n")[1:] == ["1      1.0000  green", "0      0.2000  red", ""]
+    top = json.loads(command(f"{line} --json --pixel-range -1 1"))["top"]
+    assert [(entry["label"], round(entry["score"], 4)) for entry in top] == [
+        ("green", 1),
+        ("red", -0.6),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "photo", "labels", "best"),
+    [
+        ("coral/mobilenet_v2_1.0_224_quant", "parrot.jpg", "imagenet", ["macaw"]),
+        (
+            "tflite-support/coco_ssd_mobilenet_v1_quant",
+            "grace_hopper.bmp",
+            "coco",
+            ["person", "tie"],
+        ),
+    ],
+)
+def test_real_photos(command, models, model, photo, labels, best):
+    files = ["--input", models / "coral" / photo, "--labels", models / f"coral/{labels}_labels.txt"]
+    report = json.loads(command(["run", models / f"{model}.tflite", *files, "--json"]))
+    assert [entry["label"] for entry in report["top"][: len(best)]] == best
+
+
+def test_compare_has_a_row_for_each_backend_and_output(command):
+    lines = command("compare int8.tflite --backends cpu,interpreter").splitlines()
+    assert lines[0] == "Against LiteRT; integer arithmetic, so results must be exact."
+    assert [line.split() for line in lines[2:]] == [
+        ["cpu", "difference", "0", "ok"],
+        ["interpreter", "difference", "0", "ok"],
+    ]
+
+
+def test_compare_finds_a_mismatch(command, monkeypatch):
+    def compile_(module, observe):
+        run = pipeline.InterpreterBackend().compile(module, observe).run
+        return types.SimpleNamespace(run=lambda *call: [result + 1 for result in run(*call)])
+
+    broken = types.SimpleNamespace(compile=compile_)
+    monkeypatch.setitem(pipeline.BACKENDS, "broken", lambda threads: broken)
+    line = "compare sub.tflite --input both.npz --backends broken,interpreter --json"
+    report = json.loads(command(line, status=1))
+    assert report["tolerance"] == 1e-3
+    assert [(row["verdict"], row["largest_error"]) for row in report["results"]] == [
+        ("MISMATCH", 1),
+        ("ok", 0),
+    ]
+    command(f"{line} --tolerance 0.022")
+    command(f"{line} --tolerance 0.021", status=1)
+    assert "MISMATCH" in command("compare int8.tflite --backends broken", status=1)
+
+
+def test_the_tolerance_follows_the_arithmetic_of_real_models(models):
+    expected = {"int8": 0, "uint8": 0, "int16x8": 0, "dynamic-range": 5e-2, "mixed": 5e-2}
+    with (models / "manifest.tsv").open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file, delimiter="\t") if row["format"] == "tflite"]
+    # Its float pre-processing feeds the integer body.
+    rows = [row for row in rows if "movenet" not in row["path"]]
+    graphs = {row["path"]: Source.of(models / row["path"]).read().default.graph for row in rows}
+    assert {path: TOLERANCES[numerics_of(graph.module)] for path, graph in graphs.items()} == {
+        row["path"]: expected.get(row["numerics"], 1e-3) for row in rows
+    }
+
+
+def test_benchmark(command):
+    report = json.loads(command("benchmark sub.tflite --runs 7 --threads 1 --json"))
+    assert (report["backend"], report["threads"], report["runs"]) == ("cpu", 1, 7)
+    seconds = report["seconds"]
+    assert 0 < seconds["fastest"] <= seconds["median"] <= seconds["percentile_90"]
+    assert "median" in command("benchmark sub.tflite --runs 1")
+
+
+def test_inspect(command):
+    report = json.loads(command("inspect int8.tflite --json"))
+    assert (report["ops"], report["unsupported"]) == ({"tfl.sub": 1}, [])
+    printed = command("inspect int8.tflite")
+    assert "int8[1, 3]  scale 0.5, zero point 1" in printed
+    assert "Every op is supported" in printed
+    printed = command("inspect odd.tflite")
+    assert "not supported" in printed and "Odder" in printed
+    assert "\x1b" not in printed
+
+
+@pytest.mark.parametrize("level", ["tfl", "tosa"])
+def test_an_import_compiles_to_the_same_function(command, level):
+    command(f"import batch.tflite --to {level} -o out.mlir --input-shape a=2x3")
+    text = Path("out.mlir").read_text()
+    assert f'"{level}.sub"' in text and 'sym_name = "main"' in text and "tensor<2x3xf32>" in text
+    twice = A.repeat(2, axis=0)
+    np.testing.assert_array_equal(tflower.compile("out.mlir")(twice, B), twice - B)
+    command("compare out.mlir")
+
+
+@pytest.mark.parametrize("name", ["run", "compare", "benchmark", "inspect", "import --to tosa"])
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("absent.tflite", "absent.tflite: No such file"),
+        ("cut.tflite", "truncated"),
+        ("empty.tflite", "empty.tflite: the file is empty"),
+        ("text.tflite", "text.tflite: "),
+        ("notes.txt", "notes.txt: not a model"),
+        (".", "not a SavedModel"),
+        ("bad.mlir", "bad.mlir:2:"),
+    ],
+)
+def test_bad_models(command, name, model, message):
+    assert message in command(f"{name} {model}", status=2)
+
+
+@pytest.mark.parametrize("name", ["run", "compare", "benchmark", "import --to tosa"])
+def test_unsupported_ops(command, name):
+    printed = command(f"{name} odd.tflite", status=2)
+    assert "odd.tflite: " in printed and "Odd\\x1b[2J" in printed and "Odder" in printed
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run sub.tflite --input wide.npy", "'a' must be float32[1, 3], but got float64[1, 4]"),
+        ("run int8.tflite --input half.npy", "int8 cannot hold its value 1.5"),
+        ("run sub.tflite --input absent.npy", "absent.npy: No such file"),
+        ("run sub.tflite --input cut.npy", "cut.npy: not a readable NumPy file"),
+        ("run sub.tflite --input pickled.npy", "pickled.npy: not a readable NumPy file"),
+        ("run sub.tflite --input c=a.npy", "no input 'c'; the inputs are ['a', 'b']"),
+        ("run sub.tflite --input a=a.npy --input a=b.npy", "'a' is given twice"),
+        ("run sub.tflite --input both.npz --input a.npy", "more values than the inputs"),
+        ("run sub.tflite --input lime.png", "float32[1, 3], which is not one image"),
+        ("run colour.tflite --input notes.txt", "notes.txt: not an image"),
+        ("run colour.tflite --input cut.png", "cut.png: the image cannot be read"),
+        ("run colour.tflite --labels notes.txt", "names 1 classes, but no output"),
+        ("run sub.tflite --output absent/out.npz", "absent/out.npz: No such file"),
+        ("run sub.tflite --function other", "no function 'other'"),
+        ("run sub.tflite --threads 0", "not a positive whole number"),
+        ("run sub.tflite --input-shape 2x3", "cannot have the shape [2, 3]"),
+        ("run sub.tflite --input-shape big", "not a shape"),
+        ("run batch.tflite --input-shape 2x3 --input-shape 3x3", "batch.tflite: "),
+        ("compare sub.tflite --backends cpu,gpu", "no backend 'gpu'"),
+        ("compare sub.tflite --tolerance nan", "not a number"),
+        ("import sub.tflite --to stablehlo", "converts to tfl or tosa, not to stablehlo"),
+    ],
+)
+def test_bad_arguments(command, line, message):
+    assert message in command(line, status=2)
+
+
+def test_the_tflite_path_never_imports_tensorflow():
+    script = """if True:
+        import sys
+        from tflower_tools.cli import main
+        for name in ["run", "compare", "inspect", "benchmark --runs 1", "import --to tosa"]:
+            assert main([*name.split(), "sub.tflite"]) == 0
+        assert "tflower_tflite" in sys.modules and not {"tensorflow", "keras"} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_process_ends_with_status_2_and_no_traceback():
+    process = [sys.executable, "-m", "tflower_tools", "run", "cut.tflite"]
+    finished = subprocess.run(process, capture_output=True, text=True)
+    assert finished.returncode == 2
+    assert finished.stderr.startswith("tflower: error: ") and finished.stderr.count("\n") == 1

@@ -1,0 +1,63 @@
+"""Photos in the forms that cameras and editors save."""
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from tflower_compiler import ir
+from tflower_compiler.frontend import Port
+from tflower_tools.images import read_image
+
+PIXELS = np.random.default_rng(0).integers(256, size=(5, 6, 3), dtype=np.uint8)
+GREY = PIXELS[:, :, 0]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_(image, shape=(1, 5, 6, 3), dtype=np.uint8, quantization=None, span=None, **saving):
+        (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(
+            tmp_path / "photo.png", **saving
+        )
+        port = Port("x", ir.Type(shape, dtype, quantization))
+        return read_image(tmp_path / "photo.png", port, span)
+
+    return read_
+
+
+@pytest.mark.parametrize(
+    ("image", "shape", "expected"),
+    [
+        (PIXELS, (-1, -1, -1, 3), PIXELS[None]),
+        (PIXELS, None, PIXELS[None]),
+        (PIXELS, (5, 6, 3), PIXELS),
+        (PIXELS, (1, 3, 5, 6), PIXELS.transpose(2, 0, 1)[None]),
+        (GREY, (1, 5, 6), GREY[None]),
+        (GREY, (1, 5, 6, 3), np.dstack([GREY] * 3)[None]),
+        (np.dstack([GREY] * 3), (1, 5, 6, 1), GREY[None, :, :, None]),
+        (GREY.astype(np.uint16) * 257, (5, 6), GREY),
+    ],
+)
+def test_layouts_and_channels(read, image, shape, expected):
+    np.testing.assert_array_equal(read(image, shape), expected, strict=True)
+
+
+def test_transparent_pixels_are_white(read):
+    alpha = np.where(GREY > 100, 255, 0).astype(np.uint8)
+    expected = np.where(alpha[:, :, None], PIXELS, 255)
+    np.testing.assert_array_equal(read(np.dstack([PIXELS, alpha]))[0], expected)
+
+
+def test_a_photo_is_turned_upright(read):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    np.testing.assert_array_equal(read(np.rot90(PIXELS), exif=exif)[0], PIXELS)
+
+
+def test_scaling(read):
+    wide = PIXELS[None].astype(np.int32)
+    np.testing.assert_array_equal(read(PIXELS, dtype=np.int8), wide - 128)
+    np.testing.assert_allclose(read(PIXELS, dtype=np.float32), wide / 255, 1e-6)
+    np.testing.assert_allclose(read(PIXELS, dtype=np.float32, span=(0, 255)), wide, 1e-6)
+    quantization = ir.Quantization((0.5,), (-100,))
+    quantized = read(PIXELS, dtype=np.int8, quantization=quantization, span=(0, 255))
+    np.testing.assert_array_equal(quantized, np.minimum(2 * wide - 100, 127))
