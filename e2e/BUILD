@@ -98,7 +98,10 @@ e2e_matrix_suite(
     },
     reference_backend = None,
     sampling = BACKENDS,
-    deps = [":support"],
+    deps = [
+        ":support",
+        "//tools/tflower_tools",
+    ],
 )
 
 e2e_coverage(
