@@ -5,10 +5,10 @@ from __future__ import annotations
 from tflower_compiler import ir
 from tflower_compiler.canonicalize import FOLDER
 from tflower_tf import legalize as tf_legalize
-from tflower_tflite import lowerings
+from tflower_tflite import general, lowerings
 
 RULES = ir.Rules(
-    lowerings.PATTERNS | tf_legalize.RULES.patterns,
+    lowerings.PATTERNS | general.PATTERNS | tf_legalize.RULES.patterns,
     legal_dialects=("tosa", "stablehlo"),
     folder=FOLDER,
 )

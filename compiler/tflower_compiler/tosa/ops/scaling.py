@@ -32,6 +32,10 @@ class Multiplier(NamedTuple):
         fraction, exponent = fraction >> carry, exponent + carry
         return cls(np.where(exponent < -31, 0, fraction), np.where(exponent < -31, 0, exponent))
 
+    def in_16_bits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The fraction rounded to 15 significant bits, and the right shift that goes with it."""
+        return np.minimum((self.fraction + 2**15) >> 16, 2**15 - 1), 15 - self.exponent
+
 
 def rescale(
     x: ir.Value,
@@ -49,7 +53,7 @@ def rescale(
     fraction, shift = multiplier.fraction, 31 - multiplier.exponent
     scale32 = x.type.special != "i48"
     if not scale32:
-        fraction, shift = np.minimum((fraction + 2**15) >> 16, 2**15 - 1), shift - 16
+        fraction, shift = multiplier.in_16_bits()
     if fraction.min() < 0 or shift.min() not in _SHIFTS or shift.max() not in _SHIFTS:
         raise ir.Declined("a scale is outside the range of tosa.rescale")
     result = ir.Type(x.shape, dtype)

@@ -112,7 +112,7 @@ def _two_words(scales: np.ndarray, largest: int) -> tuple[np.ndarray, ...] | Non
 
     The two can differ only next to a half, so trying those inputs settles it.
     """
-    if not (2.0**-32 <= scales.min() and scales.max() < 0.5):
+    if not (scales.min() >= 2.0**-32 and scales.max() < 0.5):
         return None
     mantissa, exponent = np.frexp(scales)
     # Half a unit more, because a float64 product rounds up to a half from just below it.

@@ -15,6 +15,8 @@ from tflower_compiler.tosa.ops import Value
 from tflower_compiler.tosa.ops.values import Operand as Number
 from tflower_tflite.lowerings.quantized import round_half_away, shift_rounding
 
+RealFunction = Callable[[np.ndarray], np.ndarray]
+
 LARGEST = 2**31 - 1
 
 _TABLE_STEPS = 512
@@ -35,7 +37,7 @@ def shift_saturating(x: Value, bits: int) -> Value:
 
 
 def exp_of_negative(x: Value, integer_bits: int) -> Value:
-    """Gives Q0.31. A Taylor series about -1/8 covers the last quarter, and each bit above a factor."""
+    """Gives Q0.31, by a Taylor series about -1/8, times a factor for each bit from 1/4 up."""
     quarter = fixed(0.25, integer_bits)
     rest = (x & (quarter - 1)) - quarter
     t = (rest << integer_bits) + fixed(1 / 8)
@@ -50,39 +52,76 @@ def exp_of_negative(x: Value, integer_bits: int) -> Value:
     return tosa.select(tosa.equal(x, 0), LARGEST, result)
 
 
-def reciprocal(x: Value) -> tuple[Value, Value]:
-    """For a positive `x`, the Q0.31 fraction `2**(30 - zeros) / x` and those spare leading zeros."""
-    zeros = tosa.leading_zeros(x) - 1
-    half = x << zeros
+def _one_over_twice(half: Value) -> Value:
+    """`1 / (2 * half)` for `half` in [0.5, 1), both Q0.31, by Newton's method."""
     estimate = times(half, fixed(-32 / 17, 2)) + fixed(48 / 17, 2)
     for _ in range(3):
         error = fixed(1, 2) - times(half, estimate)
         estimate += times(estimate, error) << 2
-    return shift_saturating(estimate, 1), zeros
+    return shift_saturating(estimate, 1)
 
 
-def in_float32(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+def reciprocal(x: Value) -> tuple[Value, Value]:
+    """`2**(30 - zeros) / x` as Q0.31, and the spare leading `zeros` of the positive `x`."""
+    zeros = tosa.leading_zeros(x) - 1
+    return _one_over_twice(x << zeros), zeros
+
+
+def reciprocal_sqrt(x: Value) -> tuple[Value, Value]:
+    """`2**bits / sqrt(x)` as Q0.31, and `bits`, for `x` below 2**29. 0 counts as 1."""
+    pairs = ((tosa.leading_zeros(tosa.maximum(x, 1)) - 1) >> 1) - 1
+    half = shift_rounding((x << (pairs << 1)) >> 1, 1)
+    estimate = tosa.full(x.shape, fixed(1, 3), np.int32)
+    for _ in range(5):
+        cube = shift_saturating(times(times(estimate, estimate), estimate), 6)
+        estimate = shift_saturating(times(estimate, fixed(1.5, 3)) - times(half, cube), 3)
+    fraction = times(estimate, fixed(math.sqrt(0.5))) << tosa.maximum(pairs - 11, 0)
+    return tosa.select(x > 1, fraction, LARGEST), tosa.maximum(11 - pairs, 0)
+
+
+def log(x: Value, integer_bits: int, result_bits: int) -> Value:
+    """The logarithm of `x` >= 1, as multiples of log 2 and a rational function of the rest."""
+    bits, root = result_bits + 1, 2**0.25
+    zeros = tosa.leading_zeros(x) - 1
+    tilted_zeros = tosa.leading_zeros(times(x, fixed(math.sqrt(0.5)))) - 1
+    rest = tosa.minimum(
+        shift_saturating(times(x << zeros, fixed(math.sqrt(0.5))), 1),
+        tosa.select(tilted_zeros > zeros, LARGEST, x << zeros),
+    )
+    quarters = tosa.maximum(zeros * -4 - 3, tilted_zeros * -4 - 1) + 4 * integer_bits
+    center = fixed(1 / root)
+    middle, offset = ((rest - center + 1) >> 1) + center, (rest - center) << 1
+    square = times(offset, offset)
+    numerator = times(offset, rest) + times(times(offset, square), fixed(11 / 240 * root))
+    slope = times(square, fixed(root / 20)) + offset + fixed(2 / root - root)
+    above_one = times(middle, slope) + times(offset, fixed(root / 4))
+    quotient = times(shift_rounding(numerator, bits), _one_over_twice((above_one >> 1) + 2**30))
+    return shift_saturating(times(quarters << (29 - bits), fixed(math.log(2))) + quotient, 1)
+
+
+def as_in_c(function: RealFunction) -> RealFunction:
     """`function`, correctly rounded as C's library is, where NumPy's float32 forms are not."""
-    with np.errstate(all="ignore"):
-        return function(x.astype(np.float64)).astype(np.float32)
+    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
 
 
 def interpolate(
     x: Value,
-    function: Callable[[np.ndarray], np.ndarray],
-    source: tuple[float, int],
-    target: tuple[float, int],
+    function: RealFunction,
+    source: tuple[float | np.floating, int],
+    target: tuple[float | np.floating, int],
 ) -> Value:
     """`function` of i16 values by LiteRT's 513-entry table, given scales and zero points.
 
-    Each entry is moved by half the error in the middle of its step. The result is i32.
+    Each entry is moved by half the error in the middle of its step. The table is computed in
+    the precision of the scales. The result is i32.
     """
+    precision = np.result_type(source[0])
     (first, last), (low, high) = (
-        np.float32(scale) * np.array([-32768 - zero_point, 32767 - zero_point], np.float32)
+        np.array([-32768 - zero_point, 32767 - zero_point], precision) * scale
         for scale, zero_point in (source, target)
     )
-    step, gain = (last - first) / _TABLE_STEPS, np.float32(65536) / (high - low)
-    points = first + np.arange(_TABLE_STEPS + 1, dtype=np.float32) * step
+    step, gain = (last - first) / _TABLE_STEPS, 65536 / (high - low)
+    points = first + np.arange(_TABLE_STEPS + 1, dtype=precision) * step
     with np.errstate(all="ignore"):
         exact, middles = function(points) * gain, function(points[:-1] + step / 2) * gain
         samples = round_half_away(exact[:-1])

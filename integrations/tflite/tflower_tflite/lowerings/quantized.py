@@ -61,7 +61,7 @@ def saturate(x: Value, out: Encoding) -> Value:
 
 
 def rescale(x: Value, multiplier: Multiplier | ArrayLike, out: Encoding | None = None) -> Value:
-    """LiteRT's `MultiplyByQuantizedMultiplier`, with the zero point and type of `out`, or as i32."""
+    """LiteRT's `MultiplyByQuantizedMultiplier`, into the encoding `out` or as plain i32."""
     if not isinstance(multiplier, Multiplier):
         multiplier = Multiplier.of(multiplier)
     if out is None:

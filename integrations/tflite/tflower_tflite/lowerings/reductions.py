@@ -11,7 +11,7 @@ from tflower_compiler.ir import Constant
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Multiplier, Value
 from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized, axis_of
-from tflower_tflite.lowerings.quantized import rescale
+from tflower_tflite.lowerings.quantized import rescale, saturate
 from tflower_tflite.lowerings.registry import lowers
 
 Axes = Constant[tuple[int, ...]]
@@ -19,11 +19,18 @@ Axes = Constant[tuple[int, ...]]
 _SELECTING = {f"tfl.reduce_{kind}": kind for kind in ("all", "any", "max", "min")}
 
 
+def _axes(x: Value, axes: tuple[int, ...]) -> set[int]:
+    return {axis_of(axis, x.rank) for axis in axes if x.rank}
+
+
+def _shape(x: Value, reduced: set[int], keep_dims: bool) -> list[int]:
+    sizes = enumerate(x.shape)
+    return [1 if n in reduced else size for n, size in sizes if keep_dims or n not in reduced]
+
+
 def _reduce(kind: str, x: Value, axes: tuple[int, ...], keep_dims: bool) -> Value:
-    reduced = {axis_of(axis, x.rank) for axis in axes if x.rank}
-    result = tosa.reduce(kind, x, reduced)
-    kept = [size for axis, size in enumerate(x.shape) if axis not in reduced]
-    return result if keep_dims else tosa.reshape(result, kept)
+    reduced = _axes(x, axes)
+    return tosa.reshape(tosa.reduce(kind, x, reduced), _shape(x, reduced, keep_dims))
 
 
 @lowers(*_SELECTING)
@@ -53,10 +60,29 @@ def mean(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> V
     return rescale(total, Multiplier((fraction << bits) // count, exponent - bits), out)
 
 
+def _running_product(factors: Value, ratio: float) -> Value:
+    """The product of the rows, times `ratio` at each step so that it stays small."""
+    [fraction], [shift] = Multiplier.of(ratio).in_16_bits()
+    count = factors.shape[0]
+
+    def step(row: Value, total: Value) -> list[Value]:
+        return [row + 1, tosa.multiply(total, tosa.take(factors, row) * fraction, shift)]
+
+    initial = [tosa.constant(1, np.int32), tosa.take(factors, tosa.constant(0, np.int32))]
+    _, total = tosa.while_loop(initial, lambda row, _: row < count, step)
+    return tosa.multiply(total, fraction, shift)
+
+
 @lowers("tfl.reduce_prod")
 def product(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> Value:
-    all_quantized(x, out)
-    return _reduce("product", x, axes, keep_dims)
+    if not all_quantized(x, out):
+        return _reduce("product", x, axes, keep_dims)
+    reduced = _axes(x, axes)
+    order = sorted(range(x.rank), key=lambda axis: axis not in reduced)
+    count = math.prod(x.shape[axis] for axis in reduced)
+    factors = tosa.reshape(tosa.transpose(x.centered(), order), [count, x.size // count])
+    total = _running_product(factors, float(x.scale) / float(out.scale) ** (1 / count))
+    return tosa.reshape(saturate(total + out.zero_point, out), _shape(x, reduced, keep_dims))
 
 
 @lowers("tfl.arg_max")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -20,6 +19,7 @@ _DIFFERENCE_BITS = 5
 """The integer bits of the exponent, in the 8-bit kernels."""
 _SUM_BITS = 12
 """The integer bits of the sum of exponentials."""
+_LOG_FRACTION_BITS = 4
 
 
 def _reduce_last(kind: str, x: Value) -> Value:
@@ -67,8 +67,7 @@ def _softmax_16_bit(x: Operand, beta: np.float32, out: Encoding) -> Value:
     """Both tables give Q0.15: exp on [-10, 0], and 1 / (1 + x) on [0, 1]."""
     exp_step, q15 = 10 / 65535, (2 / 65535, 0)
     exponents = saturate(rescale(-_distances(x), float(x.scale * beta) / exp_step) + out.high, out)
-    exp = functools.partial(fixed_point.in_float32, np.exp)
-    powers = fixed_point.interpolate(exponents, exp, (exp_step, out.high), q15)
+    powers = fixed_point.interpolate(exponents, np.exp, (exp_step, out.high), q15)
     total = _reduce_last("sum", powers)
     zeros = tosa.leading_zeros(total)
     fraction = saturate(((((total << (zeros - 1)) >> 13) + 1) >> 1) - 3 * 2**15, out)
@@ -85,8 +84,20 @@ def softmax(x: Operand, *, beta: float = 1.0, out: Encoding) -> Value:
     return powers / _reduce_last("sum", powers)
 
 
+def _log_softmax_8_bit(x: Operand, out: Encoding) -> Value:
+    exponents, distances = _Exponents(float(x.scale)), _distances(x)
+    powers = shift_rounding(_looked_up(exponents.exponentials, distances), _SUM_BITS)
+    log_total = fixed_point.log(_reduce_last("sum", powers), _SUM_BITS, _DIFFERENCE_BITS)
+    # The result saturates at -16, so stopping a little lower only keeps the sum from overflowing.
+    floor = fixed_point.fixed(-17, _DIFFERENCE_BITS)
+    logs = tosa.maximum(exponents.of(distances), floor) - log_total
+    steps = shift_rounding(logs, 31 - _DIFFERENCE_BITS - _LOG_FRACTION_BITS) + out.high
+    return saturate(tosa.select(distances > exponents.radius, out.low, steps), out)
+
+
 @lowers("tfl.log_softmax")
 def log_softmax(x: Operand, *, out: Encoding) -> Value:
-    all_quantized(x, out)
+    if all_quantized(x, out) and x.dtype == np.int8:
+        return _log_softmax_8_bit(x, out)
     shifted = x - _reduce_last("max", x)
     return shifted - tosa.log(_reduce_last("sum", tosa.exp(shifted)))

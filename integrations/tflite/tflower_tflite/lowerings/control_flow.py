@@ -1,0 +1,52 @@
+"""`tfl.while` and `tfl.if`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tflower_compiler import core, ir
+from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.ops import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.lowerings.registry import PATTERNS
+
+
+def _two_regions(op: ir.Op) -> list[ir.Block]:
+    if len(op.blocks) != 2:
+        raise InvalidModelError(f"it needs 2 regions, not {len(op.blocks)}")
+    return op.blocks
+
+
+@PATTERNS.lowers("tfl.if")
+def if_(condition: Value, *, op: ir.Op) -> Sequence[ir.Value]:
+    branches = [core.inliner(block) for block in _two_regions(op)]
+    if (known := ir.known(condition)) is not None and known.size == 1:
+        return branches[0 if known.item() else 1]()
+    return tosa.cond_if(condition, *branches)
+
+
+@PATTERNS.lowers("tfl.while")
+def while_(*initial: Value, op: ir.Op) -> list[ir.Value]:
+    """What the body only hands on is read from above instead, so that constants stay constant."""
+    condition, body = _two_regions(op)
+    yielded = ir.terminator(body).operands
+    if not len(initial) == len(body.args) == len(yielded):
+        raise InvalidModelError(f"its body does not take and yield {len(initial)} values")
+    changing = [n for n, argument in enumerate(body.args) if yielded[n] is not argument]
+
+    def merged(carried: Sequence[ir.Value]) -> list[ir.Value]:
+        current = dict(zip(changing, carried, strict=True))
+        return [current.get(n, value) for n, value in enumerate(initial)]
+
+    def run(block: ir.Block, kept: Sequence[int], *carried: ir.Value) -> list[ir.Value]:
+        results = core.inliner(block)(*merged(carried))
+        return [results[n] for n in kept]
+
+    return merged(
+        tosa.while_loop(
+            [initial[n] for n in changing],
+            lambda *carried: run(condition, [0], *carried)[0],
+            functools.partial(run, body, changing),
+        )
+    )

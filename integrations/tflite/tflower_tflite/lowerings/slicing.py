@@ -1,0 +1,85 @@
+"""Slices with constant bounds."""
+
+from __future__ import annotations
+
+import math
+
+from tflower_compiler import ir
+from tflower_compiler.core import replaced
+from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.ops import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.lowerings.operands import Operand
+from tflower_tflite.lowerings.registry import lowers
+from tflower_tflite.lowerings.shapes import Sizes
+
+
+@lowers("tfl.slice")
+def slice_(x: Operand, begin: Sizes, sizes: Sizes) -> Value:
+    if not len(begin) == len(sizes) == x.rank:
+        raise InvalidModelError(f"a slice of {sizes} at {begin} does not fit {x.type}")
+    axes = zip(x.shape, begin, sizes, strict=True)
+    return tosa.slice_(x, begin, [whole - at if size == -1 else size for whole, at, size in axes])
+
+
+def _stepped(x: Value, axis: int, step: int) -> Value:
+    """Every `step`th element, as the first column of rows that are `step` long."""
+    count = -(-x.shape[axis] // step)
+    filled = tosa.pad(x, replaced([(0, 0)] * x.rank, axis, (0, count * step - x.shape[axis])))
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    column = tosa.slice_along(tosa.reshape(filled, [outer, count, step, inner]), 2, 0, 1)
+    return tosa.reshape(column, replaced(x.shape, axis, count))
+
+
+def _select(x: Value, ranges: list[range]) -> Value:
+    if not all(ranges):
+        raise ir.Declined("TOSA has no empty tensors")
+    starts = [min(indices[0], indices[-1]) for indices in ranges]
+    # Whole steps, where the tensor has them, need no padding.
+    sizes = [
+        min(len(indices) * abs(indices.step), size - start)
+        for indices, start, size in zip(ranges, starts, x.shape, strict=True)
+    ]
+    x = tosa.slice_(x, starts, sizes)
+    for axis, indices in enumerate(ranges):
+        if abs(indices.step) > 1:
+            x = _stepped(x, axis, min(abs(indices.step), x.shape[axis]))
+        if indices.step < 0:
+            x = tosa.reverse(x, axis)
+    return x
+
+
+@lowers("tfl.strided_slice")
+def strided_slice(
+    x: Operand, begin: Sizes, end: Sizes, strides: Sizes, *, offset: bool = False, op: ir.Op
+) -> Value:
+    def is_set(mask: str, position: int) -> bool:
+        return bool(int(op.get(f"{mask}_mask", 0)) >> position & 1)
+
+    if not len(begin) == len(end) == len(strides) or 0 in strides:
+        raise InvalidModelError(f"it cannot go from {begin} to {end} in steps of {strides}")
+    named = [n for n in range(len(begin)) if not (is_set("ellipsis", n) or is_set("new_axis", n))]
+    if len(named) > x.rank:
+        raise InvalidModelError(f"{len(named)} indices are too many for {x.type}")
+    whole, skipped = [range(size) for size in x.shape], x.rank - len(named)
+    ranges: list[range] = []
+    shape: list[int] = []
+    for position, (first, last, step) in enumerate(zip(begin, end, strides, strict=True)):
+        axis = len(ranges)
+        if is_set("ellipsis", position):
+            ranges += whole[axis : axis + skipped]
+            shape += x.shape[axis : axis + skipped]
+            skipped = 0
+        elif is_set("new_axis", position):
+            shape.append(1)
+        elif is_set("shrink_axis", position):
+            ranges.append(whole[axis][0 if is_set("begin", position) else first :][:1])
+        else:
+            start = None if is_set("begin", position) else first
+            stop = None if is_set("end", position) else last
+            if offset and stop is not None:
+                stop += whole[axis][start::step].start
+            ranges.append(whole[axis][start:stop:step])
+            shape.append(len(ranges[-1]))
+    rest = len(ranges)
+    return tosa.reshape(_select(x, ranges + whole[rest:]), [*shape, *x.shape[rest:]])
