@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "tflower_tflite",
@@ -6,9 +6,16 @@ python_library(
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
+        "//integrations/tensorflow/tflower_tf",
+        "//integrations/tensorflow/tflower_tf/host",
         "//integrations/tflite/tflower_tflite/format",
+        "//integrations/tflite/tflower_tflite/general",
+        "//integrations/tflite/tflower_tflite/lowerings",
+        "//integrations/tflite/tflower_tflite/rewrites",
         "//runtime/tflower_runtime",
     ],
 )
+
+python_tests(deps = [":tflower_tflite"])
 
 folder_contents()

@@ -2,13 +2,96 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import StringAttr
+
 from tflower_compiler import ir
 from tflower_compiler.canonicalize import FOLDER
+from tflower_compiler.tosa import export as _export_pass  # noqa: F401
+from tflower_compiler.tosa import ops as tosa
+from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_tf import legalize as tf_legalize
+from tflower_tf.lowerings import calls
 from tflower_tflite import general, lowerings
+from tflower_tflite.lowerings import from_tf
+
+__all__ = ["RULES", "legalize_tf", "legalize_tf_while", "legalize_tfl"]
 
 RULES = ir.Rules(
     lowerings.PATTERNS | general.PATTERNS | tf_legalize.RULES.patterns,
     legal_dialects=("tosa", "stablehlo"),
     folder=FOLDER,
 )
+
+_PASS_PATTERNS = ir.Patterns()
+"""What the passes need besides, and a model that is compiled gets from elsewhere."""
+
+_PASS_PATTERNS.lowers("func.call")(calls.call)
+
+
+@_PASS_PATTERNS.lowers("tfl.custom")
+def custom(
+    *operands: ir.Value, custom_code: str, custom_option: bytes | str = b"", op: ir.Op
+) -> list[ir.Value]:
+    types = [type_.with_quantization(None) for type_ in op.types]
+    if reason := tosa.why_not("tosa.custom", [operand.type for operand in operands], types):
+        raise ir.Declined(reason)
+    attributes = {"domain_name": "TFL", "operator_name": custom_code}
+    return ir.emit_many(
+        "tosa.custom", operands, types, {**attributes, "implementation_attrs": custom_option}
+    )
+
+
+def _to_tosa(module: ir.Module, patterns: ir.Patterns, denylist: Sequence[str] = ()) -> ir.Module:
+    """What TOSA cannot say stays as it is, and carries the reason."""
+    rules = ir.Rules((patterns | _PASS_PATTERNS).without(denylist), ("tosa", "stablehlo"), FOLDER)
+    members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]
+    for function in filter(ir.is_public, ir.functions(module).values()):
+        conversion = ir.Conversion(rules, module)
+        members.append(conversion.run(function))
+        for failure in conversion.failures:
+            if failure.op is not None and failure.reason:
+                ir.set_attribute(failure.op, "tflower.declined", failure.reason)
+    converted = ir.make_module(members)
+    tf_legalize.keep_callees(converted, module)
+    return converted
+
+
+@ir.register_pass("tosa-legalize-tfl")
+def legalize_tfl(module: ir.Module, *, denylist: Sequence[str] = ()) -> ir.Module:
+    """Lower TFLite ops to TOSA, but for those in the denylist, folding as it goes."""
+    if unknown := [name for name in denylist if not name.startswith(("tfl.", "func."))]:
+        raise InputError(f"the denylist takes names such as tfl.add, not {unknown[0]!r}")
+    return _to_tosa(module, lowerings.PATTERNS, denylist)
+
+
+@ir.register_pass("tosa-legalize-tf")
+def legalize_tf(module: ir.Module) -> ir.Module:
+    """Lower BroadcastTo and the simplest other TensorFlow ops to TOSA, along with TFLite's."""
+    return _to_tosa(module, lowerings.PATTERNS | from_tf.PATTERNS)
+
+
+@ir.register_pass("tfl-legalize-tf-while")
+def legalize_tf_while(module: ir.Module) -> ir.Module:
+    """Turn tf.While into tfl.while, whose regions call its functions."""
+    functions = ir.functions(module)
+    for op in [op for op in ir.walk(module) if op.name in ("tf.StatelessWhile", "tf.While")]:
+        if missing := [name for name in (op["cond"], op["body"]) if name not in functions]:
+            raise InvalidModelError(f"the function {missing[0]!r} is not defined")
+        blocks = [_calling(functions[op[key]]) for key in ("cond", "body")]
+        attributes = {"is_stateless": op.get("is_stateless", op.name == "tf.StatelessWhile")}
+        ir.replace_op(op, ir.make_op("tfl.while", op.operands, op.types, attributes, blocks, op.node))
+    return module
+
+
+def _calling(function: ir.Function) -> ir.Block:
+    """A region that calls `function`, which becomes private so that inlining can drop it."""
+    function.sym_visibility = StringAttr("private")
+
+    def call(*arguments: ir.Value) -> list[ir.Value]:
+        callee = {"callee": ir.Symbol(function.sym_name.data)}
+        return ir.emit_many("func.call", arguments, ir.result_types(function), callee)
+
+    with ir.Builder().active():
+        return ir.build_block(ir.argument_types(function), call, "tfl.yield")

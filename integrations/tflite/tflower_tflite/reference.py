@@ -12,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tflower_runtime.errors import InputError, InvalidModelError, UnsupportedError
 from tflower_tflite.format.flatbuffer import File, Source, describe, integers, open_file
+from tflower_tflite.format.operators import builtin_of
 from tflower_tflite.format.signatures import Signature, read_signatures
 
 __all__ = ["Reference", "load"]
@@ -20,6 +21,9 @@ Resolver = Literal["reference", "default"]
 
 _RESOLVERS = {"reference": OpResolverType.BUILTIN_REF, "default": OpResolverType.AUTO}
 _QUANTIZED_DIMENSION_SLOT = 16
+
+_FAULTY = frozenset({"LOCAL_RESPONSE_NORMALIZATION"})
+"""Its reference kernel leaves out the last channel of each window, unlike every other kernel."""
 
 
 class Reference:
@@ -98,8 +102,10 @@ class Reference:
 def load(source: Source, resolver: Resolver | None = None, threads: int | None = None) -> Reference:
     """By default it uses the reference kernels, unless only the default resolver runs the model."""
     try:
-        resolvers: list[Resolver] = [resolver] if resolver else ["reference", "default"]
-        return Reference(open_file(source), resolvers, threads)
+        file = open_file(source)
+        builtins = set(map(builtin_of, file.model.operatorCodes or ()))
+        usual: list[Resolver] = ["default"] if builtins & _FAULTY else ["reference", "default"]
+        return Reference(file, [resolver] if resolver else usual, threads)
     except InvalidModelError as error:
         raise InvalidModelError(f"{describe(source)}: {error}") from None
 

@@ -75,7 +75,7 @@ REGION_OPTIONS = (
 
 _IMPLIED_OPTIONS = frozenset(
     {"idx_out_type", "in_data_type", "out_data_type", "out_type", "output_type"}
-    | {"key_dtype", "value_dtype", "quantized_bias_type", "quant_spec"}
+    | {"quantized_bias_type", "quant_spec"}
 )
 """These only repeat what the tensors' types say."""
 

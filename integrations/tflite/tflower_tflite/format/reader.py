@@ -28,8 +28,11 @@ STATE_OPERANDS = {
 }
 """The operands that LiteRT updates in place. Our ops give their new values as further results."""
 
-ir.declare_effects("tfl.read_variable", "tfl.hashtable_find", "tfl.hashtable_size")
-ir.declare_effects("tfl.multinomial", "tfl.random_standard_normal", "tfl.random_uniform")
+_BASIC_LSTM_STATES = (1, 4)
+
+RANDOM_OPS = ("tfl.multinomial", "tfl.random_standard_normal", "tfl.random_uniform")
+
+ir.declare_effects("tfl.read_variable", *RANDOM_OPS)
 
 
 @dataclass
@@ -174,12 +177,14 @@ class _SubgraphReader:
             place = operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
             attributes["custom_code"] = text(code.customCode)
             attributes["custom_option"] = file.bytes_at(*place, operator.customOptions).tobytes()
+        for key in attributes.keys() & {"key_dtype", "value_dtype"}:
+            attributes[key] = tensors.tensor_type(schema.TensorT(type=attributes[key]), ()).dtype
         if builtin == "RESHAPE":
             operands = self.reshape_operands(operands, attributes.pop("new_shape", ()))
         if intermediates := integers(operator.intermediates):
             attributes["intermediates"] = list(map(self.declared_type, intermediates))
         blocks = self.regions(builtin, operands, attributes)
-        if builtin == "IF":
+        if builtin in ("IF", "STABLEHLO_CASE"):
             operands = operands[:1]
         if builtin == "WHILE":
             # Regions capture handles, so that a loop carries nothing but tensors.
@@ -187,7 +192,9 @@ class _SubgraphReader:
             self.values.update(pair for pair in pairs if pair[1].type == RESOURCE)
             outputs = [output for output, operand in pairs if operand.type != RESOURCE]
             operands = [operand for operand in operands if operand.type != RESOURCE]
-        updated = [i for i in STATE_OPERANDS.get(builtin, ()) if i < len(inputs)]
+        is_basic = attributes.get("kernel_type") == "BASIC"
+        states = _BASIC_LSTM_STATES if is_basic else STATE_OPERANDS.get(builtin, ())
+        updated = [position for position in states if position < len(inputs)]
         types = [*map(self.result_type, outputs), *(operands[i].type for i in updated)]
         ir.current_builder().node = text(self.tensor(outputs[0]).name) if outputs else ""
         results = ir.emit_many(operators.op_name(builtin), operands, types, attributes, blocks)
@@ -217,7 +224,9 @@ class _SubgraphReader:
         captured: Sequence[ir.Value | None] | None = None
         if builtin in ("IF", "STABLEHLO_CASE"):
             captured = operands[1:]
-        elif builtin in ("WHILE", "STABLEHLO_COMPOSITE"):
+        elif builtin == "STABLEHLO_COMPOSITE":
+            captured = operands
+        elif builtin == "WHILE":
             captured = [operand if operand.type == RESOURCE else None for operand in operands]
         indices = [
             int(index)

@@ -58,6 +58,7 @@ class SubgraphWriter:
         self.index = len(model.subgraphs)
         self.table = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
         model.subgraphs.append(self.table)
+        self.samples: list[np.ndarray] = []
 
     def tensor(self, spec: Spec, name: str | None = None) -> Tensor:
         index = len(self.table.tensors)
@@ -85,6 +86,11 @@ class SubgraphWriter:
         tensor = self.tensor(Spec(dtype, shape=shape, **quantization), name)
         self.table.inputs.append(tensor.index)
         return tensor
+
+    def feed(self, sample: np.ndarray, **quantization: Any) -> Tensor:
+        """An input of the type of `sample`, which joins `samples`."""
+        self.samples.append(np.asarray(sample))
+        return self.input(sample.shape, sample.dtype, **quantization)
 
     def constant(self, value: Any, dtype: DTypeLike | None = None, **quantization: Any) -> Tensor:
         """Python numbers become int32 and float32."""
@@ -135,8 +141,9 @@ class SubgraphWriter:
             inputs=[ABSENT if operand is None else operand.index for operand in operands],
             outputs=[output.index for output in outputs],
             intermediates=[self.tensor(spec).index for spec in options.pop("intermediates", ())],
-            customOptions=np.frombuffer(options.pop("custom_options", b""), np.uint8),
         )
+        if custom_options := options.pop("custom_options", None):
+            operator.customOptions = np.frombuffer(custom_options, np.uint8)
         _set_options(operator, builtin, options)
         self.table.operators.append(operator)
         return outputs if isinstance(results, list) else outputs[0]

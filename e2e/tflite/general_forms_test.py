@@ -1,0 +1,163 @@
+"""Forms of TOSA's builtins that TOSA cannot say: int64, high ranks, run-time indices, strings."""
+
+import numpy as np
+from absl.testing import parameterized
+
+from tflower import testing
+from tflower_tflite.format.writer import ModelWriter, Spec
+
+WIDE = Spec(np.int64)
+
+
+def floats(*shape):
+    return testing.uniform(shape, np.float32, -2, 2)
+
+
+def wide(*shape):
+    return np.random.default_rng(shape).integers(-(2**40), 2**40, shape)
+
+
+def each(model, builtins, inputs, results=None, **options):
+    return [model.op(name, inputs, results, **options) for name in builtins.split()]
+
+
+def int64_arithmetic(model):
+    x, y = model.feed(wide(2, 3)), model.feed(np.array([7, -2000, 3], np.int64))
+    comparisons = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
+    return [
+        *each(model, "ADD SUB MUL FLOOR_MOD MAXIMUM MINIMUM", [x, y]),
+        model.op("ADD", [x, y], fused_activation_function="RELU"),
+        *each(model, comparisons, [x, y], bool),
+        *each(model, "NEG ZEROS_LIKE", [x]),
+        *each(model, "SUM MEAN REDUCE_MAX REDUCE_MIN", [x, [1]]),
+        model.op("REDUCE_PROD", [y, [0]], keep_dims=True),
+        model.op("CAST", [x], np.float32),
+        model.op("CAST", [x], np.int32),
+    ]
+
+
+def int32_arithmetic(model):
+    x, y = model.feed(np.array([-7, 7, 9], np.int32)), model.feed(np.array([2, 3, 1], np.int32))
+    return each(model, "POW DIV FLOOR_DIV FLOOR_MOD SQUARED_DIFFERENCE", [x, y])
+
+
+def int64_movement(model):
+    x, mask = model.feed(wide(2, 4)), model.feed(np.array([True, False]))
+    return [
+        model.op("RESHAPE", [x, [-1, 2]]),
+        model.op("TRANSPOSE", [x, [-1, 0]]),
+        model.op("SQUEEZE", [model.op("EXPAND_DIMS", [x, -1])]),
+        model.op("CONCATENATION", [x, x], axis=-1),
+        model.op("PACK", [x, x], values_count=2, axis=1),
+        *model.op("SPLIT", [1, x], [WIDE] * 2, num_splits=2),
+        *model.op("SPLIT_V", [x, [1, -1], 1], [WIDE] * 2, num_splits=2),
+        model.op("TILE", [x, [2, 1]]),
+        model.op("PAD", [x, [[1, 0], [0, 2]]]),
+        model.op("REVERSE_V2", [x, [1]]),
+        model.op("SLICE", [x, [0, 1], [-1, 2]]),
+        model.op("STRIDED_SLICE", [x, [1, 3], [2, 0], [1, -2]], shrink_axis_mask=1),
+        model.op("STRIDED_SLICE", [x, [1, 1], [1, 2], [1, 1]], offset=True),
+        model.op("BROADCAST_TO", [x, [3, 2, 4]], version=2),
+        model.op("FILL", [[2, 2], model.feed(np.int64(2**35))], WIDE),
+        model.op("SELECT", [mask, x, wide(2, 4) // 3], WIDE),
+        model.op("SELECT_V2", [[True, False] * 2, x, np.int64(1)], WIDE),
+        model.op("SHAPE", [x], WIDE, out_type=np.int64),
+        model.op("RANK", [x], np.int32),
+    ]
+
+
+def int64_blocks(model):
+    x, amounts = model.feed(wide(4, 2, 2, 4)), [[1, 1], [0, 0]]
+    return [
+        *each(model, "SPACE_TO_DEPTH DEPTH_TO_SPACE", [x], block_size=2),
+        *each(model, "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", [x, [2, 2], amounts]),
+    ]
+
+
+def int64_indices(model):
+    x, indices = model.feed(floats(2, 3, 4)), model.feed(np.array([[1, 2], [0, 0]], np.int64))
+    return [
+        model.op("GATHER", [x, indices], axis=2),
+        model.op("GATHER", [x, indices], axis=1, batch_dims=1),
+        model.op("GATHER_ND", [x, indices]),
+        model.op("ONE_HOT", [indices, 3, 1.0, -1.0], np.float32, axis=1),
+        model.op("ARG_MAX", [x, 1], WIDE, output_type=np.int64),
+    ]
+
+
+def run_time_operands(model):
+    x = model.feed(floats(4, 6))
+    begin, size = model.feed(np.array([1, 2], np.int32)), model.feed(np.array([2, 3], np.int32))
+    return [
+        model.op("SLICE", [x, begin, [2, 3]]),
+        model.op("SLICE", [x, begin, size]),
+        model.op("STRIDED_SLICE", [x, begin, size, [1, 1]], offset=True),
+        model.op("TILE", [x, size]),
+        model.op("FILL", [size, 2.5], np.float32),
+    ]
+
+
+def high_ranks(model):
+    x = model.feed(floats(2, 1, 2, 1, 2, 3, 2))
+    return [
+        *each(model, "ABS EXP TANH LOGISTIC RELU RELU6 ELU SQUARE FLOOR CEIL ROUND", [x]),
+        *each(model, "ADD MUL", [x, x]),
+        model.op("ADD_N", [x, x, x]),
+        model.op("LEAKY_RELU", [x], alpha=0.1),
+        model.op("SOFTMAX", [x], beta=0.5),
+        model.op("LOG_SOFTMAX", [x]),
+        model.op("MEAN", [x, [0, -2]]),
+    ]
+
+
+def grouped_convolution(model):
+    operands = [model.feed(floats(1, 5, 5, 4)), floats(6, 3, 2, 2), floats(6)]
+    return [model.op("CONV_2D", operands, stride_h=2, stride_w=1, fused_activation_function="RELU")]
+
+
+def other_floats(model):
+    return [
+        model.op("CAST", [model.feed(floats(3).astype(np.float64))], np.float32),
+        model.op("CAST", [model.feed(floats(3))], np.complex64),
+        model.op("CAST", [model.feed(floats(3))], np.float16),
+    ]
+
+
+def strings(model):
+    words = model.feed(np.array([b"one", b"", b"three", b"one"], object))
+    return [
+        model.op("GATHER", [words, model.feed(np.array([2, 0], np.int32))]),
+        model.op("RESHAPE", [words, [2, 2]]),
+        model.op("TILE", [words, [2]]),
+        model.op("EQUAL", [words, np.array([b"one"], object)], bool),
+    ]
+
+
+FAMILIES = [
+    *(int64_arithmetic, int32_arithmetic, int64_movement, int64_blocks, int64_indices),
+    *(run_time_operands, high_ranks, grouped_convolution, other_floats, strings),
+]
+
+
+class GeneralFormsTest(testing.TracedModuleTestCase):
+    @parameterized.named_parameters((family.__name__, family) for family in FAMILIES)
+    def test_family(self, family):
+        model = ModelWriter()
+        modules = testing.compile_tflite_model(model.finish(*family(model)))
+        self.compare_backends(lambda module: module(*model.samples), modules)
+
+    def test_unknown_dimensions(self):
+        model = ModelWriter()
+        x = model.input([-1, -1, 2])
+        shape = model.op("SHAPE", [x], np.int32, out_type=np.int32)
+        swapped = model.op("RESHAPE", [x, model.op("REVERSE_V2", [shape, [0]])])
+
+        def trace(module):
+            for sizes in [(1, 1), (3, 4), (2, 5), (3, 4)]:
+                module(floats(*sizes, 2))
+
+        self.compare_backends(trace, testing.compile_tflite_model(model.finish(swapped)))
+
+
+if __name__ == "__main__":
+    testing.main()

@@ -1,0 +1,138 @@
+"""Slices, lookups and other moves whose operands differ from TensorFlow's."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.general.registry import Tensor, fused, lowered, lowers
+
+
+def _elements(vector: Value) -> list[Value]:
+    flat = hlo.reshape(vector, [vector.size])
+    return [hlo.slice_axis(flat, 0, index, index + 1) for index in range(vector.size)]
+
+
+def take_rows(table: Value, indices: Value) -> Value:
+    """Fails the call if an index is out of range."""
+    return lowered("tf.GatherV2", [table, indices, 0], table.dtype)
+
+
+@lowers("tfl.concatenation")
+def concatenation(
+    *parts: Tensor, axis: int, fused_activation_function: str = "NONE", op: ir.Op
+) -> Value:
+    if any(part.is_quantized and part.quantization != op.types[0].quantization for part in parts):
+        raise ir.Declined("its operands have different scales")
+    if all(part.rank == 0 for part in parts):
+        return hlo.stack(parts)
+    joined = hlo.concatenate(parts, axis)
+    return joined if parts[0].is_quantized else fused(joined, fused_activation_function)
+
+
+@lowers("tfl.transpose")
+def transpose(x: Value, permutation: Constant[tuple[int, ...]]) -> Value:
+    return hlo.transpose(x, permutation)
+
+
+@lowers("tfl.select")
+def select(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """A vector as the condition picks whole rows."""
+    trailing = [1] * (if_true.rank - condition.rank)
+    return hlo.select(hlo.reshape(condition, [*condition.shape, *trailing]), if_true, if_false)
+
+
+@lowers("tfl.gather")
+def gather(x: Value, indices: Value, *, axis: int, batch_dims: int = 0) -> Value:
+    return lowered("tf.GatherV2", [x, indices, axis], x.dtype, batch_dims=batch_dims)
+
+
+@lowers("tfl.strided_slice")
+def strided_slice(
+    x: Value, begin: Value, end: Value, strides: Value, *, offset: bool = False, op: ir.Op
+) -> Value:
+    operands = [x, begin, begin + end if offset else end, strides]
+    return lowered("tf.StridedSlice", operands, x.dtype, **op.attribute_values)
+
+
+@lowers("tfl.resize_nearest_neighbor")
+def resize_nearest_neighbor(x: Value, size: Value, *, op: ir.Op) -> Value:
+    return lowered("tf.ResizeNearestNeighbor", [x, size], x.dtype, **op.attribute_values)
+
+
+@lowers("tfl.dynamic_update_slice")
+def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
+    fits = update.rank == x.rank and all(np.less_equal(update.shape, x.shape))
+    if not fits or starts.size != x.rank:
+        raise InvalidModelError(f"cannot write {update.type} into {x.type} at {starts.type}")
+    return hlo.dynamic_update_slice(x, update, _elements(starts))
+
+
+@lowers("tfl.set_row")
+def set_row(rows: Value, index: Value, row: Value) -> Value:
+    """Not a builtin: `rewrites.tensor_lists` makes it."""
+    if row.shape != (1, *rows.shape[1:]):
+        raise InvalidModelError(f"{row.type} is not a row of {rows.type}")
+    hlo.check((index >= 0) & (index < rows.shape[0]), "the index is outside the tensor list")
+    return hlo.dynamic_update_slice(rows, row, [index, *[0] * (rows.rank - 1)])
+
+
+@lowers("tfl.dilate")
+def dilate(x: Value, dilations: Constant[tuple[int, ...]], filler: Value) -> Value:
+    gaps = [dilation - 1 for dilation in dilations]
+    return hlo.pad(x, hlo.reshape(filler, ()), [0] * x.rank, [0] * x.rank, gaps)
+
+
+@lowers("tfl.embedding_lookup")
+def embedding_lookup(ids: Value, table: Tensor, *, op: ir.Op) -> Value:
+    """A quantized table stays so, and only the rows that are read become floats."""
+    rows, dtype = take_rows(table, ids), op.types[0].dtype
+    if table.quantization is None or not ir.is_float(dtype):
+        return hlo.convert(rows, dtype)
+    scales = hlo.constant(table.quantization.scales, dtype)
+    if scales.size > 1:
+        scales = hlo.broadcast_in_dim(hlo.take(scales, ids), rows.shape, range(ids.rank))
+    return hlo.convert(hlo.convert(rows, np.int8), dtype) * scales
+
+
+@lowers("tfl.embedding_lookup_sparse")
+def embedding_lookup_sparse(
+    ids: Value,
+    indices: Value,
+    dense_shape: Constant[tuple[int, ...]],
+    weights: Value,
+    table: Value,
+    *,
+    combiner: str,
+) -> Value:
+    """Combines the rows whose indices agree in all but the last dimension."""
+    buckets = dense_shape[:-1]
+    strides = [math.prod(buckets[axis + 1 :]) for axis in range(len(buckets))]
+    bucket = hlo.reduce_sum(indices * np.array([*strides, 0]), [1])
+
+    def total(terms: Value) -> Value:
+        return lowered("tf.UnsortedSegmentSum", [terms, bucket, math.prod(buckets)], terms.dtype)
+
+    column = hlo.expand_dims(weights, 1)
+    rows = hlo.reshape(take_rows(table, ids), [ids.size, math.prod(table.shape[1:])])
+    combined = total(rows * column)
+    if combiner != "SUM":
+        divisor = total(column) if combiner == "MEAN" else hlo.sqrt(total(column * column))
+        combined = hlo.select(total(hlo.full_like(column, 1)) > 0, combined / divisor, 0)
+    return hlo.reshape(combined, [*buckets, *table.shape[1:]])
+
+
+@lowers("tfl.hashtable_lookup")
+def hashtable_lookup(queries: Value, keys: Value, table: Value) -> list[Value]:
+    """`keys` are sorted. A query that is not among them gets a row of zeros."""
+    operands = [hlo.expand_dims(keys, 0), hlo.expand_dims(queries, 0)]
+    places = hlo.reshape(lowered("tf.LowerBound", operands, np.int32), queries.shape)
+    hits = hlo.equal(hlo.take(keys, places), queries)
+    rows = hlo.take(table, places)
+    return [select(hits, rows, hlo.full_like(rows, 0)), hlo.convert(hits, np.uint8)]

@@ -1,0 +1,134 @@
+"""Float layers that TOSA lacks, or has only in a narrower form."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.general.integers import divide_by_root, saturate, widen
+from tflower_tflite.general.registry import Tensor, fused, lowered, lowers, require_real
+
+_RELU_RANGES = {"tfl.relu_n1_to_1": (-1, 1), "tfl.relu_0_to_1": (0, 1)}
+_WINDOW_COMBINERS = {
+    "ADD": "add",
+    "ALL": "and",
+    "ANY": "or",
+    "MAXIMUM": "maximum",
+    "MINIMUM": "minimum",
+    "MUL": "multiply",
+}
+_SMALLEST_NORM = 1e-6
+
+
+def _geometry(op: ir.Op, axes: str) -> dict[str, object]:
+    """The attributes of a channels-last `tf` convolution."""
+    return {
+        "padding": op["padding"],
+        "strides": (1, *(op[f"stride_{axis}"] for axis in axes), 1),
+        "dilations": (1, *(op.get(f"dilation_{axis}_factor", 1) for axis in axes), 1),
+    }
+
+
+def _finished(x: Value, bias: Value | None, op: ir.Op) -> Value:
+    return fused(x if bias is None else x + bias, op.get("fused_activation_function", "NONE"))
+
+
+@lowers("tfl.conv_2d")
+def conv_2d(x: Tensor, kernel: Tensor, bias: Value | None, *, op: ir.Op) -> Value:
+    require_real(x, kernel)
+    operands = [x, hlo.move_axis(kernel, 0, -1)]
+    return _finished(lowered("tf.Conv2D", operands, x.dtype, **_geometry(op, "hw")), bias, op)
+
+
+@lowers("tfl.conv_3d")
+def conv_3d(x: Tensor, kernel: Tensor, bias: Value | None, *, op: ir.Op) -> Value:
+    require_real(x, kernel)
+    return _finished(lowered("tf.Conv3D", [x, kernel], x.dtype, **_geometry(op, "dhw")), bias, op)
+
+
+@lowers("tfl.conv_3d_transpose")
+def conv_3d_transpose(
+    shape: Value, kernel: Tensor, x: Tensor, bias: Value | None, *, op: ir.Op
+) -> Value:
+    require_real(x, kernel)
+    geometry = _geometry(op, "dhw")
+    spread = lowered("tf.Conv3DBackpropInputV2", [shape, kernel, x], x.dtype, **geometry)
+    return _finished(spread, bias, op)
+
+
+@lowers("tfl.l2_pool_2d")
+def l2_pool_2d(x: Tensor, *, filter_height: int, filter_width: int, op: ir.Op) -> Value:
+    require_real(x)
+    window = (1, filter_height, filter_width, 1)
+    mean_square = lowered("tf.AvgPool", [x * x], x.dtype, ksize=window, **_geometry(op, "hw"))
+    return _finished(hlo.sqrt(mean_square), None, op)
+
+
+@lowers("tfl.reduce_window")
+def reduce_window(
+    x: Value,
+    initial: Value,
+    sizes: Constant[tuple[int, ...]],
+    strides: Constant[tuple[int, ...]],
+    dilations: Constant[tuple[int, ...]],
+    *,
+    reduce_function: str,
+) -> Value:
+    if reduce_function not in _WINDOW_COMBINERS:
+        raise InvalidModelError(f"its function is {reduce_function}")
+    if {len(sizes), len(strides), len(dilations)} != {x.rank}:
+        raise InvalidModelError(f"its window does not have the rank of {x.type}")
+    combiner = _WINDOW_COMBINERS[reduce_function]
+    pooled = hlo.reduce_window(combiner, x, list(map(hlo.Window, sizes, strides, dilations)))
+    return hlo.BINARY[combiner](hlo.reshape(initial, ()), pooled)
+
+
+@lowers("tfl.l2_normalization")
+def l2_normalization(x: Tensor) -> Value:
+    """A quantized result is in steps of 1/128, around the middle of its type."""
+    if x.is_quantized:
+        centered = widen(x) - x.zero_point
+        squares = hlo.reduce_sum(centered * centered, [-1], keep_dims=True)
+        if x.dtype == np.uint8:
+            return saturate(divide_by_root(128 * centered, squares) + 128, x.dtype)
+        return saturate(divide_by_root(centered, squares, exponent=7), x.dtype)
+    norm = hlo.sqrt(hlo.reduce_sum(x * x, [-1], keep_dims=True))
+    return x / hlo.maximum(norm, _SMALLEST_NORM)
+
+
+@lowers("tfl.softmax")
+def softmax(x: Tensor, *, beta: float = 1.0) -> Value:
+    require_real(x)
+    return lowered("tf.Softmax", [x * beta], x.dtype)
+
+
+@lowers(*_RELU_RANGES)
+def bounded_relu(x: Tensor, *, op: ir.Op) -> Value:
+    require_real(x)
+    return hlo.clamp(x, *_RELU_RANGES[op.name])
+
+
+@lowers("tfl.gelu")
+def gelu(x: Tensor, *, approximate: bool = False) -> Value:
+    require_real(x)
+    if approximate:
+        return 0.5 * x * (1 + hlo.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * lowered("tf.Erfc", [x * -math.sqrt(0.5)], x.dtype)
+
+
+@lowers("tfl.fake_quant")
+def fake_quant(x: Value, *, num_bits: int, op: ir.Op) -> Value:
+    """Unlike TensorFlow, LiteRT ignores `narrow_range` and rounds the zero point's halves up."""
+    low, high, steps = np.float32(op["min"]), np.float32(op["max"]), np.float32(2**num_bits - 1)
+    if not low < high or num_bits < 1:
+        raise InvalidModelError(f"it has no {num_bits}-bit range from {low} to {high}")
+    scale = (high - low) / steps
+    zero_point = np.floor(np.clip(-low / scale, 0, steps) + np.float32(0.5))
+    low, high = -zero_point * scale, (steps - zero_point) * scale
+    return hlo.round_nearest_afz((hlo.clamp(x, low, high) - low) * (1 / scale)) * scale + low

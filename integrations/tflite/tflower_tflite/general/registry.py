@@ -1,0 +1,79 @@
+"""The table of lowerings that go by way of StableHLO, and what they share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_runtime.errors import InvalidModelError
+
+PATTERNS = ir.Patterns()
+
+# No pattern lowers the op that these claim to generate, so they rank after every way to TOSA.
+lowers = functools.partial(PATTERNS.lowers, generates=["stablehlo"])
+
+ACTIVATION_RANGES = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+
+
+class Tensor(hlo.Value):
+    """An operand's stored values, with the quantization that the source gave it."""
+
+    __slots__ = ("quantization",)
+    quantization: ir.Quantization | None
+
+    @classmethod
+    def adopt(cls, value: ir.Value, declared: ir.Type) -> Self:
+        tensor = cls(value.ssa)
+        tensor.quantization = declared.quantization
+        return tensor
+
+    @property
+    def scale(self) -> np.float32:
+        """In float32, since that is what LiteRT combines scales in."""
+        return scale_of(self.quantization)
+
+    @property
+    def zero_point(self) -> int:
+        return self.quantization.zero_points[0] if self.quantization else 0
+
+    @property
+    def is_quantized(self) -> bool:
+        """Wider integers are plain numbers, even where a converter left a scale on them."""
+        return self.quantization is not None and self.dtype.itemsize <= 2
+
+
+def scale_of(quantization: ir.Quantization | None) -> np.float32:
+    if quantization is None or len(quantization.scales) != 1:
+        raise InvalidModelError("a quantized tensor needs exactly one scale here")
+    return np.float32(quantization.scale)
+
+
+def require_real(*operands: Tensor | None) -> None:
+    if any(operand is not None and operand.is_quantized for operand in operands):
+        raise ir.Declined("it has no lowering for these quantized types")
+
+
+def lowered_many(
+    name: str, operands: Sequence[Any], dtypes: Sequence[DTypeLike], /, **attributes: Any
+) -> list[hlo.Value]:
+    """The results of the `tf` or `tfl` op `name`. Operands that are no values become int32."""
+    values = [hlo.as_value(operand, np.int32) for operand in operands]
+    results = ir.emit_many(name, values, [ir.Type(None, dtype) for dtype in dtypes], attributes)
+    return [hlo.Value(result.ssa) for result in results]
+
+
+def lowered(name: str, operands: Sequence[Any], dtype: DTypeLike, /, **attrs: Any) -> hlo.Value:
+    return lowered_many(name, operands, [dtype], **attrs)[0]
+
+
+def fused(x: hlo.Value, activation: str) -> hlo.Value:
+    """Applies a fused activation. Outside recurrent cells, LiteRT knows only those that clamp."""
+    low, high = ACTIVATION_RANGES.get(activation, (None, None))
+    x = x if low is None else hlo.maximum(x, low)
+    return x if high is None else hlo.minimum(x, high)

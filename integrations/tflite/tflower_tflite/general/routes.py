@@ -1,0 +1,173 @@
+"""The builtins that are a TensorFlow op under another name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_tflite.general.registry import Tensor, fused, lowered_many, lowers, require_real
+
+
+@dataclass(frozen=True)
+class Route:
+    """A `tf` op with the same operands. `renamed` gives its names for attributes that differ."""
+
+    target: str
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+    def attributes(self, op: ir.Op) -> dict[str, Any]:
+        given = {self.renamed.get(key, key): value for key, value in op.attribute_values.items()}
+        return {**given, **self.fixed}
+
+
+def _routes(targets: Mapping[str, str | Route]) -> dict[str, Route]:
+    return {
+        f"tfl.{name}": Route(target) if isinstance(target, str) else target
+        for name, target in targets.items()
+    }
+
+
+MOVING = _routes(
+    {
+        "arg_max": "tf.ArgMax",
+        "arg_min": "tf.ArgMin",
+        "batch_to_space_nd": "tf.BatchToSpaceND",
+        "bitcast": "tf.Bitcast",
+        "broadcast_args": "tf.BroadcastArgs",
+        "broadcast_to": "tf.BroadcastTo",
+        "cast": "tf.Cast",
+        "depth_to_space": "tf.DepthToSpace",
+        "expand_dims": "tf.ExpandDims",
+        "fill": "tf.Fill",
+        "gather_nd": "tf.GatherNd",
+        "matrix_diag": "tf.MatrixDiag",
+        "matrix_set_diag": "tf.MatrixSetDiag",
+        "maximum": "tf.Maximum",
+        "minimum": "tf.Minimum",
+        "mirror_pad": "tf.MirrorPad",
+        "one_hot": "tf.OneHot",
+        "pack": "tf.Pack",
+        "padv2": "tf.PadV2",
+        "rank": "tf.Rank",
+        "reduce_max": "tf.Max",
+        "reduce_min": "tf.Min",
+        "reshape": "tf.Reshape",
+        "reverse_sequence": "tf.ReverseSequence",
+        "reverse_v2": "tf.ReverseV2",
+        "scatter_nd": "tf.ScatterNd",
+        "select_v2": "tf.SelectV2",
+        "shape": "tf.Shape",
+        "slice": "tf.Slice",
+        "space_to_depth": "tf.SpaceToDepth",
+        "sparse_to_dense": Route("tf.SparseToDense", fixed={"validate_indices": False}),
+        "split": Route("tf.Split", {"num_splits": "num_split"}),
+        "split_v": Route("tf.SplitV", {"num_splits": "num_split"}),
+        "squeeze": "tf.Squeeze",
+        "tile": "tf.Tile",
+        "topk_v2": "tf.TopKV2",
+        "unique": "tf.Unique",
+        "unpack": "tf.Unpack",
+        "where": "tf.Where",
+        "zeros_like": "tf.ZerosLike",
+    }
+)
+"""These treat a quantized tensor as the integers that it stores."""
+
+PADDING = _routes({"pad": "tf.Pad", "space_to_batch_nd": "tf.SpaceToBatchND"})
+"""These fill with the zero point."""
+
+COMPUTING = _routes(
+    {
+        "abs": "tf.Abs",
+        "add": "tf.AddV2",
+        "add_n": "tf.AddN",
+        "atan2": "tf.Atan2",
+        "batch_matmul": "tf.BatchMatMulV2",
+        "bitwise_xor": "tf.BitwiseXor",
+        "bucketize": "tf.Bucketize",
+        "ceil": "tf.Ceil",
+        "complex_abs": "tf.ComplexAbs",
+        "cos": "tf.Cos",
+        "cumsum": "tf.Cumsum",
+        "div": "tf.Div",
+        "elu": "tf.Elu",
+        "equal": "tf.Equal",
+        "exp": "tf.Exp",
+        "floor": "tf.Floor",
+        "floor_div": "tf.FloorDiv",
+        "floor_mod": "tf.FloorMod",
+        "greater": "tf.Greater",
+        "greater_equal": "tf.GreaterEqual",
+        "imag": "tf.Imag",
+        "leaky_relu": "tf.LeakyRelu",
+        "less": "tf.Less",
+        "less_equal": "tf.LessEqual",
+        "local_response_normalization": Route("tf.LRN", {"radius": "depth_radius"}),
+        "log": "tf.Log",
+        "log_softmax": "tf.LogSoftmax",
+        "logical_and": "tf.LogicalAnd",
+        "logical_not": "tf.LogicalNot",
+        "logical_or": "tf.LogicalOr",
+        "logistic": "tf.Sigmoid",
+        "mean": "tf.Mean",
+        "mul": "tf.Mul",
+        "neg": "tf.Neg",
+        "not_equal": "tf.NotEqual",
+        "pow": "tf.Pow",
+        "range": "tf.Range",
+        "real": "tf.Real",
+        "reduce_all": "tf.All",
+        "reduce_any": "tf.Any",
+        "reduce_prod": "tf.Prod",
+        "relu": "tf.Relu",
+        "relu6": "tf.Relu6",
+        "resize_bilinear": "tf.ResizeBilinear",
+        "rfft2d": "tf.RFFT2D",
+        "right_shift": "tf.RightShift",
+        "round": "tf.Round",
+        "rsqrt": "tf.Rsqrt",
+        "segment_sum": "tf.SegmentSum",
+        "sign": "tf.Sign",
+        "sin": "tf.Sin",
+        "sqrt": "tf.Sqrt",
+        "square": "tf.Square",
+        "squared_difference": "tf.SquaredDifference",
+        "sub": "tf.Sub",
+        "sum": "tf.Sum",
+        "tanh": "tf.Tanh",
+        "unsorted_segment_max": "tf.UnsortedSegmentMax",
+        "unsorted_segment_min": "tf.UnsortedSegmentMin",
+        "unsorted_segment_prod": "tf.UnsortedSegmentProd",
+        "unsorted_segment_sum": "tf.UnsortedSegmentSum",
+    }
+)
+"""These are the `tf` op only where nothing is quantized."""
+
+
+def _follow(route: Route, operands: Sequence[hlo.Value], op: ir.Op) -> list[hlo.Value]:
+    dtypes = [type_.dtype for type_ in op.types]
+    return lowered_many(route.target, operands, dtypes, **route.attributes(op))
+
+
+@lowers(*MOVING)
+def move(*operands: Tensor, op: ir.Op) -> list[hlo.Value]:
+    return _follow(MOVING[op.name], operands, op)
+
+
+@lowers(*PADDING)
+def pad(x: Tensor, *amounts: Tensor, op: ir.Op) -> hlo.Value:
+    quantization = op.types[0].quantization
+    if quantization is None:
+        return _follow(PADDING[op.name], [x, *amounts], op)[0]
+    [padded] = _follow(PADDING[op.name], [x - quantization.zero_point, *amounts], op)
+    return padded + quantization.zero_point
+
+
+@lowers(*COMPUTING)
+def compute(*operands: Tensor, fused_activation_function: str = "NONE", op: ir.Op) -> hlo.Value:
+    require_real(*operands)
+    return fused(_follow(COMPUTING[op.name], operands, op)[0], fused_activation_function)

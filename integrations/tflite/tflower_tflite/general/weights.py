@@ -1,0 +1,83 @@
+"""Weights that are stored smaller than the floats that a layer computes with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.general.registry import PATTERNS, Tensor
+
+_INPUT_AND_WEIGHTS = {
+    "tfl.batch_matmul": (0, 1),
+    "tfl.conv_2d": (0, 1),
+    "tfl.depthwise_conv_2d": (0, 1),
+    "tfl.fully_connected": (0, 1),
+    "tfl.transpose_conv": (2, 1),
+}
+
+
+def _constant(array: np.ndarray) -> hlo.Value:
+    return hlo.Value(ir.emit("tfl.pseudo_const", [], ir.Type.of(array), value=array).ssa)
+
+
+def as_float(weights: Tensor) -> hlo.Value:
+    """The weights of a float layer. LiteRT reads any 8-bit ones as symmetric int8."""
+    if weights.dtype == np.float32:
+        return weights
+    quantization, stored = weights.quantization, ir.known(weights)
+    signed = np.dtype(np.int8) if weights.dtype == np.uint8 else weights.dtype
+    scales = np.array(quantization.scales if quantization else 1, np.float32)
+    axis = quantization.axis if quantization else None
+    scales = scales.reshape([-1 if n == axis else 1 for n in range(weights.rank)])
+    if stored is not None:
+        return _constant(np.multiply(stored.view(signed), scales, dtype=np.float32))
+    return hlo.convert(hlo.convert(weights, signed), np.float32) * scales
+
+
+@PATTERNS.lowers(*_INPUT_AND_WEIGHTS, benefit=2)
+def dynamic_range(*operands: Tensor | None, op: ir.Op) -> list[ir.Value]:
+    """Computes in float, where LiteRT would round the input to 8 bits for each call."""
+    present: list[Any] = [operand for operand in operands if operand is not None]
+    positions = _INPUT_AND_WEIGHTS[op.name]
+    if len(present) <= max(positions):
+        raise InvalidModelError("its input or its weights are missing")
+    x, weights = (present[position] for position in positions)
+    if x.dtype != np.float32 or weights.dtype == np.float32:
+        raise ir.Declined("")
+    present[positions[1]] = as_float(weights)
+    return ir.emit_many(op.name, present, op.types, op.attribute_values)
+
+
+@PATTERNS.lowers("tfl.blockwise_dequantize")
+def blockwise_dequantize(
+    stored: Constant[np.ndarray],
+    scales: Constant[np.ndarray],
+    zero_points: Constant[np.ndarray] | None,
+    *,
+    block_shape: tuple[int, ...],
+) -> hlo.Value:
+    """Not a builtin: the reader puts it behind a constant that has a scale for each block."""
+    try:
+        counts = [size // block for size, block in zip(stored.shape, block_shape, strict=True)]
+        blocks = stored.reshape([size for pair in zip(counts, block_shape) for size in pair])
+        per_block = [size for count in counts for size in (count, 1)]
+        real = blocks.astype(np.float32)
+        if zero_points is not None:
+            real -= zero_points.reshape(per_block)
+        real *= scales.reshape(per_block)
+    except (ValueError, ZeroDivisionError):
+        raise InvalidModelError(
+            f"{scales.size} blocks of shape {block_shape} do not cover the shape {stored.shape}"
+        ) from None
+    return _constant(real.reshape(stored.shape))
+
+
+@PATTERNS.lowers("tfl.densify")
+def densify(x: ir.Value) -> ir.Value:
+    """The reader has expanded every sparse constant already."""
+    return x

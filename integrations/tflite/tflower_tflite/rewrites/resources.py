@@ -1,0 +1,107 @@
+"""Declares a model's variables and tables, with the contents that CALL_ONCE would give them."""
+
+from __future__ import annotations
+
+import numpy as np
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tflower_compiler import ir
+
+_TABLE_OPS = {
+    "tfl.hashtable_find": "tf.LookupTableFindV2",
+    "tfl.hashtable_import": "tf.InitializeTableV2",
+    "tfl.hashtable_size": "tf.LookupTableSizeV2",
+}
+
+ir.declare_effects("tfl.hashtable_find", "tfl.hashtable_size")
+
+
+def declare_resources(module: ir.Module) -> None:
+    for op in _ops(module, "tfl.hashtable", *_TABLE_OPS):
+        _as_tensorflow_table_op(op)
+    for handle in _ops(module, "tfl.var_handle"):
+        name = "/".join(filter(None, [handle.get("container"), handle.get("shared_name")]))
+        ir.set_attribute(handle, "shared_name", name)
+        ir.set_attribute(handle, "container", "")
+    values = ir.variables.initial_values(module)
+    declared = set(values)
+    for call in _ops(module, "tfl.call_once"):
+        _take_constant_contents(module, call, values)
+    written = {_name(op) for op in _ops(module, "tfl.assign_variable")}
+    for op in [*_ops(module, "tfl.assign_variable"), *_ops(module, "tfl.read_variable")]:
+        type_ = ir.type_of(op.results[0] if op.results else op.operands[-1])
+        if (name := _name(op)) is not None and type_.is_static:
+            values.setdefault(name, np.zeros(type_.shape, type_.dtype))
+    for handle in _ops(module, "tfl.var_handle"):
+        name = handle["shared_name"]
+        if name in values and name not in written:
+            ir.set_attribute(handle, "frozen", values[name])
+            declared.add(name)
+    for name in sorted(values.keys() - declared):
+        module.body.block.add_op(ir.variables.declare(name, values[name]))
+
+
+def _ops(root: ir.Module | ir.Op, *names: str) -> list[ir.Op]:
+    return [op for op in ir.walk(root) if op.name in names]
+
+
+def _name(access: ir.Op) -> str | None:
+    """The name of the variable or table that an op reads or writes."""
+    handle = ir.Value(access.operands[0]).producer if access.operands else None
+    name: str | None = handle.get("shared_name") if handle else None
+    return name
+
+
+def _erase(op: ir.Op) -> None:
+    op.detach()
+    op.erase()
+
+
+def _take_constant_contents(module: ir.Module, call: ir.Op, values: dict[str, np.ndarray]) -> None:
+    """Keeps the call, with a flag to run it once, only if it has more to do than that."""
+    [block] = call.blocks
+    for op in ir.body_ops(block):
+        arrays = [ir.Value(operand).constant for operand in op.operands[1:]]
+        contents, name = [array for array in arrays if array is not None], _name(op)
+        if op.name == "tfl.assign_variable" and name is not None and len(contents) == 1:
+            values[name] = contents[0]
+        elif op.name == _TABLE_OPS["tfl.hashtable_import"] and len(contents) == 2:
+            for table in _ops(module, "tf.HashTableV2"):
+                if table["shared_name"] == name:
+                    ir.set_attribute(table, "table_keys", contents[0].ravel())
+                    ir.set_attribute(table, "table_values", contents[1].ravel())
+        elif op.has_effects:
+            values[call["session_init_function"]] = np.array(False)
+            return
+        else:
+            continue
+        _erase(op)
+    _erase(call)
+
+
+def _as_tensorflow_table_op(op: ir.Op) -> None:
+    """Tables live on the host, which knows them under TensorFlow's names."""
+    if op.name == "tfl.hashtable":
+        attributes = {key: op[key] for key in ("key_dtype", "value_dtype")}
+        attributes["shared_name"] = f"table{op['table_id']}"
+        ir.replace_op(op, ir.make_op("tf.HashTableV2", [], op.types, attributes, node=op.node))
+        return
+    operands, types = list(op.operands), op.types
+    if op.name == "tfl.hashtable_find" and len(operands) == 3:
+        operands[2] = _reshaped(operands[2], (), op)
+    if op.name != "tfl.hashtable_size":
+        ir.replace_op(op, ir.make_op(_TABLE_OPS[op.name], operands, types, node=op.node))
+        return
+    size = ir.make_op(_TABLE_OPS[op.name], operands, [ir.Type((), np.int64)], node=op.node)
+    Rewriter.insert_op(size, InsertPoint.before(op))
+    Rewriter.replace_op(op, [], [_reshaped(size.results[0], (1,), op)])
+
+
+def _reshaped(value: ir.SSAValue, shape: ir.Shape, before: ir.Op) -> ir.SSAValue:
+    """LiteRT has a vector of one element where TensorFlow has a scalar."""
+    sizes = np.array(shape, np.int32)
+    constant = ir.make_op("tfl.pseudo_const", [], [ir.Type.of(sizes)], {"value": sizes})
+    types = [ir.type_of(value).with_shape(shape)]
+    reshape = ir.make_op("tfl.reshape", [value, *constant.results], types, node=before.node)
+    Rewriter.insert_op([constant, reshape], InsertPoint.before(before))
+    return reshape.results[0]
