@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "tflower_compiler",
@@ -14,6 +14,14 @@ python_library(
         "//compiler/tflower_compiler/tosa",
         "//compiler/tflower_compiler/tosa/to_core",
         "//runtime/tflower_runtime",
+    ],
+)
+
+python_tests(
+    deps = [
+        ":tflower_compiler",
+        "//compiler/tflower_compiler/expr",
+        "//compiler/tflower_compiler/stablehlo/hlo",
     ],
 )
 

@@ -28,6 +28,7 @@ ZEROS = "@zeros"
 ZEROS_BYTES = 1024
 
 _LARGEST_SHUFFLED_STRIDE = 4
+_WRITTEN = (statements.OUTPUT, statements.TILE)
 
 
 def task_count(kernel: ir.Op) -> int:
@@ -65,11 +66,16 @@ class _KernelEmitter:
             self._buffers[name] = builder.pure("ptr", f"load ptr, {address}")
         nodes = expr.walk(*statements.expressions_in(kernel))
         self._changing: set[Expr] = set()
-        """What depends on locals or on `out`, whose value holds only within one statement."""
+        """What depends on locals or on stores, whose value holds only within one statement."""
         for node in nodes:
-            reads_output = node.op == "load" and node.data == statements.OUTPUT
-            if node.op == "local" or reads_output or not self._changing.isdisjoint(node.args):
+            is_written = node.op == "load" and node.data in _WRITTEN
+            if node.op == "local" or is_written or not self._changing.isdisjoint(node.args):
                 self._changing.add(node)
+        tile_loads = [node for node in nodes if node.op == "load" and node.data == statements.TILE]
+        if size := max(((n.args[0].high + 1) * n.type.size for n in tile_loads), default=0):
+            self._buffers[statements.TILE] = builder.pinned(
+                "ptr", f"alloca i8, i64 {size}, align 64"
+            )
         indices = (node for node in nodes if node.type is INDEX)
         is_narrow = all(expr.I32.low <= node.low and node.high <= expr.I32.high for node in indices)
         self._vector_index = "i32" if is_narrow else "i64"
@@ -82,7 +88,8 @@ class _KernelEmitter:
                     local = op["local"].expression
                     self._locals[local] = self._operand(op["value"].expression, _lanes(local))
                 case statements.STORE:
-                    self._store(*(op[name].expression for name in ("position", "value", "valid")))
+                    parts = (op[name].expression for name in ("position", "value", "valid"))
+                    self._store(op["buffer"], *parts)
                 case statements.WHEN:
                     self._when(op)
                 case statements.FOR:
@@ -261,7 +268,7 @@ class _KernelEmitter:
         pointer = self._address(node.data, element, index, lane)
 
         def read(type_: str, text: str, *operands: Register) -> Register:
-            if node.data == statements.OUTPUT:
+            if node.data in _WRITTEN:
                 return builder.pinned(type_, text)
             return builder.pure(type_, text, *operands)
 
@@ -285,12 +292,12 @@ class _KernelEmitter:
             value = read(type_, _aligned(text, pointer, node.type.size), *operands)
         return builder.binary("icmp ne", value, 0) if node.type is BOOL else value
 
-    def _store(self, position: Expr, node: Expr, valid: Expr) -> None:
+    def _store(self, buffer: str, position: Expr, node: Expr, valid: Expr) -> None:
         builder, lane, size = self.builder, position.lane, node.type.size
         element, lanes = _memory_element(node.type), max(map(_lanes, (position, node, valid)))
         value = builder.convert("zext", self._operand(node, lanes), vector_type(element, lanes))
         stride = int(lanes == 1) if lane is None else expr.stride_along(position, lane)
-        pointer = self._address(statements.OUTPUT, element, position, lane)
+        pointer = self._address(buffer, element, position, lane)
         if stride == 1 and valid is TRUE:
             builder.line(f"store {value}, {pointer}, align {size}")
             return

@@ -14,6 +14,7 @@ from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import choose_tile
 from tflower_compiler.expr import Expr
 from tflower_compiler.loops.axes import merge_axes
+from tflower_compiler.loops.elementary import POLYNOMIALS
 from tflower_compiler.loops.reductions import contiguous_variable
 from tflower_compiler.loops.schedule import Schedule
 
@@ -22,6 +23,7 @@ _ENOUGH_TASKS = 24
 _LONGEST_UNROLLED_WINDOW = 9
 _UNROLLED_PRODUCTS = 64
 _SHORT_BODY = 12
+_LONGEST_UNROLLED_TAIL = 8
 
 
 def choose_schedule(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
@@ -45,15 +47,17 @@ def choose_schedule(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]
     return kernel, schedule
 
 
-def _operations(value: Expr) -> int:
-    """For one element, taking a hoisted reduction as if it ran for each."""
-    nodes = [node for node in expr.walk(value) if node.args and node.type is not expr.INDEX]
-    repeated = (points(node.args[1:]) for node in nodes if node.op == "reduce")
-    return sum(40 if is_library_call(node) else 1 for node in nodes) + sum(repeated)
+def _instructions(node: Expr) -> int:
+    if not node.args or node.type is expr.INDEX:
+        return 0
+    return 200 if is_library_call(node) else 16 if node.op in POLYNOMIALS else 1
 
 
 def estimated_cycles(kernel: Kernel, unit: VectorUnit) -> int:
-    return kernel.size * (_operations(kernel.value) + 2) // unit.lanes
+    nodes = expr.walk(kernel.value)
+    reductions = [node for node in nodes if node.op == "reduce"]
+    terms = sum(points(node.variables) * points(node.args[1:]) for node in reductions)
+    return (kernel.size * (sum(map(_instructions, nodes)) + 2) + terms) // unit.lanes
 
 
 def _runs_along(reduction: Expr, axis: Expr) -> bool:
@@ -68,6 +72,11 @@ def _task_axes(kernel: Kernel, tiles: tuple[int, ...], limit: int) -> int:
     """The fewest outer loops, up to `limit`, that make enough tasks to share out evenly."""
     counts = [-(-extent // tile) for extent, tile in zip(kernel.extents, tiles, strict=True)]
     return next((n for n in range(1, limit) if math.prod(counts[:n]) >= _ENOUGH_TASKS), limit)
+
+
+def _has_long_tail(contraction: Contraction, rows: int) -> bool:
+    tail = set(expr.walk(contraction.kernel.value)).difference(expr.walk(contraction.node))
+    return rows > 1 and sum(map(_instructions, tail)) > _LONGEST_UNROLLED_TAIL
 
 
 def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule]:
@@ -99,6 +108,7 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule
         lanes=unit.lanes,
         overlapping=frozenset([1 if rows_are_outer else 2]),
         unrolled=(unrolled,),
+        loops_over_tail=_has_long_tail(contraction, tile.rows),
     )
 
 
@@ -127,6 +137,7 @@ def _depthwise(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Sche
         overlapping=frozenset(range(rank)),
         unrolled=tuple(window),
         streams_input=True,
+        loops_over_tail=_has_long_tail(contraction, math.prod(tiles[:-1])),
     )
 
 

@@ -7,21 +7,27 @@ register tile comes to load each operand once.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tflower_compiler import expr
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.expr import TRUE, Expr
 from tflower_compiler.loops import statements
-from tflower_compiler.loops.reductions import ReductionBuilder
+from tflower_compiler.loops.reductions import ReductionBuilder, outermost_reductions
 from tflower_compiler.loops.schedule import Schedule, offsets_of
+
+_Rewrite = Callable[[Expr], Expr]
 
 
 class _Point(NamedTuple):
     value: Expr
     position: Expr
     valid: Expr
+
+    def rewritten(self, rewrite: _Rewrite) -> _Point:
+        return _Point(*map(rewrite, self))
 
 
 def build_nest(kernel: Kernel, schedule: Schedule) -> None:
@@ -34,63 +40,91 @@ class _Nest:
         self._kernel, self._schedule = kernel, schedule
         self._domain = kernel.domain
         self._reductions = ReductionBuilder(schedule)
-        pairs = enumerate(zip(kernel.extents, schedule.tiles, strict=True))
-        self._counters = [
-            expr.variable(f"t{axis}", -(-size // tile)) for axis, (size, tile) in pairs
-        ]
+        counts = (
+            -(-size // tile) for size, tile in zip(kernel.extents, schedule.tiles, strict=True)
+        )
+        self._counters = [expr.variable(f"n{axis}", count) for axis, count in enumerate(counts)]
 
     def build(self) -> None:
-        whole = {(): _Point(*self._kernel.expressions)}
         shared = self._counters[: self._schedule.task_axes]
-        statements.tasks(shared, lambda: self._descend(0, whole))
+        statements.tasks(shared, lambda: self._descend(_Point(*self._kernel.expressions), ()))
 
-    def _descend(self, axis: int, tile: dict[tuple[int, ...], _Point]) -> None:
-        """`tile` holds the points so far, keyed so that the vectors of a row sort together."""
-        waiting = frozenset(self._domain[axis:])
-        keys = sorted(tile)
-        flat = self._reductions.build([part for key in keys for part in tile[key]], waiting)
-        tile = {key: _Point(*flat[3 * n : 3 * n + 3]) for n, key in enumerate(keys)}
-        valid = flat[2]
-        is_common = all(point.valid is valid for point in tile.values()) and valid.lane is None
-        if valid is not TRUE and is_common and waiting.isdisjoint(valid.variables):
-            inside = {key: point._replace(valid=TRUE) for key, point in tile.items()}
-            statements.when(valid, lambda: self._descend(axis, inside))
-        elif axis < len(self._domain):
-            self._split(axis, tile)
+    def _descend(self, point: _Point, inside: tuple[Expr, ...]) -> None:
+        """`inside` has a variable for each axis so far, which ranges over the tile."""
+        waiting = frozenset([*inside, *self._domain[len(inside) :]])
+        point = _Point(*self._reductions.build(point, waiting))
+        if point.valid is not TRUE and waiting.isdisjoint(point.valid.variables):
+            statements.when(point.valid, lambda: self._descend(point._replace(valid=TRUE), inside))
+        elif len(inside) < len(self._domain):
+            self._split(point, inside)
+        elif self._schedule.loops_over_tail:
+            self._tile_then_tail(point, inside)
         else:
-            for point in tile.values():
-                self._store(point)
+            self._finish([point.rewritten(place) for place in self._placements(inside)])
 
-    def _split(self, axis: int, tile: dict[tuple[int, ...], _Point]) -> None:
-        schedule, counter = self._schedule, self._counters[axis]
-        extent, size = self._kernel.extents[axis], schedule.tiles[axis]
+    def _split(self, point: _Point, inside: tuple[Expr, ...]) -> None:
+        axis, schedule = len(inside), self._schedule
+        extent, size, counter = (
+            self._kernel.extents[axis],
+            schedule.tiles[axis],
+            self._counters[axis],
+        )
         whole_tiles, rest = divmod(extent, size)
-        is_vector = axis == schedule.vector_axis
 
-        def spread(start: Expr | int, width: int) -> Callable[[], None]:
-            def body() -> None:
-                wider = {}
-                for n, offset in enumerate(offsets_of(width, schedule.lanes if is_vector else 1)):
-                    place = expr.substituter({self._domain[axis]: offset + start})
-                    for key, point in tile.items():
-                        rows, vector = key[:-1], key[-1:] or (0,)
-                        new_key = (*rows, n) if is_vector else (*rows, n, *vector)
-                        wider[new_key] = _Point(*map(place, point))
-                self._descend(axis + 1, wider)
-
-            return body
+        def tile_at(start: Expr | int, width: int) -> Callable[[], None]:
+            offset = expr.variable(f"u{axis}", width)
+            place = expr.substituter({self._domain[axis]: offset + start})
+            return lambda: self._descend(point.rewritten(place), (*inside, offset))
 
         is_task = axis < schedule.task_axes
         if not rest or axis in schedule.overlapping:
-            body = spread(expr.minimum(counter * size, extent - size), size)
-            body() if is_task else statements.loop(counter, body)
+            body = tile_at(expr.minimum(counter * size, extent - size), size)
+            statements.loop(expr.ZERO if is_task else counter, body)
         elif is_task:
-            statements.when(counter < whole_tiles, spread(counter * size, size))
-            statements.when(counter >= whole_tiles, spread(extent - rest, rest))
+            statements.when(counter < whole_tiles, tile_at(counter * size, size))
+            statements.when(counter >= whole_tiles, tile_at(extent - rest, rest))
         else:
-            counter = expr.variable(f"t{axis}", whole_tiles)
-            statements.loop(counter, spread(counter * size, size))
-            spread(extent - rest, rest)()
+            counter = expr.variable(f"n{axis}", whole_tiles)
+            statements.loop(counter, tile_at(counter * size, size))
+            tile_at(extent - rest, rest)()
+
+    def _rows_and_columns(self, inside: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+        rows, axis = list(inside), self._schedule.vector_axis
+        columns = [] if axis is None else [rows.pop(axis)]
+        return rows, columns
+
+    def _placements(self, inside: Sequence[Expr], with_rows: bool = True) -> list[_Rewrite]:
+        """One substitution for each vector of the tile. Those of a row come together."""
+        rows, columns = self._rows_and_columns(inside)
+        choices = {row: offsets_of(row.extent, 1) for row in rows if with_rows}
+        choices |= {column: offsets_of(column.extent, self._schedule.lanes) for column in columns}
+        points = itertools.product(*choices.values())
+        return [expr.substituter(dict(zip(choices, point, strict=True))) for point in points]
+
+    def _tile_then_tail(self, point: _Point, inside: Sequence[Expr]) -> None:
+        """Puts the sums aside, so that a long tail needs code for one row only."""
+        [reduction] = outermost_reductions(point)
+        rows, columns = self._rows_and_columns(inside)
+        slot = expr.flatten([*rows, *columns], [axis.extent for axis in (*rows, *columns)])
+        places = self._placements(inside)
+        totals = self._reductions.build([place(reduction) for place in places])
+        for place, total in zip(places, totals, strict=True):
+            statements.store(place(slot), total, buffer=statements.TILE)
+        stored = expr.load(statements.TILE, reduction.type, slot)
+        tail = point.rewritten(expr.rewriter({reduction: stored}.get))
+
+        def over(remaining: Sequence[Expr]) -> None:
+            if remaining:
+                statements.loop(remaining[0], lambda: over(remaining[1:]))
+            else:
+                self._finish([tail.rewritten(place) for place in self._placements(inside, False)])
+
+        over(rows)
+
+    def _finish(self, points: Sequence[_Point]) -> None:
+        parts = self._reductions.build([part for point in points for part in point])
+        for start in range(0, len(parts), len(_Point._fields)):
+            self._store(_Point(*parts[start : start + len(_Point._fields)]))
 
     def _store(self, point: _Point) -> None:
         value, position, valid = point

@@ -20,7 +20,7 @@ def _is_loop(node: Expr) -> bool:
     return node.op == "reduce" and node.args[1].op != "lane"
 
 
-def _outermost_reductions(roots: Sequence[Expr]) -> list[Expr]:
+def outermost_reductions(roots: Sequence[Expr]) -> list[Expr]:
     found: dict[Expr, bool] = {}
 
     def visit(node: Expr) -> None:
@@ -54,7 +54,7 @@ class ReductionBuilder:
     def build(self, roots: Sequence[Expr], waiting: frozenset[Expr] = frozenset()) -> list[Expr]:
         """`roots` with locals in place of the reductions that depend on nothing in `waiting`."""
         groups: dict[tuple[object, ...], list[Expr]] = {}
-        for node in _outermost_reductions(roots):
+        for node in outermost_reductions(roots):
             if waiting.isdisjoint(node.variables):
                 groups.setdefault((*node.args[1:], node.lane is None), []).append(node)
         results: dict[Expr, Expr] = {}

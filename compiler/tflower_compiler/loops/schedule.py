@@ -25,6 +25,8 @@ class Schedule:
     """How many steps of each of a reduction's last axes one iteration takes."""
     streams_input: bool = False
     """Whether unrolled steps go in the order of their first load, which frees its register."""
+    loops_over_tail: bool = False
+    """Whether what follows the kernel's one reduction is a loop over the tile's rows."""
 
 
 def offsets_of(width: int, lanes: int) -> list[Expr]:

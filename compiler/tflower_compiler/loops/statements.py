@@ -8,7 +8,8 @@
 | `loops.set` | gives `local` a value. It lives until the end of the region that first sets it |
 | `loops.store` | writes `value` at `position` of `buffer`, in the lanes where `valid` holds |
 
-A kernel loads from `in0`, `in1`, ... and from `out`, which is the only buffer that it writes.
+A kernel loads from `in0`, `in1`, ... It loads from and stores to `out`, and `tile`, a small
+buffer that is private to a task.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ STORE = "loops.store"
 YIELD = "loops.yield"
 
 OUTPUT = "out"
+TILE = "tile"
 
 Body = Callable[[], object]
 

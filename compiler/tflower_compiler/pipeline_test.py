@@ -1,10 +1,13 @@
 """StableHLO built with `hlo` and run on every backend, against NumPy."""
 
+import dataclasses
+
 import ml_dtypes
 import numpy as np
 import pytest
 
-from tflower_compiler import ir, pipeline
+from tflower_compiler import core, expr, ir, pipeline
+from tflower_compiler.cpu.targets import UNITS, host_target
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_runtime.errors import InputError
@@ -17,7 +20,9 @@ def floats(*shape):
 
 
 def trace(function, arrays, members=()):
-    conversion = ir.Conversion(ir.Rules(ir.Patterns(), ["stablehlo"], FOLDER), ir.make_module([]))
+    conversion = ir.Conversion(
+        ir.Rules(ir.Patterns(), ["stablehlo", "core"], FOLDER), ir.make_module([])
+    )
 
     def body(*arguments):
         results = function(*(hlo.Value(argument.ssa) for argument in arguments))
@@ -29,9 +34,12 @@ def trace(function, arrays, members=()):
     return ir.parse_module(ir.print_module(module))
 
 
-@pytest.fixture(params=sorted(pipeline.BACKENDS))
+@pytest.fixture(params=[*pipeline.BACKENDS, *UNITS.values()], ids=lambda p: getattr(p, "name", p))
 def backend(request):
-    return pipeline.BACKENDS[request.param](2)
+    """Each backend, and the host running the schedules of each vector unit."""
+    if isinstance(request.param, str):
+        return pipeline.BACKENDS[request.param](2)
+    return pipeline.CpuBackend(2, dataclasses.replace(host_target(), unit=request.param))
 
 
 @pytest.fixture
@@ -118,6 +126,45 @@ def test_transposed_convolution(expect, size, spread, stride):
     windows = [hlo.Window(size, stride, before=2, after=1, spread=spread)] * 2
     expected = correlate(spaced, kernel, stride, (2, 1))
     expect(lambda a, b: hlo.convolution(a, b, windows), [x, kernel], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups", "weight_zero"),
+    [(3, 21, 1, 0), (16, 70, 1, 0), (8, 5, 1, 9), (24, 24, 24, 0), (12, 12, 2, 0)],
+)
+def test_integer_convolution_is_exact(expect, dtype, inputs, outputs, groups, weight_zero):
+    x = RANDOM.integers(0, 256, (1, 9, 10, inputs)).astype(dtype)
+    kernel = RANDOM.integers(-128, 128, (3, 3, inputs // groups, outputs)).astype(np.int8)
+
+    def convolve(x):
+        def product(value, taps, channel, output):
+            weight = core.constant(kernel)[*taps, channel, output]
+            return (expr.cast(value, expr.I32) - 7) * (expr.cast(weight, expr.I32) - weight_zero)
+
+        image, windows = core.Tensor(x.ssa), [core.Window(3, before=1, after=1)] * 2
+        filler = expr.const(7, image.scalar)
+        return core.convolve(image, core.Filter(outputs, product, groups), windows, filler)
+
+    centred = x.astype(np.int32) - 7, kernel.astype(np.int32) - weight_zero
+    expect(convolve, [x], correlate(*centred, 1, (1, 1), groups), tolerance=0)
+
+
+def test_batch_norm_and_residual_after_a_large_convolution(expect):
+    x, kernel, scale, shift = (
+        floats(1, 20, 20, 40),
+        floats(3, 3, 40, 40) / 20,
+        floats(40),
+        floats(40),
+    )
+
+    def block(x):
+        windows = [hlo.Window(3, before=1, after=1)] * 2
+        inner = hlo.maximum((hlo.convolution(x, hlo.constant(kernel), windows) - shift) * scale, 0)
+        return hlo.tanh(hlo.convolution(inner, hlo.constant(kernel), windows) + x)
+
+    inner = np.maximum((correlate(x, kernel, 1, (1, 1)) - shift) * scale, 0)
+    expect(block, [x], np.tanh(correlate(inner, kernel, 1, (1, 1)) + x), tolerance=1e-4)
 
 
 def test_take_clamps(expect):
