@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "stablehlo",
@@ -19,5 +19,7 @@ python_tests(
         "//runtime/tflower_runtime",
     ],
 )
+
+filecheck_tests()
 
 folder_contents()

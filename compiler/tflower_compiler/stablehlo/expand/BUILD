@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "expand",
@@ -10,6 +10,14 @@ python_library(
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/stablehlo/to_core",
         "//runtime/tflower_runtime",
+    ],
+)
+
+python_tests(
+    deps = [
+        ":expand",
+        "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/stablehlo",
     ],
 )
 

@@ -66,14 +66,15 @@ lower_formulas(
     }
 )
 
-# Each takes the result `y` of its function, and the gradient with respect to that.
+# Each takes the result `y` of its function, and the gradient with respect to that. The callers of
+# SigmoidGrad and TanhGrad conjugate `y` themselves.
 lower_formulas(
     {
         "InvGrad": lambda y, dy: _gradient(dy, -(y * y)),
         "ReciprocalGrad": lambda y, dy: _gradient(dy, -(y * y)),
         "RsqrtGrad": lambda y, dy: _gradient(_gradient(dy, y) * -0.5, y * y),
-        "SigmoidGrad": lambda y, dy: _gradient(_gradient(dy, y), 1 - y),
+        "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
         "SqrtGrad": lambda y, dy: dy * 0.5 / hlo.conjugate(y),
-        "TanhGrad": lambda y, dy: _gradient(dy, 1 - y * y),
+        "TanhGrad": lambda y, dy: dy * (1 - y * y),
     }
 )

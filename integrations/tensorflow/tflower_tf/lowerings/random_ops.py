@@ -182,7 +182,7 @@ def sample_for_each(shape: Shape, parameters: Value, *, op: ir.Op) -> Value:
 
 @lowers("tf.Multinomial")
 def multinomial(logits: Value, count: Constant[int], *, op: ir.Op) -> Value:
-    words = math.ceil(count / 4) * 4 * (2 if logits.dtype == np.float64 else 1)
+    words = 2 * 4 * math.ceil(count / 4)
     stream = continued_stream(op, math.prod(logits.shape[:1]) * words * RESERVED_PER_SAMPLE)
     return distributions.categories(stream, logits, count, op.types[0].dtype)
 

@@ -92,8 +92,7 @@ def gamma(stream: Stream, shape: Sequence[int], dtype: np.dtype, alphas: Value) 
 
 def poisson(stream: Stream, shape: Sequence[int], dtype: np.dtype, rates: Value) -> Value:
     """Knuth's product of uniforms for a rate below 10, else Hörmann's transformed rejection."""
-    is_narrow = rates.dtype.kind == "f" and rates.dtype.itemsize < 8
-    wide = np.dtype(np.float32 if is_narrow else np.float64)
+    wide = np.dtype(np.float64)
     rate = _spread(rates, shape, wide)
     is_small = rate < 10
     b = 0.931 + 2.53 * hlo.sqrt(rate)

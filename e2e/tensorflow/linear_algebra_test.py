@@ -1,0 +1,183 @@
+"""Matrix products, factorizations and Fourier transforms."""
+
+import itertools
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from e2e.tensorflow.function_case import HALF_TOLERANCES, FunctionTestCase, with_gradients
+from tflower import testing
+from tflower.testing import uniform
+
+ops = tf.raw_ops
+
+FLAG_PAIRS = list(itertools.product([False, True], repeat=2))
+MATRIX_TYPES = [np.float32, np.float64, np.complex64]
+
+
+def invertible(shape, dtype=np.float32):
+    """Well conditioned, and with its large elements off the diagonal, so that rows must swap."""
+    return (uniform(shape, dtype) + 4 * np.roll(np.eye(shape[-1]), 1, 0)).astype(dtype)
+
+
+def definite(shape, dtype=np.float32):
+    root = invertible(shape, dtype)
+    return root @ root.conj().swapaxes(-1, -2)
+
+
+class ProductsTest(FunctionTestCase):
+    @parameterized.parameters(*MATRIX_TYPES, np.int32, np.int64)
+    def test_matmul(self, dtype):
+        def compute(a, b):
+            return [
+                [tf.matmul(a[0, 0], b[0], *flags) for flags in FLAG_PAIRS],
+                [ops.BatchMatMulV2(x=a, y=b, adj_x=x, adj_y=y) for x, y in FLAG_PAIRS],
+                ops.BatchMatMul(x=b, y=b),
+            ]
+
+        self.compare(compute, uniform([2, 1, 5, 5], dtype, -2, 2), uniform([3, 5, 5], dtype, -2, 2))
+
+    @parameterized.named_parameters(HALF_TOLERANCES)
+    def test_half_precision(self, dtype, tolerance):
+        self.compare(tf.matmul, uniform([3, 6], dtype), uniform([6, 2], dtype), tolerance=tolerance)
+
+    def test_narrow_integers_widen(self):
+        a, b = uniform([2, 3, 9], np.int8, -128, 127), uniform([9, 4], np.int8, -128, 127)
+        self.compare(lambda a, b: tf.matmul(a, b, output_type=tf.int32), a, b)
+
+    def test_shapes(self):
+        shapes = [([2, 0], [0, 3]), ([0, 2], [2, 3]), ([1, 70], [70, 33]), ([4, 19, 3], [3, 1])]
+        self.compare_calls(tf.matmul, [list(map(uniform, pair)) for pair in shapes])
+
+    def test_other_products(self):
+        def compute(a, b):
+            sparse = ops.SparseMatMul(a=a, b=b, transpose_b=True, a_is_sparse=True)
+            return [sparse, tf.linalg.cross(a, b), tf.tensordot(a, b, 2)]
+
+        self.compare(compute, uniform([4, 3]), uniform([4, 3]))
+
+    @parameterized.parameters(
+        ("ij,jk->ki", [2, 3], [3, 4]),
+        ("bqhd,bkhd->bhqk", [2, 3, 4, 5], [2, 6, 4, 5]),
+        ("...ij,...jk->...ik", [2, 1, 3, 4], [5, 4, 2]),
+        ("i...,j->j...", [2, 3, 4], [5]),
+        ("iij,jk->i", [3, 3, 2], [2, 4]),
+        ("i,->i", [3], []),
+        ("ab,bc->ac", [2, 0], [0, 3]),
+        ("ii->", [3, 3]),
+        ("ab,bc,cd->ad", [2, 3], [3, 4], [4, 2]),
+    )
+    def test_einsum(self, equation, *shapes):
+        self.compare(lambda *operands: tf.einsum(equation, *operands), *map(uniform, shapes))
+
+    def test_einsum_onto_a_diagonal(self):
+        self.compare(lambda x: ops.Einsum(inputs=[x], equation="ij->iji"), uniform([2, 3]))
+
+
+class FactorizationTest(FunctionTestCase):
+    @parameterized.parameters(MATRIX_TYPES)
+    def test_cholesky(self, dtype):
+        a = definite([2, 5, 5], dtype)
+        self.compare_calls(tf.linalg.cholesky, [[a], [np.tril(a)]])
+
+    def test_cholesky_of_an_indefinite_matrix(self):
+        # TensorFlow leaves the upper triangle of such a result unwritten.
+        a = definite([2, 3, 3]) * np.float32([1, -1])[:, None, None]
+        self.compare(lambda a: tf.linalg.band_part(tf.linalg.cholesky(a), -1, 0), a)
+
+    @parameterized.parameters(np.float32, np.complex64)
+    def test_triangular_solve(self, dtype):
+        def compute(a, b):
+            return [tf.linalg.triangular_solve(a, b, *flags) for flags in FLAG_PAIRS]
+
+        self.compare(compute, definite([2, 1, 4, 4], dtype), uniform([3, 4, 2], dtype))
+
+    @parameterized.parameters(MATRIX_TYPES)
+    def test_elimination(self, dtype):
+        def compute(a, b):
+            return [
+                tf.linalg.solve(a, b),
+                tf.linalg.inv(a, adjoint=True),
+                tf.linalg.det(a),
+                tuple(tf.linalg.slogdet(a)),
+                tuple(tf.linalg.lu(a)),
+            ]
+
+        self.compare(compute, invertible([2, 5, 5], dtype), uniform([2, 5, 3], dtype))
+
+    def test_singular(self):
+        singular = np.float32([[1, 2], [2, 4]])
+        self.compare(lambda a: [tf.linalg.det(a), tuple(tf.linalg.slogdet(a))], singular)
+        self.compare_calls(tf.linalg.inv, [[invertible([2, 2])]], [[singular]])
+
+    def test_empty(self):
+        def compute(a):
+            return [tf.linalg.inv(a), tf.linalg.det(a), tf.linalg.cholesky(a)]
+
+        self.compare_calls(compute, [[uniform([0, 0])], [uniform([0, 2, 2])]])
+
+    @parameterized.parameters(([2, 5, 3], np.float32), ([3, 4], np.float64), ([4, 4], np.complex64))
+    def test_qr(self, shape, dtype):
+        x = uniform(shape, dtype)
+        self.compare_calls(
+            lambda a: [tuple(tf.linalg.qr(a, full)) for full in (False, True)], [[x], [np.triu(x)]]
+        )
+
+    @parameterized.parameters([[6, 3]], [[3, 6]])
+    def test_least_squares(self, shape):
+        a, b = uniform([2, *shape], np.float64), uniform([2, shape[0], 2], np.float64)
+        self.compare(lambda a, b: ops.MatrixSolveLs(matrix=a, rhs=b, l2_regularizer=0.1), a, b)
+
+    def test_gradient_of_a_log_likelihood(self):
+        def likelihood(covariance, x):
+            solved = tf.linalg.cholesky_solve(tf.linalg.cholesky(covariance), x)
+            return tf.reduce_sum(x * solved) + tf.linalg.logdet(covariance)
+
+        self.compare(with_gradients(likelihood), definite([4, 4]), uniform([4, 1]))
+
+
+class FourierTest(FunctionTestCase):
+    """A transform's error grows with its largest result, so that is what the tolerance scales."""
+
+    @parameterized.parameters(1, 7, 64, 67, 400, 2048)
+    def test_any_length(self, length):
+        x = uniform([2, length], np.complex64)
+        self.compare(lambda x: [tf.signal.fft(x), tf.signal.ifft(x)], x, tolerance=1e-5)
+
+    def test_double_precision(self):
+        self.compare(tf.signal.fft, uniform([2 * 71], np.complex128), tolerance=1e-12)
+
+    def test_several_axes(self):
+        def compute(x):
+            transforms = tf.signal.fft2d, tf.signal.ifft2d, tf.signal.fft3d, tf.signal.ifft3d
+            return [transform(x) for transform in transforms]
+
+        self.compare(compute, uniform([2, 3, 4, 5], np.complex64))
+
+    @parameterized.parameters(([8],), ([5],), ([100],), ([3, 6],), ([5, 7],), ([2, 4, 5],))
+    def test_real_transforms_crop_and_pad(self, lengths):
+        suffix = f"{len(lengths)}d" if len(lengths) > 1 else ""
+        forward, inverse = (getattr(tf.signal, name + suffix) for name in ("rfft", "irfft"))
+        self.compare(
+            lambda x, z: [forward(x, lengths), inverse(z, lengths)],
+            *(uniform([3, 4, 8], dtype) for dtype in (np.float32, np.complex64)),
+            tolerance=1e-5,
+        )
+
+    def test_empty(self):
+        self.compare(lambda x: tf.signal.irfft(tf.signal.rfft(x)), uniform([0, 8]))
+
+    def test_audio_features(self):
+        def compute(samples):
+            spectra = tf.signal.stft(samples, frame_length=100, frame_step=40)
+            weights = tf.signal.linear_to_mel_weight_matrix(10, spectra.shape[-1], 8000)
+            mel = tf.math.log(tf.abs(spectra) @ weights + 1e-3)
+            restored = tf.signal.inverse_stft(spectra, 100, 40)
+            return [spectra, tf.signal.mfccs_from_log_mel_spectrograms(mel), restored]
+
+        self.compare(compute, uniform([2, 400]), tolerance=1e-5)
+
+
+if __name__ == "__main__":
+    testing.main()
