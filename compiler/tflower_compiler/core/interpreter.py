@@ -85,5 +85,9 @@ def run_kernel(
     else:
         combine: Any = expr.OPERATIONS[kernel.combine]
         with np.errstate(all="ignore"):
-            combine.at(result, position, value)
+            if isinstance(combine, np.ufunc):
+                combine.at(result, position, value)
+            else:
+                for place, item in zip(position, value):
+                    result[place] = combine(result[place], item)
     return result.reshape(base.shape)
