@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from tflower._plans import Planner, blocks_of
 from tflower._stage_building import ON_HOST, BackendConversion, Program
 from tflower._staged_execution import COMPILER_LOCK, Runner
 from tflower._stages import Code
-from tflower_compiler import frontend, ir, pipeline
-from tflower_compiler.host import is_string
-from tflower_runtime.errors import InvalidModelError
+from tflower_compiler import core, frontend, ir, pipeline
+from tflower_compiler.host import Host, is_string
+from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.executable import Executable, State
 
 __all__ = ["COMPILER_LOCK", "Specializer", "host_steps"]
@@ -89,16 +89,32 @@ def host_steps(graph: frontend.Graph, model: frontend.Model) -> list[ir.Op]:
     return [op for op in ops if program.is_host_step(op) or custom.step(op)]
 
 
+@dataclass(frozen=True)
 class _Staged:
     """An `Executable` for inputs of any shape."""
 
-    def __init__(self, program: Program, block: ir.Block) -> None:
-        interpreter = _Compiler(ir.make_module([]), pipeline.InterpreterBackend())
-        self._runner = Runner(program, mover=Runner(replace(program, compile=interpreter.code)))
-        self._block = block
+    runner: Runner
+    block: ir.Block
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-        return self._runner.call(self._block, inputs, state)
+        return self.runner.call(self.block, inputs, state)
+
+
+@dataclass(frozen=True)
+class _Guessing:
+    """An `Executable` that is compiled for a likely size, and runs in stages for any other."""
+
+    likely: Executable
+    staged: _Staged
+    host: Host
+
+    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        try:
+            return self.likely.run(inputs, state)
+        except InputError as error:
+            if not self.host.is_guess(str(error)):
+                raise
+        return self.staged.runner.exact.call(self.staged.block, inputs, state)
 
 
 class Specializer:
@@ -116,7 +132,9 @@ class Specializer:
         self._is_static = all(port.type.is_static for port in graph.inputs)
         self._compiler = _Compiler(graph.module, backend, observe)
         self._program = _program(graph, model, self._compiler)
-        self._staged = _Staged(self._program, _body(graph))
+        interpreter = _Compiler(ir.make_module([]), pipeline.InterpreterBackend())
+        mover = Runner(replace(self._program, compile=interpreter.code))
+        self._staged = _Staged(Runner(self._program, mover), _body(graph))
         self._needs_stages = False
         self._legalize = functools.lru_cache(1)(self._legalize_afresh)
         self._compile = functools.lru_cache(_CACHE_SIZE)(self._compile_afresh)
@@ -160,7 +178,15 @@ class Specializer:
             if failures:
                 self._needs_stages = False
                 raise ir.unsupported_error(failures)
-            return self._staged if function is None else self._compiler.executable(function)
+            if function is None:
+                return self._staged
+            host, checks = (
+                self._program.host,
+                [op for op in ir.walk(function) if op.name == core.CHECK],
+            )
+            guesses = any(host.is_guess(check["message"]) for check in checks)
+            executable = self._compiler.executable(function)
+            return _Guessing(executable, self._staged, host) if guesses else executable
 
     def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:
         """What is left of `failure` once shapes and values are known and the host helps."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tflower._plans import Plan, Planner
-from tflower._stages import Answers, Assembled, Code, Interface, Known, Scope, Stage, describe
+from tflower._stages import Answers, Assembled, Code, Interface, Known, Scope, Stage
 from tflower_compiler import ir
 from tflower_compiler.host import Host, Resident, has_strings
 from tflower_compiler.ir.cleanup import clean_up
@@ -31,6 +31,7 @@ class Program:
     host: Host
     planner: Planner
     compile: Callable[[ir.Function], Code]
+    may_guess: bool = True
 
     def is_host_step(self, op: ir.Op) -> bool:
         """Whether `op` runs on the host whatever its operands are."""
@@ -47,6 +48,7 @@ class BackendConversion(ir.Conversion):
     def __init__(self, program: Program) -> None:
         super().__init__(program.rules, program.module)
         self._program = program
+        self.notes.update(dict.fromkeys(program.host.guesses.values(), not program.may_guess))
 
     def lower(self, op: ir.Op, operands: Sequence[Any]) -> list[Any]:
         if self._program.is_host_step(op):
@@ -145,18 +147,17 @@ class StageBuilder(BackendConversion):
     def _enter(self, value: Any) -> Any:
         if isinstance(value, Known):
             return hlo.constant(value.array)
-        first = len(self._leaves)
-        describe(value, self._leaves)
-        if isinstance(value, Resident) and value.flatten() is None:
-            return _Opaque(first)
-        arguments = []
-        for leaf in range(first, len(self._leaves)):
-            argument = self._top.insert_arg(ir.Type.of(self._leaves[leaf]), len(self._top.args))
-            self._leaf_of[argument] = leaf
-            arguments.append(ir.Value(argument))
+        if isinstance(value, Resident) and (flat := value.flatten()):
+            return value.enter(list(map(self._enter, flat[1])))
+        if not isinstance(value, np.ndarray | Resident):
+            return value
+        leaf = len(self._leaves)
+        self._leaves.append(value)
         if isinstance(value, Resident):
-            return value.enter(arguments)
-        return arguments[0] if arguments else value
+            return _Opaque(leaf)
+        argument = self._top.insert_arg(ir.Type.of(value), len(self._top.args))
+        self._leaf_of[argument] = leaf
+        return ir.Value(argument)
 
     def _extend(self, position: int) -> bool:
         """Adds the op at `position` if it can join this stage."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tflower._plans import Plan
 from tflower._stage_building import Program, StageBuilder
 from tflower._stages import Answers, Known, Scope, StageCache, plain
 from tflower_compiler import ir
@@ -26,8 +27,9 @@ _STRING_NUMBER = np.dtype(np.int32)
 class _Progress:
     """What earlier calls found out about one plan."""
 
-    def __init__(self, program: Program, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, program: Program, block: ir.Block) -> None:
+        self.block = block
+        self.plan = plan = program.planner.plan(block)
         self.literals: Scope = {
             op.results[0]: None if op.constant is None else Known(op.constant)
             for op in plan.literals
@@ -46,6 +48,11 @@ class Runner:
         self._progress: dict[ir.Block, _Progress] = {}
         self._twins: dict[ir.Op, ir.Block] = {}
 
+    @functools.cached_property
+    def exact(self) -> Runner:
+        """Takes over from a stage whose lowerings guessed a size, and guessed wrong."""
+        return Runner(replace(self._program, may_guess=False), self._mover)
+
     def call(self, block: ir.Block, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         """As `Executable.run`."""
         pending = dict(state)
@@ -56,7 +63,7 @@ class Runner:
     def _progress_of(self, block: ir.Block) -> _Progress:
         if block not in self._progress:
             with COMPILER_LOCK:
-                self._progress[block] = _Progress(self._program, self._program.planner.plan(block))
+                self._progress[block] = _Progress(self._program, block)
         return self._progress[block]
 
     def _run(
@@ -68,16 +75,26 @@ class Runner:
         scope.update((value, outer[value]) for value in plan.captures)
         position = 0
         while position < len(plan.ops):
-            op, step = plan.ops[position], progress.steps[position]
-            stays_on_host = position in progress.by_host or (
-                step and any(isinstance(scope[value], Resident) for value in op.operands)
-            )
-            if stays_on_host:
-                scope.update(zip(op.results, self._run_on_host(op, step, scope, state)))
-                position += 1
-            else:
-                position = self._run_stage(progress, position, scope, state)
+            position = self._advance(progress, position, scope, state)
         return [scope[result] for result in plan.results]
+
+    def _advance(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
+        """Runs the host step or the stage at `position`, and returns where to go on."""
+        op, step = progress.plan.ops[position], progress.steps[position]
+        if position in progress.by_host or (
+            step and any(isinstance(scope[value], Resident) for value in op.operands)
+        ):
+            scope.update(zip(op.results, self._run_on_host(op, step, scope, state)))
+            return position + 1
+        try:
+            return self._run_stage(progress, position, scope, state)
+        except InputError as error:
+            if not self._program.may_guess or not self._program.host.is_guess(str(error)):
+                raise
+        exact, start = self.exact, position
+        while position == start:
+            position = exact._advance(exact._progress_of(progress.block), start, scope, state)
+        return position
 
     def _run_stage(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
         """Returns the position to go on from: the same one if that op proves to need the host."""

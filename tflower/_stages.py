@@ -57,7 +57,7 @@ def describe(value: Any, leaves: list[Any]) -> Hashable:
     if flat is None:
         leaves.append(value)
         return type(value)
-    return flat[0], *(describe(array, leaves) for array in flat[1])
+    return type(value), flat[0], *(describe(part, leaves) for part in flat[1])
 
 
 @dataclass(frozen=True)

@@ -24,17 +24,17 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Resident(ir.Handle):
     """A value that is no tensor and that the host holds, such as a table or a tensor list."""
 
-    def flatten(self) -> tuple[Hashable, list[np.ndarray]] | None:
-        """What a stage is specialised on and the arrays that it takes, if it can take this."""
+    def flatten(self) -> tuple[Hashable, list[Any]] | None:
+        """What a stage is specialised on, and the arrays and handles in this, if it can enter."""
         return None
 
-    def enter(self, values: Sequence[ir.Value]) -> ir.Handle:
-        """The handle that lowerings know, made from values for the arrays of `flatten`."""
+    def enter(self, parts: Sequence[Any]) -> ir.Handle:
+        """The handle that lowerings know, given what the parts of `flatten` are in the stage."""
         raise NotImplementedError
 
 
-Departure = tuple[Sequence[ir.Value], Callable[..., Resident]]
-"""The tensors that a handle holds, and what makes a resident of their arrays."""
+Departure = tuple[Sequence[Any], Callable[..., Resident]]
+"""The parts of a handle, and what makes a resident of them once they have left the stage."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,8 @@ class Host:
     flows: dict[str, Callable[[ir.Op, Functions], Flow]] = field(default_factory=dict)
     departures: dict[type, Callable[[Any], Departure]] = field(default_factory=dict)
     """How each class of handle that holds tensors leaves a stage."""
+    guesses: dict[str, str] = field(default_factory=dict)
+    """The message of each check that guards a guess, and the conversion's note that forbids it."""
 
     def runs(self, *names: str, **options: Any) -> Callable[[_Function], _Function]:
         """Registers the decorated function as the step for `names`, with `Step`'s options."""
@@ -132,12 +134,16 @@ class Host:
         step = self.steps.get(op.name)
         return step if step and step.when(op) else None
 
+    def is_guess(self, message: str) -> bool:
+        return any(guess in message for guess in self.guesses)
+
     def __or__(self, other: Host) -> Host:
         return Host(
             self.steps | other.steps,
             self.moves | other.moves,
             self.flows | other.flows,
             self.departures | other.departures,
+            self.guesses | other.guesses,
         )
 
 

@@ -6,9 +6,11 @@ from tflower_tf.host import (
     examples,
     formatting,
     hashing,
+    lists,
     strings,
     tables,
     unicode,
+    variables,
 )
 from tflower_tf.host.registry import HOST
 
@@ -19,7 +21,9 @@ __all__ = [
     "examples",
     "formatting",
     "hashing",
+    "lists",
     "strings",
     "tables",
     "unicode",
+    "variables",
 ]

@@ -91,8 +91,6 @@ def string_format(
         raise InvalidModelError(f"{len(rest)} placeholders for {len(tensors)} tensors")
 
     def text(x: np.ndarray) -> bytes:
-        if x.ndim == 0 and x.dtype == ir.STRING:
-            return bytes(x.item())
         return as_bytes(_nested_text(x, summarize) if x.size else "[]")
 
     pieces = itertools.chain.from_iterable(zip(map(text, tensors), rest))

@@ -79,7 +79,9 @@ def segment_join(
     groups: list[list[bytes]] = [[] for _ in range(count * width)]
     for segment, row in zip(segments.ravel().tolist(), x.reshape(segments.size, width).tolist()):
         for column, text in enumerate(row):
-            groups[segment * width + column].append(text)
+            # TensorFlow puts no separator after a start that is still empty.
+            if text or groups[segment * width + column]:
+                groups[segment * width + column].append(text)
     return np.array(list(map(as_bytes(separator).join, groups)), ir.STRING).reshape(count, *shape)
 
 
@@ -159,7 +161,8 @@ def change_case(x: np.ndarray, *, encoding: str = "", op: ir.Op) -> np.ndarray:
     change = operator.methodcaller("lower" if op.name == "tf.StringLower" else "upper")
     if not encoding:
         return each(change, x)
-    return each(lambda text: change(text.decode(errors="replace")).encode(), x)
+    # TensorFlow hands the text to ICU as a C string.
+    return each(lambda text: change(text.partition(b"\0")[0].decode(errors="replace")).encode(), x)
 
 
 @runs("tf.StringStrip")
@@ -175,8 +178,9 @@ def substring(
         units: Any = text if unit == "BYTE" else _UTF8_CHARACTER.findall(text)
         if abs(start) > len(units):
             raise InputError(f"position {start} is out of range for {text!r}")
-        part = units[start:] if count < 0 else units[start:][:count]
-        return part if unit == "BYTE" else b"".join(part)
+        if unit == "BYTE":
+            return text[start:] if count < 0 else text[start:][:count]
+        return b"".join(units[start:][: max(count, 0)])
 
     return each(cut, x, starts, lengths)
 

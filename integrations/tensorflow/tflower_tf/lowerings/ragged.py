@@ -141,12 +141,6 @@ def to_dense(
         return need if isinstance(need, int) else required_size(need.longest_row(), "a row's size")
 
     shape = [resolved(need) if size < 0 else size for size, need in zip(sizes, needed)]
-    fitted = [values.shape[0], *shape[1 + len(axes) :]]
-    if tuple(fitted) != values.shape:
-        cropped = hlo.slice_(values, [0] * values.rank, list(map(min, values.shape, fitted)))
-        values = hlo.dynamic_update_slice(
-            hlo.broadcast_to(default, fitted), cropped, [0] * values.rank
-        )
     return scatter_slices(hlo.broadcast_to(default, shape), _indices(axes), values, "set")
 
 

@@ -1,0 +1,180 @@
+"""Ops whose results have a size that the data decides."""
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+
+from e2e.tensorflow.function_case import FunctionTestCase
+from tflower import testing
+
+ops = tf.raw_ops
+
+
+def boxes_and_scores(*shape, classes=()):
+    generator = np.random.default_rng(0)
+    corners = generator.uniform(-0.1, 0.7, [*shape, 2])
+    boxes = np.concatenate([corners, corners + generator.uniform(-0.1, 0.7, [*shape, 2])], -1)
+    return np.float32(boxes), np.float32(generator.uniform(size=shape[:2] + classes))
+
+
+class CompactionTest(FunctionTestCase):
+    def test_where_and_mask(self):
+        def function(x):
+            rows = tf.reduce_any(x > 0, 1)
+            return tf.where(x), tf.where(x[0] > 0), tf.boolean_mask(x, rows) * 2
+
+        samples = [[[0, 2, np.nan], [-1, 0, 0]], np.zeros([2, 3])]
+        self.compare_calls(function, [[np.float32(x)] for x in samples])
+
+    @parameterized.named_parameters(
+        ("few", np.int64([3, 1, 3, 2, 1, 3])),
+        ("sorted", np.float32([*np.arange(300) * 7 % 23, np.nan, -0.0, np.nan, 5])),
+        ("booleans", np.array([True, True, False])),
+        ("empty", np.int32([])),
+    )
+    def test_unique(self, x):
+        self.compare(lambda x: tuple(tf.unique_with_counts(x, tf.int64)), x)
+
+    def test_unique_slices(self):
+        x = np.int32([[1, 2, 1], [0, 2, 0], [1, 2, 1]])
+        self.compare(lambda x: [tuple(ops.UniqueV2(x=x, axis=[axis])) for axis in (0, -1)], x)
+
+    def test_list_difference(self):
+        calls = [[np.int32([5, 1, 5, 2, 7]), np.int32(y)] for y in ([2, 1, 9], [])]
+        self.compare_calls(lambda x, y: tuple(ops.ListDiff(x=x, y=y)), calls)
+
+    def test_partition(self):
+        x = testing.ndarange([2, 2, 3])
+        accepted, rejected = [[x, np.int32([[2, 0], [2, 2]])]], [[x, np.int32([[0, 3], [0, 0]])]]
+        self.compare_calls(lambda x, parts: tf.dynamic_partition(x, parts, 3), accepted, rejected)
+
+
+class SuppressionTest(FunctionTestCase):
+    def test_hard(self):
+        def function(boxes, scores, threshold):
+            given = {"boxes": boxes, "scores": scores, "iou_threshold": threshold}
+            padded = ops.NonMaxSuppressionV4(
+                **given, max_output_size=25, score_threshold=0.3, pad_to_max_output_size=True
+            )
+            return ops.NonMaxSuppressionV2(**given, max_output_size=100), tuple(padded)
+
+        boxes, scores = boxes_and_scores(20)
+        tied, threshold = np.round(scores, 1), np.float32(0.2)
+        accepted = [[boxes, tied, threshold], [boxes[:0], scores[:0], threshold]]
+        self.compare_calls(function, accepted, [[boxes, scores, np.float32(1.5)]])
+
+    def test_soft(self):
+        def function(boxes, scores, sigma):
+            return tf.image.non_max_suppression_with_scores(boxes, scores, 12, 0.2, 0.1, sigma)
+
+        self.compare_calls(function, [[*boxes_and_scores(20), np.float32(s)] for s in (0, 0.3)])
+
+    def test_given_overlaps(self):
+        def function(overlaps, scores):
+            return tf.image.non_max_suppression_overlaps(overlaps, scores, 5, 0.7, 0.1)
+
+        self.compare(function, testing.uniform([9, 9], np.float32, 0, 1), boxes_and_scores(9)[1])
+
+    @parameterized.parameters((1, 8, {}), (3, 40, {"pad_per_class": True, "clip_boxes": False}))
+    def test_combined(self, boxes_per_anchor, total, options):
+        def function(boxes, scores):
+            combined = tf.image.combined_non_max_suppression
+            return tuple(combined(boxes, scores, 4, total, 0.2, 0.6, **options))
+
+        self.compare(function, *boxes_and_scores(2, 10, boxes_per_anchor, classes=(3,)))
+
+
+INDICES = np.int64([[0, 1], [0, 3], [2, 0], [4, 1], [4, 2]])
+VALUES = np.float32([1, -2, 3, 4, 5])
+
+
+def parts(x):
+    return tf.nest.flatten(x, expand_composites=True)
+
+
+class SparseTest(FunctionTestCase):
+    def test_rearranging(self):
+        def function(indices, values):
+            x = tf.SparseTensor(indices, values, [6, 4])
+            backwards = tf.SparseTensor(indices[::-1], values, [6, 4])
+            results = [
+                tf.sparse.reshape(x, [2, -1, 3]),
+                tf.sparse.reorder(backwards),
+                tf.sparse.slice(x, [0, 1], [9, 2]),
+                tf.sparse.concat(1, [x, x]),
+                tf.sparse.fill_empty_rows(backwards, 9),
+            ]
+            return parts(results)
+
+        self.compare_calls(function, [[INDICES, VALUES], [INDICES[:0], VALUES[:0]]])
+
+    def test_to_dense(self):
+        def function(indices, values):
+            return tf.sparse.to_dense(tf.SparseTensor(indices, values, [5, 4]), -1)
+
+        rejected = [[INDICES[::-1], VALUES], [INDICES + 1, VALUES]]
+        self.compare_calls(function, [[INDICES, VALUES]], rejected)
+
+    def test_arithmetic(self):
+        def function(indices, values, dense):
+            x = tf.SparseTensor(indices, values, [5, 4])
+            return [
+                tf.sparse.sparse_dense_matmul(x, dense, adjoint_a=True),
+                tf.sparse.sparse_dense_matmul(x, dense, adjoint_b=True),
+                tf.sparse.add(x, dense),
+                (x * dense[0]).values,
+                (x / dense[:, :1]).values,
+                tf.sparse.reduce_sum(x, 0, keepdims=True),
+                tf.sparse.reduce_sum(x),
+                tf.math.bincount(x.with_values(tf.cast(abs(values), tf.int32)), axis=-1),
+            ]
+
+        self.compare(function, INDICES, VALUES, testing.uniform([5, 4]))
+
+    def test_segments(self):
+        def function(x, indices, segments):
+            return [
+                tf.sparse.segment_sum(x, indices, segments),
+                tf.sparse.segment_mean(x, indices, segments),
+                tf.sparse.segment_sqrt_n(x, indices, segments, num_segments=7),
+            ]
+
+        x, (segments, indices) = testing.uniform([4, 3]), INDICES.T
+        rejected = [[x, indices + 1, segments], [x, indices, segments[::-1]]]
+        self.compare_calls(function, [[x, indices, segments]], rejected)
+
+    def test_embedding_lookup(self):
+        def function(table, indices, ids):
+            return tf.nn.safe_embedding_lookup_sparse(table, tf.SparseTensor(indices, ids, [6, 4]))
+
+        self.compare(function, testing.uniform([4, 3]), INDICES, np.int64([3, -1, 0, 3, 1]))
+
+
+class RaggedTest(FunctionTestCase):
+    def test_conversions(self):
+        def function(values, outer, inner):
+            x = tf.RaggedTensor.from_nested_row_splits(values, [outer, inner], validate=False)
+            by_rows = tf.RaggedTensor.from_value_rowids(values, x.values.value_rowids(), 5)
+            return [
+                x.to_tensor([-1, -2]),
+                x.to_tensor(shape=[4, 1, None, 2]),
+                by_rows.to_tensor(),
+                parts(x.to_sparse()),
+                parts(tf.gather(x, [[2, 0], [1, 2]])),
+            ]
+
+        splits = np.int64([0, 3, 3, 4]), np.int64([0, 1, 1, 4, 6])
+        self.compare(function, testing.ndarange([6, 2]), *splits)
+
+    def test_range_and_counts(self):
+        def function(limits, step):
+            counted = tf.ragged.range(1, limits, step)
+            fractions = tf.ragged.range(tf.cast(limits, tf.float32), 0.0, -1.5)
+            return parts([counted, fractions, tf.math.bincount(counted, axis=-1)])
+
+        limits = np.int32([6, 0, 2])
+        self.compare_calls(function, [[limits, np.int32(2)]], [[limits, np.int32(0)]])
+
+
+if __name__ == "__main__":
+    testing.main()

@@ -1,0 +1,242 @@
+"""Tensor lists between stages, and those that no one buffer can hold.
+
+These steps run where a list's lowering declines, because it grows or its elements are strings or
+differ in shape, and on any list that has left a stage. They only move elements.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.host import Departure, Resident
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InputError
+from tflower_tf.host.registry import HOST, scalar
+from tflower_tf.lowerings.handles import Optional, TensorList
+
+runs = functools.partial(HOST.runs, is_last_resort=True)
+
+
+@dataclass(frozen=True, eq=False)
+class HostList(Resident):
+    """An item that was never written is None. `limit` is the most it may grow to, or -1."""
+
+    element: ir.Type
+    items: tuple[Any, ...]
+    limit: int = -1
+
+    @functools.cached_property
+    def _written(self) -> list[Any]:
+        return [item for item in self.items if item is not None]
+
+    @functools.cached_property
+    def _flat(self) -> tuple[Hashable, list[Any]] | None:
+        if self.element.dtype == ir.STRING or len({item.shape for item in self._written}) > 1:
+            return None
+        if not self._written:
+            return (self.element, len(self.items), self.limit), []
+        return self.limit, [np.stack(self.read(range(len(self.items))))]
+
+    def flatten(self) -> tuple[Hashable, list[Any]] | None:
+        return self._flat
+
+    def enter(self, parts: Sequence[Any]) -> TensorList:
+        handle = TensorList(self.element, len(self.items), limit=self.limit)
+        return handle.with_rows(Value(parts[0].ssa)) if parts else handle
+
+    def read(self, indices: Sequence[int], hint: np.ndarray | None = None) -> list[Any]:
+        found = [self.items[self._checked(index)] for index in indices]
+        return [self.blank(hint) if item is None else item for item in found]
+
+    def blank(self, hint: np.ndarray | None) -> np.ndarray:
+        """An item that was never written. `hint` is an op's `element_shape` operand."""
+        types = [self.element, *map(ir.Type.of, self._written[:1])]
+        if hint is not None:
+            types.insert(0, _element(hint, self.element.dtype))
+        for type_ in types:
+            if type_.is_static:
+                return np.full(type_.shape, b"" if type_.dtype == ir.STRING else 0, type_.dtype)
+        raise InputError("the shape of the list's elements is not known")
+
+    def written(self, indices: Sequence[int], new: Sequence[Any]) -> HostList:
+        if len(indices) != len(new):
+            raise InputError(f"{len(indices)} indices do not fit {len(new)} elements")
+        items = list(self.items)
+        for index, item in zip(indices, new):
+            items[self._checked(index)] = item
+        return replace(self, items=tuple(items))
+
+    def resized(self, size: int) -> HostList:
+        if size < 0:
+            raise InputError(f"a list cannot have {size} elements")
+        return replace(self, items=self.items[:size] + (None,) * (size - len(self.items)))
+
+    def grown_to_hold(self, indices: Sequence[int]) -> HostList:
+        return self.resized(max(len(self.items), max(indices, default=-1) + 1))
+
+    def _checked(self, index: int) -> int:
+        if not 0 <= index < len(self.items):
+            raise InputError(f"index {index} is outside a list of {len(self.items)}")
+        return index
+
+
+@dataclass(frozen=True, eq=False)
+class _HostOptional(Resident):
+    items: tuple[Any, ...] | None
+
+    def flatten(self) -> tuple[Hashable, list[Any]]:
+        return self.items is None, list(self.items or ())
+
+    def enter(self, parts: Sequence[Any]) -> Optional:
+        return Optional(None if self.items is None else tuple(parts))
+
+
+def _list_departs(handle: TensorList) -> Departure:
+    element, limit = handle.element, handle.limit
+
+    def make(size: np.ndarray, buffer: np.ndarray | None) -> HostList:
+        return HostList(element, () if buffer is None else _rows(buffer), limit).resized(int(size))
+
+    return [handle.length, handle.buffer], make
+
+
+def _optional_departs(handle: Optional) -> Departure:
+    is_empty = handle.items is None
+    return handle.items or (), lambda *items: _HostOptional(None if is_empty else items)
+
+
+HOST.departures.update({TensorList: _list_departs, Optional: _optional_departs})
+
+
+def _element(shape: np.ndarray, dtype: Any) -> ir.Type:
+    """A scalar `shape` says that the rank is unknown. Lists of lists hold objects, like strings."""
+    return ir.Type(shape if shape.ndim else None, dtype if isinstance(dtype, np.dtype) else object)
+
+
+def _rows(x: np.ndarray) -> tuple[np.ndarray, ...]:
+    if x.ndim == 0:
+        raise InputError("a scalar cannot be taken apart into a list")
+    return tuple(x[row, ...] for row in range(len(x)))
+
+
+@runs("tf.EmptyTensorList")
+def empty(shape: np.ndarray, limit: np.ndarray, *, element_dtype: Any) -> HostList:
+    return HostList(_element(shape, element_dtype), (), scalar(limit, "the limit"))
+
+
+@runs("tf.TensorListReserve")
+def reserve(shape: np.ndarray, count: np.ndarray, *, element_dtype: Any) -> HostList:
+    return HostList(_element(shape, element_dtype), ()).resized(scalar(count, "the length"))
+
+
+@runs("tf.TensorListFromTensor")
+def from_tensor(x: np.ndarray, shape: np.ndarray) -> HostList:
+    return HostList(ir.Type(x.shape[1:], x.dtype), _rows(x))
+
+
+@runs("tf.TensorListLength")
+def length(tensors: HostList) -> np.ndarray:
+    return np.array(len(tensors.items), np.int32)
+
+
+@runs("tf.TensorListElementShape")
+def element_shape(tensors: HostList, *, op: ir.Op) -> np.ndarray:
+    element = tensors.element
+    return np.array(element.shape if element.is_ranked else ir.UNKNOWN, op.types[0].dtype)
+
+
+@runs("tf.TensorListResize")
+def resize(tensors: HostList, size: np.ndarray) -> HostList:
+    return tensors.resized(scalar(size, "the length"))
+
+
+@runs("tf.TensorListGetItem")
+def get_item(tensors: HostList, index: np.ndarray, shape: np.ndarray) -> list[Any]:
+    return tensors.read([scalar(index, "the index")], shape)
+
+
+@runs("tf.TensorListSetItem")
+def set_item(
+    tensors: HostList, index: np.ndarray, item: Any, *, resize_if_index_out_of_bounds: bool = False
+) -> HostList:
+    indices = [scalar(index, "the index")]
+    if resize_if_index_out_of_bounds:
+        tensors = tensors.grown_to_hold(indices)
+    return tensors.written(indices, [item])
+
+
+@runs("tf.TensorListPushBack")
+def push_back(tensors: HostList, item: Any) -> HostList:
+    if 0 <= tensors.limit <= len(tensors.items):
+        raise InputError("the list is full")
+    return replace(tensors, items=(*tensors.items, item))
+
+
+@runs("tf.TensorListPopBack")
+def pop_back(tensors: HostList, shape: np.ndarray) -> list[Any]:
+    if not tensors.items:
+        raise InputError("the list is empty")
+    last = len(tensors.items) - 1
+    return [tensors.resized(last), *tensors.read([last], shape)]
+
+
+@runs("tf.TensorListGather")
+def gather(tensors: HostList, indices: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    items = tensors.read(indices.ravel().tolist(), shape)
+    if not items:
+        return tensors.blank(shape)[np.newaxis][:0]
+    if len({item.shape for item in items}) > 1:
+        raise InputError("the elements of the list differ in shape")
+    return np.stack(items)
+
+
+@runs("tf.TensorListStack")
+def stack(tensors: HostList, shape: np.ndarray, *, num_elements: int = -1) -> np.ndarray:
+    if num_elements not in (-1, len(tensors.items)):
+        raise InputError(f"the list needs {num_elements} elements")
+    return gather(tensors, np.arange(len(tensors.items)), shape)
+
+
+@runs("tf.TensorListScatterIntoExistingList")
+def scatter_into(tensors: HostList, x: np.ndarray, indices: np.ndarray) -> HostList:
+    places = indices.ravel().tolist()
+    return tensors.grown_to_hold(places).written(places, _rows(x))
+
+
+@runs("tf.TensorListScatter", "tf.TensorListScatterV2")
+def scatter(
+    x: np.ndarray, indices: np.ndarray, shape: np.ndarray, count: np.ndarray | None = None
+) -> HostList:
+    tensors = HostList(ir.Type(x.shape[1:], x.dtype), ())
+    if count is None or count < 0:
+        return scatter_into(tensors, x, indices)
+    return tensors.resized(int(count)).written(indices.ravel().tolist(), _rows(x))
+
+
+@runs("tf.TensorListConcat", "tf.TensorListConcatV2")
+def concat(tensors: HostList, shape: np.ndarray | None = None, *_: np.ndarray) -> list[np.ndarray]:
+    items = tensors.read(range(len(tensors.items)), shape)
+    lengths = np.array([len(item) if item.ndim else -1 for item in items], np.int64)
+    if not items:
+        # Only the first size of the elements may be unknown.
+        told = (
+            shape if shape is not None and shape.ndim else np.array(tensors.element.data[0] or -1)
+        )
+        hint = np.append(0, told[1:]) if told.ndim else told
+        return [tensors.blank(hint)[:0], lengths]
+    if lengths.min() < 0 or len({item.shape[1:] for item in items}) > 1:
+        raise InputError("the elements of the list cannot be concatenated")
+    return [np.concatenate(items), lengths]
+
+
+@runs("tf.TensorListSplit")
+def split(x: np.ndarray, shape: np.ndarray, lengths: np.ndarray) -> HostList:
+    if x.ndim == 0 or lengths.min(initial=0) < 0 or lengths.sum() != len(x):
+        raise InputError(f"the lengths {lengths.tolist()} do not fit the shape {x.shape}")
+    return HostList(_element(shape, x.dtype), tuple(np.split(x, np.cumsum(lengths))[:-1]))
