@@ -1,0 +1,18 @@
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library")
+
+python_library(
+    name = "lowerings",
+    visibility = ["//:integration_users"],
+    deps = [
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo/chlo",
+        "//compiler/tflower_compiler/stablehlo/expand",
+        "//compiler/tflower_compiler/stablehlo/hlo",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+filecheck_tests()
+
+folder_contents()
