@@ -32,7 +32,32 @@ MODEL_FAILURES = {
 MANIFEST_FAILURES = []
 
 # Files under models/ that take too long, or download too much, for `tools/test --full`.
-ENORMOUS = []
+ENORMOUS = ["models/question_answering_test.py"]
+
+# Models of keras.applications: those of the default run, and those that only `--full` builds.
+KERAS_APPLICATIONS = [
+    "EfficientNetB0",
+    "MobileNetV2",
+    "MobileNetV3Small",
+    "ResNet50",
+]
+
+MORE_KERAS_APPLICATIONS = [
+    "ConvNeXtTiny",
+    "DenseNet121",
+    "EfficientNetB1",
+    "EfficientNetV2B0",
+    "InceptionResNetV2",
+    "InceptionV3",
+    "MobileNet",
+    "MobileNetV3Large",
+    "NASNetMobile",
+    "ResNet101",
+    "ResNet50V2",
+    "VGG16",
+    "VGG19",
+    "Xception",
+]
 
 python_library(
     name = "support",
@@ -66,7 +91,10 @@ e2e_test_suite(
 
 MODEL_SRCS = glob(
     ["models/*_test.py"],
-    exclude = ["models/manifest_test.py"] + ENORMOUS,
+    exclude = [
+        "models/keras_applications_test.py",
+        "models/manifest_test.py",
+    ] + ENORMOUS,
 )
 
 e2e_test_suite(
@@ -85,6 +113,33 @@ e2e_test_suite(
     backends_to_srcs = {"cpu": ENORMOUS},
     reference_backend = None,
     tags = ["enormous"],
+    deps = [
+        ":support",
+        "//examples",
+    ],
+)
+
+e2e_matrix_suite(
+    name = "keras_tests",
+    size = "large",
+    src = "models/keras_applications_test.py",
+    matrix = {
+        "application": KERAS_APPLICATIONS,
+        "target_backends": list(BACKENDS),
+    },
+    sampling = BACKENDS,
+    deps = [":support"],
+)
+
+e2e_matrix_suite(
+    name = "more_keras_tests",
+    size = "large",
+    src = "models/keras_applications_test.py",
+    matrix = {
+        "application": MORE_KERAS_APPLICATIONS,
+        "target_backends": ["cpu"],
+    },
+    tags = ["extended"],
     deps = [":support"],
 )
 

@@ -2,6 +2,7 @@ load("//build_tools:python.bzl", "folder_contents", "python_library", "python_te
 
 python_library(
     name = "examples",
+    visibility = ["//e2e:__pkg__"],
     deps = ["//tflower"],
 )
 
