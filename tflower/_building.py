@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,11 +16,12 @@ from tflower._specialization import COMPILER_LOCK, Specializer
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Graph, Model
 from tflower_runtime.errors import InputError, UnsupportedError
-from tflower_runtime.executable import Executable, State
+from tflower_runtime.executable import State
 
 SOURCE_LEVELS = ("tf", "tfl")
 
-_Caller = Callable[[list[Any]], Any]
+_Caller = Callable[[Sequence[Any]], Any]
+_Forms = list[tuple[np.dtype | None, ir.Shape]]
 _Binder = Callable[[Sequence[Any], Mapping[str, Any]], tuple[Graph, list[Any]]]
 _CONTIGUOUS_AND_ALIGNED = 0x101
 """NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED."""
@@ -148,33 +148,33 @@ class Instance:
         return self._programs[key]
 
     def _caller(self, graph: Graph) -> _Caller:
-        types = _inputs.shaped_types(graph, None)
         with self._lock, COMPILER_LOCK:
             program = self._program(graph)
-            is_static = all(type_.is_static for type_ in types)
-            executable: Executable = program.executable(types) if is_static else program
-        # An array of strings always has its elements checked, so it gets a type that none has.
-        dtypes = [None if type_.dtype == ir.STRING else type_.dtype for type_ in types]
-        inputs = list(zip(itertools.count(), dtypes, graph.inputs))
-        accepted_shapes: list[ir.Shape | None] = [None] * len(inputs)
-        run, pack, lock, state = executable.run, graph.pack_results, self._lock, self._state
-        ndarray, convert = np.ndarray, _inputs.convert
+        pack, lock, state, ndarray = graph.pack_results, self._lock, self._state, np.ndarray
+        recent: tuple[_Forms, Any] = [(None, ())] * len(graph.inputs), None
 
-        # The smallest models run in microseconds, so arrays that fit pass through few bytecodes.
-        def call(values: list[Any]) -> Any:
-            arrays = list(values)
-            for position, dtype, port in inputs:
-                value = arrays[position]
+        def adapt(values: Sequence[Any]) -> tuple[list[np.ndarray], Any]:
+            nonlocal recent
+            arrays = list(map(_inputs.convert, values, graph.inputs))
+            run = program.executable(list(map(ir.Type.of, arrays))).run
+            # An array of strings always has its elements checked, so its form matches no array.
+            recent = [(None if x.dtype == ir.STRING else x.dtype, x.shape) for x in arrays], run
+            return arrays, run
+
+        # The smallest models run in microseconds, so arrays like the last call's go straight in.
+        def call(values: Sequence[Any]) -> Any:
+            forms, run = recent
+            for value, (dtype, shape) in zip(values, forms):
                 if not (
                     type(value) is ndarray
                     and value.dtype is dtype
-                    and value.shape == accepted_shapes[position]
+                    and value.shape == shape
                     and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
                 ):
-                    arrays[position] = convert(value, port)
-                    accepted_shapes[position] = arrays[position].shape
+                    run = None
+            if run is None:
+                values, run = adapt(values)
             with lock:
-                results = run(arrays, state)
-            return pack(results)
+                return pack(run(values, state))
 
         return call

@@ -15,7 +15,7 @@ from tflower_compiler import ir, pipeline
 from tflower_compiler.core.state import state_names
 from tflower_compiler.frontend import Entry, Graph, Model, Port, in_order
 from tflower_runtime.errors import InvalidModelError
-from tflower_runtime.executable import Executable, State
+from tflower_runtime.executable import Executable
 
 _LEVELS = ("tfl", "tf", "tosa", "stablehlo", "loops", "core")
 """A module is at the first of these that it has an op of."""
@@ -90,6 +90,3 @@ class LoweredFunction:
 
     def executable(self, types: Sequence[ir.Type]) -> Executable:
         return self._executable
-
-    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-        return self._executable.run(inputs, state)

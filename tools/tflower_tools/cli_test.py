@@ -214,6 +214,15 @@ def test_an_import_compiles_to_the_same_function(command, level):
     command("compare out.mlir")
 
 
+@pytest.mark.parametrize("level", ["tfl", "tosa"])
+def test_an_import_keeps_the_state(command, models, level):
+    path = models / "litert/call_once_mul.tflite"
+    command(["import", path, "--to", level, "-o", "out.mlir"])
+    imported, reference = tflower.compile("out.mlir"), Source.of(path).reference()
+    for value in np.float32([2, 3, 5]):
+        np.testing.assert_array_equal(imported(value), reference(value))
+
+
 @pytest.mark.parametrize("name", ["run", "compare", "benchmark", "inspect", "import --to tosa"])
 @pytest.mark.parametrize(
     ("model", "message"),

@@ -75,21 +75,19 @@ def _with_argument_types(function: ir.Function, types: Sequence[ir.Type]) -> ir.
 
 
 def _alone(function: ir.Function, module: ir.Module) -> ir.Module:
-    """`function` as the entry of a new module, with the members of `module` that it needs."""
-    members: dict[str, ir.Op | ir.Function] = {op["sym_name"]: op for op in ir.declarations(module)}
-    members |= ir.functions(module)
-    needed: dict[str, ir.Op | ir.Function] = {}
-    pending: list[ir.Op | ir.Function] = [function]
+    """`function` as the entry of a new module, with the variables and the functions it calls."""
+    functions = ir.functions(module)
+    called: dict[str, ir.Function] = {}
+    pending = [function]
     while pending:
         for op in ir.walk(pending.pop()):
             for name in ir.symbols_in(op.attribute_values):
-                if name in members and name not in needed:
-                    needed[name] = members[name].clone()
-                    pending.append(needed[name])
-    if _ENTRY in needed:
-        raise tflower.UnsupportedError(f"the function uses something else that is called {_ENTRY}")
-    for member in needed.values():
-        if isinstance(member, ir.Function):
-            member.sym_visibility = StringAttr("private")
+                if name in functions and name not in called:
+                    called[name] = functions[name].clone()
+                    called[name].sym_visibility = StringAttr("private")
+                    pending.append(called[name])
+    if _ENTRY in called:
+        raise tflower.UnsupportedError(f"the function calls another that is named {_ENTRY}")
     function.sym_name, function.sym_visibility = StringAttr(_ENTRY), None
-    return ir.make_module([*needed.values(), function])
+    variables = [op.clone() for op in ir.declarations(module)]
+    return ir.make_module([*variables, *called.values(), function])

@@ -96,8 +96,7 @@ def _value(given: _Given, port: Port, options: Namespace) -> np.ndarray:
         if given.array is not None:
             return convert(given.array, port)
         if port.type.dtype == ir.STRING:
-            shape = [abs(size) for size in port.type.shape] if port.type.is_ranked else []
-            content = np.empty(shape, object)
+            content = np.empty(_smallest_shape(port.type), object)
             content.fill(given.path.read_bytes())
             return content
         return convert(images.read_image(given.path, port, options.pixel_range), port)
@@ -128,8 +127,12 @@ def random_input(port: Port, generator: np.random.Generator) -> np.ndarray:
 def _random_shape(port: Port) -> ir.Shape:
     if port.type.is_static:
         return port.type.shape
-    if not port.type.is_ranked:
-        raise InputError(f"the input {port.name!r} has no known shape: give it with --input-shape")
-    shape = port.recorded_shape or tuple(abs(size) for size in port.type.shape)
+    shape = port.recorded_shape or _smallest_shape(port.type)
     reports.note(f"{port.name} is {describe(port.type)}; using {list(shape)} (see --input-shape)")
     return shape
+
+
+def _smallest_shape(type_: ir.Type) -> ir.Shape:
+    return (
+        tuple(1 if size == ir.UNKNOWN else size for size in type_.shape) if type_.is_ranked else ()
+    )

@@ -34,7 +34,7 @@ class Labels:
             text = path.read_text("utf-8-sig")
         except UnicodeDecodeError:
             raise InputError(f"{path}: labels must be text in UTF-8") from None
-        lines = [line.strip() for line in text.rstrip().split("\n")]
+        lines = [" ".join(line.split()) for line in text.rstrip().split("\n")]
         if not any(lines):
             raise InputError(f"{path}: it has no labels")
         matches = [_NUMBERED.fullmatch(line) for line in lines if line]

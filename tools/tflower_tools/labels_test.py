@@ -23,6 +23,7 @@ def read(tmp_path):
         "sea lion\ncafé\n7 up",
         "\ufeffsea lion\r\ncafé \r\n7 up\r\n\r\n",
         "sea lion\rcafé\r7 up\r",
+        "sea\xa0lion\ncafé\n7 up\n",
         "\nsea lion\ncafé\n7 up\n",
         "sea lion\n\ncafé\n\n7 up\n",
         "  0  sea lion\n  2  7 up\n\n  1\tcafé\n",
