@@ -48,7 +48,7 @@ class Module:
     def __init__(self, instance: Instance) -> None:
         model = instance.model
         self._instance = instance
-        self._default = model.default and Function("default", model.default, instance)
+        self._default = Function("default", model.default, instance) if model.default else None
         self.functions: Mapping[str, Function] = MappingProxyType(
             {name: Function(name, entry, instance) for name, entry in model.functions.items()}
         )

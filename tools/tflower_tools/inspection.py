@@ -94,9 +94,9 @@ def _quantization(parameters: dict[str, Any] | None) -> str:
 
 
 def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
-    def section(title: str, rows: list[Any]) -> None:
+    def section(title: str, rows: list[Any], if_empty: str = "none") -> None:
         print(f"\n{reports.printable(title)}")
-        reports.print_table(rows, "  ")
+        reports.print_table(rows or [(if_empty,)], "  ")
 
     reports.print_table(
         [
@@ -117,9 +117,9 @@ def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
             for side, ports in sides.items()
             for port in ports
         ]
-        section(f"function {name}", rows or [("its arguments decide its inputs",)])
-    section("state", list(report["state"].items()) or [("none",)])
-    section("ops", list(report["ops"].items()) or [("none",)])
-    section("host steps", list(report["host_steps"].items()) or [("none",)])
+        section(f"function {name}", rows, "traced when it is called" if not sides else "none")
+    section("state", list(report["state"].items()))
+    section("ops", list(report["ops"].items()))
+    section("host steps", list(report["host_steps"].items()))
     verdict = str(ir.unsupported_error(failures)) if failures else "Every op is supported."
     print("", *map(reports.printable, verdict.split("\n")), sep="\n")
