@@ -37,7 +37,10 @@ package_group(
     packages = ["//runtime/..."],
 )
 
-exports_files(["docs/coverage.md"])
+exports_files([
+    "docs/coverage.md",
+    "docs/ops.md",
+])
 
 python_library(
     name = "conftest",

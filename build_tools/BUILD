@@ -26,6 +26,17 @@ py_binary(
     main = "coverage_table.py",
 )
 
+py_binary(
+    name = "update_ops",
+    testonly = True,
+    srcs = ["op_tables.py"],
+    main = "op_tables.py",
+    deps = [
+        ":build_tools",
+        "//tools:everything",
+    ],
+)
+
 python_tests(
     srcs = [
         "filecheck_runner_test.py",
@@ -42,6 +53,16 @@ python_tests(
         "//e2e:coverage",
     ],
     deps = [":build_tools"],
+)
+
+python_tests(
+    name = "op_tables_test",
+    srcs = ["op_tables_test.py"],
+    data = ["//:docs/ops.md"],
+    deps = [
+        ":build_tools",
+        "//tools:everything",
+    ],
 )
 
 python_tests(

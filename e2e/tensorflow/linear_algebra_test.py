@@ -129,6 +129,34 @@ class FactorizationTest(FunctionTestCase):
         a, b = uniform([2, *shape], np.float64), uniform([2, shape[0], 2], np.float64)
         self.compare(lambda a, b: ops.MatrixSolveLs(matrix=a, rhs=b, l2_regularizer=0.1), a, b)
 
+    @parameterized.parameters(([2, 5, 3], np.float32), ([3, 4], np.complex64), ([6, 6], np.float64))
+    def test_svd(self, shape, dtype):
+        """The vectors are only fixed up to their signs, so the test uses them."""
+
+        def compute(a):
+            values, u, v = ops.Svd(input=a, full_matrices=True)
+            rank = values.shape[-1]
+            product = tf.matmul(u[..., :rank] * values[..., None, :], v[..., :rank], adjoint_b=True)
+            squares = [tf.matmul(x, x, adjoint_a=True) for x in (u, v)]
+            return [product, squares, tf.linalg.svd(a, compute_uv=False)]
+
+        self.compare_calls(compute, [[uniform(shape, dtype)], [np.ones(shape, dtype)]])
+
+    @parameterized.parameters(np.float32, np.complex128)
+    def test_eigenvalues(self, dtype):
+        def compute(a):
+            values, v = tf.linalg.eigh(a)
+            return [tf.linalg.eigvalsh(a), tf.matmul(v * values[..., None, :], v, adjoint_b=True)]
+
+        x = uniform([2, 5, 5], dtype)
+        self.compare(compute, np.tril(x + x.conj().swapaxes(1, 2)))
+
+    def test_compositions(self):
+        def compute(a):
+            return [tf.linalg.pinv(a), tf.linalg.expm(a), tf.linalg.matrix_rank(a)]
+
+        self.compare(compute, invertible([3, 3]) / 4)
+
     def test_gradient_of_a_log_likelihood(self):
         def likelihood(covariance, x):
             solved = tf.linalg.cholesky_solve(tf.linalg.cholesky(covariance), x)

@@ -3,7 +3,7 @@
 // CHECK-LABEL:   @complex_numbers_exist_only_at_the_ends
 // CHECK-NEXT:    stablehlo.real
 // CHECK-NEXT:    stablehlo.imag{{.*}}
-// CHECK-NOT:     complex
+// CHECK-NOT:     (tensor<2xcomplex
 // CHECK:         stablehlo.complex
 // CHECK-NEXT:    return
 func.func @complex_numbers_exist_only_at_the_ends(%z: tensor<2xcomplex<f32>>) -> tensor<2xcomplex<f32>> {

@@ -21,13 +21,14 @@ def require_numbers(*operands: Value) -> None:
         raise ir.Declined("it has no lowering for strings")
 
 
-def lower_formulas(table: Mapping[str, Formula]) -> None:
-    """Registers ops that are functions of their operands alone."""
+def lower_formulas(family: str, table: Mapping[str, Formula]) -> None:
+    """Registers ops that are functions of their operands alone, as part of the module `family`."""
 
     def lowering(*operands: Value, op: ir.Op) -> Value:
         require_numbers(*operands)
         return table[op.name.removeprefix("tf.")](*operands)
 
+    lowering.__module__ = family
     lowers(*(f"tf.{name}" for name in table))(lowering)
 
 
@@ -96,6 +97,7 @@ def shift_right(x: Value, y: Value) -> Value:
 
 
 lower_formulas(
+    __name__,
     {
         "Abs": lambda x: x if x.dtype.kind == "u" else abs(x),
         "Add": hlo.add,
@@ -145,7 +147,7 @@ lower_formulas(
         "TruncateDiv": lambda x, y: _on_floats(hlo.truncate)(divide(x, y)),
         "TruncateMod": remainder,
         "Xdivy": lambda x, y: zero_where_zero(x, x / y),
-    }
+    },
 )
 
 

@@ -40,6 +40,7 @@ def bitcast(x: Value, *, op: ir.Op) -> Value:
 
 
 lower_formulas(
+    __name__,
     {
         "Angle": lambda x: hlo.atan2(hlo.imag(x), hlo.real(x)),
         "Complex": hlo.complex_,
@@ -47,5 +48,5 @@ lower_formulas(
         "Conj": hlo.conjugate,
         "Imag": hlo.imag,
         "Real": hlo.real,
-    }
+    },
 )

@@ -15,6 +15,7 @@ def _gradient(incoming: Value, slope: Value) -> Value:
 
 
 lower_formulas(
+    __name__,
     {
         "Atan2": hlo.atan2,
         "Cos": hlo.cosine,
@@ -30,7 +31,7 @@ lower_formulas(
         "Tanh": hlo.tanh,
         "Xlog1py": lambda x, y: zero_where_zero(x, x * hlo.log_plus_one(y)),
         "Xlogy": lambda x, y: zero_where_zero(x, x * hlo.log(y)),
-    }
+    },
 )
 
 _CHLO_NAMES = {
@@ -52,9 +53,12 @@ _CHLO_NAMES = {
     "Sinh": "sinh",
     "Zeta": "zeta",
 }
-lower_formulas({op: functools.partial(chlo.apply, name) for op, name in _CHLO_NAMES.items()})
+lower_formulas(
+    __name__, {op: functools.partial(chlo.apply, name) for op, name in _CHLO_NAMES.items()}
+)
 
 lower_formulas(
+    __name__,
     {
         "BesselI0": hlo.widened(lambda x: special.bessel_i0e(x) * hlo.exponential(abs(x))),
         "BesselI0e": special.bessel_i0e,
@@ -63,12 +67,13 @@ lower_formulas(
         "Igamma": gamma.lower_gamma,
         "Igammac": gamma.upper_gamma,
         "Ndtri": special.normal_quantile,
-    }
+    },
 )
 
 # Each takes the result `y` of its function, and the gradient with respect to that. The callers of
 # SigmoidGrad and TanhGrad conjugate `y` themselves.
 lower_formulas(
+    __name__,
     {
         "InvGrad": lambda y, dy: _gradient(dy, -(y * y)),
         "ReciprocalGrad": lambda y, dy: _gradient(dy, -(y * y)),
@@ -76,5 +81,5 @@ lower_formulas(
         "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
         "SqrtGrad": lambda y, dy: dy * 0.5 / hlo.conjugate(y),
         "TanhGrad": lambda y, dy: dy * (1 - y * y),
-    }
+    },
 )

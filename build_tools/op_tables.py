@@ -1,0 +1,71 @@
+"""Writes docs/ops.md from the frontends' tables of lowerings and host steps."""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from build_tools.repository import ROOT
+from tflower_tf.host import HOST
+from tflower_tf.lowerings import PATTERNS
+
+__all__ = ["render", "tensorflow_ops"]
+
+UPDATE_COMMAND = "tools/bazel run //build_tools:update_ops"
+
+_HEADER = f"""\
+# Ops
+
+The ops that tflower takes. `{UPDATE_COMMAND}` writes this page from
+the code. [numerics.md](numerics.md) says where results may differ from TensorFlow's.
+"""
+
+
+def tensorflow_ops() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:
+    """The function behind each op that compiles, and behind each that only the host runs."""
+    names = [name for name in PATTERNS.names if name.startswith("tf.")]
+    compiled = {name: PATTERNS.ranked(name)[0].function for name in names}
+    on_host = {name: step.function for name, step in HOST.steps.items() if name not in compiled}
+    return compiled, on_host
+
+
+def _families(functions: dict[str, Callable[..., Any]]) -> str:
+    """A row for each module, which the first line of its docstring describes."""
+    by_module = defaultdict(list)
+    for name, function in functions.items():
+        by_module[function.__module__].append(name)
+    rows = [
+        f"| {(sys.modules[module].__doc__ or module).splitlines()[0]} | {_listed(names)} |\n"
+        for module, names in sorted(by_module.items())
+    ]
+    return "| family | ops |\n|---|---|\n" + "".join(rows)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name.partition('.')[2]}`" for name in sorted(names))
+
+
+def _tensorflow_section() -> str:
+    compiled, on_host = tensorflow_ops()
+    return f"""\
+## TensorFlow
+
+{len(compiled) + len(on_host)} ops: {len(compiled)} compile, and {len(on_host)} are host steps.
+
+### Compiled
+
+{_families(compiled)}
+### Host steps
+
+{_families(on_host)}"""
+
+
+def render() -> str:
+    return "\n".join([_HEADER, _tensorflow_section()])
+
+
+if __name__ == "__main__":
+    root = Path(os.environ.get("BUILD_WORKSPACE_DIRECTORY", ROOT))
+    (root / "docs" / "ops.md").write_text(render(), encoding="utf-8")

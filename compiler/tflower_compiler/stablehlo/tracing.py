@@ -1,0 +1,26 @@
+"""Makes a StableHLO module from a Python function of `hlo` values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.canonicalize import FOLDER
+
+
+def trace_module(
+    function: Callable[..., ir.Value | list[ir.Value]],
+    types: Sequence[ir.Type],
+    members: Sequence[ir.Op] = (),
+) -> ir.Module:
+    """`function` becomes `main`, and may build `core` ops too. `members` declare its variables."""
+
+    def body(*arguments: ir.Value) -> list[ir.Value]:
+        results = function(*(hlo.Value(argument.ssa) for argument in arguments))
+        return results if isinstance(results, list) else [results]
+
+    rules = ir.Rules(ir.Patterns(), ["stablehlo", "core"], FOLDER)
+    with ir.Conversion(rules, ir.make_module([])).active():
+        block = ir.build_block(types, body, "func.return")
+    return ir.make_module([*members, ir.make_function("main", block)])
