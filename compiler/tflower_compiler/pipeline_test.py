@@ -9,7 +9,7 @@ import pytest
 from tflower_compiler import core, expr, ir, pipeline
 from tflower_compiler.cpu.targets import UNITS, host_target
 from tflower_compiler.stablehlo import hlo
-from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_compiler.stablehlo.tracing import trace_module
 from tflower_runtime.errors import InputError
 
 RANDOM = np.random.default_rng(0)
@@ -20,17 +20,7 @@ def floats(*shape):
 
 
 def trace(function, arrays, members=()):
-    conversion = ir.Conversion(
-        ir.Rules(ir.Patterns(), ["stablehlo", "core"], FOLDER), ir.make_module([])
-    )
-
-    def body(*arguments):
-        results = function(*(hlo.Value(argument.ssa) for argument in arguments))
-        return results if isinstance(results, list) else [results]
-
-    with conversion.active():
-        block = ir.build_block([ir.Type.of(array) for array in arrays], body, "func.return")
-    module = ir.make_module([*members, ir.make_function("main", block)])
+    module = trace_module(function, [ir.Type.of(array) for array in arrays], members)
     return ir.parse_module(ir.print_module(module))
 
 

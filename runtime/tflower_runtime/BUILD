@@ -1,9 +1,11 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "tflower_runtime",
     data = ["thread_pool.ll"],
     visibility = ["//:runtime_users"],
 )
+
+python_tests(deps = ["//tools:everything"])
 
 folder_contents()

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library")
 
 python_library(
     name = "core",
@@ -9,5 +9,7 @@ python_library(
         "//runtime/tflower_runtime",
     ],
 )
+
+filecheck_tests()
 
 folder_contents()

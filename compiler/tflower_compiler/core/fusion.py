@@ -19,6 +19,7 @@ from functools import partial
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
+from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel
 from tflower_compiler.core.rewriting import points, underlying
 from tflower_compiler.expr import CONTRACT, TRUE, Expr
@@ -116,6 +117,8 @@ def _element(producer: Kernel, position: Expr, valid: Expr) -> Expr:
             return None
         return expr.load(node.data, node.type, node.args[0], node.args[1] & placeholder)
 
+    if position is not producer.position:
+        producer = merge_axes(producer)
     value, values = producer.value, {}
     if valid is not TRUE:
         # The condition has the reader's variables, which the substitution must leave alone.
@@ -215,8 +218,13 @@ class _Fusion:
         arrays = [ir.Value(source).constant for source in sources]
         if op.name != MAP or not kernel.is_dense or any(array is None for array in arrays):
             return
-        # A large broadcast or range costs less as an expression than as data.
-        if kernel.size <= sum(ir.type_of(source).size for source in sources) + _ALWAYS_FOLDED_SIZE:
+        # A broadcast, or a long range, costs less as an expression than as data.
+        is_broadcast = points(kernel.value.variables) < kernel.size
+        if (
+            not is_broadcast
+            and kernel.size
+            <= sum(ir.type_of(source).size for source in sources) + _ALWAYS_FOLDED_SIZE
+        ):
             shape = op.types[0].shape
             rewriting.replace_with(op, lambda: tensors.view(rewriting.fold(kernel), shape))
             self._changed.pop(op, None)

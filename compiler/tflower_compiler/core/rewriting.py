@@ -84,7 +84,7 @@ def rewrite_kernels(
 
         replace_with(op, build)
     for function in ir.functions(module).values():
-        ir.clean_up(function.body.block)
+        ir.remove_dead_ops(function.body.block)
     return module
 
 

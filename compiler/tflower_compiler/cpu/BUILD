@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library")
 
 python_library(
     name = "cpu",
@@ -11,5 +11,7 @@ python_library(
         "//runtime/tflower_runtime",
     ],
 )
+
+filecheck_tests()
 
 folder_contents()

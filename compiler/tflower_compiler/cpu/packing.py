@@ -35,7 +35,11 @@ def pack_contractions(module: ir.Module, unit: VectorUnit) -> ir.Module:
         packed = contraction.replaced(total)
         return fold_tail(packed) or packed
 
-    return rewriting.rewrite_kernels(module, pack)
+    rewriting.rewrite_kernels(module, pack)
+    # Contractions that read the same tensor share its conversion.
+    for function in ir.functions(module).values():
+        ir.clean_up(function.body.block)
+    return module
 
 
 def _offset_sum(contraction: Contraction, offset: int) -> Expr:

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from tflower_compiler import expr
+from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.contractions import Contraction, load_of
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.core.rewriting import points
@@ -13,7 +14,6 @@ from tflower_compiler.cpu.llvm_expressions import is_library_call
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import choose_tile
 from tflower_compiler.expr import Expr
-from tflower_compiler.loops.axes import merge_axes
 from tflower_compiler.loops.elementary import POLYNOMIALS
 from tflower_compiler.loops.reductions import contiguous_variable
 from tflower_compiler.loops.schedule import Schedule

@@ -6,10 +6,10 @@ import math
 from typing import NamedTuple
 
 from tflower_compiler import expr
+from tflower_compiler.core.axes import mergeable_runs
 from tflower_compiler.core.contractions import Contraction, load_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.targets import VectorUnit
-from tflower_compiler.loops.axes import mergeable_runs
 
 _MOST_ROWS = 14
 _MOST_VECTORS = 8

@@ -1,8 +1,10 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "expr",
     visibility = ["//:compiler_users"],
 )
+
+python_tests(deps = [":expr"])
 
 folder_contents()

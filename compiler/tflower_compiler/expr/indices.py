@@ -98,14 +98,21 @@ def _inner_digit(index: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     return None
 
 
+def _inner_quotient(index: Expr) -> Expr | None:
+    """A term `x // a` of `index`, since `(y + x // a) // b` is `(a * y + x) // (a * b)`."""
+    terms = terms_of(index)[0].items()
+    return next((atom for atom, factor in terms if atom.op == "floordiv" and factor == 1), None)
+
+
 def floor_divide(index: Expr, divisor: int) -> Expr:
     upper, rest = _split(index, divisor)
     if rest.low >= 0 and rest.high < divisor:
         return upper
     if digit := _inner_digit(rest, divisor):
         quotient = floor_divide(digit[1], divisor // digit[0])
-    elif rest.op == "floordiv":
-        quotient = floor_divide(rest.args[0], rest.data * divisor)
+    elif (inner := _inner_quotient(rest)) is not None:
+        whole = linear([(rest, inner.data), (inner, -inner.data), (inner.args[0], 1)])
+        quotient = floor_divide(whole, inner.data * divisor)
     elif rest.op == "mod" and rest.data % divisor == 0:
         quotient = modulo(floor_divide(rest.args[0], divisor), rest.data // divisor)
     else:

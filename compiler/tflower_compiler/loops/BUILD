@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "loops",
@@ -9,5 +9,7 @@ python_library(
         "//compiler/tflower_compiler/ir",
     ],
 )
+
+python_tests(deps = [":loops"])
 
 folder_contents()

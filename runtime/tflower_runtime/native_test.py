@@ -1,0 +1,66 @@
+"""The calling convention and the thread pool, with programs from the compiler."""
+
+import gc
+import os
+import threading
+
+import numpy as np
+import pytest
+
+from tflower_compiler import ir, pipeline
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.tracing import trace_module
+from tflower_runtime.errors import Error
+
+MATRIX = np.random.default_rng(0).integers(-4, 4, (160, 160)).astype(np.float32)
+
+
+def compiled(function, array, threads):
+    return pipeline.CpuBackend(threads).compile(trace_module(function, [ir.Type.of(array)]))
+
+
+def square(threads):
+    return compiled(lambda x: hlo.matmul(x, x), MATRIX, threads)
+
+
+def thread_count():
+    return len(os.listdir("/proc/self/task"))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_every_task_runs_once_on_any_number_of_threads(threads):
+    executable = square(threads)
+    for scale in range(300):
+        np.testing.assert_array_equal(
+            executable.run([MATRIX * (scale % 5)], {})[0], MATRIX @ MATRIX * (scale % 5) ** 2
+        )
+
+
+def test_workers_end_with_their_module():
+    gc.collect()
+    before = thread_count()
+    executable = square(4)
+    assert thread_count() == before + 3
+    del executable
+    gc.collect()
+    assert thread_count() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_gets_workers_of_its_own():
+    executable, expected = square(3), MATRIX @ MATRIX
+    executable.run([MATRIX], {})
+    if (child := os.fork()) == 0:
+        is_right = np.array_equal(executable.run([MATRIX], {})[0], expected)
+        os._exit(0 if is_right and thread_count() >= 3 else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_an_endless_loop_can_be_cancelled_and_the_program_run_again():
+    executable = compiled(
+        lambda x: hlo.while_loop([x], lambda y: y > 0, lambda y: [y * 2]), np.float32(1), 1
+    )
+    threading.Timer(0.05, executable.cancel).start()
+    with pytest.raises(Error, match="cancelled"):
+        executable.run([np.array(1, np.float32)], {})
+    assert executable.run([np.array(-3, np.float32)], {}) == [-3]
