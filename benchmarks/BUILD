@@ -1,0 +1,12 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "benchmarks",
+    deps = [
+        "//compiler/tflower_compiler/ir",
+        "//integrations/tensorflow/tflower_tf",
+        "//tflower",
+    ],
+)
+
+folder_contents()
