@@ -220,7 +220,8 @@ class Conversion(Builder):
                 vars(located)["op"] = op.name
                 raise located from None
         curable = [declined for declined in declines if isinstance(declined, NotConstant)]
-        raise (curable or declines or [Declined("")])[0]
+        explained = [declined for declined in declines if str(declined)]
+        raise (curable or explained or [Declined("")])[0]
 
     def _leave(self, op: Op, operands: list[Any], declined: Declined) -> list[Any]:
         """Copies an op that stays unconverted, with the quantized types that it had."""
