@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import StringAttr
 from tflower_compiler import ir, pipeline
 from tflower_compiler.core.state import state_names
 from tflower_compiler.frontend import Entry, Graph, Model, Port, in_order
+from tflower_compiler.tosa import variables as tosa_variables
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable
 
@@ -26,6 +27,7 @@ _LEGALIZERS = {"tf": "tflower_tf", "tfl": "tflower_tflite"}
 def load(path: Path) -> Model:
     text = path.read_text("utf-8-sig", errors="replace")
     module = ir.parse_module(text, path.name)
+    tosa_variables.from_tosa(module)
     dialects = {op.name.partition(".")[0] for op in ir.walk(module)}
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
     if level in _LEGALIZERS:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tflower._building import build_module
 from tflower._sources import Source
 from tflower.testing import artifacts, flags
+from tflower.testing.arm_reference import ArmBackend
 from tflower.testing.data import set_random_seed
 from tflower_compiler import pipeline
 from tflower_runtime.errors import UnsupportedError
@@ -45,6 +46,8 @@ def open_backend(
         from tflower.testing.exported import IreeBackend
 
         return build_module(source, IreeBackend(), observe=observe)
+    if backend == "tosa":
+        return build_module(source, ArmBackend(), observe=observe)
     if backend in ("tf", "tflite"):
         raise UnsupportedError(f"{source.name}: the reference {backend!r} cannot run this format")
     return build_module(source, backend, threads, observe=observe)
@@ -77,7 +80,8 @@ class BackendModule:
         """The compiled module or the reference. One that failed to compile fails each time."""
         if self._opened is None:
             model, value = self._model, self._model.source
-            observe = self._artifacts_dir and artifacts.ir_writer(self._artifacts_dir, self.backend)
+            folder = self._artifacts_dir
+            observe = artifacts.ir_writer(folder, self.backend) if folder else None
             try:
                 if model.is_factory:
                     set_random_seed()

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tflower_compiler import ir
-from tflower_compiler.stablehlo import chlo
+from tflower_compiler.stablehlo import chlo, expand, hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_runtime.errors import InputError, UnsupportedError
 from tflower_tf.lowerings import PATTERNS
@@ -15,7 +19,25 @@ __all__ = ["RULES", "legalize_tf"]
 
 RULES = ir.Rules(PATTERNS | chlo.PATTERNS, legal_dialects=("stablehlo",), folder=FOLDER)
 
-_XLA_DEVICES = {"XLA_CPU_JIT": "/device:CPU:0", "XLA_GPU_JIT": "/device:GPU:0"}
+_XLA_PLATFORMS = {"XLA_CPU_JIT": "Host", "XLA_GPU_JIT": "CUDA"}
+
+
+class _ChloFolder(expand.Folder):
+    """Folds CHLO by way of StableHLO, so that an axis that it computes becomes constant too."""
+
+    def evaluate(self, op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        if op.name not in chlo.PATTERNS:
+            return super().evaluate(op, operands)
+        conversion = ir.Conversion(RULES, ir.make_module([]))
+        with conversion.active():
+            results = conversion.lower(op, [hlo.constant(operand) for operand in operands])
+            arrays = [array for array in map(ir.known, results) if array is not None]
+        return arrays if len(arrays) == len(results) else None
+
+
+_KEEPING_CHLO = ir.Rules(
+    PATTERNS, ("stablehlo", "chlo"), _ChloFolder(FOLDER.constant, FOLDER.simplifications)
+)
 
 
 @ir.register_pass("xla-legalize-tf", "iree-xla-legalize-tf")
@@ -28,19 +50,18 @@ def legalize_tf(
     device_type: str | None = None,
 ) -> ir.Module:
     """Lower TensorFlow ops to StableHLO, folding as it goes."""
-    rules = RULES if legalize_chlo else ir.Rules(PATTERNS, ("stablehlo", "chlo"), FOLDER)
+    rules = RULES if legalize_chlo else _KEEPING_CHLO
     if use_tf2xla_fallback:
-        patterns = rules.patterns | _fallback(module, device_type)
-        rules = ir.Rules(patterns, rules.legal_dialects, FOLDER)
+        rules = replace(rules, patterns=rules.patterns | _fallback(module, device_type))
     declare_counters(module)
     converted = ir.convert_module(
         module, rules, partial=allow_partial_conversion, selects=ir.is_public
     )
-    _keep_callees(converted, module)
+    keep_callees(converted, module)
     return converted
 
 
-def _keep_callees(converted: ir.Module, source: ir.Module) -> None:
+def keep_callees(converted: ir.Module, source: ir.Module) -> None:
     """Ops that were left may still name private functions, which stay as they were."""
     kept = ir.functions(converted)
     dropped = {name: f for name, f in ir.functions(source).items() if name not in kept}
@@ -55,8 +76,8 @@ def _keep_callees(converted: ir.Module, source: ir.Module) -> None:
 
 def _fallback(module: ir.Module, device_type: str | None) -> ir.Patterns:
     """A pattern for each TensorFlow op of `module` that has none."""
-    if device_type not in _XLA_DEVICES:
-        raise InputError(f"use-tf2xla-fallback needs a device-type: {' or '.join(_XLA_DEVICES)}")
+    if device_type not in _XLA_PLATFORMS:
+        raise InputError(f"use-tf2xla-fallback needs a device-type: {' or '.join(_XLA_PLATFORMS)}")
     try:
         from tflower_tf.readers.xla_bridge import lower_op
     except ModuleNotFoundError as error:
@@ -69,7 +90,7 @@ def _fallback(module: ir.Module, device_type: str | None) -> ir.Patterns:
     def through_xla(*operands: ir.Value, op: ir.Op) -> list[Any]:
         arrays = [ir.known(operand) for operand in operands]
         described = [x.type if array is None else array for x, array in zip(operands, arrays)]
-        lowered = lower_op(op, described, _XLA_DEVICES[device_type])
+        lowered = lower_op(op, described, _XLA_PLATFORMS[device_type])
         inlined = ir.convert_module(lowered, RULES, selects=ir.is_public)
         arguments = [operand for operand, array in zip(operands, arrays) if array is None]
         return ir.current_conversion().inline(ir.functions(inlined)["main"].body.block, arguments)

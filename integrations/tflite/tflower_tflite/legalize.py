@@ -81,7 +81,9 @@ def legalize_tf_while(module: ir.Module) -> ir.Module:
             raise InvalidModelError(f"the function {missing[0]!r} is not defined")
         blocks = [_calling(functions[op[key]]) for key in ("cond", "body")]
         attributes = {"is_stateless": op.get("is_stateless", op.name == "tf.StatelessWhile")}
-        ir.replace_op(op, ir.make_op("tfl.while", op.operands, op.types, attributes, blocks, op.node))
+        ir.replace_op(
+            op, ir.make_op("tfl.while", op.operands, op.types, attributes, blocks, op.node)
+        )
     return module
 
 

@@ -59,6 +59,7 @@ from tflower_compiler.tosa.ops.values import (
     subtract,
     table,
     tanh,
+    truncate,
     with_rank,
 )
 from tflower_compiler.tosa.ops.windows import (
@@ -135,6 +136,7 @@ __all__ = [
     "to_unsigned",
     "transpose",
     "transpose_conv2d",
+    "truncate",
     "while_loop",
     "why_not",
     "with_rank",

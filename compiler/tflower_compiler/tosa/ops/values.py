@@ -221,6 +221,10 @@ def select(condition: ir.Value, if_true: Operand, if_false: Operand) -> Value:
     return emit("select", operands, first.type.with_shape(shape))
 
 
+def truncate(x: Value) -> Value:
+    return select(x < 0, ceil(x), floor(x))
+
+
 def clamp(x: ir.Value, low: float, high: float) -> Value:
     if x.dtype == np.int32:
         return minimum(maximum(x, low), high)

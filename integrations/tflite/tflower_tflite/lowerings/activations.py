@@ -11,6 +11,7 @@ from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
 from tflower_tflite.lowerings.quantized import (
     ACTIVATION_RANGES,
     clamp_real,
+    on_reals,
     rescale,
     saturate,
     shift_rounding,
@@ -31,7 +32,7 @@ def relu(x: Operand, *, op: ir.Op, out: Encoding) -> Value:
     return clamp_real(value, *_RELU_RANGES[op.name], out)
 
 
-def _two_slopes(x: Operand, slope: Value | int, slope_scale: np.float32, out: Encoding) -> Value:
+def _two_slopes(x: Operand, slope: Value | int, slope_scale: float, out: Encoding) -> Value:
     centered = x.centered()
     above = rescale(centered, x.scale / out.scale, out)
     below = rescale(centered * slope, x.scale * slope_scale / out.scale, out)
@@ -41,7 +42,7 @@ def _two_slopes(x: Operand, slope: Value | int, slope_scale: np.float32, out: En
 @lowers("tfl.leaky_relu")
 def leaky_relu(x: Operand, *, alpha: float, out: Encoding) -> Value:
     if all_quantized(x, out):
-        return _two_slopes(x, -1 if alpha < 0 else 1, np.float32(abs(alpha)), out)
+        return _two_slopes(x, -1 if alpha < 0 else 1, float(np.float32(abs(alpha))), out)
     return tosa.select(x > 0, x, x * alpha)
 
 
@@ -57,9 +58,12 @@ def _doubled_in_16_bits(x: Value, bits: int) -> Value:
 
 
 def _hard_swish_8_bit(x: Operand, out: Encoding) -> Value:
-    """`x` in the output's scale, times its position between -3 and 3, both held in 16 bits."""
-    fine, fine_scale = x.centered() << 7, x.scale / 128
-    [fraction], [shift] = Multiplier.of(fine_scale / np.float32(3 / 32768)).in_16_bits()
+    """`x` in the output's scale, times its position between -3 and 3, both held in 16 bits.
+
+    Unlike the other kernels, this one divides its scales in float32.
+    """
+    fine, fine_scale = x.centered() << 7, np.float32(x.scale / 128)
+    [fraction], [shift] = Multiplier.of(fine_scale / (3 / 32768)).in_16_bits()
     if shift < 15:
         position = tosa.multiply(_doubled_in_16_bits(fine, 14 - shift), fraction, 15)
         position = _doubled_in_16_bits(position, 1)
@@ -74,6 +78,6 @@ def _hard_swish_8_bit(x: Operand, out: Encoding) -> Value:
 
 @lowers("tfl.hard_swish")
 def hard_swish(x: Operand, *, out: Encoding) -> Value:
-    if all_quantized(x, out):
+    if all_quantized(x, out) and x.dtype == np.int8:
         return tabulate(lambda values: _hard_swish_8_bit(values, out), x)
-    return x * tosa.clamp(x + 3, 0, 6) / 6
+    return on_reals(lambda real: real * tosa.clamp(real + 3, 0, 6) / 6, out, x)

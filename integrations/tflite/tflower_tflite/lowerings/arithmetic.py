@@ -12,8 +12,8 @@ from tflower_compiler import ir
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Multiplier, Value
 from tflower_tflite.lowerings import fixed_point
-from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized, require_plain
-from tflower_tflite.lowerings.quantized import activate, rescale, saturate, shift_rounding
+from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
+from tflower_tflite.lowerings.quantized import activate, on_reals, rescale, saturate, shift_rounding
 from tflower_tflite.lowerings.registry import lowers
 
 _Binary = Callable[[Value, Value], Value]
@@ -48,12 +48,12 @@ def _scaled_up(x: Operand, bits: int, ratio: float) -> Value:
 
 def _on_one_scale(x: Operand, y: Operand, bits: int) -> tuple[Value, Value, float]:
     """Both as i32 multiples of one scale, and that scale."""
-    common = 2 * float(max(x.scale, y.scale))
-    first, second = (_scaled_up(each, bits, float(each.scale) / common) for each in (x, y))
+    common = 2 * max(x.scale, y.scale)
+    first, second = (_scaled_up(each, bits, each.scale / common) for each in (x, y))
     return first, second, common / 2**bits
 
 
-def _power_of_two(scale: np.float32) -> int | None:
+def _power_of_two(scale: float) -> int | None:
     """The exponent, if LiteRT takes `scale` for a power of two."""
     exponent = float(np.log2(scale))
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
@@ -73,13 +73,12 @@ def add(
                 b = shift_rounding(y.centered(), result - second)
                 return activate(saturate(combine(a, b), out), op, out)
     a, b, scale = _on_one_scale(x, y, _SUM_HEADROOM[x.dtype.itemsize])
-    return activate(rescale(combine(a, b), scale / float(out.scale), out), op, out)
+    return activate(rescale(combine(a, b), scale / out.scale, out), op, out)
 
 
 @lowers("tfl.add_n")
-def add_n(terms: list[Operand], *, out: Encoding) -> Value:
-    require_plain(*terms, out)
-    return functools.reduce(tosa.add, terms)
+def add_n(*terms: Operand, out: Encoding) -> Value:
+    return on_reals(lambda *reals: functools.reduce(tosa.add, reals), out, *terms)
 
 
 @lowers("tfl.mul")
@@ -105,16 +104,15 @@ def squared_difference(x: Operand, y: Operand, *, out: Encoding) -> Value:
         return difference * difference
     a, b, scale = _on_one_scale(x, y, _SQUARE_HEADROOM[x.dtype.itemsize])
     difference = a - b
-    return rescale(difference * difference, scale * scale / float(out.scale), out)
+    return rescale(difference * difference, scale * scale / out.scale, out)
 
 
 def _checked_divisor(y: Value) -> Value:
-    if not ir.is_float(y.dtype):
-        tosa.check(~tosa.equal(y, 0), "division by zero")
+    tosa.check(~tosa.equal(y, 0), "division by zero")
     return y
 
 
-def _quantized_quotient(a: Value, b: Value, ratio: np.float32) -> Value:
+def _quantized_quotient(a: Value, b: Value, ratio: float) -> Value:
     """`a / b * ratio`, by a fixed-point reciprocal of `b`."""
     a = tosa.select(b < 0, -a, a)
     inverse, zeros = fixed_point.reciprocal(abs(b))
@@ -127,7 +125,11 @@ def _quantized_quotient(a: Value, b: Value, ratio: np.float32) -> Value:
 
 @lowers("tfl.div")
 def div(x: Operand, y: Operand, *, op: ir.Op, out: Encoding) -> Value:
+    """As in LiteRT, a float divided by zero is the largest finite one."""
     if not all_quantized(x, y, out):
+        if ir.is_float(x.dtype):
+            largest = float(np.finfo(x.dtype).max)
+            return activate(tosa.clamp(x / y, -largest, largest), op, out)
         return activate(x / _checked_divisor(y), op, out)
     ratio = x.scale / (y.scale * out.scale)
     quotient = _quantized_quotient(x.centered(), _checked_divisor(y.centered()), ratio)
@@ -143,7 +145,7 @@ def _floor_divide(x: Operand, y: Operand) -> tuple[Value, Value]:
     remainder = a - quotient * b
     overshoots = ~tosa.equal(remainder, 0) & ((remainder ^ b) < 0)
     return (
-        tosa.cast(tosa.select(overshoots, quotient - 1, quotient), x.dtype),
+        saturate(tosa.select(overshoots, quotient - 1, quotient), x.encoding),
         tosa.cast(tosa.select(overshoots, remainder + b, remainder), x.dtype),
     )
 
@@ -151,8 +153,7 @@ def _floor_divide(x: Operand, y: Operand) -> tuple[Value, Value]:
 @lowers("tfl.floor_div")
 def floor_div(x: Operand, y: Operand) -> Value:
     if ir.is_float(x.dtype):
-        tosa.check(~tosa.equal(y, 0), "division by zero")
-        return tosa.floor(x / y)
+        return tosa.floor(x / _checked_divisor(y))
     return _floor_divide(x, y)[0]
 
 
@@ -167,8 +168,7 @@ def floor_mod(x: Operand, y: Operand) -> Value:
 
 @lowers("tfl.pow")
 def power(x: Operand, y: Operand, *, out: Encoding) -> Value:
-    require_plain(x, y, out)
-    return tosa.power(x, y)
+    return on_reals(tosa.power, out, x, y)
 
 
 @lowers(*_EXTREMES)
@@ -182,7 +182,7 @@ def extreme(x: Operand, y: Operand, *, op: ir.Op) -> Value:
 @lowers(*_COMPARISONS)
 def compare(x: Operand, y: Operand, *, op: ir.Op) -> Value:
     relation = _COMPARISONS[op.name]
-    if all_quantized(x, y) and x.dtype == np.int8:
+    if all_quantized(x, y):
         return relation(*(_scaled_up(each, _COMPARISON_HEADROOM, each.scale) for each in (x, y)))
     return relation(_widened(x), _widened(y))
 

@@ -56,7 +56,7 @@ def cast(x: Operand, *, out: Encoding) -> Value:
     if x.encoding.is_unsigned:
         value = tosa.cast(x, np.int32) + UNSIGNED_OFFSET
     if ir.is_float(x.dtype) and out.dtype.kind == "i":
-        value = tosa.cast(quantized.truncate(x), np.int32)
+        value = tosa.cast(tosa.truncate(x), np.int32)
     if out.is_unsigned:
         value = tosa.cast(value, np.int32) ^ UNSIGNED_OFFSET
     return tosa.cast(value, out.dtype)

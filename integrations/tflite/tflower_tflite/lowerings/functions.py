@@ -9,22 +9,21 @@ from collections.abc import Callable
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Multiplier, Value
 from tflower_tflite.lowerings import fixed_point
 from tflower_tflite.lowerings.fixed_point import RealFunction, as_in_c
-from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized, require_plain
-from tflower_tflite.lowerings.quantized import rescale, round_half_away, saturate, tabulate
+from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
+from tflower_tflite.lowerings.quantized import (
+    dequantize,
+    on_reals,
+    rescale,
+    round_half_away,
+    saturate,
+    tabulate,
+)
 from tflower_tflite.lowerings.registry import lowers
-
-_PLAIN: dict[str, Callable[[Value], Value]] = {
-    "tfl.ceil": tosa.ceil,
-    "tfl.cos": tosa.cos,
-    "tfl.floor": tosa.floor,
-    "tfl.logical_not": operator.invert,
-    "tfl.neg": operator.neg,
-    "tfl.sin": tosa.sin,
-}
 
 _RSQRT_BITS = 20
 """The fraction bits that the int8 kernel keeps of `1 / sqrt(steps)`."""
@@ -32,10 +31,48 @@ _RSQRT_BITS = 20
 _exp, _tanh = as_in_c(np.exp), as_in_c(np.tanh)
 
 
+def _round_half_even(x: Value) -> Value:
+    below = tosa.floor(x)
+    excess, is_even = x - below, tosa.equal(tosa.floor(below * 0.5) * 2, below)
+    return tosa.select((excess < 0.5) | (tosa.equal(excess, 0.5) & is_even), below, below + 1)
+
+
+_PLAIN: dict[str, Callable[[Value], Value]] = {
+    "tfl.ceil": tosa.ceil,
+    "tfl.cos": tosa.cos,
+    "tfl.floor": tosa.floor,
+    "tfl.logical_not": operator.invert,
+    "tfl.round": _round_half_even,
+    "tfl.sin": tosa.sin,
+}
+
+
 @lowers(*_PLAIN)
 def plain(x: Operand, *, op: ir.Op, out: Encoding) -> Value:
-    require_plain(x, out)
-    return _PLAIN[op.name](x)
+    return on_reals(_PLAIN[op.name], out, x)
+
+
+@lowers("tfl.neg")
+def negative(x: Operand, *, out: Encoding) -> Value:
+    """LiteRT negates the stored values, and they wrap."""
+    all_quantized(x, out)
+    if x.encoding.is_unsigned:
+        raise ir.Declined("TOSA has no unsigned arithmetic")
+    return -x if ir.is_float(x.dtype) else tosa.cast(-tosa.cast(x, np.int32), x.dtype)
+
+
+@lowers("tfl.sqrt")
+def sqrt(x: Operand, *, out: Encoding) -> Value:
+    """TOSA has no square root, but an 8-bit one is a table. LiteRT rounds it down."""
+
+    def root(values: Operand) -> Value:
+        real = Value(hlo.sqrt(tosa.maximum(dequantize(values), 0)).ssa)
+        return tosa.cast(tosa.floor(real / out.scale) + out.zero_point, out.dtype)
+
+    if not all_quantized(x, out):
+        raise ir.Declined("TOSA has no square root")
+    tosa.check(x.centered() >= 0, "a quantized SQRT is not defined below zero")
+    return tabulate(root, x) if x.dtype == np.int8 else root(x)
 
 
 @lowers("tfl.abs")
@@ -45,17 +82,9 @@ def absolute(x: Operand, *, out: Encoding) -> Value:
     return abs(x)
 
 
-@lowers("tfl.round")
-def round_half_even(x: Operand, *, out: Encoding) -> Value:
-    require_plain(x, out)
-    below = tosa.floor(x)
-    excess, is_even = x - below, tosa.equal(tosa.floor(below * 0.5) * 2, below)
-    return tosa.select((excess < 0.5) | (tosa.equal(excess, 0.5) & is_even), below, below + 1)
-
-
 def _looked_up(function: RealFunction, x: Operand, out: Encoding) -> Value:
     if x.dtype == np.int16:
-        encodings = (x.scale, x.zero_point), (out.scale, out.zero_point)
+        encodings = [(np.float32(each.scale), each.zero_point) for each in (x.encoding, out)]
         return tosa.cast(fixed_point.interpolate(x, function, *encodings), np.int16)
     with np.errstate(all="ignore"):
         reals = function(np.arange(-128 - x.zero_point, 128 - x.zero_point, dtype="f") * x.scale)
@@ -101,7 +130,7 @@ def _rsqrt_8_bit(x: Operand, out: Encoding) -> Value:
     steps = tosa.maximum(x.centered(), 0)
     inverse, bits = fixed_point.reciprocal_sqrt(steps)
     root = fixed_point.times(inverse, tosa.full(x.shape, 2**_RSQRT_BITS, np.int32) >> bits)
-    fraction, exponent = Multiplier.of(1 / float(np.sqrt(x.scale) * out.scale))
+    fraction, exponent = Multiplier.of(1 / (math.sqrt(x.scale) * out.scale))
     result = rescale(root, Multiplier(fraction, exponent - _RSQRT_BITS), out)
     return tosa.select(steps > 0, result, out.high)
 
@@ -117,11 +146,11 @@ def rsqrt(x: Operand, *, out: Encoding) -> Value:
 
 
 def _sigmoid_table() -> np.ndarray:
-    """sigmoid(n / 24) in Q0.16, each moved by half the error in the middle of its step."""
+    """sigmoid(n / 24) in Q0.16, each moved by half the error in the middle of its step, then 1."""
     exact = 2**16 / (1 + np.exp(-np.arange(513) / 48))
     points, middles = exact[::2], exact[1::2]
     errors = (points[:-1] + points[1:]) / 2 - middles
-    return np.minimum(np.rint(points[:-1] - errors / 2), 2**16 - 1)
+    return np.append(np.rint(points[:-1] - errors / 2)[:-1], 2**16 - 1)
 
 
 def _sigmoid_16_bit(x: Operand, bits: int, shifts: range, limit: int) -> tuple[Value, Value]:
@@ -133,7 +162,7 @@ def _sigmoid_16_bit(x: Operand, bits: int, shifts: range, limit: int) -> tuple[V
     if abs(power - shift) < 1e-3 and shift in shifts:
         position = x.centered() * (3 << shift)
     else:
-        factor = float(x.scale) * 3 * 2**12
+        factor = x.scale * 3 * 2**12
         shift = next((n for n in range(31) if factor * 2**n > 32767 / 2), 31)
         position = tosa.multiply(x.centered(), int(factor * 2**shift), shift)
     size, table = abs(position), _sigmoid_table()

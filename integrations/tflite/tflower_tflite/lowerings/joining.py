@@ -29,8 +29,11 @@ def _in_encoding(x: Operand, out: Encoding) -> Value:
         return x
     if not out.is_unsigned:
         return requantize(x, out)
-    ratio = x.scale * (1 / out.scale)
-    reals = np.arange(256, dtype=np.float32) * ratio - (x.zero_point + UNSIGNED_OFFSET) * ratio
+    ratio = np.float32(x.scale) * np.float32(1 / out.scale)
+    reals = (
+        np.arange(256, dtype=np.float32) * ratio
+        - np.float32(x.zero_point + UNSIGNED_OFFSET) * ratio
+    )
     return tosa.table(x, np.clip(round_half_away(reals) + out.zero_point, out.low, out.high))
 
 

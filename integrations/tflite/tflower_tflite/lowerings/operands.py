@@ -40,7 +40,7 @@ class Encoding:
 
     @property
     def scales(self) -> np.ndarray:
-        """In float32, as LiteRT holds them. Which precision it combines them in varies by op."""
+        """In float32, as LiteRT holds them. It combines them into multipliers in float64."""
         if self.declared.quantization is None:
             raise ir.Declined(f"its {self.declared.dtype} tensors must be quantized")
         scales = np.array(self.declared.quantization.scales, np.float32)
@@ -55,10 +55,10 @@ class Encoding:
         return stored - UNSIGNED_OFFSET * self.is_unsigned
 
     @property
-    def scale(self) -> np.float32:
+    def scale(self) -> float:
         if len(self.scales) != 1:
             raise ir.Declined("it takes one scale for the whole tensor")
-        return np.float32(self.scales[0])
+        return float(self.scales[0])
 
     @property
     def zero_point(self) -> int:
@@ -117,7 +117,7 @@ class Operand(tosa.Value):
         return self.encoding.is_quantized
 
     @property
-    def scale(self) -> np.float32:
+    def scale(self) -> float:
         return self.encoding.scale
 
     @property
@@ -141,11 +141,6 @@ def all_quantized(*tensors: Operand | Encoding) -> bool:
     if not any(quantized) and any(encoding.is_unsigned for encoding in encodings):
         raise ir.Declined("TOSA has no unsigned arithmetic")
     return all(quantized)
-
-
-def require_plain(*tensors: Operand | Encoding) -> None:
-    if all_quantized(*tensors):
-        raise ir.Declined("it has no quantized form")
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -40,19 +40,22 @@ def _zero_points(x: Operand, weights: Operand, out: Encoding) -> tuple[int, int]
     return (x.zero_point, weights.zero_point) if all_quantized(x, weights, out) else (0, 0)
 
 
-def _bias(bias: Value | None, x: Operand, count: int) -> Value:
-    """The bias in the type of the accumulator, with zeros for one that is absent."""
-    type_ = tosa.accumulator(x, [count])
+def _biases(bias: Value | None, x: Operand, count: int, groups: int = 1) -> list[Value]:
+    """The bias of each group in the type of the accumulator, with zeros for one that is absent."""
+    size = count // groups
+    type_ = tosa.accumulator(x, [size])
     if bias is None:
-        return tosa.constant(np.zeros(count, type_.dtype), special=type_.special)
+        return [tosa.constant(np.zeros(size), type_.dtype, type_.special)] * groups
     if bias.size != count or ir.is_float(bias.dtype) != ir.is_float(x.dtype):
         raise InvalidModelError(f"the bias {bias.type} does not fit {count} outputs of {x.dtype}")
     if type_.special:
         array = ir.require_constant(bias, "the bias of a 16-bit op")
-        return tosa.constant(array.reshape(count), type_.dtype, type_.special)
+        return [
+            tosa.constant(part, type_.dtype, type_.special) for part in array.reshape(groups, size)
+        ]
     if bias.dtype != type_.dtype:
         raise ir.Declined(f"TOSA needs a bias of {type_.dtype} here")
-    return tosa.reshape(bias, [count])
+    return [tosa.slice_along(tosa.reshape(bias, [count]), 0, n * size, size) for n in range(groups)]
 
 
 def _ratios(x: Operand, weights: Operand, out: Encoding, count: int) -> np.ndarray:
@@ -60,20 +63,21 @@ def _ratios(x: Operand, weights: Operand, out: Encoding, count: int) -> np.ndarr
     scales = weights.encoding.scales
     if len(scales) not in (1, count):
         raise InvalidModelError(f"{len(scales)} scales do not fit {count} output channels")
-    # The uint8 kernels multiply the two scales in float32.
-    product = x.scale * scales.astype(np.float32 if out.is_unsigned else np.float64)
-    return np.asarray(product.astype(np.float64) / np.float64(out.scale))
+    return x.scale * scales.astype(np.float64) / out.scale
 
 
 def _finish(
-    total: Value, x: Operand, weights: Operand, bias: Value | None, op: ir.Op, out: Encoding
+    totals: list[Value], x: Operand, weights: Operand, bias: Value | None, op: ir.Op, out: Encoding
 ) -> Value:
-    """Brings the sums of a convolution to the type of its result."""
+    """Brings the sums of each group of a convolution to the type of its result, and joins them."""
     if x.is_quantized:
-        if total.type.special and bias is not None and bias.dtype == np.int32:
-            total = quantized.rescale(total, 1)
-        total = quantized.rescale(total, _ratios(x, weights, out, total.shape[-1]), out)
-    return quantized.activate(total, op, out)
+        if x.dtype == np.int16 and bias is not None and bias.dtype == np.int32:
+            # Such a bias makes LiteRT accumulate, and round, in 32 bits.
+            totals = [quantized.rescale(total, 1) for total in totals]
+        ratios = _ratios(x, weights, out, sum(total.shape[-1] for total in totals))
+        parts = np.split(ratios, len(totals)) if ratios.size > 1 else [ratios] * len(totals)
+        totals = [quantized.rescale(*pair, out) for pair in zip(totals, parts, strict=True)]
+    return quantized.activate(tosa.concatenate(totals, 3), op, out)
 
 
 @lowers("tfl.conv_2d")
@@ -84,24 +88,25 @@ def conv_2d(x: Operand, weights: Operand, bias: Value | None, *, op: ir.Op, out:
     groups = x.shape[-1] // max(inputs, 1)
     if not groups or groups * inputs != x.shape[-1] or outputs % groups:
         raise InvalidModelError(f"cannot convolve {x.type} with {weights.type}")
-    addend, count = _bias(bias, x, outputs), outputs // groups
+    count = outputs // groups
     if groups > 1 and inputs == 1:
+        [addend] = _biases(bias, x, outputs)
         by_channel = tosa.transpose(weights, [1, 2, 0, 3])
         kernel = tosa.reshape(by_channel, [*weights.shape[1:3], groups, count])
         total = tosa.convolve("depthwise_conv2d", x, kernel, addend, windows, zero_points)
-        return _finish(total, x, weights, bias, op, out)
+        return _finish([total], x, weights, bias, op, out)
     parts = [
         tosa.convolve(
             "conv2d",
             tosa.slice_along(x, 3, group * inputs, inputs),
             tosa.slice_along(weights, 0, group * count, count),
-            tosa.slice_along(addend, 0, group * count, count),
+            addend,
             windows,
             zero_points,
         )
-        for group in range(groups)
+        for group, addend in enumerate(_biases(bias, x, outputs, groups))
     ]
-    return _finish(tosa.concatenate(parts, 3), x, weights, bias, op, out)
+    return _finish(parts, x, weights, bias, op, out)
 
 
 @lowers("tfl.depthwise_conv_2d")
@@ -113,9 +118,9 @@ def depthwise_conv_2d(
     windows = windows_of(op, x.shape, weights.shape[1:-1])
     channels, outputs = x.shape[-1], weights.shape[-1]
     kernel = tosa.reshape(weights, [*weights.shape[1:3], channels, outputs // max(channels, 1)])
-    addend = _bias(bias, x, outputs)
+    [addend] = _biases(bias, x, outputs)
     total = tosa.convolve("depthwise_conv2d", x, kernel, addend, windows, zero_points)
-    return _finish(total, x, weights, bias, op, out)
+    return _finish([total], x, weights, bias, op, out)
 
 
 @lowers("tfl.transpose_conv")
@@ -133,9 +138,9 @@ def transpose_conv(
     if x.rank != 4 or x.shape[3] != weights.shape[3]:
         raise InvalidModelError(f"cannot convolve {x.type} with {weights.type}")
     strides, crops = [w.stride for w in windows], [w.before for w in windows]
-    addend = _bias(bias, x, weights.shape[0])
+    [addend] = _biases(bias, x, weights.shape[0])
     total = tosa.transpose_conv2d(x, weights, addend, strides, crops, shape[1:3], zero_points)
-    return _finish(total, x, weights, bias, op, out)
+    return _finish([total], x, weights, bias, op, out)
 
 
 @lowers("tfl.fully_connected")
@@ -157,9 +162,8 @@ def fully_connected(
     outputs, depth = weights.shape
     kernel = tosa.reshape(weights, [outputs, 1, 1, depth])
     rows = tosa.reshape(x, [x.size // depth, 1, 1, depth])
-    total = tosa.convolve(
-        "conv2d", rows, kernel, _bias(bias, x, outputs), [Window(1)] * 2, zero_points
-    )
+    [addend] = _biases(bias, x, outputs)
+    total = tosa.convolve("conv2d", rows, kernel, addend, [Window(1)] * 2, zero_points)
     if x.is_quantized:
         total = tosa.scale(total, _ratios(x, weights, out, outputs), out.dtype, out.zero_point)
     leading = x.shape[:-1] if keep_num_dims else rows.shape[:1]
@@ -196,5 +200,5 @@ def batch_matmul(
         )
     total = tosa.matmul(left, _matrices(right, adj_y, batch), zero_points)
     if a.is_quantized and not is_raw:
-        total = quantized.rescale(total, np.float64(a.scale * b.scale) / np.float64(out.scale), out)
+        total = quantized.rescale(total, a.scale * b.scale / out.scale, out)
     return tosa.reshape(total, shape)

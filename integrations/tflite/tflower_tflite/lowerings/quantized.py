@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tflower_compiler import ir
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Multiplier, Value
-from tflower_tflite.lowerings.operands import Encoding, Operand
+from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
 
 ACTIVATION_RANGES = {
     "RELU": (0, math.inf),
@@ -28,10 +28,6 @@ def round_half_away(values: ArrayLike) -> np.ndarray:
     whole = np.trunc(values)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.where(np.abs(values - whole) >= 0.5, whole + np.sign(values), whole))
-
-
-def truncate(x: Value) -> Value:
-    return tosa.select(x < 0, tosa.ceil(x), tosa.floor(x))
 
 
 def dequantize(x: Operand) -> Value:
@@ -55,9 +51,16 @@ def quantize(x: Value, out: Encoding) -> Value:
     return tosa.cast(rounded + out.along_axis(out.zero_points, x.shape), out.dtype)
 
 
+def on_reals(function: Callable[..., Value], out: Encoding, *operands: Operand) -> Value:
+    """`function` as it is, or on what quantized operands stand for, where there is no integer form."""
+    if all_quantized(*operands, out):
+        return quantize(function(*map(dequantize, operands)), out)
+    return function(*operands)
+
+
 def saturate(x: Value, out: Encoding) -> Value:
     """i32 values that are already in the encoding of `out`, in its type."""
-    return tosa.cast(tosa.clamp(x, out.low, out.high), out.dtype)
+    return x if out.dtype == np.int32 else tosa.cast(tosa.clamp(x, out.low, out.high), out.dtype)
 
 
 def rescale(x: Value, multiplier: Multiplier | ArrayLike, out: Encoding | None = None) -> Value:
@@ -72,7 +75,7 @@ def rescale(x: Value, multiplier: Multiplier | ArrayLike, out: Encoding | None =
 
 
 def requantize(x: Operand, out: Encoding) -> Value:
-    return rescale(x.centered(), np.float64(x.scale) / np.float64(out.scale), out)
+    return rescale(x.centered(), x.scale / out.scale, out)
 
 
 def shift_rounding(x: Value, bits: int) -> Value:

@@ -43,7 +43,7 @@ def sum_(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> V
     if not all_quantized(x, out):
         return _reduce("sum", x, axes, keep_dims)
     total = _reduce("sum", x.centered(), axes, keep_dims)
-    return rescale(total, float(x.scale) / float(out.scale), out)
+    return rescale(total, x.scale / out.scale, out)
 
 
 @lowers("tfl.mean")
@@ -55,7 +55,7 @@ def mean(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> V
     count = x.size // total.size
     if not is_quantized:
         return total / count
-    fraction, exponent = Multiplier.of(float(x.scale) / float(out.scale))
+    fraction, exponent = Multiplier.of(x.scale / out.scale)
     bits = np.minimum(math.floor(math.log2(count)), 31 + exponent)
     return rescale(total, Multiplier((fraction << bits) // count, exponent - bits), out)
 
@@ -81,7 +81,7 @@ def product(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -
     order = sorted(range(x.rank), key=lambda axis: axis not in reduced)
     count = math.prod(x.shape[axis] for axis in reduced)
     factors = tosa.reshape(tosa.transpose(x.centered(), order), [count, x.size // count])
-    total = _running_product(factors, float(x.scale) / float(out.scale) ** (1 / count))
+    total = _running_product(factors, x.scale / out.scale ** (1 / count))
     return tosa.reshape(saturate(total + out.zero_point, out), _shape(x, reduced, keep_dims))
 
 

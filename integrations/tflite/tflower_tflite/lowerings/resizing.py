@@ -93,8 +93,8 @@ def _interpolated(x: Value, positions: list[np.ndarray], unit: int) -> Value:
         sides.append([(below, unit - past), (-(-places // unit), past)])
     first, *others = (
         _take(_take(x, row, 1), column, 2) * height[:, None, None] * width[:, None]
-        for row, height in sides[0]
         for column, width in sides[1]
+        for row, height in sides[0]
     )
     return sum(others, first)
 

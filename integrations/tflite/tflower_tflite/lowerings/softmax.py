@@ -12,7 +12,7 @@ from tflower_compiler.tosa.ops import Multiplier, Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tflite.lowerings import fixed_point
 from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
-from tflower_tflite.lowerings.quantized import rescale, saturate, shift_rounding
+from tflower_tflite.lowerings.quantized import on_reals, rescale, saturate, shift_rounding
 from tflower_tflite.lowerings.registry import lowers
 
 _DIFFERENCE_BITS = 5
@@ -55,18 +55,18 @@ def _looked_up(function: Callable[[Value], Value], distances: Value) -> Value:
     return tosa.take(function(tosa.constant(np.arange(256), np.int32)), distances)
 
 
-def _softmax_8_bit(x: Operand, beta: np.float32, out: Encoding) -> Value:
-    powers = _looked_up(_Exponents(float(beta) * float(x.scale)).exponentials, _distances(x))
+def _softmax_8_bit(x: Operand, beta: float, out: Encoding) -> Value:
+    powers = _looked_up(_Exponents(beta * x.scale).exponentials, _distances(x))
     inverse, zeros = fixed_point.reciprocal(_reduce_last("sum", shift_rounding(powers, _SUM_BITS)))
     bits = (_SUM_BITS + 30 - 8 * out.dtype.itemsize) - zeros
     halves = fixed_point.times(powers, inverse) >> tosa.minimum(bits - 1, 31)
     return saturate(((halves + 1) >> 1) + out.low, out)
 
 
-def _softmax_16_bit(x: Operand, beta: np.float32, out: Encoding) -> Value:
+def _softmax_16_bit(x: Operand, beta: float, out: Encoding) -> Value:
     """Both tables give Q0.15: exp on [-10, 0], and 1 / (1 + x) on [0, 1]."""
     exp_step, q15 = 10 / 65535, (2 / 65535, 0)
-    exponents = saturate(rescale(-_distances(x), float(x.scale * beta) / exp_step) + out.high, out)
+    exponents = saturate(rescale(-_distances(x), x.scale * beta / exp_step) + out.high, out)
     powers = fixed_point.interpolate(exponents, np.exp, (exp_step, out.high), q15)
     total = _reduce_last("sum", powers)
     zeros = tosa.leading_zeros(total)
@@ -79,13 +79,13 @@ def _softmax_16_bit(x: Operand, beta: np.float32, out: Encoding) -> Value:
 def softmax(x: Operand, *, beta: float = 1.0, out: Encoding) -> Value:
     if all_quantized(x, out):
         integer_form = _softmax_8_bit if x.dtype == np.int8 else _softmax_16_bit
-        return integer_form(x, np.float32(beta), out)
+        return integer_form(x, float(np.float32(beta)), out)
     powers = tosa.exp((x - _reduce_last("max", x)) * beta)
     return powers / _reduce_last("sum", powers)
 
 
 def _log_softmax_8_bit(x: Operand, out: Encoding) -> Value:
-    exponents, distances = _Exponents(float(x.scale)), _distances(x)
+    exponents, distances = _Exponents(x.scale), _distances(x)
     powers = shift_rounding(_looked_up(exponents.exponentials, distances), _SUM_BITS)
     log_total = fixed_point.log(_reduce_last("sum", powers), _SUM_BITS, _DIFFERENCE_BITS)
     # The result saturates at -16, so stopping a little lower only keeps the sum from overflowing.
@@ -95,9 +95,13 @@ def _log_softmax_8_bit(x: Operand, out: Encoding) -> Value:
     return saturate(tosa.select(distances > exponents.radius, out.low, steps), out)
 
 
+def _log_softmax(x: Value) -> Value:
+    shifted = x - _reduce_last("max", x)
+    return shifted - tosa.log(_reduce_last("sum", tosa.exp(shifted)))
+
+
 @lowers("tfl.log_softmax")
 def log_softmax(x: Operand, *, out: Encoding) -> Value:
     if all_quantized(x, out) and x.dtype == np.int8:
         return _log_softmax_8_bit(x, out)
-    shifted = x - _reduce_last("max", x)
-    return shifted - tosa.log(_reduce_last("sum", tosa.exp(shifted)))
+    return on_reals(_log_softmax, out, x)

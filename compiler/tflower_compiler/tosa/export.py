@@ -1,0 +1,101 @@
+"""Writes TOSA 1.0 that other tools accept."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+from xdsl.dialects.builtin import StringAttr
+from xdsl.rewriter import Rewriter
+
+from tflower_compiler import core, ir
+from tflower_compiler.tosa import approximations, variables
+from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.canonicalize import FOLDER
+from tflower_compiler.tosa.captures import isolate_regions
+from tflower_runtime.errors import UnsupportedError
+
+__all__ = ["export_module", "prepare_for_export"]
+
+_PATTERNS = approximations.PATTERNS | ir.Patterns()
+_RULES = ir.Rules(_PATTERNS, legal_dialects=("tosa",), folder=FOLDER)
+
+_SIGNLESS = {np.dtype(np.uint8): np.dtype(np.int8), np.dtype(np.uint16): np.dtype(np.int16)}
+
+_PATTERNS.lowers("func.call")(core.TO_CORE.ranked("func.call")[0].function)
+
+
+@_PATTERNS.lowers(core.CHECK)
+def drop_check(condition: ir.Value) -> None:
+    pass
+
+
+@_PATTERNS.lowers("stablehlo.constant")
+def constant(*, value: np.ndarray) -> tosa.Value:
+    """What is left of StableHLO ops that folded."""
+    return tosa.constant(value)
+
+
+@ir.register_pass("tosa-prepare-for-export")
+def prepare_for_export(module: ir.Module) -> ir.Module:
+    """Leave plain TOSA: no op of our own, no call, no unsigned type, and no captured value."""
+    prepared = ir.convert_module(module, _RULES, partial=True, selects=ir.is_public)
+    variables.to_tosa(prepared)
+    _make_signless(prepared)
+    for function in ir.functions(prepared).values():
+        isolate_regions(function.body.block)
+        ir.remove_dead_ops(function.body.block)
+        ir.refresh_signature(function)
+    return prepared
+
+
+def _make_signless(module: ir.Module) -> None:
+    """The bits stay. The rescales at both ends say that they are unsigned."""
+    for op in module.walk():
+        arguments = [value for region in op.regions for value in region.block.args]
+        for value in [*op.results, *arguments]:
+            type_ = ir.type_of(value)
+            if type_.dtype in _SIGNLESS:
+                signless = ir.Type(type_.shape, _SIGNLESS[type_.dtype])
+                Rewriter.replace_value_with_new_type(value, signless)
+        for name, item in ir.attributes_of(op).items():
+            if isinstance(item, np.ndarray) and item.dtype in _SIGNLESS:
+                ir.set_attribute(op, name, item.view(_SIGNLESS[item.dtype]))
+            elif isinstance(item, np.dtype):
+                ir.set_attribute(op, name, _SIGNLESS.get(item, item))
+
+
+def export_module(module: ir.Module) -> str:
+    """The one public function of `module` as `main`, in the generic syntax and without checks.
+
+    Comments at the top name the nodes whose results may differ from ours, and say by how much.
+    """
+    exported = prepare_for_export(module)
+    [function] = ir.functions(exported).values()
+    function.sym_name = StringAttr("main")
+    function.attributes.clear()
+    if failures := list(_foreign_ops(function)):
+        raise ir.unsupported_error(failures)
+    for type_ in [*ir.argument_types(function), *ir.result_types(function)]:
+        if reason := tosa.why_not("func.func", [type_], []):
+            raise UnsupportedError(f"an input or output is {type_}, but {reason}")
+    notes = "".join(f"// {line}\n" for line in _differences(module))
+    return notes + ir.print_module(exported, generic=True)
+
+
+def _foreign_ops(function: ir.Function) -> Iterator[ir.Failure]:
+    for op in ir.walk(function):
+        if op.name.startswith("tosa.") and op.name != "tosa.yield":
+            if reason := tosa.why_not(op.name, list(map(ir.type_of, op.operands)), op.types):
+                yield ir.Failure(op.name, op.node, reason)
+        elif op.next_op is not None:
+            yield ir.Failure(op.name, op.node, "TOSA cannot express it")
+
+
+def _differences(module: ir.Module) -> Iterator[str]:
+    for name, difference in approximations.DIFFERENCES.items():
+        nodes = list(dict.fromkeys(op.node for op in ir.walk(module) if op.name == name))
+        if nodes:
+            yield from textwrap.wrap(difference, 97)
+        yield from (f"  {node!a}" for node in nodes if node)

@@ -1,0 +1,73 @@
+"""What the tests of the ops that lower to TOSA share. They also run on the `tosa` target."""
+
+import numpy as np
+
+from tflower import testing
+from tflower_tflite.format.writer import Spec
+
+EIGHT_BITS = ("int8", "uint8")
+QUANTIZED = (*EIGHT_BITS, "int16")
+ALL_TYPES = ("float32", *QUANTIZED)
+
+
+def encoded(dtype, scale, zero_point=0):
+    """The type of `dtype` with the range that this scale and zero point give int8."""
+    if dtype == "float32":
+        return Spec(dtype)
+    if dtype == "int16":
+        return Spec(dtype, scale / 256)
+    return Spec(dtype, scale, zero_point + 128 * (dtype == "uint8"))
+
+
+def random_values(dtype, *shape):
+    """All over the range of a small integer type, or else near zero."""
+    if dtype in ("float32", "int32", "bool"):
+        values = np.random.uniform(-2, 2, shape)  # noqa: NPY002
+        return (
+            values > 0
+            if dtype == "bool"
+            else (values * (50 if dtype == "int32" else 1)).astype(dtype)
+        )
+    return np.random.randint(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape, dtype)  # noqa: NPY002
+
+
+def every_value(dtype):
+    if dtype == "float32":
+        return np.arange(-8, 8, 1 / 16, np.float32)
+    return np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1).astype(dtype)
+
+
+def feed(model, values, spec):
+    return model.feed(values, scale=spec.scale, zero_point=spec.zero_point)
+
+
+def random_input(model, dtype, *shape, scale=0.02, zero_point=-7):
+    spec = encoded(dtype, scale, zero_point) if dtype in ALL_TYPES else Spec(dtype)
+    return feed(model, random_values(dtype, *shape), spec)
+
+
+class TosaTestCase(testing.TracedModuleTestCase):
+    def check(self, model, results, export_steps=0, **tolerances):
+        """Compares on the model's samples. `export_steps` is the error that the export states."""
+        modules = testing.compile_tflite_model(model.finish(*results), resolver="reference")
+        exact = [each for each in modules.tar_modules if each.backend != "tosa" or not export_steps]
+        self.compare_backends(
+            lambda module: module(*model.samples, **tolerances), modules._replace(tar_modules=exact)
+        )
+        for exported in set(modules.tar_modules) - set(exact):
+            pairs = zip(exported(*model.samples), modules.ref_module(*model.samples), strict=True)
+            for actual, expected in pairs:
+                np.testing.assert_allclose(np.float64(actual), expected, 0, export_steps)
+
+    def check_failure(self, model, result, message):
+        """The model's samples fail the call, except in an export, which has no checks."""
+        modules = testing.compile_tflite_model(model.finish(result), resolver="reference")
+        checked = [each for each in modules.tar_modules if each.backend != "tosa"]
+        if not checked:
+            self.skipTest("an export has no checks")
+
+        def trace(module):
+            with self.assertRaisesRegex(Exception, message):
+                module(*model.samples)
+
+        self.compare_backends(trace, modules._replace(tar_modules=checked))
