@@ -20,7 +20,8 @@ from tflower_tflite.lowerings.registry import lowers
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     """A vector as the condition picks whole rows."""
     trailing = [1] * (if_true.rank - condition.rank)
-    return tosa.select(tosa.reshape(condition, [*condition.shape, *trailing]), if_true, if_false)
+    shape = [*condition.shape, *trailing] if if_true.rank else []
+    return tosa.select(tosa.reshape(condition, shape), if_true, if_false)
 
 
 @lowers("tfl.select_v2")
