@@ -13,7 +13,7 @@ VOCABULARY, WIDTH, LONGEST, END = 11, 8, 6, 0
 
 
 def tokens(shape):
-    return uniform(shape, np.int32, low=1, high=VOCABULARY)
+    return uniform(shape, np.int32, low=1, high=VOCABULARY - 1)
 
 
 class Translator(tf.Module):

@@ -194,7 +194,7 @@ class VersionOneTest(SourceTestCase):
             reader = tf.lookup.TextFileInitializer(str(vocabulary), tf.string, -2, tf.int64, -1)
             numbers = v1.lookup.StaticHashTable(reader, -1).lookup(words)
             total = v1.Variable(np.int64(10), use_resource=True)
-            added = total.assign_add(tf.reduce_sum(numbers))
+            added = total.assign_add(tf.reduce_sum(numbers)).read_value()
             session.run(total.initializer)
             signature = v1.saved_model.predict_signature_def
             builder = v1.saved_model.Builder(str(self.folder / "model"))

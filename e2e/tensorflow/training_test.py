@@ -70,9 +70,11 @@ class Trainer(tf.Module):
     def __init__(self, model, optimizer):
         self.model, self.optimizer = model, optimizer
         optimizer.build(model.trainable_variables)
+        [inputs] = model.inputs
+        signature = [tf.TensorSpec(inputs.shape, inputs.dtype), tf.TensorSpec([None], tf.int32)]
+        self.step = tf.function(self.train, signature)
 
-    @tf.function
-    def step(self, inputs, labels):
+    def train(self, inputs, labels):
         with tf.GradientTape() as tape:
             logits = self.model(inputs, training=True)
             loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(labels, logits)
@@ -115,8 +117,8 @@ class TrainingTest(testing.TracedModuleTestCase):
         def calls(module):
             first = make_layers()[0]
             for _ in range(5):
-                inputs = uniform([4, *first.shape[1:]], first.dtype, low=0, high=3)
-                module.step(inputs, uniform([4], np.int32, low=0, high=3), tolerance=1e-3)
+                inputs = uniform([4, *first.shape[1:]], first.dtype, low=0, high=2)
+                module.step(inputs, uniform([4], np.int32, low=0, high=2), tolerance=1e-3)
 
         self.compare_backends(calls, testing.compile_tf_module(trainer))
 

@@ -187,6 +187,13 @@ class Conversion(Builder):
                 self._known.update(itertools.zip_longest(op.results, arrays or ()))
         return self._known[value.ssa]
 
+    def hold(self, value: Value) -> Value:
+        """`value`, for a lowering that goes on to require a constant, and needs this afterwards.
+
+        Staged execution then keeps it from the run that finds the constant.
+        """
+        return value
+
     def _is_legal(self, op: Op) -> bool:
         dialect = op.name.partition(".")[0]
         is_kept = dialect in self.rules.legal_dialects or dialect in _LEGAL_EVERYWHERE

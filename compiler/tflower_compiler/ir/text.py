@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import re
 from collections.abc import Sequence
@@ -91,7 +92,11 @@ def _adopt(op: Operation, filename: str) -> None:
 def _value(attribute: Attribute) -> Any:
     """The Python value of one of xDSL's attributes."""
     match attribute:
-        case Literal() | builtin.StringAttr() | builtin.BytesAttr():
+        case Literal() | builtin.StringAttr():
+            return attribute.data
+        case builtin.BytesAttr():
+            with contextlib.suppress(UnicodeDecodeError):
+                return attribute.data.decode()
             return attribute.data
         case builtin.UnitAttr():
             return None

@@ -19,7 +19,7 @@ __all__ = ["RULES", "legalize_tf"]
 
 RULES = ir.Rules(PATTERNS | chlo.PATTERNS, legal_dialects=("stablehlo",), folder=FOLDER)
 
-_XLA_PLATFORMS = {"XLA_CPU_JIT": "Host", "XLA_GPU_JIT": "CUDA"}
+_XLA_PLATFORMS = {"XLA_CPU_JIT": "CPU", "XLA_GPU_JIT": "GPU"}
 
 
 class _ChloFolder(expand.Folder):

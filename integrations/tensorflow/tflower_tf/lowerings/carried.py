@@ -27,6 +27,11 @@ class _ListLayout:
     capacity: int
     size: int | None
     limit: int
+    repeated: tuple[int, ...] | None
+
+    @property
+    def has_buffer(self) -> bool:
+        return self.element.is_static and self.repeated is None
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def layout_of(item: Any) -> Layout:
             return item
         case TensorList():
             size = item.size if isinstance(item.size, int) else None
-            return _ListLayout(item.element, item.capacity, size, item.limit)
+            return _ListLayout(item.element, item.capacity, size, item.limit, item.repeated)
         case Optional(items):
             return _OptionalLayout(None if items is None else tuple(map(layout_of, items)))
         case ir.Value() if item.type.is_static and not item.type.special:
@@ -77,12 +82,14 @@ def common_layout(items: Sequence[Any]) -> Layout:
 
 def _merge_lists(first: _ListLayout, second: _ListLayout) -> _ListLayout:
     element = refine(first.element, second.element)
+    contents = {layout.repeated for layout in (first, second) if layout.size != 0}
+    repeated = contents.pop() if len(contents) == 1 else None
     if first.size == second.size and first.capacity == second.capacity:
-        return replace(first, element=element)
+        return replace(first, element=element, repeated=repeated)
     capacity = max(first.capacity, first.limit)
     if second.capacity > capacity:
         raise ir.Declined("a list grows without a limit")
-    return _ListLayout(element, capacity, None, first.limit)
+    return _ListLayout(element, capacity, None, first.limit, repeated)
 
 
 def flatten(items: Sequence[Any], layouts: Sequence[Layout]) -> list[ir.Value]:
@@ -96,7 +103,7 @@ def _tensors(item: Any, layout: Layout) -> Iterator[ir.Value]:
             yield hlo.full(layout.shape, 0, layout.dtype) if item is None else item
         case _ListLayout():
             item = item or TensorList(layout.element, 0)
-            if layout.element.is_static:
+            if layout.has_buffer:
                 rows = item.rows(layout.element)
                 spare = [layout.capacity - rows.shape[0], *[0] * (rows.rank - 1)]
                 yield hlo.pad(rows, 0, [0] * rows.rank, spare)
@@ -116,9 +123,12 @@ def _item(tensors: Iterator[Value], layout: Layout) -> Any:
         case ir.Type():
             return next(tensors)
         case _ListLayout():
-            buffer = next(tensors) if layout.element.is_static else None
+            buffer = next(tensors) if layout.has_buffer else None
+            if layout.repeated is not None:
+                row = np.array(layout.repeated, layout.element.dtype).reshape(layout.element.shape)
+                buffer = hlo.constant(np.broadcast_to(row, (layout.capacity, *row.shape)))
             size = next(tensors) if layout.size is None else layout.size
-            return TensorList(layout.element, size, buffer, layout.limit)
+            return TensorList(layout.element, size, buffer, layout.limit, layout.repeated)
         case _OptionalLayout(layouts):
             items = None if layouts is None else tuple(_item(tensors, part) for part in layouts)
             return Optional(items)

@@ -49,12 +49,16 @@ class TensorList(ir.Handle):
     The buffer is None until the shape of the elements is known, which is often only at the first
     write. Elements that were never written are zeros. A `size` that is an `int` is the buffer's
     own. `limit` is the size beyond which pushing is an error, or -1.
+
+    The gradient of a loop reads shapes back from lists that got the same one at each step. They
+    must still be constants there, so `repeated` holds the integers that every element equals.
     """
 
     element: ir.Type
     size: int | Value
     buffer: Value | None = None
     limit: int = -1
+    repeated: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, rows: Value) -> TensorList:

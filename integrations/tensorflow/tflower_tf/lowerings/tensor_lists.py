@@ -130,20 +130,29 @@ def push_back(items: TensorList, item: Value) -> TensorList:
         hlo.check(items.length < items.limit, "the list is full")
     rows = items.rows(item.type)
     if isinstance(items.size, int):
-        return items.with_rows(hlo.concatenate([rows, hlo.expand_dims(item, 0)], 0), items.size + 1)
-    if items.capacity < items.limit or items.limit < 0:
+        rows = hlo.concatenate([rows, hlo.expand_dims(item, 0)], 0)
+    elif 0 <= items.limit <= items.capacity:
+        rows = _with_row(rows, items.size, item)
+    else:
         raise ir.NotConstant("a list grows without a limit", [items.size])
-    return items.with_rows(_with_row(rows, items.size, item), items.size + 1)
+    pushed = items.with_rows(rows, items.size + 1)
+    if item.constant is not None and item.dtype.kind == "i" and item.rank <= 1:
+        integers = tuple(item.constant.ravel().tolist())
+        if items.size == 0 or items.repeated == integers:
+            return replace(pushed, repeated=integers)
+    return pushed
 
 
 @lowers("tf.TensorListPopBack")
 def pop_back(items: TensorList, element_shape: Any) -> tuple[TensorList, Value]:
     hlo.check(items.length > 0, "the list is empty")
     rows = items.rows(_element(element_shape, items.element.dtype))
-    last = _row(rows, items.length - 1)
+    last = _row(rows, items.length - 1 if items.repeated is None else 0)
     if isinstance(items.size, int):
-        return _resized(items, max(items.size - 1, 0)), last
-    return items.with_rows(rows, items.size - 1), last
+        rest = _resized(items, max(items.size - 1, 0))
+    else:
+        rest = items.with_rows(rows, items.size - 1)
+    return replace(rest, repeated=items.repeated), last
 
 
 @lowers("tf.TensorListStack")

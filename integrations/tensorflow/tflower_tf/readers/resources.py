@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.handles import RESOURCE, VARIABLE_HANDLE
 
 _READERS = {
@@ -20,6 +21,11 @@ _READERS = {
     "tf.VariableShape",
 }
 _FORWARDERS = {"tf.Identity", "tf.IdentityN", "tf.StopGradient"}
+_TABLE_TYPES = [
+    (np.dtype(key), np.dtype(value))
+    for key in (object, np.int64, np.int32)
+    for value in (np.int64, object, np.float32, np.int32, np.float64, bool)
+]
 
 
 class Resources(Protocol):
@@ -88,10 +94,18 @@ class ResourceUses:
                 dtypes = (user.types[0].dtype, user.types[1].dtype)
             elif user.name.startswith("tf.LookupTable") and len(user.operands) == 3:
                 dtypes = (ir.type_of(user.operands[1]).dtype, ir.type_of(user.operands[2]).dtype)
-        if dtypes[0] is not None:
-            keys, values = resources.table(op["shared_name"], *dtypes)
-            ir.set_attribute(op, "table_keys", keys)
-            ir.set_attribute(op, "table_values", values)
+        # TensorFlow exports a table only to those who name its types, and some ops do not tell.
+        candidates = _TABLE_TYPES if dtypes[0] is None else [dtypes]
+        for candidate in candidates:
+            try:
+                keys, values = resources.table(op["shared_name"], *candidate)
+            except InvalidModelError:
+                if candidate is candidates[-1]:
+                    raise
+            else:
+                ir.set_attribute(op, "table_keys", keys)
+                ir.set_attribute(op, "table_values", values)
+                return
 
     def _users(self, handle: ir.Op) -> Iterator[ir.Op]:
         """The ops that a handle reaches, through calls and control flow."""

@@ -16,7 +16,7 @@ from tensorflow.python.saved_model import loader_impl
 
 from tflower_runtime.errors import Error, InvalidModelError
 from tflower_tf.readers import sessions, traced
-from tflower_tf.readers.programs import Export, Source
+from tflower_tf.readers.programs import Export, Program, Source
 
 _T = TypeVar("_T")
 
@@ -137,10 +137,21 @@ def _open_trackable(owner: Any, names: Sequence[str], what: str) -> Source:
         for name, function in _member_functions(owner).items()
         if name in names or _is_offered(name, function)
     }
-    members = _selected(members | signatures, names, what)
-    functions = {name: traced.export_function(members[name], resources) for name in members}
-    source = Source(resources, _default(functions, signatures), functions)
-    return _with_variables_read(source, owner, resources)
+    selected = _selected(members | signatures, names, what)
+    functions = {name: traced.export_function(selected[name], resources) for name in selected}
+    default = _default(functions, signatures)
+    for name in functions.keys() & members.keys() & signatures.keys():
+        functions[name] = _either(functions[name], traced.export_function(members[name], resources))
+    return _with_variables_read(Source(resources, default, functions), owner, resources)
+
+
+def _either(signature: Export, function: Export) -> Export:
+    """Of a signature and a function with one name, the function takes arguments by position."""
+
+    def bind(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Program, list[Any]]:
+        return (function if args else signature).bind(args, kwargs)
+
+    return replace(signature, binder=bind)
 
 
 def _is_offered(name: str, function: Any) -> bool:

@@ -13,9 +13,11 @@ from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_runtime.errors import InputError, InvalidModelError, UnsupportedError
 from tflower_tf.lowerings.handles import RESOURCE, VARIANT
+from tflower_tf.readers.importer import import_module
 from tflower_tf.readers.nodes import Body, Node, Tensor, unique_name
 from tflower_tf.readers.programs import Export, Program, by_name, require_all
 from tflower_tf.readers.protos import GraphReader, as_array, as_tensor, tensor_type
+from tflower_tf.readers.resources import ResourceUses
 
 
 def _type_of(tensor: Any) -> ir.Type:
@@ -82,6 +84,10 @@ class EagerResources:
     def restore(self) -> None:
         for name, value in self._variables.items():
             tf.raw_ops.AssignVariableOp(resource=self._handles[name], value=value)
+        for name, (keys, values) in self._tables.items():
+            tf.raw_ops.LookupTableImportV2(
+                table_handle=self._handles[name], keys=keys, values=values
+            )
 
 
 def _is_tensor_spec(spec: Any) -> bool:
@@ -237,9 +243,15 @@ class TracedProgram(Program):
         leaves = [None if leaf is None else next(remaining) for leaf in self._result_leaves]
         return tf.nest.pack_sequence_as(structure, leaves, expand_composites=True)
 
+    _has_read_tables = False
+
     def remember_state(self) -> None:
         for variable in self._function.variables:
             self.resources.variable(self.resources.add_variable(variable))
+        handles = sum(tensor.dtype == tf.resource for tensor in self._function.captured_inputs)
+        if handles > len(self._function.variables) and not self._has_read_tables:
+            self._has_read_tables = True
+            ResourceUses(import_module(*self.bodies()), self.resources)
 
     def run(self, values: Sequence[Any]) -> list[np.ndarray]:
         tensors = iter(map(as_tensor, values, (tensor.dtype for tensor in self._placeholders)))
@@ -288,7 +300,7 @@ class Tracer:
         args, kwargs = tf.nest.map_structure(_by_value, (tuple(args), dict(kwargs)))
         try:
             concrete = self._function.get_concrete_function(*args, **kwargs)
-        except (TypeError, ValueError, tf.errors.OpError) as error:
+        except Exception as error:  # Tracing runs the user's own code.
             raise InputError(f"cannot trace with these arguments: {error}") from error
         if concrete.graph not in self._programs:
             defaults = _defaults(self._function)
@@ -316,7 +328,7 @@ def export_function(function: Any, resources: EagerResources) -> Export:
 def _trace_declared(function: Any, *specs: Any) -> Any:
     try:
         return function.get_concrete_function(*specs)
-    except (TypeError, ValueError, tf.errors.OpError) as error:
+    except Exception as error:  # Tracing runs the user's own code.
         raise InvalidModelError(f"TensorFlow cannot trace {function.__name__}: {error}") from error
 
 

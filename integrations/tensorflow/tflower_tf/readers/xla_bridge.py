@@ -14,7 +14,7 @@ from tflower_compiler import ir
 from tflower_tf.readers.protos import op_definition
 
 
-def lower_op(op: ir.Op, operands: Sequence[ir.Type | np.ndarray], device: str) -> ir.Module:
+def lower_op(op: ir.Op, operands: Sequence[ir.Type | np.ndarray], platform: str) -> ir.Module:
     """A module whose `main` takes the operands that are types. The arrays are constants in it."""
     definition = op_definition(op.name.removeprefix("tf."))
     if definition is None:
@@ -33,7 +33,7 @@ def lower_op(op: ir.Op, operands: Sequence[ir.Type | np.ndarray], device: str) -
     function = tf.function(apply, autograph=False, jit_compile=True)
     try:
         lowering = function.experimental_get_compiler_ir(*specs)
-        text = lowering(stage="stablehlo", device_name=device)
+        text = lowering(stage="stablehlo", platform_name=platform)
     except (tf.errors.OpError, AttributeError, TypeError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise ir.Declined(f"the XLA bridge refuses it: {reason}") from None

@@ -1,0 +1,164 @@
+"""What loading makes of a source, and what it says about a bad one."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tflower
+import tflower_tf
+from tflower_compiler import ir
+
+VECTOR = tf.TensorSpec([2])
+ONES = np.ones(2, np.float32)
+
+
+class Scaler(tf.Module):
+    def __init__(self):
+        self.scale = tf.Variable(2.0, name="scale")
+        self.total = tf.Variable(ONES, name="total")
+
+    @tf.function(input_signature=[VECTOR])
+    def read(self, x):
+        return tf.add(x * self.scale, self.total, name="sum")
+
+    @tf.function(input_signature=[VECTOR])
+    def write(self, x):
+        for _ in tf.range(2):
+            if x[0] > 0:
+                tf.function(lambda: self.total.assign_add(x * self.scale))()
+
+    @tf.function
+    def traced_late(self, pair):
+        return pair["a"] * self.scale
+
+
+def graph_def():
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [2], "x")
+        tf.negative(tf.exp(x, name="inner"), name="y")
+    return graph.as_graph_def()
+
+
+def test_only_variables_that_some_function_writes_are_state():
+    def state(**options):
+        graph = tflower_tf.load(Scaler(), **options).functions["read"].graph
+        assert "sum" in [op.node for op in ir.walk(graph.module)]
+        return list(ir.variables.initial_values(graph.module))
+
+    assert (state(), state(exported_names=["read"])) == (["total"], [])
+
+
+def test_variables_are_copied_when_compiling():
+    source = Scaler()
+    module = tflower.compile(source, "interpreter", exported_names=["traced_late"])
+    source.scale.assign(100.0)
+    assert module({"a": ONES}).tolist() == [2, 2]
+
+
+def test_the_text_of_an_import_compiles(tmp_path):
+    module = tflower_tf.load(Scaler()).functions["read"].graph.module
+    (tmp_path / "read.mlir").write_text(ir.print_module(module, locations=True))
+    assert tflower.compile(tmp_path / "read.mlir", "interpreter")(ONES).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ([], {}, "no value was given for 'x'"),
+        ([ONES, ONES], {}, "2 arguments were given, but the inputs are: x"),
+        ([ONES], {"x": ONES}, "'x' was given twice"),
+        ([], {"y": ONES}, "there is no input 'y'"),
+    ],
+)
+def test_arguments_that_do_not_fit(args, kwargs, message):
+    entry = tflower_tf.load(Scaler(), exported_names=["read"]).default
+    with pytest.raises(tflower.InputError, match=message):
+        entry.bind(args, kwargs)
+
+
+def test_structures_that_do_not_fit():
+    function = tf.function(lambda pair: pair["a"], input_signature=[{"a": VECTOR, "b": VECTOR}])
+    with pytest.raises(tflower.InputError, match=r"pair must be .* the keys \['a', 'b'\]"):
+        tflower_tf.load(function).default.bind([{"a": ONES}], {})
+    with pytest.raises(tflower.InputError, match="cannot trace"):
+        tflower_tf.load(Scaler()).functions["traced_late"].bind([{"b": ONES}], {})
+
+
+def test_a_graph_def_needs_no_names():
+    graph = tflower_tf.load(graph_def()).default.graph
+    assert [port.name for port in (*graph.inputs, *graph.outputs)] == ["x", "y"]
+
+
+def test_an_unknown_op_can_be_cut_off():
+    graph = graph_def()
+    graph.node[1].op = "Homemade"
+    with pytest.raises(tflower.UnsupportedError, match=r"tf\.Homemade +1 node +inner"):
+        tflower_tf.load(graph)
+    module = tflower.compile(graph, "interpreter", inputs=["inner:0"], outputs=["y"])
+    assert module(ONES).tolist() == [-1, -1]
+
+
+def test_a_cycle():
+    graph = graph_def()
+    graph.node[1].input[0] = "y"
+    with pytest.raises(tflower.InvalidModelError, match="cycle"):
+        tflower_tf.load(graph, outputs=["y"])
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (tf.Module, {}, "nothing to export"),
+        (object, {}, "not a model"),
+        (Scaler, {"exported_names": ["rad"]}, "no function 'rad', only: read, "),
+        (Scaler, {"outputs": ["y"]}, "only in a GraphDef"),
+        (graph_def, {"outputs": ["z"]}, "no node 'z'"),
+        (graph_def, {"outputs": ["y:1"]}, "no tensor 'y:1'"),
+        (graph_def, {"inputs": [], "outputs": ["y"]}, "'x' is needed but is not an input"),
+        (lambda: tf.function(lambda x: x[0, 0], [VECTOR]), {}, "cannot trace"),
+    ],
+)
+def test_bad_objects(make, options, message):
+    with pytest.raises(tflower.InvalidModelError, match=message):
+        tflower_tf.load(make(), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("missing.pb", None, "no such file"),
+        ("empty.pb", b"", "an empty one"),
+        ("cut.pb", graph_def().SerializeToString()[:30], "a damaged one"),
+        ("text.pbtxt", b"node {", "a damaged one"),
+        ("model.keras", b"PK", "not a Keras archive"),
+        ("saved_model.pb", b"\xff\xff", "TensorFlow cannot load it"),
+        ("saved_model.pb", b"", "holds no graph"),
+    ],
+)
+def test_bad_files(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(tflower.InvalidModelError, match=message):
+        tflower_tf.load(tmp_path / name)
+
+
+def test_bad_saved_models(tmp_path):
+    def refused(message, **options):
+        with pytest.raises(tflower.InvalidModelError, match=message):
+            tflower_tf.load(tmp_path, **options)
+
+    refused("holds no saved_model")
+    tf.saved_model.save(tf.Module(), tmp_path)
+    refused("nothing to export")
+    tf.saved_model.save(Scaler(), tmp_path)
+    refused(r"no graph has the tags \['train'\]", tags=["train"])
+    next(tmp_path.glob("variables/*.data*")).write_bytes(b"short")
+    refused("TensorFlow cannot load it")
+
+
+def test_a_keras_file_may_not_bring_code(tmp_path):
+    model = keras.Sequential([keras.Input([2]), keras.layers.Lambda(lambda x: x + 1)])
+    model.save(tmp_path / "model.keras")
+    with pytest.raises(tflower.InvalidModelError, match="Lambda"):
+        tflower_tf.load(tmp_path / "model.keras")
