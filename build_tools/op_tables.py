@@ -3,13 +3,17 @@
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from build_tools.repository import ROOT
 from tflower_tf.host import HOST
 from tflower_tf.lowerings import PATTERNS
+from tflower_tflite import general
+from tflower_tflite import lowerings as to_tosa
+from tflower_tflite.format.operators import BUILTINS, PLACEHOLDERS, op_name
+from tflower_tflite.rewrites.resources import TABLE_OPS
 
 __all__ = ["render", "tensorflow_ops"]
 
@@ -62,8 +66,48 @@ def _tensorflow_section() -> str:
 {_families(on_host)}"""
 
 
+def _tflite_section() -> str:
+    """Each builtin stands in the first row that takes it."""
+    left = set(BUILTINS.values()) - PLACEHOLDERS
+
+    def take(names: Collection[str]) -> list[str]:
+        taken = sorted(builtin for builtin in left if op_name(builtin) in names)
+        left.difference_update(taken)
+        return taken
+
+    stablehlo = sorted(builtin for builtin in left if builtin.startswith("STABLEHLO_"))
+    left.difference_update(stablehlo)
+    total = len(left)
+    rows = {
+        "TOSA, and StableHLO for the forms that TOSA lacks": take(to_tosa.PATTERNS.names),
+        "StableHLO": take([*general.PATTERNS.names, "tfl.call_once"]),
+        "Host steps": take(["tfl.hashtable", *TABLE_OPS]),
+        "Not supported": sorted(left),
+        "`STABLEHLO_*` builtins, which are those that LiteRT runs": [
+            builtin for builtin in stablehlo if op_name(builtin) in general.PATTERNS
+        ],
+        "Custom ops": [
+            name.removeprefix("custom:")
+            for name in general.PATTERNS.names
+            if name.startswith("custom:")
+        ],
+    }
+    table = "".join(
+        f"| {way} | {', '.join(f'`{name}`' for name in names)} |\n" for way, names in rows.items()
+    )
+    return f"""\
+## TFLite
+
+{total - len(left)} of the {total} builtins that compute. A Flex op works if its TensorFlow op is
+listed above. [tflite.md](tflite.md) has the details.
+
+| by way of | ops |
+|---|---|
+{table}"""
+
+
 def render() -> str:
-    return "\n".join([_HEADER, _tensorflow_section()])
+    return "\n".join([_HEADER, _tensorflow_section(), _tflite_section()])
 
 
 if __name__ == "__main__":

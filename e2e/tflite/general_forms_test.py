@@ -123,6 +123,49 @@ def other_floats(model):
     ]
 
 
+def int16_weights(model):
+    x = model.feed((floats(50, 5) * 16000).astype(np.int16), scale=1e-3)
+    results = []
+    for scales, activation in [(1e-5, "NONE"), (floats(8) * 1e-6 + 1e-5, "RELU")]:
+        weights = model.constant((floats(8, 5) * 4000).astype(np.int16), scale=scales)
+        operands = [x, weights, model.constant(wide(8) >> 16, scale=scales * 1e-3)]
+        options = {"fused_activation_function": activation}
+        results.append(model.op("FULLY_CONNECTED", operands, Spec(np.int16, 3e-4), **options))
+    return results
+
+
+def scalars(model):
+    x = model.feed(np.float32(1.5))
+    return [
+        *each(model, "SUM REDUCE_MAX", [x, [0]]),
+        model.op("SELECT", [model.feed(np.array([False])), x, 2.0], np.float32),
+    ]
+
+
+def empty_batches(model):
+    results, window = [], {"stride_h": 1, "stride_w": 2}
+    for dtype, bias_type, scale in [(np.float32, np.float32, None), (np.int8, np.int32, 0.5)]:
+        x = model.feed(np.zeros([0, 2, 4, 3], dtype), scale=scale, zero_point=7)
+        bias = model.constant(np.ones(3), bias_type, scale=scale and scale**2)
+        kernel, matrix, taps = (
+            model.constant(np.ones(shape), dtype, scale=scale)
+            for shape in [(3, 1, 1, 3), (3, 12), (1, 2, 2, 3)]
+        )
+        results += [
+            *each(model, "ADD MUL PRELU", [x, x]),
+            *each(model, "RELU HARD_SWISH", [x]),
+            *each(model, "SUM REDUCE_MAX", [x, [0]]),
+            *each(
+                model, "MAX_POOL_2D AVERAGE_POOL_2D", [x], filter_height=2, filter_width=2, **window
+            ),
+            model.op("LESS", [x, x], bool),
+            model.op("CONV_2D", [x, kernel, bias], **window),
+            model.op("DEPTHWISE_CONV_2D", [x, taps, bias], **window),
+            model.op("FULLY_CONNECTED", [x, matrix, bias]),
+        ]
+    return [*results, model.op("DEQUANTIZE", [x], np.float32)]
+
+
 def strings(model):
     words = model.feed(np.array([b"one", b"", b"three", b"one"], object))
     return [
@@ -136,6 +179,7 @@ def strings(model):
 FAMILIES = [
     *(int64_arithmetic, int32_arithmetic, int64_movement, int64_blocks, int64_indices),
     *(run_time_operands, high_ranks, grouped_convolution, other_floats, strings),
+    *(int16_weights, scalars, empty_batches),
 ]
 
 

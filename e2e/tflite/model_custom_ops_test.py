@@ -71,6 +71,17 @@ class ModelCustomOpsTest(testing.TracedModuleTestCase):
         modules = testing.compile_tflite_model(model.finish(result))
         self.compare_backends(lambda module: module(*model.samples), modules)
 
+    def test_audio_features(self):
+        model = ModelWriter()
+        framing = flexbuffers.Dumps({"window_size": 60, "stride": 30, "magnitude_squared": True})
+        bands = {"upper_frequency_limit": 3000, "lower_frequency_limit": 100}
+        bands |= {"filterbank_channel_count": 8, "dct_coefficient_count": 5}
+        sound = model.feed(floats(200, 1))
+        power = model.op("CUSTOM:AudioSpectrogram", [sound], custom_options=framing)
+        cepstrum = model.op("CUSTOM:Mfcc", [power, 8000], custom_options=flexbuffers.Dumps(bands))
+        modules = testing.compile_tflite_model(model.finish(power, cepstrum))
+        self.compare_backends(lambda module: module(*model.samples), modules)
+
     def test_pooling_pair(self):
         """LiteRT's Python package has no kernels for these, so NumPy is the reference."""
         model, x = ModelWriter(), floats(2, 4, 6, 3)

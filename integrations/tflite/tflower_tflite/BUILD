@@ -6,8 +6,11 @@ python_library(
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/tosa",
+        "//compiler/tflower_compiler/tosa/ops",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tensorflow/tflower_tf/host",
+        "//integrations/tensorflow/tflower_tf/lowerings",
         "//integrations/tflite/tflower_tflite/format",
         "//integrations/tflite/tflower_tflite/general",
         "//integrations/tflite/tflower_tflite/lowerings",

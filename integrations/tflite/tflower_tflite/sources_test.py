@@ -146,6 +146,12 @@ def test_weights_in_another_file():
         tflower_tflite.load(model.finish())
 
 
+def test_rounding_to_a_packed_type():
+    model = ModelWriter()
+    with pytest.raises(UnsupportedError, match="fewer than 8 bits"):
+        tflower_tflite.load(model.finish(model.op("QUANTIZE", [model.input([2])], Spec("INT4", 1))))
+
+
 def test_no_damaged_byte_ends_in_another_kind_of_error():
     content, refused = layer().finish(), 0
     for position in range(len(content)):

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tflower_compiler import ir
-from tflower_runtime.errors import InvalidModelError
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tflite.format import operators, tensors
 from tflower_tflite.format.flatbuffer import ABSENT, File, integers, item
 from tflower_tflite.format.operators import text
@@ -142,6 +142,8 @@ class _SubgraphReader:
         kind = "tfl.pseudo_qconst" if type_.quantization else "tfl.pseudo_const"
         value = self.emit(kind, name, [], type_, value=data)
         details = tensor.quantization and tensor.quantization.details
+        if isinstance(details, schema.MultiAxisQuantizationT):
+            raise UnsupportedError(f"the tensor {name!r} has scales along several axes")
         if not isinstance(details, schema.BlockwiseQuantizationT):
             return value
         # Tensor 0 is an input, so an index of 0 is the schema's default and means none.
@@ -179,6 +181,12 @@ class _SubgraphReader:
             attributes["custom_option"] = file.bytes_at(*place, operator.customOptions).tobytes()
         for key in attributes.keys() & {"key_dtype", "value_dtype"}:
             attributes[key] = tensors.tensor_type(schema.TensorT(type=attributes[key]), ()).dtype
+        if builtin in ("CAST", "QUANTIZE") and any(
+            tensors.is_widened(self.tensor(i)) for i in outputs
+        ):
+            raise UnsupportedError(
+                f"{builtin} to fewer than 8 bits, or to float8, is not supported"
+            )
         if builtin == "RESHAPE":
             operands = self.reshape_operands(operands, attributes.pop("new_shape", ()))
         if intermediates := integers(operator.intermediates):

@@ -51,6 +51,11 @@ def declared_shape(tensor: Any) -> ir.Shape:
     return tuple(max(size, ir.UNKNOWN) for size in signature or shape)
 
 
+def is_widened(tensor: Any) -> bool:
+    """Whether we hold the tensor's elements in a type with more values than its own."""
+    return ELEMENT_NAMES.get(tensor.type) in (*PACKED, *_FLOAT8)
+
+
 def tensor_type(tensor: Any, shape: ir.Shape | None) -> ir.Type:
     element = ELEMENT_NAMES.get(tensor.type, f"type {tensor.type}")
     if element in _HANDLES:

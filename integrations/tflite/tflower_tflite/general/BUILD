@@ -10,6 +10,7 @@ python_library(
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/tosa/ops",
         "//integrations/tensorflow/tflower_tf/lowerings",
+        "//integrations/tflite/tflower_tflite/lowerings",
         "//runtime/tflower_runtime",
     ],
 )

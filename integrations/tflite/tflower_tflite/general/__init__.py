@@ -3,6 +3,7 @@
 from tflower_tflite.general import (  # noqa: F401
     custom,
     detection,
+    empty,
     indexing,
     layers,
     lstm,

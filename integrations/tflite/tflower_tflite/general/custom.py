@@ -4,8 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
+import struct
+
+import numpy as np
+from flatbuffers import flexbuffers
+
 from tflower_compiler import ir
-from tflower_tflite.general.registry import PATTERNS
+from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.general.registry import PATTERNS, lowered, lowers
+
+
+def read_numbers(options: bytes) -> dict[str, float]:
+    """The entries of a FlexBuffer map that are numbers or booleans."""
+    try:
+        entries = flexbuffers.Loads(options).items()
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError, struct.error):
+        raise InvalidModelError("its options are not a FlexBuffer map") from None
+    return {key: value for key, value in entries if isinstance(value, int | float)}
 
 
 @PATTERNS.lowers("tfl.custom", benefit=2)
@@ -23,3 +38,10 @@ def custom(
         return ir.current_conversion().lower(source, operands)
     finally:
         source.drop_all_references()
+
+
+@lowers("custom:AudioSpectrogram", "custom:Mfcc")
+def audio(*operands: ir.Value, options: bytes, op: ir.Op) -> ir.Value:
+    """LiteRT ships these two copies of TensorFlow's ops."""
+    name = op.name.replace("custom:", "tf.")
+    return lowered(name, operands, np.float32, **read_numbers(options))

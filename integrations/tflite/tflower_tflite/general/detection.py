@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import struct
 from dataclasses import dataclass, fields
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from tflower_compiler import ir
 from tflower_compiler.ir import Constant
@@ -14,6 +12,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.suppression import suppress
+from tflower_tflite.general.custom import read_numbers
 from tflower_tflite.general.registry import Tensor, lowered_many, lowers
 
 
@@ -34,12 +33,9 @@ class _Options:
     @classmethod
     def parse(cls, content: bytes) -> _Options:
         kinds = {"int": int, "bool": bool, "float": float}
-        try:
-            given = flexbuffers.Loads(content)
-            known = [field for field in fields(cls) if field.name in given]
-            return cls(**{f.name: kinds[str(f.type)](given[f.name]) for f in known})
-        except (IndexError, KeyError, TypeError, ValueError, struct.error):
-            raise InvalidModelError("its options are not a FlexBuffer map of numbers") from None
+        given = read_numbers(content)
+        known = [field for field in fields(cls) if field.name in given]
+        return cls(**{field.name: kinds[str(field.type)](given[field.name]) for field in known})
 
 
 def _just_below(threshold: Value) -> Value:

@@ -44,6 +44,8 @@ def transpose(x: Value, permutation: Constant[tuple[int, ...]]) -> Value:
 @lowers("tfl.select")
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
     """A vector as the condition picks whole rows."""
+    if condition.size == 1:
+        condition = hlo.reshape(condition, ())
     trailing = [1] * (if_true.rank - condition.rank)
     return hlo.select(hlo.reshape(condition, [*condition.shape, *trailing]), if_true, if_false)
 

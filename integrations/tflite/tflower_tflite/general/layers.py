@@ -1,4 +1,4 @@
-"""Float layers that TOSA lacks, or has only in a narrower form."""
+"""Layers that TOSA lacks, or has only in a narrower form."""
 
 from __future__ import annotations
 
@@ -10,9 +10,19 @@ from tflower_compiler import ir
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
+from tflower_compiler.tosa import ops as tosa
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general.integers import divide_by_root, saturate, widen
-from tflower_tflite.general.registry import Tensor, fused, lowered, lowers, require_real
+from tflower_tflite.general.integers import divide_by_root, rescale_wide, saturate, widen
+from tflower_tflite.general.registry import (
+    Tensor,
+    fused,
+    lowered,
+    lowers,
+    require_floats,
+    require_real,
+)
+from tflower_tflite.lowerings.operands import Encoding
+from tflower_tflite.lowerings.quantized import activate
 
 _RELU_RANGES = {"tfl.relu_n1_to_1": (-1, 1), "tfl.relu_0_to_1": (0, 1)}
 _WINDOW_COMBINERS = {
@@ -41,14 +51,50 @@ def _finished(x: Value, bias: Value | None, op: ir.Op) -> Value:
 
 @lowers("tfl.conv_2d")
 def conv_2d(x: Tensor, kernel: Tensor, bias: Value | None, *, op: ir.Op) -> Value:
-    require_real(x, kernel)
+    require_floats(x, kernel)
     operands = [x, hlo.move_axis(kernel, 0, -1)]
     return _finished(lowered("tf.Conv2D", operands, x.dtype, **_geometry(op, "hw")), bias, op)
 
 
+@lowers("tfl.depthwise_conv_2d")
+def depthwise_conv_2d(x: Tensor, kernel: Tensor, bias: Value | None, *, op: ir.Op) -> Value:
+    require_floats(x, kernel)
+    operands = [x, hlo.reshape(kernel, [*kernel.shape[1:3], *x.shape[-1:], -1])]
+    result = lowered("tf.DepthwiseConv2dNative", operands, x.dtype, **_geometry(op, "hw"))
+    return _finished(result, bias, op)
+
+
+@lowers("tfl.fully_connected")
+def fully_connected(
+    x: Tensor, weights: Tensor, bias: Value | None, *, keep_num_dims: bool = False, op: ir.Op
+) -> Value:
+    require_floats(x, weights)
+    rows = _rows(x, weights, keep_num_dims)
+    return _finished(hlo.matmul(rows, weights, transpose_rhs=True), bias, op)
+
+
+@lowers("tfl.fully_connected")
+def fully_connected_16_by_16(
+    x: Tensor, weights: Tensor, bias: Value | None, *, keep_num_dims: bool = False, op: ir.Op
+) -> ir.Value:
+    """TOSA has no product of two int16 tensors with a result of int16."""
+    out, rows = Encoding(op.types[0]), _rows(x, weights, keep_num_dims)
+    if weights.quantization is None or not x.dtype == weights.dtype == out.dtype == np.int16:
+        raise ir.Declined("")
+    dimensions = hlo.DotDimensions((), (), [rows.rank - 1], [1])
+    sums = hlo.dot_general(rows, weights, dimensions, np.int64)
+    sums = sums if bias is None else sums + hlo.convert(bias, np.int64)
+    ratios = np.array(weights.quantization.scales) * float(x.scale) / float(out.scale)
+    return activate(tosa.Value(saturate(rescale_wide(sums, ratios), np.int16).ssa), op, out)
+
+
+def _rows(x: Value, weights: Value, keep_num_dims: bool) -> Value:
+    return x if keep_num_dims else hlo.reshape(x, [-1, *weights.shape[-1:]])
+
+
 @lowers("tfl.conv_3d")
 def conv_3d(x: Tensor, kernel: Tensor, bias: Value | None, *, op: ir.Op) -> Value:
-    require_real(x, kernel)
+    require_floats(x, kernel)
     return _finished(lowered("tf.Conv3D", [x, kernel], x.dtype, **_geometry(op, "dhw")), bias, op)
 
 
@@ -56,18 +102,34 @@ def conv_3d(x: Tensor, kernel: Tensor, bias: Value | None, *, op: ir.Op) -> Valu
 def conv_3d_transpose(
     shape: Value, kernel: Tensor, x: Tensor, bias: Value | None, *, op: ir.Op
 ) -> Value:
-    require_real(x, kernel)
+    require_floats(x, kernel)
     geometry = _geometry(op, "dhw")
     spread = lowered("tf.Conv3DBackpropInputV2", [shape, kernel, x], x.dtype, **geometry)
     return _finished(spread, bias, op)
 
 
+def _pool(name: str, x: Value, op: ir.Op) -> Value:
+    window = (1, op["filter_height"], op["filter_width"], 1)
+    return lowered(name, [x], x.dtype, ksize=window, **_geometry(op, "hw"))
+
+
+@lowers("tfl.average_pool_2d")
+def average_pool_2d(x: Tensor, *, op: ir.Op) -> Value:
+    require_floats(x)
+    return _finished(_pool("tf.AvgPool", x, op), None, op)
+
+
+@lowers("tfl.max_pool_2d")
+def max_pool_2d(x: Tensor, *, op: ir.Op) -> Value:
+    if x.size:
+        require_real(x)
+    return _finished(_pool("tf.MaxPool", x, op), None, op)
+
+
 @lowers("tfl.l2_pool_2d")
-def l2_pool_2d(x: Tensor, *, filter_height: int, filter_width: int, op: ir.Op) -> Value:
-    require_real(x)
-    window = (1, filter_height, filter_width, 1)
-    mean_square = lowered("tf.AvgPool", [x * x], x.dtype, ksize=window, **_geometry(op, "hw"))
-    return _finished(hlo.sqrt(mean_square), None, op)
+def l2_pool_2d(x: Tensor, *, op: ir.Op) -> Value:
+    require_floats(x)
+    return _finished(hlo.sqrt(_pool("tf.AvgPool", x * x, op)), None, op)
 
 
 @lowers("tfl.reduce_window")
@@ -104,19 +166,31 @@ def l2_normalization(x: Tensor) -> Value:
 
 @lowers("tfl.softmax")
 def softmax(x: Tensor, *, beta: float = 1.0) -> Value:
-    require_real(x)
+    require_floats(x)
     return lowered("tf.Softmax", [x * beta], x.dtype)
 
 
 @lowers(*_RELU_RANGES)
 def bounded_relu(x: Tensor, *, op: ir.Op) -> Value:
-    require_real(x)
+    require_floats(x)
     return hlo.clamp(x, *_RELU_RANGES[op.name])
+
+
+@lowers("tfl.prelu")
+def prelu(x: Tensor, slopes: Tensor) -> Value:
+    require_floats(x, slopes)
+    return hlo.select(x < 0, x * slopes, x)
+
+
+@lowers("tfl.hard_swish")
+def hard_swish(x: Tensor) -> Value:
+    require_floats(x)
+    return x * hlo.clamp(x + 3, 0, 6) / 6
 
 
 @lowers("tfl.gelu")
 def gelu(x: Tensor, *, approximate: bool = False) -> Value:
-    require_real(x)
+    require_floats(x)
     if approximate:
         return 0.5 * x * (1 + hlo.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * lowered("tf.Erfc", [x * -math.sqrt(0.5)], x.dtype)

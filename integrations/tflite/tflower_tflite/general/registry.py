@@ -59,6 +59,12 @@ def require_real(*operands: Tensor | None) -> None:
         raise ir.Declined("it has no lowering for these quantized types")
 
 
+def require_floats(*operands: Tensor) -> None:
+    require_real(*operands)
+    if not all(ir.is_float(operand.dtype) for operand in operands):
+        raise ir.Declined("it takes floats, or integers with a scale")
+
+
 def lowered_many(
     name: str, operands: Sequence[Any], dtypes: Sequence[DTypeLike], /, **attributes: Any
 ) -> list[hlo.Value]:

@@ -8,7 +8,15 @@ from typing import Any
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
-from tflower_tflite.general.registry import Tensor, fused, lowered_many, lowers, require_real
+from tflower_tf.lowerings.reductions import finite_limit
+from tflower_tflite.general.registry import (
+    Tensor,
+    fused,
+    lowered_many,
+    lowers,
+    require_floats,
+    require_real,
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,6 @@ MOVING = _routes(
         "pack": "tf.Pack",
         "padv2": "tf.PadV2",
         "rank": "tf.Rank",
-        "reduce_max": "tf.Max",
-        "reduce_min": "tf.Min",
         "reshape": "tf.Reshape",
         "reverse_sequence": "tf.ReverseSequence",
         "reverse_v2": "tf.ReverseV2",
@@ -85,60 +91,40 @@ COMPUTING = _routes(
         "abs": "tf.Abs",
         "add": "tf.AddV2",
         "add_n": "tf.AddN",
-        "atan2": "tf.Atan2",
         "batch_matmul": "tf.BatchMatMulV2",
         "bitwise_xor": "tf.BitwiseXor",
         "bucketize": "tf.Bucketize",
         "ceil": "tf.Ceil",
         "complex_abs": "tf.ComplexAbs",
-        "cos": "tf.Cos",
         "cumsum": "tf.Cumsum",
         "div": "tf.Div",
-        "elu": "tf.Elu",
         "equal": "tf.Equal",
-        "exp": "tf.Exp",
         "floor": "tf.Floor",
         "floor_div": "tf.FloorDiv",
         "floor_mod": "tf.FloorMod",
         "greater": "tf.Greater",
         "greater_equal": "tf.GreaterEqual",
         "imag": "tf.Imag",
-        "leaky_relu": "tf.LeakyRelu",
         "less": "tf.Less",
         "less_equal": "tf.LessEqual",
-        "local_response_normalization": Route("tf.LRN", {"radius": "depth_radius"}),
-        "log": "tf.Log",
-        "log_softmax": "tf.LogSoftmax",
         "logical_and": "tf.LogicalAnd",
         "logical_not": "tf.LogicalNot",
         "logical_or": "tf.LogicalOr",
-        "logistic": "tf.Sigmoid",
-        "mean": "tf.Mean",
         "mul": "tf.Mul",
         "neg": "tf.Neg",
         "not_equal": "tf.NotEqual",
         "pow": "tf.Pow",
         "range": "tf.Range",
         "real": "tf.Real",
-        "reduce_all": "tf.All",
-        "reduce_any": "tf.Any",
-        "reduce_prod": "tf.Prod",
         "relu": "tf.Relu",
         "relu6": "tf.Relu6",
-        "resize_bilinear": "tf.ResizeBilinear",
-        "rfft2d": "tf.RFFT2D",
         "right_shift": "tf.RightShift",
         "round": "tf.Round",
-        "rsqrt": "tf.Rsqrt",
         "segment_sum": "tf.SegmentSum",
         "sign": "tf.Sign",
-        "sin": "tf.Sin",
-        "sqrt": "tf.Sqrt",
         "square": "tf.Square",
         "squared_difference": "tf.SquaredDifference",
         "sub": "tf.Sub",
-        "sum": "tf.Sum",
-        "tanh": "tf.Tanh",
         "unsorted_segment_max": "tf.UnsortedSegmentMax",
         "unsorted_segment_min": "tf.UnsortedSegmentMin",
         "unsorted_segment_prod": "tf.UnsortedSegmentProd",
@@ -146,6 +132,39 @@ COMPUTING = _routes(
     }
 )
 """These are the `tf` op only where nothing is quantized."""
+
+ON_FLOATS = _routes(
+    {
+        "atan2": "tf.Atan2",
+        "cos": "tf.Cos",
+        "elu": "tf.Elu",
+        "exp": "tf.Exp",
+        "leaky_relu": "tf.LeakyRelu",
+        "local_response_normalization": Route("tf.LRN", {"radius": "depth_radius"}),
+        "log": "tf.Log",
+        "log_softmax": "tf.LogSoftmax",
+        "logistic": "tf.Sigmoid",
+        "resize_bilinear": "tf.ResizeBilinear",
+        "rfft2d": "tf.RFFT2D",
+        "rsqrt": "tf.Rsqrt",
+        "sin": "tf.Sin",
+        "sqrt": "tf.Sqrt",
+        "tanh": "tf.Tanh",
+    }
+)
+
+REDUCING = _routes(
+    {
+        "mean": "tf.Mean",
+        "reduce_all": "tf.All",
+        "reduce_any": "tf.Any",
+        "reduce_max": "tf.Max",
+        "reduce_min": "tf.Min",
+        "reduce_prod": "tf.Prod",
+        "sum": "tf.Sum",
+    }
+)
+_EXTREMES = {"tfl.reduce_max": "maximum", "tfl.reduce_min": "minimum"}
 
 
 def _follow(route: Route, operands: Sequence[hlo.Value], op: ir.Op) -> list[hlo.Value]:
@@ -171,3 +190,20 @@ def pad(x: Tensor, *amounts: Tensor, op: ir.Op) -> hlo.Value:
 def compute(*operands: Tensor, fused_activation_function: str = "NONE", op: ir.Op) -> hlo.Value:
     require_real(*operands)
     return fused(_follow(COMPUTING[op.name], operands, op)[0], fused_activation_function)
+
+
+@lowers(*ON_FLOATS)
+def compute_floats(x: Tensor, *operands: Tensor, op: ir.Op) -> hlo.Value:
+    require_floats(x)
+    return _follow(ON_FLOATS[op.name], [x, *operands], op)[0]
+
+
+@lowers(*REDUCING)
+def reduce(x: Tensor, axes: Tensor, *, op: ir.Op) -> hlo.Value:
+    """LiteRT ignores the axes of a scalar, and starts an extreme from the type's finite limit."""
+    if op.name not in _EXTREMES:
+        require_real(x)
+    [result] = _follow(REDUCING[op.name], [x, axes], op) if x.rank else [x]
+    if x.size or op.name not in _EXTREMES:
+        return result
+    return hlo.broadcast_to(finite_limit(_EXTREMES[op.name], x.dtype), result.shape)

@@ -10,7 +10,7 @@ from tflower_compiler import core, ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general.registry import Tensor, lowers, require_real
+from tflower_tflite.general.registry import lowers
 
 _BINARY = ("add", "and", "maximum", "minimum", "multiply", "shift_left")
 
@@ -20,9 +20,8 @@ def _stablehlo_name(op: ir.Op) -> str:
 
 
 @lowers(*(f"vhlo.{name}_v1" for name in _BINARY))
-def binary(x: Tensor, y: Tensor, *, op: ir.Op) -> Value:
-    if _stablehlo_name(op) not in ("maximum", "minimum"):
-        require_real(x, y)
+def binary(x: Value, y: Value, *, op: ir.Op) -> Value:
+    """LiteRT takes a quantized operand as the integers that it stores."""
     return hlo.BINARY[_stablehlo_name(op)](x, y)
 
 

@@ -6,18 +6,18 @@ import numpy as np
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import ir
+from tflower_tflite.format.reader import RESOURCE
 
-_TABLE_OPS = {
+TABLE_OPS = {
     "tfl.hashtable_find": "tf.LookupTableFindV2",
     "tfl.hashtable_import": "tf.InitializeTableV2",
     "tfl.hashtable_size": "tf.LookupTableSizeV2",
 }
-
-ir.declare_effects("tfl.hashtable_find", "tfl.hashtable_size")
+_TABLE_FILLS = ("tf.InitializeTableV2", "tf.LookupTableImportV2")
 
 
 def declare_resources(module: ir.Module) -> None:
-    for op in _ops(module, "tfl.hashtable", *_TABLE_OPS):
+    for op in _ops(module, "tfl.hashtable", *TABLE_OPS):
         _as_tensorflow_table_op(op)
     for handle in _ops(module, "tfl.var_handle"):
         name = "/".join(filter(None, [handle.get("container"), handle.get("shared_name")]))
@@ -28,10 +28,12 @@ def declare_resources(module: ir.Module) -> None:
     for call in _ops(module, "tfl.call_once"):
         _take_constant_contents(module, call, values)
     written = {_name(op) for op in _ops(module, "tfl.assign_variable")}
-    for op in [*_ops(module, "tfl.assign_variable"), *_ops(module, "tfl.read_variable")]:
-        type_ = ir.type_of(op.results[0] if op.results else op.operands[-1])
-        if (name := _name(op)) is not None and type_.is_static:
-            values.setdefault(name, np.zeros(type_.shape, type_.dtype))
+    accesses = _ops(module, "tfl.assign_variable", "tfl.read_variable")
+    for op in sorted(accesses, key=lambda access: not _accessed_type(access).is_static):
+        type_ = _accessed_type(op)
+        shape = map(abs, type_.shape) if type_.is_ranked else ()
+        if (variable := _name(op)) is not None and variable not in values:
+            values[variable] = np.zeros(tuple(shape), type_.dtype)
     for handle in _ops(module, "tfl.var_handle"):
         name = handle["shared_name"]
         if name in values and name not in written:
@@ -52,31 +54,52 @@ def _name(access: ir.Op) -> str | None:
     return name
 
 
+def _accessed_type(access: ir.Op) -> ir.Type:
+    """An access without operands is reported when it is lowered."""
+    return ir.type_of([*access.operands, *access.results][-1]) if access.operands else ir.NONE
+
+
 def _erase(op: ir.Op) -> None:
     op.detach()
     op.erase()
 
 
 def _take_constant_contents(module: ir.Module, call: ir.Op, values: dict[str, np.ndarray]) -> None:
-    """Keeps the call, with a flag to run it once, only if it has more to do than that."""
+    """Takes the constants that the call stores. It stays only if it has more to do than that."""
     [block] = call.blocks
     for op in ir.body_ops(block):
         arrays = [ir.Value(operand).constant for operand in op.operands[1:]]
         contents, name = [array for array in arrays if array is not None], _name(op)
         if op.name == "tfl.assign_variable" and name is not None and len(contents) == 1:
             values[name] = contents[0]
-        elif op.name == _TABLE_OPS["tfl.hashtable_import"] and len(contents) == 2:
+        elif op.name in _TABLE_FILLS and name and len(contents) == 2:
             for table in _ops(module, "tf.HashTableV2"):
-                if table["shared_name"] == name:
+                if table.get("shared_name") == name:
                     ir.set_attribute(table, "table_keys", contents[0].ravel())
                     ir.set_attribute(table, "table_values", contents[1].ravel())
         elif op.has_effects:
-            values[call["session_init_function"]] = np.array(False)
+            _run_once(call)
             return
         else:
             continue
         _erase(op)
     _erase(call)
+
+
+def _run_once(call: ir.Op) -> None:
+    """Makes the call a branch on a variable, named after the subgraph, that it then sets."""
+    handle = ir.make_op(
+        "tfl.var_handle", [], [RESOURCE], {"shared_name": call["session_init_function"]}
+    )
+    has_run = ir.make_op("tfl.read_variable", handle.results, [ir.Type((), bool)])
+    true = ir.make_op("tfl.pseudo_const", [], has_run.types, {"value": np.array(True)})
+    setup = call.regions[0].detach_block(0)
+    mark = ir.make_op("tfl.assign_variable", [*handle.results, *true.results])
+    Rewriter.insert_op([true, mark], InsertPoint.at_start(setup))
+    branch = ir.make_op(
+        "tfl.if", has_run.results, blocks=[ir.Block([ir.make_op("tfl.yield")]), setup]
+    )
+    Rewriter.replace_op(call, [handle, has_run, branch])
 
 
 def _as_tensorflow_table_op(op: ir.Op) -> None:
@@ -90,9 +113,9 @@ def _as_tensorflow_table_op(op: ir.Op) -> None:
     if op.name == "tfl.hashtable_find" and len(operands) == 3:
         operands[2] = _reshaped(operands[2], (), op)
     if op.name != "tfl.hashtable_size":
-        ir.replace_op(op, ir.make_op(_TABLE_OPS[op.name], operands, types, node=op.node))
+        ir.replace_op(op, ir.make_op(TABLE_OPS[op.name], operands, types, node=op.node))
         return
-    size = ir.make_op(_TABLE_OPS[op.name], operands, [ir.Type((), np.int64)], node=op.node)
+    size = ir.make_op(TABLE_OPS[op.name], operands, [ir.Type((), np.int64)], node=op.node)
     Rewriter.insert_op(size, InsertPoint.before(op))
     Rewriter.replace_op(op, [], [_reshaped(size.results[0], (1,), op)])
 

@@ -1,0 +1,41 @@
+"""Quantized arithmetic on empty tensors, such as those behind a detector that found nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_tflite.general import routes
+from tflower_tflite.general.registry import Tensor, lowers
+
+_CONVERSIONS = ("tfl.dequantize", "tfl.quantize")
+_LAYERS = (
+    "tfl.average_pool_2d",
+    "tfl.conv_2d",
+    "tfl.depthwise_conv_2d",
+    "tfl.fully_connected",
+    "tfl.gelu",
+    "tfl.hard_swish",
+    "tfl.prelu",
+    "tfl.softmax",
+)
+
+
+@lowers(*routes.COMPUTING, *routes.ON_FLOATS, *routes.REDUCING, *_LAYERS, *_CONVERSIONS, benefit=0)
+def empty(*operands: Tensor | None, op: ir.Op) -> hlo.Value:
+    """The float form tells the result's shape. LiteRT stores 0 for a sum or mean of nothing."""
+    present = [operand for operand in operands if operand is not None]
+    result = op.types[0]
+    if not present or present[0].size:
+        raise ir.Declined("")
+    shape = present[0].shape
+    if op.name not in _CONVERSIONS:
+        if not present[0].is_quantized:
+            raise ir.Declined("")
+        floats = [hlo.convert(x, np.float32) if x.quantization else x for x in present]
+        declared = ir.Type(None, np.float32 if result.quantization else result.dtype)
+        shape = ir.emit_many(op.name, floats, [declared], op.attribute_values)[0].shape
+        if 0 not in shape and op.name not in ("tfl.mean", "tfl.sum"):
+            raise ir.Declined("")
+    return hlo.full(shape, 0, result.dtype)
