@@ -144,7 +144,8 @@ def main() -> int:
     columns = ["model", "threads", "tflower, ms", "LiteRT, ms", "speed-up", "compile, s"]
     columns += ["peak, MiB", "file, MiB", "result"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-    return 0 if all([race(name, arguments.threads) for name in arguments.models]) else 1
+    verdicts = [race(name, arguments.threads) for name in arguments.models]
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":

@@ -157,6 +157,37 @@ def test_batch_norm_and_residual_after_a_large_convolution(expect):
     expect(block, [x], np.tanh(correlate(inner, kernel, 1, (1, 1)) + x), tolerance=1e-4)
 
 
+@pytest.mark.parametrize(("size", "channels"), [(30, 56), (7, 200)])
+def test_convolution_large_enough_for_winograd(expect, size, channels):
+    x, kernel = floats(2, size, size, channels), floats(3, 3, channels, channels) / 30
+    windows = [hlo.Window(3, before=1, after=1)] * 2
+    expected = correlate(x.astype(np.float64), kernel, 1, (1, 1)) + x
+    expect(
+        lambda a: hlo.convolution(a, hlo.constant(kernel), windows) + a,
+        [x],
+        expected.astype(np.float32),
+        tolerance=5e-5,
+    )
+
+
+def test_recurrence_over_rows(expect):
+    x, inward, around = floats(6, 10), floats(10, 20), floats(20, 20) / 4
+
+    def recur(x):
+        def step(n, state):
+            row = hlo.dynamic_slice(x, [n, 0], [1, 10])
+            total = hlo.matmul(row, hlo.constant(inward)) + hlo.matmul(state, hlo.constant(around))
+            return [n + 1, hlo.tanh(total)]
+
+        initial = [hlo.constant(0, np.int32), hlo.full([1, 20], 0, np.float32)]
+        return hlo.while_loop(initial, lambda n, _: n < 6, step)[1]
+
+    state = np.zeros((1, 20), np.float32)
+    for row in x:
+        state = np.tanh(row @ inward + state @ around)
+    expect(recur, [x], state)
+
+
 def test_take_clamps(expect):
     x, indices = floats(3, 5, 4), np.int64([[4, -9], [2**40, 1]])
     expect(lambda a, i: hlo.take(a, i, 1), [x, indices], x.take(indices, 1, mode="clip"))

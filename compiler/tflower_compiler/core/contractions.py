@@ -37,7 +37,7 @@ class Contraction:
         if node.args[0].op not in _PRODUCTS or axes[-1] not in node.variables:
             return None
         left, right = node.args[0].args
-        if any(len(expr.loads_in(side)) != 1 for side in (left, right)):
+        if any(len(_varying_loads(side)) != 1 for side in (left, right)):
             return None
         if axes[-1] not in right.variables or (
             left.variables < right.variables and axes[-1] in left.variables
@@ -79,8 +79,12 @@ class Contraction:
         return rewriting.tabulate(value, axes)[axes]
 
 
+def _varying_loads(side: Expr) -> list[Expr]:
+    return [load for load in expr.loads_in(side) if load.variables]
+
+
 def load_of(side: Expr) -> Expr:
-    [load] = expr.loads_in(side)
+    [load] = _varying_loads(side)
     return load
 
 

@@ -50,11 +50,17 @@ def _reductions(value: Expr) -> list[Expr]:
 
 
 def _cost(value: Expr) -> int:
-    """Operations for each element. Only whether it is small matters."""
-    nodes = [node for node in expr.walk(value) if node.type is not expr.INDEX]
+    """Operations for each element, apart from those on indices. It matters only if it is small."""
+    nodes = [node for node in expr.walk(value) if node.variables and not _is_on_indices(node)]
     loads = sum(node.op == "load" for node in nodes)
     arithmetic = (1 if node.op in _CHEAP else 10 for node in nodes if node.op not in _FREE)
     return max(loads - 1, 0) + sum(arithmetic)
+
+
+def _is_on_indices(node: Expr) -> bool:
+    if node.type is expr.BOOL and node.op != "load":
+        return all(map(_is_on_indices, node.args))
+    return node.type is expr.INDEX
 
 
 def _is_plain(load: Expr) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tflower_compiler import expr, ir
@@ -62,9 +63,14 @@ class _Inserter(ir.Builder):
         return [ir.Value(result) for result in op.results]
 
 
+def before(op: ir.Op) -> AbstractContextManager[ir.Builder]:
+    """Makes what is emitted inside go just before `op`."""
+    return _Inserter(op).active()
+
+
 def replace_with(op: ir.Op, build: Callable[[], ir.Value | None]) -> None:
     """Replaces `op` by what `build` emits in its place, unless that returns None."""
-    with _Inserter(op).active():
+    with before(op):
         replacement = build()
     if replacement is not None:
         op.results[0].replace_all_uses_with(replacement.ssa)

@@ -90,6 +90,8 @@ class _KernelEmitter:
                 case statements.STORE:
                     parts = (op[name].expression for name in ("position", "value", "valid"))
                     self._store(op["buffer"], *parts)
+                case statements.PREFETCH:
+                    self._prefetch(op["load"].expression)
                 case statements.WHEN:
                     self._when(op)
                 case statements.FOR:
@@ -291,6 +293,12 @@ class _KernelEmitter:
             text = builder.call_text(overloaded(name, type_, pointer.type), type_, operands)
             value = read(type_, _aligned(text, pointer, node.type.size), *operands)
         return builder.binary("icmp ne", value, 0) if node.type is BOOL else value
+
+    def _prefetch(self, load: Expr) -> None:
+        pointer = self._address(load.data, _memory_element(load.type), load.args[0], None)
+        reads, into_level2, data = (integer(option, "i32") for option in (0, 2, 1))
+        operands = [pointer, reads, into_level2, data]
+        self.builder.line(self.builder.call_text("llvm.prefetch.p0", "void", operands))
 
     def _store(self, buffer: str, position: Expr, node: Expr, valid: Expr) -> None:
         builder, lane, size = self.builder, position.lane, node.type.size

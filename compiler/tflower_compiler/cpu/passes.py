@@ -7,11 +7,13 @@ from typing import Any
 from tflower_compiler import ir
 from tflower_compiler.core.contractions import fold_into_weights
 from tflower_compiler.core.fusion import fuse
+from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.padding import split_padding
 from tflower_compiler.cpu.packing import pack_contractions
 from tflower_compiler.cpu.schedules import choose_schedule
 from tflower_compiler.cpu.targets import UNITS, VectorUnit, host_target
+from tflower_compiler.cpu.winograd import use_winograd
 from tflower_compiler.loops import elementary, program
 from tflower_compiler.loops.nests import build_nest
 from tflower_runtime.errors import InputError
@@ -19,8 +21,8 @@ from tflower_runtime.native import ALIGNMENT
 
 
 def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
-    module = fold_into_weights(fuse(module))
-    module = pack_contractions(module, unit)
+    module = fold_into_weights(hoist_products(fuse(module)))
+    module = pack_contractions(use_winograd(module, unit), unit)
     # Packing brings conversions and splitting brings copies, and producers can take over both.
     module = split_padding(fuse(module, into_contractions=False))
     return fuse(module, into_contractions=False)
@@ -40,6 +42,12 @@ def _unit_named(name: str) -> VectorUnit:
     if name not in units:
         raise InputError(f"there is no vector unit {name!r}; choose from {', '.join(units)}")
     return units[name]
+
+
+@ir.register_pass("cpu-winograd")
+def winograd_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
+    """Use Winograd's algorithm for the float 3x3 convolutions where it pays."""
+    return use_winograd(module, _unit_named(unit))
 
 
 @ir.register_pass("cpu-pack")

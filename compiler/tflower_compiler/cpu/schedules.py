@@ -14,15 +14,22 @@ from tflower_compiler.cpu.llvm_expressions import is_library_call
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import choose_tile
 from tflower_compiler.expr import Expr
+from tflower_compiler.loops import statements
 from tflower_compiler.loops.elementary import POLYNOMIALS
-from tflower_compiler.loops.reductions import contiguous_variable
-from tflower_compiler.loops.schedule import Schedule
+from tflower_compiler.loops.reductions import contiguous_variable, outermost_reductions
+from tflower_compiler.loops.schedule import STEP, Schedule, counters
 
 _FEWEST_PARALLEL_CYCLES = 6000
 _ENOUGH_TASKS = 24
 _LONGEST_UNROLLED_WINDOW = 9
 _UNROLLED_PRODUCTS = 64
-_SHORT_BODY = 12
+_SHORT_BODY = 6
+_CHAINS = 4
+_LINE_BYTES = 64
+_MOST_PREFETCHES = 8
+_FEWEST_PREFETCHING_CYCLES = 100_000
+_SHORTEST_VECTOR = 4
+_MOST_UNROLLED_CHOICES = 36
 _LONGEST_UNROLLED_TAIL = 8
 
 
@@ -81,35 +88,84 @@ def _has_long_tail(contraction: Contraction, rows: int) -> bool:
 
 def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     kernel, column = contraction.kernel, contraction.column
-    index = load_of(contraction.right).args[0]
-    panels = [
-        atom.data for atom in expr.terms_of(index)[0] if atom.op == "mod" and atom.args[0] is column
-    ]
+    weights = load_of(contraction.right)
+    atoms = expr.terms_of(weights.args[0])[0]
+    panels = [atom.data for atom in atoms if atom.op == "mod" and atom.args[0] is column]
     tile = choose_tile(contraction, unit, columns=panels[0] if panels else None)
     batches, rows, columns = (
         [kernel.domain.index(variable) for variable in variables]
         for variables in (contraction.batches, contraction.rows, [column])
     )
-    # Whichever operand the inner loop goes through should stay in the cache.
-    weight_bytes = column.extent * points(contraction.depth) * 4
-    rows_are_outer = weight_bytes <= unit.level2_bytes // 2
-    groups = [batches, rows, columns] if rows_are_outer else [batches, columns, rows]
-    tiles = (1, *tile) if rows_are_outer else (1, *tile[::-1])
-    kernel = kernel.regrouped(groups)
-    products = tile.rows * -(-tile.columns // unit.lanes)
-    steps = contraction.depth[-1].extent
-    unrolled = max(
-        n for n in range(1, 5) if n == 1 or (steps % n == 0 and n * products <= _UNROLLED_PRODUCTS)
+    # The inner loop goes through the smaller operand, which has to stay in the cache.
+    depth, height = points(contraction.depth), points(contraction.rows)
+    is_cached = column.extent * depth * weights.type.size <= unit.level2_bytes // 2
+    rows_are_outer = is_cached and column.extent <= height
+    row_axis, column_axis = (1, 2) if rows_are_outer else (2, 1)
+    kernel = kernel.regrouped(
+        [batches, rows, columns] if rows_are_outer else [batches, columns, rows]
     )
-    return kernel, Schedule(
+    tiles = (1, *tile) if rows_are_outer else (1, *tile[::-1])
+    # LLVM loads the weights of all unrolled steps at once, so they need registers too.
+    vectors = -(-tile.columns // unit.lanes)
+    most = min(
+        (unit.registers - 3) // vectors - tile.rows,
+        _UNROLLED_PRODUCTS // (tile.rows * vectors),
+        _CHAINS,
+    )
+    unrolled = next((n for n in range(most, 1, -1) if contraction.depth[-1].extent % n == 0), 1)
+    schedule = Schedule(
         tiles,
-        task_axes=_task_axes(kernel, tiles, 3) if rows_are_outer else 3,
-        vector_axis=2 if rows_are_outer else 1,
+        task_axes=3,
+        vector_axis=column_axis,
         lanes=unit.lanes,
-        overlapping=frozenset([1 if rows_are_outer else 2]),
+        overlapping=frozenset([row_axis]),
         unrolled=(unrolled,),
         loops_over_tail=_has_long_tail(contraction, tile.rows),
     )
+    if estimated_cycles(kernel, unit) >= _FEWEST_PREFETCHING_CYCLES and height > tile.rows:
+        ahead = _next_rows if rows_are_outer else _next_panel
+        schedule = replace(schedule, prefetches=ahead(kernel, schedule, depth // unrolled))
+    return kernel, schedule
+
+
+def _spread(start: Expr, size: int, iteration: Expr, count: int) -> list[Expr]:
+    """Loads that cover `size` elements from the load `start`, over `count` iterations."""
+    line, share = _LINE_BYTES // start.type.size, -(-size // count)
+    first = start.args[0] + iteration * share
+    offsets = range(0, share, line)[:_MOST_PREFETCHES]
+    return [expr.load(start.data, start.type, first + offset) for offset in offsets]
+
+
+def _at(load: Expr, values: dict[Expr, Expr]) -> Expr:
+    """`load` with the variables that `values` leaves out at zero."""
+    return expr.substitute(load, dict.fromkeys(load.variables, expr.ZERO) | values)
+
+
+def _next_panel(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, ...]:
+    """Weights come from main memory, so the rows of one panel fetch the next between them."""
+    (batch, column, row), domain = counters(kernel.extents, schedule.tiles), kernel.domain
+    [reduction] = outermost_reductions([kernel.value])
+    [weights] = [load for load in expr.loads_in(reduction) if domain[1] in load.variables]
+    size = schedule.tiles[1] * points(reduction.args[1:])
+    start = _at(weights, {domain[0]: batch, domain[1]: column * schedule.tiles[1]})
+    start = expr.load(start.data, start.type, start.args[0] + size)
+    return tuple(_spread(start, size, row * steps + STEP, row.extent * steps))
+
+
+def _next_rows(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, ...]:
+    """A tile reads and writes many short runs, which the processor does not see coming."""
+    (batch, row, column), domain = counters(kernel.extents, schedule.tiles), kernel.domain
+    output = expr.load(statements.OUTPUT, kernel.value.type, kernel.position)
+    loads = []
+    for load in [*expr.loads_in(kernel.value), output]:
+        stride = expr.terms_of(
+            _at(load, {domain[1]: expr.const(1)}).args[0] - _at(load, {}).args[0]
+        )[1]
+        if load.args[1] is expr.TRUE and stride > 0:
+            start = _at(load, {domain[0]: batch, domain[1]: (row + 1) * schedule.tiles[1]})
+            iteration, count = column * steps + STEP, column.extent * steps
+            loads += _spread(start, stride * schedule.tiles[1], iteration, count)
+    return tuple(loads)
 
 
 def _best_divisor(extent: int, limit: int) -> int:
@@ -141,6 +197,20 @@ def _depthwise(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Sche
     )
 
 
+def _is_better_reduced_in_vectors(reduction: Expr, last: Expr, lanes: int) -> bool:
+    along = contiguous_variable(reduction)
+    if along is None or along.extent <= min(last.extent, lanes) // 2:
+        return False
+    return last.extent < _SHORTEST_VECTOR or not _runs_along(reduction, last)
+
+
+def _selecting_axes(nodes: list[Expr], kernel: Kernel) -> set[Expr]:
+    """Short axes that choose between expressions. Unrolled, they cost no choice and share work."""
+    tested = {node.args[0] for node in nodes if node.op == "eq" and node.args[1].is_const}
+    axes = tested.intersection(kernel.domain[:-1])
+    return axes if kernel.unique and points(list(axes)) <= _MOST_UNROLLED_CHOICES else set()
+
+
 def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     nodes, rank = expr.walk(*kernel.expressions), len(kernel.extents)
     widest = max(node.type.size for node in nodes if node.type is not expr.INDEX)
@@ -151,23 +221,16 @@ def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     reductions = [node for node in nodes if node.op == "reduce"]
     per_element = [node for node in reductions if last in node.variables]
     is_vector = kernel.unique or expr.stride_along(kernel.position, last) == 1
-    for node in per_element:
-        along = contiguous_variable(node)
-        if (
-            along is not None
-            and along.extent > min(last.extent, lanes) // 2
-            and (not _runs_along(node, last) or last.extent < 4)
-        ):
-            is_vector = False
-    is_short = len(nodes) <= _SHORT_BODY or bool(per_element)
-    width = (lanes if is_vector else 1) * (4 if is_short and lanes > 1 and kernel.unique else 1)
-    if width > lanes and last.extent % width:
-        width = (
-            lanes * next(n for n in (3, 2, 1) if n == 1 or last.extent % (n * lanes) == 0)
-            if is_vector
-            else width
-        )
-    tiles = (1,) * (rank - 1) + (min(width, last.extent),)
+    is_vector &= not any(_is_better_reduced_in_vectors(node, last, lanes) for node in per_element)
+    # Several independent chains hide the latency of a reduction, and the cost of a short loop.
+    is_short = sum(map(_instructions, nodes)) <= _SHORT_BODY or bool(per_element)
+    chains = _CHAINS if is_short and lanes > 1 and kernel.unique else 1
+    step = lanes if is_vector else 1
+    dividing = (n for n in range(chains, 1, -1) if last.extent % (n * step) == 0)
+    width = step * next(dividing, chains if last.extent > _CHAINS**2 * step else 1)
+    unrolled = _selecting_axes(nodes, kernel)
+    tiles = (*(axis.extent if axis in unrolled else 1 for axis in kernel.domain[:-1]),)
+    tiles += (min(step if unrolled else width, last.extent),)
     has_row_reduction = len(per_element) < len(reductions)
     windows = [node.args[-1].extent for node in per_element if is_vector]
     return kernel, Schedule(
@@ -176,5 +239,5 @@ def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
         vector_axis=rank - 1 if is_vector else None,
         lanes=lanes,
         overlapping=frozenset([rank - 1]),
-        unrolled=(windows[0],) if len(windows) == 1 and windows[0] <= 3 else (),
+        unrolled=(windows[0],) if len(windows) == 1 and windows[0] <= _CHAINS else (),
     )

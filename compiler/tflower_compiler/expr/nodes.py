@@ -6,7 +6,7 @@
 | `var` | | name and extent: an index in `range(extent)` |
 | `lane` | | name and extent: as `var`, but across the lanes of a vector |
 | `local` | its lane, if it is a vector | the name of a variable of the `loops` level |
-| `load` | flat index, validity | the tensor or buffer. An invalid load reads nothing, and may be anything |
+| `load` | flat index, validity | the tensor or buffer. An invalid load may give anything |
 | `affine` | indices | a coefficient for each, then a constant |
 | `floordiv`, `mod` | an index | the positive divisor |
 | `reduce` | body, then the variables that it binds | one of `REDUCTIONS` |

@@ -66,7 +66,8 @@ def rewriter(rule: Callable[[Expr], Expr | None]) -> Callable[[Expr], Expr]:
     def rewrite(expr: Expr) -> Expr:
         if expr not in done:
             rebuilt = rebuild(expr, [rewrite(arg) for arg in expr.args])
-            replaced = rule(rebuilt)
+            # A node that simplifies to one of its operands has been through the rule already.
+            replaced = rule(rebuilt) if rebuilt.op == expr.op else None
             done[expr] = rebuilt if replaced is None else replaced
         return done[expr]
 
@@ -85,6 +86,8 @@ def substituter(values: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
             if expr.op == "reduce" and not replaced.isdisjoint(expr.args[1:]):
                 visible = {key: done[key] for key in replaced & expr.variables}
                 done[expr] = substituter(visible)(expr)
+            elif expr.op == "select" and (condition := visit(expr.args[0])).is_const:
+                done[expr] = visit(expr.args[1 if condition.data else 2])
             else:
                 done[expr] = rebuild(expr, [visit(arg) for arg in expr.args])
         return done[expr]

@@ -14,6 +14,8 @@ ROUNDING_MAGIC = 1.5 * 2**_MANTISSA_BITS
 """Adding this to a float below 2**22 rounds it to an integer, which the sum's low bits hold."""
 ROUNDING_MAGIC_BITS = 0x4B400000
 
+_LOWEST_NORMAL_EXPONENT = -87.33654
+
 # The high part has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -44,10 +46,12 @@ def _power_of_two(exponent: Expr) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    exponent, fraction = _reduced(expr.clamp(x, -104, 89))
-    # Two factors, so that the result can overflow and be subnormal as it should.
+    """Gives zero for a subnormal result, as TensorFlow does: x86 takes very long to make one."""
+    exponent, fraction = _reduced(expr.clamp(x, _LOWEST_NORMAL_EXPONENT, 89))
+    # Two factors, so that the result can overflow as it should.
     first = _power_of_two(exponent >> 1)
-    return _fma(fraction, first, first) * _power_of_two(exponent - (exponent >> 1))
+    result = _fma(fraction, first, first) * _power_of_two(exponent - (exponent >> 1))
+    return expr.select(x < _LOWEST_NORMAL_EXPONENT, 0, result)
 
 
 def _small_expm1(x: Expr) -> Expr:
@@ -68,9 +72,9 @@ def _tanh(x: Expr) -> Expr:
 
 
 def _logistic(x: Expr) -> Expr:
-    exponent, fraction = _reduced(expr.clamp(-x, -20, 89))
+    exponent, fraction = _reduced(expr.clamp(-x, -20, -_LOWEST_NORMAL_EXPONENT))
     scale = _power_of_two(exponent)
-    return expr.select(x < -88, 0, 1 / (_fma(fraction, scale, scale) + 1))
+    return expr.select(x < _LOWEST_NORMAL_EXPONENT, 0, 1 / (_fma(fraction, scale, scale) + 1))
 
 
 def _log(x: Expr) -> Expr:

@@ -16,7 +16,7 @@ from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.expr import TRUE, Expr
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.reductions import ReductionBuilder, outermost_reductions
-from tflower_compiler.loops.schedule import Schedule, offsets_of
+from tflower_compiler.loops.schedule import Schedule, counters, offsets_of
 
 _Rewrite = Callable[[Expr], Expr]
 
@@ -40,10 +40,7 @@ class _Nest:
         self._kernel, self._schedule = kernel, schedule
         self._domain = kernel.domain
         self._reductions = ReductionBuilder(schedule)
-        counts = (
-            -(-size // tile) for size, tile in zip(kernel.extents, schedule.tiles, strict=True)
-        )
-        self._counters = [expr.variable(f"n{axis}", count) for axis, count in enumerate(counts)]
+        self._counters = counters(kernel.extents, schedule.tiles)
 
     def build(self) -> None:
         shared = self._counters[: self._schedule.task_axes]
@@ -97,7 +94,8 @@ class _Nest:
         """One substitution for each vector of the tile. Those of a row come together."""
         rows, columns = self._rows_and_columns(inside)
         choices = {row: offsets_of(row.extent, 1) for row in rows if with_rows}
-        choices |= {column: offsets_of(column.extent, self._schedule.lanes) for column in columns}
+        lanes, may_overlap = self._schedule.lanes, bool(self._schedule.overlapping)
+        choices |= {column: offsets_of(column.extent, lanes, may_overlap) for column in columns}
         points = itertools.product(*choices.values())
         return [expr.substituter(dict(zip(choices, point, strict=True))) for point in points]
 

@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from tflower_compiler import expr
 from tflower_compiler.expr import Expr
 from tflower_compiler.loops import statements
-from tflower_compiler.loops.schedule import Schedule, offsets_of
+from tflower_compiler.loops.schedule import STEP, Schedule, offsets_of
 
 _ACCUMULATOR_VECTORS = 4
 _SHORTEST_VECTOR_REDUCTION = 4
+
+_Choice = dict[Expr, Expr]
+"""A value for each variable of a reduction."""
 
 
 def _is_loop(node: Expr) -> bool:
@@ -70,45 +73,41 @@ class ReductionBuilder:
         return [replace(root) for root in roots]
 
     def _accumulate(self, group: list[Expr]) -> list[Expr]:
-        bound = list(group[0].args[1:])
-        steps = dict(zip(reversed(bound), reversed(self._schedule.unrolled), strict=False))
-        lanes = self._schedule.lanes
+        bound, lanes = list(group[0].args[1:]), self._schedule.lanes
+        widths = dict(zip(reversed(bound), reversed(self._schedule.unrolled), strict=False))
         vector = contiguous_variable(group[0]) if group[0].lane is None and lanes > 1 else None
-        # Each vector of a step has accumulators of its own; scalar steps share one.
+        # Each vector of an iteration has accumulators of its own; scalar steps share one.
         slots = [expr.ZERO]
         if vector is not None:
             bound.append(bound.pop(bound.index(vector)))
             width = min(lanes * max(_ACCUMULATOR_VECTORS // len(group), 1), vector.extent)
-            steps = {vector: width}
-            slots = [
-                *dict.fromkeys(offsets_of(width, lanes) + offsets_of(vector.extent % width, lanes))
-            ]
-        sums = {slot: [self._accumulator(node, slot) for node in group] for slot in slots}
+            widths = {vector: width}
+            slots = offsets_of(width, lanes) + offsets_of(vector.extent % width, lanes)
+        sums = {slot: [self._accumulator(n, slot) for n in group] for slot in dict.fromkeys(slots)}
 
-        def descend(axis: int, choices: list[dict[Expr, Expr]], slot_of: list[Expr]) -> None:
+        def descend(axis: int, step: Expr, choices: list[_Choice], slots: list[Expr]) -> None:
             if axis == len(bound):
-                self._update(group, choices, [sums[slot] for slot in slot_of])
+                self._update(group, choices, [sums[slot] for slot in slots])
+                for load in self._schedule.prefetches:
+                    statements.prefetch(expr.substitute(load, {STEP: step}))
                 return
             variable = bound[axis]
-            size = min(steps.get(variable, 1), variable.extent)
+            size = min(widths.get(variable, 1), variable.extent)
             whole, rest = divmod(variable.extent, size)
 
-            def spread(start: Expr | int, width: int) -> None:
+            def spread(number: Expr | int, width: int) -> None:
                 offsets = offsets_of(width, lanes if variable is vector else 1)
-                wider = [{**choice, variable: at + start} for choice in choices for at in offsets]
-                descend(
-                    axis + 1, wider, offsets if variable is vector else [expr.ZERO] * len(wider)
-                )
+                wider = [{**old, variable: at + number * size} for old in choices for at in offsets]
+                slots = offsets if variable is vector else [expr.ZERO] * len(wider)
+                descend(axis + 1, step * whole + number, wider, slots)
 
             counter = expr.variable(f"k{next(self._numbers)}", whole)
-            statements.loop(counter, lambda: spread(counter * size, size))
+            statements.loop(counter, lambda: spread(counter, size))
             if rest:
-                spread(variable.extent - rest, rest)
+                spread(whole, rest)
 
-        descend(0, [{}], [expr.ZERO])
-        return [
-            self._total(node, [sums[slot][n] for slot in slots]) for n, node in enumerate(group)
-        ]
+        descend(0, expr.ZERO, [{}], [expr.ZERO])
+        return list(map(self._total, group, zip(*sums.values(), strict=True)))
 
     def _accumulator(self, reduction: Expr, slot: Expr) -> Expr:
         lane = reduction.lane if slot.lane is None else slot.lane
@@ -119,9 +118,7 @@ class ReductionBuilder:
         statements.assign(local, expr.const(start, reduction.type))
         return local
 
-    def _update(
-        self, group: list[Expr], choices: list[dict[Expr, Expr]], sums: list[list[Expr]]
-    ) -> None:
+    def _update(self, group: list[Expr], choices: list[_Choice], sums: list[list[Expr]]) -> None:
         places = map(expr.substituter, choices)
         terms = self.build([place(node.args[0]) for place in places for node in group])
         updates = list(zip(itertools.cycle(group), itertools.chain(*sums), terms, strict=False))
@@ -133,7 +130,7 @@ class ReductionBuilder:
             else:
                 statements.assign(total, expr.apply(expr.REDUCTIONS[node.data], total, term))
 
-    def _total(self, reduction: Expr, sums: list[Expr]) -> Expr:
+    def _total(self, reduction: Expr, sums: Sequence[Expr]) -> Expr:
         if reduction.lane is not None:
             return sums[0]
         kind = expr.REDUCTIONS[reduction.data]

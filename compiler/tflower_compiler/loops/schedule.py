@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tflower_compiler import expr
@@ -27,8 +28,23 @@ class Schedule:
     """Whether unrolled steps go in the order of their first load, which frees its register."""
     loops_over_tail: bool = False
     """Whether what follows the kernel's one reduction is a loop over the tile's rows."""
+    prefetches: tuple[Expr, ...] = ()
+    """Loads to announce in each iteration of the reduction, in terms of `counters` and `STEP`."""
 
 
-def offsets_of(width: int, lanes: int) -> list[Expr]:
-    """The scalars or vectors that cover `range(width)`."""
-    return [expr.lane(min(lanes, width - start)) + start for start in range(0, width, lanes)]
+STEP = expr.variable("step", 2**31)
+"""How many iterations of a reduction's loops have gone before."""
+
+
+def counters(extents: Sequence[int], tiles: Sequence[int]) -> list[Expr]:
+    """For each axis, the variable that counts its tiles."""
+    counts = (-(-extent // tile) for extent, tile in zip(extents, tiles, strict=True))
+    return [expr.variable(f"n{axis}", count) for axis, count in enumerate(counts)]
+
+
+def offsets_of(width: int, lanes: int, may_overlap: bool = False) -> list[Expr]:
+    """The scalars or vectors that cover `range(width)`. The last overlaps, or else is narrower."""
+    starts = range(0, width, lanes)
+    if may_overlap and width > lanes:
+        return [expr.lane(lanes) + min(start, width - lanes) for start in starts]
+    return [expr.lane(min(lanes, width - start)) + start for start in starts]

@@ -7,6 +7,7 @@
 | `loops.when` | runs its region if `condition` holds |
 | `loops.set` | gives `local` a value. It lives until the end of the region that first sets it |
 | `loops.store` | writes `value` at `position` of `buffer`, in the lanes where `valid` holds |
+| `loops.prefetch` | asks for the memory of a `load`, which may lie outside its buffer |
 
 A kernel loads from `in0`, `in1`, ... It loads from and stores to `out`, and `tile`, a small
 buffer that is private to a task.
@@ -25,6 +26,7 @@ FOR = "loops.for"
 WHEN = "loops.when"
 SET = "loops.set"
 STORE = "loops.store"
+PREFETCH = "loops.prefetch"
 YIELD = "loops.yield"
 
 OUTPUT = "out"
@@ -67,6 +69,10 @@ def assign(local: Expr, value: Expr) -> None:
 def store(position: Expr, value: Expr, valid: Expr = TRUE, buffer: str = OUTPUT) -> None:
     formulas = {"position": Formula(position), "value": Formula(value), "valid": Formula(valid)}
     ir.emit_many(STORE, [], [], {"buffer": buffer, **formulas})
+
+
+def prefetch(load: Expr) -> None:
+    ir.emit_many(PREFETCH, [], [], {"load": Formula(load)})
 
 
 def expressions_in(root: ir.Op) -> list[Expr]:
