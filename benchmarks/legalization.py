@@ -1,6 +1,6 @@
 """How the time of --xla-legalize-tf grows with the graph.
 
-Usage: python -m benchmarks.legalization [OPS...]
+Usage: python benchmarks/legalization.py [OPS...]
 """
 
 from __future__ import annotations

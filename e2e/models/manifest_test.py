@@ -128,6 +128,11 @@ def programs(ports, generator):
     yield [np.array(PROGRAMS, object)]
 
 
+def scalars(ports, generator):
+    for _ in range(CALLS):
+        yield [np.array(generator.uniform(-9, 9), port.type.dtype) for port in ports]
+
+
 def examples(ports, generator):
     """Batches of numbers, or of serialized tf.Examples for the signatures that parse them."""
     import tensorflow as tf
@@ -161,6 +166,7 @@ SAMPLERS = {
     "mlperf-tiny/vww_96_float.tflite": photos(),
     "mlperf-tiny/vww_96_int8.tflite": people,
     "mtcnn/mtcnn.pb": faces,
+    "serving/saved_model_counter": scalars,
     "serving/saved_model_half_plus_two_cpu": examples,
     "serving/saved_model_half_plus_two_tf2_cpu": examples,
     "tflite-micro/keyword_scrambled.tflite": stream,

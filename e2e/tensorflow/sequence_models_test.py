@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow.function_case import FunctionTestCase
 from tflower import testing
 from tflower.testing import uniform
 
@@ -102,6 +103,29 @@ class SequenceModelsTest(testing.TracedModuleTestCase):
             module.decode_by_growing(tokens([1, 4]))
 
         self.compare_backends(calls, testing.compile_tf_module(Translator))
+
+
+class FusedCellsTest(FunctionTestCase):
+    def test_lstm(self):
+        names = ["x", "cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b"]
+        shapes = [[4, 2, 5], [2, 3], [2, 3], [8, 12], [3], [3], [3], [12]]
+
+        def function(length, *tensors):
+            given = dict(zip(names, tensors))
+            options = {"cell_clip": 0.5, "use_peephole": True}
+            first = tf.raw_ops.BlockLSTM(seq_len_max=length, **given)
+            second = tf.raw_ops.BlockLSTMV2(seq_len_max=4, **given, **options)
+            given["x"] = given["x"][0]
+            # TensorFlow clears only these two results past `length`.
+            return first.cs, first.h, second, tf.raw_ops.LSTMBlockCell(**given, **options)
+
+        self.compare(function, np.array(3, np.int64), *map(uniform, shapes))
+
+    def test_gru(self):
+        def function(x, h, w_ru, w_c, b_ru, b_c):
+            return tf.raw_ops.GRUBlockCell(x=x, h_prev=h, w_ru=w_ru, w_c=w_c, b_ru=b_ru, b_c=b_c)
+
+        self.compare(function, *map(uniform, [[2, 5], [2, 3], [8, 6], [8, 3], [6], [3]]))
 
 
 if __name__ == "__main__":

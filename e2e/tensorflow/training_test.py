@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow.function_case import FunctionTestCase
 from tflower import testing
 from tflower.testing import uniform
 
@@ -97,7 +98,13 @@ def recurrent():
     return [keras.Input([4], dtype="int32"), layers.Embedding(3, 4), layers.LSTM(3)]
 
 
-class TrainingTest(testing.TracedModuleTestCase):
+class TrainingTest(FunctionTestCase):
+    def test_inverse_permutation_for_the_gradient_of_a_transpose(self):
+        good, repeating, outside = np.int32([[2, 0, 1], [0, 0, 1], [0, 1, 3]])
+        self.compare_calls(
+            lambda x: tf.math.invert_permutation(x), [[good]], [[repeating], [outside]]
+        )
+
     def test_fused_steps(self):
         def calls(module):
             module.step(uniform([3, 2]))

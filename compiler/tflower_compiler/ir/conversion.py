@@ -8,7 +8,7 @@ constant as it will ever be. That is the fixed point of alternating the two, in 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
@@ -16,6 +16,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
+from tflower_compiler.ir.attributes import identity
 from tflower_compiler.ir.builder import Builder, Value, build_block, current_builder
 from tflower_compiler.ir.cleanup import clean_up
 from tflower_compiler.ir.failures import Failure, unsupported_error
@@ -43,6 +44,7 @@ RETYPE = "builtin.unrealized_conversion_cast"
 """Puts quantization parameters on a value or takes them off, around an unconverted op."""
 
 _ALWAYS_FOLDED_SIZE = 1024
+_REMEMBERED_SIZE = 16
 _LEGAL_EVERYWHERE = ("builtin", "func", "ml_program", "tflower")
 
 
@@ -91,6 +93,7 @@ class Conversion(Builder):
         self._functions = functions(self.module)
         self._values: dict[SSAValue, Any] = {}
         self._known: dict[SSAValue, np.ndarray | None] = {}
+        self._evaluated: dict[Hashable, list[np.ndarray] | None] = {}
         self._inlining: list[Block] = []
 
     def run(self, function: Function, types: Sequence[Type] | None = None) -> Function:
@@ -312,7 +315,13 @@ class Conversion(Builder):
         arrays = [operand for operand in operands if operand is not None]
         if self.rules.folder is None or len(arrays) < len(operands):
             return None
-        return self.rules.folder.evaluate(op, arrays)
+        if op.regions or any(array.size > _REMEMBERED_SIZE for array in arrays):
+            return self.rules.folder.evaluate(op, arrays)
+        # The layers of a model repeat the same arithmetic on shapes and scalars.
+        key = (op.name, *op.operand_types, *op.types, *op.attributes.items(), identity(arrays))
+        if key not in self._evaluated:
+            self._evaluated[key] = self.rules.folder.evaluate(op, arrays)
+        return self._evaluated[key]
 
 
 def _as_value(converted: Value | Handle) -> Value:

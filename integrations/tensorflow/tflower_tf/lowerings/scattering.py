@@ -51,6 +51,16 @@ def scatter_rows(x: Value, indices: Value, updates: Value, combiner: str) -> Val
     return scatter_slices(x, hlo.expand_dims(indices, -1), updates, combiner)
 
 
+@lowers("tf.InvertPermutation")
+def invert_permutation(permutation: Value) -> Value:
+    if permutation.rank != 1:
+        raise InvalidModelError(f"a {permutation.type} is not a permutation")
+    places = hlo.iota(permutation.shape, 0, permutation.dtype)
+    inverse = scatter_rows(hlo.full_like(places, -1), permutation, places, "set")
+    hlo.check(inverse >= 0, "the permutation repeats an index")
+    return inverse
+
+
 def sum_along(axis: int, size: int, indices: Value, addends: Value) -> Value:
     """The transpose of `hlo.take`: adds up what has the same index, and drops what is outside."""
     after = axis + indices.rank

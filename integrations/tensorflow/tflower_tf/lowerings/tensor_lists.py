@@ -64,13 +64,13 @@ def _row(rows: Value, index: Any) -> Value:
     shape = rows.shape[1:]
     if rows.shape[0] == 0:
         return hlo.full(shape, 0, rows.dtype)
-    return hlo.reshape(hlo.dynamic_slice(rows, [index, *[0] * len(shape)], (1, *shape)), shape)
+    return hlo.reshape(hlo.element_at(rows, 0, index), shape)
 
 
 def _with_row(rows: Value, index: Value, item: Value) -> Value:
     if rows.shape[0] == 0:
         return rows
-    return hlo.dynamic_update_slice(rows, hlo.expand_dims(item, 0), [index, *[0] * item.rank])
+    return hlo.with_element_at(rows, 0, index, hlo.expand_dims(item, 0))
 
 
 @lowers("tf.TensorListReserve")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.saved_model import loader_impl
 
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
@@ -181,7 +182,7 @@ def signatures_of(meta_graph: Any) -> dict[str, Any]:
 def load_saved_model(folder: Path, meta_graph: Any) -> SessionGraph:
     def initialize(session: Any) -> None:
         tags = list(meta_graph.meta_info_def.tags)
-        tf.compat.v1.saved_model.load(session, tags, str(folder), clear_devices=True)
+        loader_impl.SavedModelLoader(str(folder)).load(session, tags, clear_devices=True)
 
     return SessionGraph(GraphReader(meta_graph.graph_def), initialize)
 
