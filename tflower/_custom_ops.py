@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+TFLITE_CUSTOM = "tfl.custom"
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -37,9 +39,9 @@ def custom_op(name: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def name_of(op: ir.Op) -> str:
+def _name_of(op: ir.Op) -> str:
     """What a user calls `op`."""
-    return str(op["custom_code"]) if op.name == "tfl.custom" else op.name.removeprefix("tf.")
+    return str(op["custom_code"]) if op.name == TFLITE_CUSTOM else op.name.removeprefix("tf.")
 
 
 def custom_steps() -> Host:
@@ -49,10 +51,10 @@ def custom_steps() -> Host:
     functions, host = dict(_FUNCTIONS), Host()
 
     def step(*operands: Any, op: ir.Op) -> list[Any]:
-        return _call(functions[name_of(op)], op, operands)
+        return _call(functions[_name_of(op)], op, operands)
 
-    names = ["tfl.custom", *(f"tf.{name}" for name in functions)]
-    host.runs(*names, when=lambda op: name_of(op) in functions, is_last_resort=True)(step)
+    names = [TFLITE_CUSTOM, *(f"tf.{name}" for name in functions)]
+    host.runs(*names, when=lambda op: _name_of(op) in functions, is_last_resort=True)(step)
     return host
 
 
@@ -69,8 +71,8 @@ def _call(function: Callable[..., Any], op: ir.Op, operands: tuple[Any, ...]) ->
     returned = function(*views, **keywords)
     results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
     if len(results) != len(op.results):
-        raise InputError(f"{name_of(op)} has {len(op.results)} outputs, but got {len(results)}")
+        raise InputError(f"{_name_of(op)} has {len(op.results)} outputs, but got {len(results)}")
     try:
         return [np.array(result, type_.dtype) for result, type_ in zip(results, op.types)]
     except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"the outputs of {name_of(op)} are {op.types}: {error}") from None
+        raise InputError(f"the outputs of {_name_of(op)} are {op.types}: {error}") from None

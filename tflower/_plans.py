@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from tflower_compiler import ir
 from tflower_compiler.host import Branch, Call, Flow, Forward, Host, Loop
@@ -12,7 +11,7 @@ from tflower_compiler.host import Branch, Call, Flow, Forward, Host, Loop
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A copy of a block with its calls inlined, and without constants or unused ops."""
+    """A copy of a block with its calls inlined, and without constants or needless ops."""
 
     arguments: Sequence[ir.SSAValue]
     ops: Sequence[ir.Op]
@@ -81,7 +80,8 @@ class Planner:
         block = ir.Block(arg_types=source.arg_types)
         results = self._copy_ops(source, block.args, block, ())
         block.add_op(ir.make_op("func.return", results))
-        ir.remove_dead_ops(block)
+        ir.clean_up(block)
+        results = list(ir.terminator(block).operands)
         ops = [op for op in ir.body_ops(block) if not is_literal(op)]
         literals = [op for op in ir.body_ops(block) if is_literal(op)]
         uses = [_free_values(op) for op in ops]
@@ -103,8 +103,11 @@ class Planner:
             if isinstance(flow, Call) and flow.body not in callers:
                 values = self._copy_ops(flow.body, values, block, (*callers, flow.body))
             elif not isinstance(flow, Forward):
-                copy = cast(ir.Op, op.clone(copies))
+                copy = op.clone(copies)
                 copy.location = op.location
+                if self._host.step(op):
+                    # A user's function may have effects, so no two of its uses may be merged.
+                    ir.set_attribute(copy, "tflower.use", id(copy))
                 block.add_op(copy)
                 values = list(copy.results)
             copies.update(zip(op.results, values))

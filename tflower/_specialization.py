@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tflower._custom_ops import custom_steps
+from tflower._custom_ops import TFLITE_CUSTOM, custom_steps
 from tflower._plans import Planner, blocks_of
 from tflower._stage_building import ON_HOST, BackendConversion, Program
 from tflower._staged_execution import COMPILER_LOCK, Runner
@@ -118,7 +118,7 @@ class _Guessing:
 
 
 class Specializer:
-    """An `Executable` that takes inputs of any shape that the graph allows."""
+    """Makes an `Executable` for each set of input shapes that the graph allows."""
 
     def __init__(
         self,
@@ -146,13 +146,10 @@ class Specializer:
         return self._without_lowering([self._function.body.block])
 
     def executable(self, types: Sequence[ir.Type]) -> Executable:
-        """Compiles for inputs of static `types`. The result takes no others."""
-        return self._compile(*(type_.shape for type_ in types))
-
-    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        """Compiles for inputs of static `types`. The result may take no others."""
         if self._needs_stages:
-            return self._staged.run(inputs, state)
-        return self._compile(*[array.shape for array in inputs]).run(inputs, state)
+            return self._staged
+        return self._compile(*(type_.shape for type_ in types))
 
     def _legalize_afresh(self, *shapes: ir.Shape) -> tuple[ir.Function | None, list[ir.Failure]]:
         """The whole function if it converts, and the failures that no stage can overcome."""
@@ -161,42 +158,40 @@ class Specializer:
         try:
             function = conversion.run(self._function, types)
         except InvalidModelError:
-            if self._is_static:
+            if self._is_static and not conversion.failures:
                 raise
             # The fault may lie in a branch that no call takes. Stages tell, and blame the call.
             return None, []
         left = [failure for failure in conversion.failures if failure.remains]
         if not left and not any(map(is_string, types + ir.result_types(function))):
             return function, []
-        self._needs_stages = True
-        return None, [lasting for failure in left for lasting in self._lasting(failure)]
+        failures = [lasting for failure in left for lasting in self._lasting(failure)]
+        self._needs_stages = not failures
+        return None, failures
 
     def _compile_afresh(self, *shapes: ir.Shape) -> Executable:
         with COMPILER_LOCK:
             function, failures = self._legalize(*shapes)
             self._legalize.cache_clear()
             if failures:
-                self._needs_stages = False
                 raise ir.unsupported_error(failures)
             if function is None:
                 return self._staged
-            host, checks = (
-                self._program.host,
-                [op for op in ir.walk(function) if op.name == core.CHECK],
-            )
-            guesses = any(host.is_guess(check["message"]) for check in checks)
+            host = self._program.host
+            checks = [op["message"] for op in ir.walk(function) if op.name == core.CHECK]
+            guesses = any(map(host.is_guess, checks))
             executable = self._compiler.executable(function)
             return _Guessing(executable, self._staged, host) if guesses else executable
 
     def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:
         """What is left of `failure` once shapes and values are known and the host helps."""
+        op = failure.op
+        if op and self._program.host.step(op):
+            return []
         if failure.inner:
             return [lasting for inner in failure.inner for lasting in self._lasting(inner)]
-        op = failure.op
-        if op and self._program.has_last_resort(op):
-            # The regions of the copy are half converted, and say nothing new.
-            blocks = [] if op.regions else blocks_of(self._program.planner.flow(op))
-            return self._without_lowering(blocks)
+        if op and (flow := self._program.planner.flow(op)):
+            return self._without_lowering(blocks_of(flow))
         if failure.reason == ON_HOST:
             return self._missing(op) if op else []
         return [] if failure.is_blocked or failure.needs else [failure]
@@ -207,7 +202,20 @@ class Specializer:
 
     def _missing(self, op: ir.Op) -> list[ir.Failure]:
         program = self._program
-        is_source = op.name.startswith(("tf.", "tfl."))
-        if not is_source or op.name in program.rules.patterns or program.has_last_resort(op):
+        if not op.name.startswith(("tf.", "tfl.")) or program.has_last_resort(op):
             return []
-        return [ir.Failure(op.name, op.node, "")]
+        if op.name == TFLITE_CUSTOM:
+            return self._unknown_custom_op(op)
+        return [] if op.name in program.rules.patterns else [ir.Failure(op.name, op.node, "")]
+
+    def _unknown_custom_op(self, op: ir.Op) -> list[ir.Failure]:
+        """All custom ops share one name, so only their lowering can tell which it knows."""
+        conversion = BackendConversion(self._program)
+        conversion.node = op.node
+        unranked = [ir.type_of(operand).with_shape(None) for operand in op.operands]
+        try:
+            with conversion.active():
+                conversion.lower(op, list(map(ir.Value, ir.Block(arg_types=unranked).args)))
+        except ir.Declined as declined:
+            return list(declined.failures) if isinstance(declined, ir.NestedFailure) else []
+        return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,8 +35,9 @@ class Program:
 
     def is_host_step(self, op: ir.Op) -> bool:
         """Whether `op` runs on the host whatever its operands are."""
-        step = self.host.step(op)
-        return not step.is_last_resort if step else op.name in self.host.moves and has_strings(op)
+        if step := self.host.step(op):
+            return not step.is_last_resort
+        return (op.name in self.host.moves or op.name in self.host.matches) and has_strings(op)
 
     def has_last_resort(self, op: ir.Op) -> bool:
         return op.name in self.host.flows or self.host.step(op) is not None
@@ -72,6 +73,10 @@ class _Opaque(ir.Handle):
         raise ir.Declined(ON_HOST)
 
 
+class _Misfit(ir.Declined):
+    """An op does not fit these shapes, though it may well fit those of the next call."""
+
+
 class _Asked(Exception):
     """Stops a lowering, keeping what it emitted, once it has computed the values that it needs."""
 
@@ -84,16 +89,18 @@ class StageBuilder(BackendConversion):
         super().__init__(program)
         self._plan, self._scope, self._by_host = plan, scope, by_host
         self._top = self.block
-        self._inputs: list[ir.SSAValue] = []
+        self._inputs: list[Any] = []
         self._leaves: list[Any] = []
         self._leaf_of: dict[ir.SSAValue, int] = {}
         self._pinned: list[int] = []
         self._asked: list[ir.Value] = []
         self._answers: dict[int, Known] = {}
         self._last_question: int | None = None
+        self._held: dict[Hashable, ir.Value] = {}
+        self._received: dict[Hashable, ir.Value] = {}
 
-    def build(self, start: int, pinned: Sequence[int], answers: Answers) -> Stage | None:
-        """None if the host has to run the first op. `pinned` and `answers` come from a probe."""
+    def build(self, start: int, pinned: Sequence[int], answers: Answers) -> Stage:
+        """`pinned` and `answers` come from the probe that ran before, if one did."""
         ops = self._plan.ops
         with self.active():
             self._import(start)
@@ -108,7 +115,7 @@ class StageBuilder(BackendConversion):
             last_use = self._plan.last_use
             results = [result for op in ops[start:end] for result in op.results]
             defines = [result for result in results if last_use.get(result, 0) >= end]
-            expires = [value for value in self._inputs if last_use[value] < end]
+            expires = [value for value in self._inputs if last_use.get(value, 0) < end]
             return self._finish(self.converted(defines), end, defines=defines, expires=expires)
 
     def known(self, value: ir.Value) -> np.ndarray | None:
@@ -120,6 +127,18 @@ class StageBuilder(BackendConversion):
         if question in self._answers:
             self._learn(value.ssa, self._answers[question].array)
         return super().known(value)
+
+    def hold(self, value: ir.Value) -> ir.Value:
+        if value.constant is not None or self.block is not self._top:
+            return value
+        key = "held", len(self._held)
+        if len(self._asked) <= max(self._answers, default=-1):
+            if key not in self._received:
+                self._inputs.append(key)
+                self._received[key] = self._enter(self._scope[key])
+            value = self._received[key]
+        self._held[key] = value
+        return value
 
     def _learn(self, value: ir.SSAValue, array: np.ndarray) -> None:
         self._known = {ssa: known for ssa, known in self._known.items() if known is not None}
@@ -192,7 +211,7 @@ class StageBuilder(BackendConversion):
                 self._pin(needs)
 
     def _convert_or_decline(self, op: ir.Op) -> None:
-        self.node, self._asked = op.node, []
+        self.node, self._asked, self._held = op.node, [], {}
         operands = self.converted(op.operands)
         try:
             if self._is_legal(op):
@@ -202,7 +221,7 @@ class StageBuilder(BackendConversion):
         except InvalidModelError as error:
             # The graph allows these shapes, so the call is at fault, if it ever gets that far.
             if self._program.has_last_resort(op):
-                raise ir.Declined(str(error)) from None
+                raise _Misfit(str(error)) from None
             raise InputError(str(error)) from None
         if self.failures:
             raise ir.NestedFailure(list(self.failures))
@@ -239,12 +258,13 @@ class StageBuilder(BackendConversion):
                 return []
         return roots
 
-    def _instead_of(self, position: int, declined: ir.Declined) -> Stage | None:
-        """A probe for what the op at `position` needs, or None to leave that op to the host."""
+    def _instead_of(self, position: int, declined: ir.Declined) -> Stage:
+        """A probe for what an op needs, or an empty stage to leave it to the host."""
         op = self._plan.ops[position]
         if self._program.has_last_resort(op):
-            self._by_host.add(position)
-            return None
+            if not isinstance(declined, _Misfit):
+                self._by_host.add(position)
+            return self._finish([], position)
         needs = self._needs(op, declined)
         last_asked = {value.ssa: question for question, value in enumerate(self._asked)}
         if needs and all(need in last_asked for need in needs):
@@ -253,9 +273,11 @@ class StageBuilder(BackendConversion):
             try:
                 self._convert_with_pins(op)
             except _Asked:
-                wanted = [self._asked[question] for question in questions]
+                wanted = [*self._held.values(), *(self._asked[number] for number in questions)]
                 if all(self._top in (v.ssa.owner, v.ssa.owner.parent) for v in wanted):
-                    return self._finish(wanted, position, questions=questions)
+                    return self._finish(
+                        wanted, position, defines=[*self._held], questions=questions
+                    )
         inner = declined.failures if isinstance(declined, ir.NestedFailure) else ()
         raise ir.unsupported_error([ir.Failure(op.name, op.node, str(declined), inner=inner)])
 

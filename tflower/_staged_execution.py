@@ -81,23 +81,22 @@ class Runner:
     def _advance(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
         """Runs the host step or the stage at `position`, and returns where to go on."""
         op, step = progress.plan.ops[position], progress.steps[position]
-        if position in progress.by_host or (
-            step and any(isinstance(scope[value], Resident) for value in op.operands)
-        ):
-            scope.update(zip(op.results, self._run_on_host(op, step, scope, state)))
-            return position + 1
-        try:
-            return self._run_stage(progress, position, scope, state)
-        except InputError as error:
-            if not self._program.may_guess or not self._program.host.is_guess(str(error)):
-                raise
-        exact, start = self.exact, position
-        while position == start:
-            position = exact._advance(exact._progress_of(progress.block), start, scope, state)
-        return position
+        takes_resident = step and any(isinstance(scope[value], Resident) for value in op.operands)
+        if position not in progress.by_host and not takes_resident:
+            try:
+                end = self._run_stage(progress, position, scope, state)
+            except InputError as error:
+                if not self._program.may_guess or not self._program.host.is_guess(str(error)):
+                    raise
+                exact = self.exact
+                return exact._advance(exact._progress_of(progress.block), position, scope, state)
+            if end > position:
+                return end
+        scope.update(zip(op.results, self._run_on_host(op, step, scope, state)))
+        return position + 1
 
     def _run_stage(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
-        """Returns the position to go on from: the same one if that op proves to need the host."""
+        """Runs any probes and then the stage that they lead to, and returns where that ends."""
         cache = progress.stages[position]
         answers: Answers = ()
         pinned: Sequence[int] = ()
@@ -107,14 +106,14 @@ class Runner:
                 with COMPILER_LOCK:
                     builder = StageBuilder(self._program, progress.plan, scope, progress.by_host)
                     built = builder.build(position, pinned, answers)
-                if built is None:
-                    return position
                 found = cache.add(built, scope, answers)
             stage, leaves = found
             if not stage.questions:
                 break
             # The op runs in full once it has its answers, so what a probe writes is dropped.
-            arrays = map(plain, stage.run(leaves, dict(state)))
+            results = stage.run(leaves, dict(state))
+            scope.update(zip(stage.defines, results))
+            arrays = map(plain, results[len(stage.defines) :])
             answers += tuple(zip(stage.questions, map(Known, arrays)))
             pinned = stage.interface.pinned
         scope.update(zip(stage.defines, stage.run(leaves, state)))
@@ -148,16 +147,20 @@ class Runner:
 
     def _move_strings(self, op: ir.Op, operands: list[Any]) -> list[Any]:
         """Runs the op's own lowering on numbers. Zero, which ops fill with, is the empty string."""
-        numbers = {b"": 0}
-        for position, operand in enumerate(op.operands):
-            if is_string(ir.type_of(operand)):
-                strings = plain(operands[position])
-                found = [numbers.setdefault(text, len(numbers)) for text in strings.flat]
-                operands[position] = np.array(found, _STRING_NUMBER).reshape(strings.shape)
+        places = [n for n, operand in enumerate(op.operands) if is_string(ir.type_of(operand))]
+        arrays = [np.array(b"", ir.STRING), *(plain(operands[place]) for place in places)]
+        table = np.concatenate(arrays, axis=None)
+        numbers = np.arange(len(table), dtype=_STRING_NUMBER)
+        if op.name in self._program.host.matches:
+            first = dict(zip(table[::-1].tolist(), numbers[::-1].tolist()))
+            numbers = np.array(list(map(first.get, table.tolist())), _STRING_NUMBER)
+        parts = np.split(numbers, np.cumsum([array.size for array in arrays]))
+        for place, array, part in zip(places, arrays[1:], parts[1:]):
+            operands[place] = part.reshape(array.shape)
         if op not in self._twins:
-            self._twins[op] = _on_numbers(op)
+            with COMPILER_LOCK:
+                self._twins[op] = _on_numbers(op)
         results = self._mover._run(self._twins[op], operands, {}, {})
-        table = np.array(list(numbers), ir.STRING)
         return [
             table[plain(result), ...] if is_string(type_) else result
             for result, type_ in zip(results, op.types)

@@ -14,7 +14,7 @@ from tflower_compiler.host import Resident
 from tflower_compiler.ir.attributes import identity
 from tflower_runtime.executable import Executable, State
 
-Scope = dict[ir.SSAValue, Any]
+Scope = dict[Hashable, Any]
 """What each source value is in one call: an array, a `Known`, a handle, or None if it is absent."""
 
 Answers = tuple[tuple[int, "Known"], ...]
@@ -46,13 +46,13 @@ def plain(value: Any) -> Any:
     return np.require(value.array, requirements=["C", "A"]) if type(value) is Known else value
 
 
-def describe(value: Any, leaves: list[Any]) -> Hashable:
+def describe(value: Any, leaves: list[Any]) -> Any:
     """What a stage depends on of an input. Adds to `leaves` what it is given of it at each call."""
     if isinstance(value, np.ndarray):
         leaves.append(value)
         return value.shape, value.dtype
     if not isinstance(value, Resident):
-        return value  # type: ignore[no-any-return]
+        return value
     flat = value.flatten()
     if flat is None:
         leaves.append(value)
@@ -64,13 +64,13 @@ def describe(value: Any, leaves: list[Any]) -> Hashable:
 class Interface:
     """The source values that a stage reads, and the leaves on whose contents it is specialised."""
 
-    inputs: tuple[ir.SSAValue, ...]
+    inputs: tuple[Hashable, ...]
     pinned: tuple[int, ...]
 
     def read(self, scope: Scope) -> tuple[Hashable, list[Any]]:
         """The key under which the stage for `scope` is kept, and its leaves."""
         leaves: list[Any] = []
-        key = [describe(scope[value], leaves) for value in self.inputs]
+        key = [describe(scope.get(value), leaves) for value in self.inputs]
         for number, leaf in enumerate(leaves) if self.pinned else ():
             if number in self.pinned and isinstance(leaf, np.ndarray):
                 key.append(tuple(leaf.flat) if leaf.dtype == ir.STRING else leaf.tobytes())
@@ -96,7 +96,11 @@ class Code:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Runs the ops up to `end`, or, if it has `questions`, finds what the first op must know."""
+    """Runs the ops up to `end`, and gives the values that it `defines`.
+
+    One with `questions` is a probe: it runs the start of one op, and also gives the answers.
+    Any other that ends where it starts leaves that op to the host.
+    """
 
     interface: Interface
     code: Code | None
@@ -105,8 +109,8 @@ class Stage:
     outputs: Sequence[Any]
     """Each is a position in the leaves followed by the code's results, or else no array."""
     end: int
-    defines: Sequence[ir.SSAValue] = ()
-    expires: Sequence[ir.SSAValue] = ()
+    defines: Sequence[Hashable] = ()
+    expires: Sequence[Hashable] = ()
     questions: Sequence[int] = ()
 
     @property

@@ -105,7 +105,9 @@ class Host:
 
     steps: dict[str, Step] = field(default_factory=dict)
     moves: set[str] = field(default_factory=set)
-    """Ops that only move or match elements. Strings go through their lowerings as numbers."""
+    """Ops that only move elements. Strings go through their lowerings as numbers."""
+    matches: set[str] = field(default_factory=set)
+    """Ops that also tell equal elements from others, so that equal strings need equal numbers."""
     flows: dict[str, Callable[[ir.Op, Functions], Flow]] = field(default_factory=dict)
     departures: dict[type, Callable[[Any], Departure]] = field(default_factory=dict)
     """How each class of handle that holds tensors leaves a stage."""
@@ -141,6 +143,7 @@ class Host:
         return Host(
             self.steps | other.steps,
             self.moves | other.moves,
+            self.matches | other.matches,
             self.flows | other.flows,
             self.departures | other.departures,
             self.guesses | other.guesses,

@@ -166,6 +166,21 @@ class RaggedTest(FunctionTestCase):
         splits = np.int64([0, 3, 3, 4]), np.int64([0, 1, 1, 4, 6])
         self.compare(function, testing.ndarange([6, 2]), *splits)
 
+    def test_map(self):
+        def function(values, outer, inner):
+            x = tf.RaggedTensor.from_nested_row_splits(values, [outer, inner], validate=False)
+            rows = tf.RaggedTensorSpec([None], values.dtype)
+            return parts(
+                [
+                    tf.map_fn(tf.negative, x),
+                    tf.map_fn(lambda row: row.values, x, fn_output_signature=rows),
+                ]
+            )
+
+        self.compare(
+            function, testing.ndarange([6]), np.int64([0, 3, 3, 4]), np.int64([0, 1, 1, 4, 6])
+        )
+
     def test_range_and_counts(self):
         def function(limits, step):
             counted = tf.ragged.range(1, limits, step)

@@ -260,9 +260,8 @@ class EncodingTest(FunctionTestCase):
             both = [tf.io.encode_base64(x, pad) for pad in (False, True)]
             return [*both, *map(tf.io.decode_base64, [*both, encoded])]
 
-        self.compare_calls(
-            function, [[TEXTS, text("-_8")]], [[TEXTS, text(bad)] for bad in ("a+b/", "a")]
-        )
+        rejected = [[TEXTS, text(bad)] for bad in ("a+b/", "a")]
+        self.compare_calls(function, [[TEXTS, text("-_8")]], rejected)
 
     def test_hashes(self):
         def function(x):

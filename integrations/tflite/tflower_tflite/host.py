@@ -7,11 +7,13 @@ from tflower_compiler.host import Branch, Functions, Host, Loop
 from tflower_tf.host import HOST as TENSORFLOW_HOST
 
 _MOVES = """
-    broadcast_to concatenation equal expand_dims fill gather gather_nd not_equal pack reshape
-    reverse_v2 select select_v2 slice split split_v squeeze strided_slice tile transpose unpack
+    broadcast_to concatenation expand_dims fill gather gather_nd pack reshape reverse_v2 select
+    select_v2 slice split split_v squeeze strided_slice tile transpose unpack
 """
 
-HOST = TENSORFLOW_HOST | Host(moves={f"tfl.{name}" for name in _MOVES.split()})
+HOST = TENSORFLOW_HOST | Host(
+    moves={f"tfl.{name}" for name in _MOVES.split()}, matches={"tfl.equal", "tfl.not_equal"}
+)
 
 
 @HOST.describes("tfl.if")

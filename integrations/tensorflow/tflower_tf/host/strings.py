@@ -17,18 +17,18 @@ from tflower_compiler.host import has_strings
 from tflower_runtime.errors import InputError
 from tflower_tf.host.registry import HOST, as_bytes, each, ragged, rows_of, runs, scalar, sparse
 
-HOST.moves.update(
-    f"tf.{name}"
-    for name in """
+_MOVES = """
     BatchToSpaceND BroadcastTo Concat ConcatV2 DepthToSpace DynamicPartition DynamicStitch
-    EnsureShape Equal ExpandDims Fill Gather GatherNd GatherV2 ListDiff MirrorPad NotEqual OneHot
-    Pack Pad PadV2 ParallelDynamicStitch RaggedGather RaggedTensorToSparse RaggedTensorToTensor
-    Reshape ReverseSequence ReverseV2 Roll Select SelectV2 Slice SpaceToBatchND SpaceToDepth
-    SparseConcat SparseFillEmptyRows SparseReorder SparseSlice SparseToDense Split SplitV Squeeze
-    StridedSlice TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unique UniqueV2
-    UniqueWithCounts UniqueWithCountsV2 Unpack ZerosLike
-    """.split()  # noqa: SIM905
-)
+    EnsureShape ExpandDims Fill Gather GatherNd GatherV2 MirrorPad OneHot Pack Pad PadV2
+    ParallelDynamicStitch RaggedGather RaggedTensorToSparse RaggedTensorToTensor Reshape Reverse
+    ReverseSequence ReverseV2 Roll Select SelectV2 Slice SpaceToBatchND SpaceToDepth SparseConcat
+    SparseFillEmptyRows SparseReorder SparseSlice SparseToDense Split SplitV Squeeze StridedSlice
+    TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unpack ZerosLike
+"""
+_MATCHES = "Equal ListDiff NotEqual Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"
+
+HOST.moves.update(f"tf.{name}" for name in _MOVES.split())
+HOST.matches.update(f"tf.{name}" for name in _MATCHES.split())
 
 _UTF8_CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
 

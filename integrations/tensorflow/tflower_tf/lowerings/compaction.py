@@ -31,6 +31,11 @@ def required_size(size: Value, what: str) -> int:
     return int(ir.require_constant(size, what).item())
 
 
+def held(x: Value) -> Value:
+    """`x`, which is then neither computed nor compiled again for each required size."""
+    return Value(ir.current_conversion().hold(x).ssa)
+
+
 def rows_at(x: Value, indices: Value) -> Value:
     """`hlo.take` along the first axis, which may be empty."""
     if x.shape[0] == 0:
@@ -78,11 +83,10 @@ def run_starts(x: Value) -> Value:
 def true_positions(mask: Value) -> Value:
     """Where a vector is true."""
     ones = hlo.convert(mask, np.int32)
-    count = required_size(hlo.reduce_sum(ones), "the number of elements that are kept")
-    if count == 0:
-        return positions(0)
     slots = hlo.select(mask, running_sum(ones) - 1, mask.size)
-    return hlo.slice_axis(placed(positions(mask.size), slots), 0, 0, count)
+    buffer = held(placed(positions(mask.size), slots))
+    count = required_size(hlo.reduce_sum(ones), "the number of elements that are kept")
+    return hlo.slice_axis(buffer, 0, 0, count)
 
 
 def unravel(offsets: Value, shape: ir.Shape) -> Value:
@@ -126,8 +130,8 @@ def unique(x: Value, axes: Constant[tuple[int, ...]] | None, *, op: ir.Op) -> li
     count = slices.shape[0]
     first = _first_equal(hlo.reshape(slices, [count, math.prod(slices.shape[1:])]))
     is_first = hlo.equal(first, positions(count))
+    numbers = held(rows_at(running_sum(hlo.convert(is_first, np.int32)) - 1, first))
     kept = true_positions(is_first)
-    numbers = rows_at(running_sum(hlo.convert(is_first, np.int32)) - 1, first)
     integers = [numbers, occurrences(numbers, kept.size)][: len(op.results) - 1]
     converted = [hlo.convert(result, op.types[1].dtype) for result in integers]
     return [hlo.move_axis(rows_at(slices, kept), 0, axis), *converted]
@@ -146,8 +150,9 @@ def partition(x: Value, partitions: Value, *, num_partitions: int) -> list[Value
     if x.shape[: partitions.rank] != partitions.shape:
         raise InvalidModelError(f"cannot partition {x.type} by {partitions.type}")
     numbers = check_indices(hlo.reshape(partitions, [partitions.size]), num_partitions)
+    order = held(sorting_order(numbers))
     sizes = ir.require_constant(occurrences(numbers, num_partitions), "the size of each part")
     rows = hlo.reshape(x, [partitions.size, *x.shape[partitions.rank :]])
-    ordered = rows_at(rows, sorting_order(numbers))
+    ordered = rows_at(rows, order)
     ends = np.cumsum(sizes)
     return [hlo.slice_axis(ordered, 0, end - size, end) for size, end in zip(sizes, ends)]

@@ -13,6 +13,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.compaction import (
+    held,
     occurrences,
     positions,
     required_size,
@@ -65,8 +66,8 @@ def _indices(axes: Sequence[_Axis]) -> Value:
 
 def _rows_of_lengths(lengths: Value) -> tuple[Value, _Axis]:
     """The splits and the elements of rows that have these lengths."""
+    splits = held(hlo.pad(running_sum(lengths), 0, [1], [0]))
     count = required_size(hlo.reduce_sum(lengths), "the number of values")
-    splits = hlo.pad(running_sum(lengths), 0, [1], [0])
     return splits, _Axis.of_splits(splits, count)
 
 
@@ -132,7 +133,8 @@ def to_dense(
         axes = list(map(_Axis.of_rows, partitions[1:]))
     else:
         raise ir.Declined(f"its rows are partitioned by {row_partition_types}")
-    needed = [count, *axes, *values.shape[1:]]
+    indices = held(_indices(axes))
+    needed: list[int | _Axis] = [count, *axes, *values.shape[1:]]
     sizes = wanted.tolist() if wanted.ndim else [-1] * len(needed)
     if len(sizes) != len(needed):
         raise InvalidModelError(f"the shape {sizes} does not have rank {len(needed)}")
@@ -141,7 +143,7 @@ def to_dense(
         return need if isinstance(need, int) else required_size(need.longest_row(), "a row's size")
 
     shape = [resolved(need) if size < 0 else size for size, need in zip(sizes, needed)]
-    return scatter_slices(hlo.broadcast_to(default, shape), _indices(axes), values, "set")
+    return scatter_slices(hlo.broadcast_to(default, shape), indices, values, "set")
 
 
 @lowers("tf.RaggedBincount")

@@ -12,7 +12,7 @@ from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Operand, Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.compaction import required_size
+from tflower_tf.lowerings.compaction import held, required_size
 from tflower_tf.lowerings.registry import lowers
 
 Overlaps = Callable[[Value], Value]
@@ -121,8 +121,10 @@ def _capacity(limit: int, scores: Value, is_padded: bool = False) -> int:
 
 
 def _trimmed(count: Value, *buffers: Value) -> list[Value]:
+    """The part of each buffer that is filled, and then its size."""
+    kept = list(map(held, buffers))
     size = required_size(count, "the number of boxes that are kept")
-    return [hlo.slice_axis(buffer, 0, 0, size) for buffer in buffers]
+    return [*(hlo.slice_axis(buffer, 0, 0, size) for buffer in kept), hlo.constant(size, np.int32)]
 
 
 @lowers("tf.NonMaxSuppression", *(f"tf.NonMaxSuppressionV{version}" for version in range(2, 6)))
@@ -147,8 +149,8 @@ def non_max_suppression(
     capacity = _capacity(limit, scores, pad_to_max_output_size)
     indices, kept, count = suppress(boxes, scores, capacity, overlap, lowest, sigma)
     buffers = [indices] if sigma is None else [indices, kept]
-    results = buffers if pad_to_max_output_size else _trimmed(count, *buffers)
-    return [*results, count][: len(op.results)]
+    results = [*buffers, count] if pad_to_max_output_size else _trimmed(count, *buffers)
+    return results[: len(op.results)]
 
 
 @lowers("tf.NonMaxSuppressionWithOverlaps")
@@ -164,7 +166,7 @@ def suppression_with_overlaps(
 
     row = hlo.reshape(scores, [1, size])
     indices, _, count = _greedy(column, row, capacity, threshold, score_threshold, None)
-    return _trimmed(count, hlo.reshape(indices, [capacity]))
+    return _trimmed(count, hlo.reshape(indices, [capacity]))[:1]
 
 
 @lowers("tf.CombinedNonMaxSuppression")
