@@ -89,6 +89,13 @@ e2e_test_suite(
     deps = [":support"],
 )
 
+e2e_test_suite(
+    name = "export_tests",
+    size = "large",
+    backends_to_srcs = {"iree": ["export/stablehlo_test.py"]},
+    deps = [":support"],
+)
+
 MODEL_SRCS = glob(
     ["models/*_test.py"],
     exclude = [

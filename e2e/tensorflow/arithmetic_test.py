@@ -80,6 +80,7 @@ class ArithmeticTest(FunctionTestCase):
                 ops.ApproximateEqual(x=y, y=y * 1.01, tolerance=0.02),
                 ops.ClipByValue(t=y, clip_value_min=-1.0, clip_value_max=2.0),
                 tf.add_n([y, y * 2, y * y]),
+                ops.AccumulateNV2(inputs=[y, y], shape=y.shape),
             ]
 
         self.compare(compute, *every_pair(SPECIAL, np.float32))

@@ -10,6 +10,7 @@ from iree import compiler, runtime
 
 from tflower_compiler import ir, pipeline
 from tflower_compiler.stablehlo.export import export_module
+from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
 
 _OPTIONS = [
@@ -44,7 +45,13 @@ class _Executable:
         self._variables = {op["sym_name"]: op["type"] for op in ir.declarations(module)}
         module.body.block.add_ops(self._accessors())
         text = ir.print_module(module, generic=True)
-        binary = compiler.compile_str(text, input_type="stablehlo", extra_args=_OPTIONS)
+        try:
+            binary = compiler.compile_str(text, input_type="stablehlo", extra_args=_OPTIONS)
+        except compiler.CompilerToolError as error:
+            reasons = [line for line in str(error).splitlines() if "error: " in line]
+            raise UnsupportedError(
+                f"IREE cannot compile the export: {(reasons or [error])[0]}"
+            ) from error
         self._device = config.device
         self._module = runtime.VmModule.copy_buffer(config.vm_instance, binary)
         self._context = runtime.VmContext(

@@ -38,7 +38,8 @@ def philox(key: Value, counter: Sequence[Value]) -> Value:
     keys = split_words(key)
 
     def mix(number: Value, *words: Value) -> list[Value]:
-        rounds = hlo.convert(number, np.uint32)
+        # IREE cannot compile a `convert` from a loop's counter to an unsigned type.
+        rounds = hlo.bitcast_convert(number, np.uint32)
         mixed = []
         for half, source in enumerate((2, 0)):
             product = hlo.convert(words[source], np.uint64) * _PHILOX_MULTIPLIERS[source // 2]

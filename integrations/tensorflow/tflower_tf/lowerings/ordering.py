@@ -28,11 +28,6 @@ def top_k(x: Value, k: Constant[int], *, op: ir.Op) -> tuple[Value, Value]:
     return values, hlo.convert(positions, op.types[1].dtype)
 
 
-@lowers("tf.TopK")
-def top_k_of_attribute(x: Value, *, k: int) -> tuple[Value, Value]:
-    return _largest(x, k)
-
-
 @lowers("tf.NthElement")
 def nth_element(x: Value, n: Constant[int], *, reverse: bool = False) -> Value:
     if x.rank == 0 or not 0 <= n < x.shape[-1]:

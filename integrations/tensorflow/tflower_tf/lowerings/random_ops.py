@@ -57,7 +57,6 @@ _FROM_COUNTER: dict[str, _Sampler] = {
 }
 _FOR_EACH_PARAMETER: dict[str, _Sampler] = {
     "tf.RandomGamma": rejection.gamma,
-    "tf.RandomPoisson": rejection.poisson,
     "tf.RandomPoissonV2": rejection.poisson,
 }
 _STATEFUL = {*_FROM_COUNTER, *_FOR_EACH_PARAMETER, "tf.Multinomial", "tf.RandomShuffle"}
