@@ -96,6 +96,27 @@ e2e_test_suite(
     deps = [":support"],
 )
 
+# The ops that TOSA can say, and whole models, exported and run by Arm's tools.
+TOSA_SRCS = [
+    "export/tosa_models_test.py",
+    "tflite/binary_test.py",
+    "tflite/control_flow_test.py",
+    "tflite/images_test.py",
+    "tflite/moves_test.py",
+    "tflite/products_test.py",
+    "tflite/reductions_test.py",
+    "tflite/unary_test.py",
+]
+
+e2e_test_suite(
+    name = "tosa_export_tests",
+    size = "large",
+    backends_to_srcs = {"tosa": TOSA_SRCS},
+    reference_backend = "tflite",
+    sampling = {"tosa": 2},
+    deps = [":support"],
+)
+
 MODEL_SRCS = glob(
     ["models/*_test.py"],
     exclude = [

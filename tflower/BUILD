@@ -8,6 +8,7 @@ python_library(
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/stablehlo/hlo",
+        "//compiler/tflower_compiler/tosa",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tensorflow/tflower_tf/lowerings",
         "//integrations/tflite/tflower_tflite",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ import tflower
 from tflower._inputs import describe
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
+from tflower_compiler.stablehlo import export as stablehlo_export
+from tflower_compiler.tosa import export as tosa_export
 from tflower_tools import reports
 from tflower_tools.subject import Subject
 
@@ -35,6 +37,8 @@ def main(options: Namespace) -> int:
         sys.stdout.write(text)
     else:
         options.output.write_text(text, "utf-8")
+        for note in itertools.takewhile(lambda line: line.startswith("// "), text.splitlines()):
+            print(note.removeprefix("// "), file=sys.stderr)
     return reports.SUCCESS
 
 
@@ -51,9 +55,11 @@ def _text(subject: Subject, target: str) -> str:
     function = conversion.run(function, [_static_type(port) for port in subject.inputs])
     if failures := [failure for failure in conversion.failures if failure.remains]:
         raise ir.unsupported_error(failures)
-    exporter = importlib.import_module(f"tflower_compiler.{target}.export")
-    text: str = exporter.export_module(_alone(function, graph.module))
-    return text
+    module = _alone(function, graph.module)
+    if target == "stablehlo":
+        return stablehlo_export.export_module(module)
+    source_ops = {op.node: op.name for op in ir.walk(graph.module) if op.node and op.operands}
+    return tosa_export.export_module(module, source_ops)
 
 
 def _static_type(port: Port) -> ir.Type:

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "tosa",
@@ -8,7 +8,12 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/tosa/ops",
         "//compiler/tflower_compiler/tosa/to_core",
+        "//runtime/tflower_runtime",
     ],
 )
+
+python_tests(deps = ["//tools:everything"])
+
+filecheck_tests()
 
 folder_contents()

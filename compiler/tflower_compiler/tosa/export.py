@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
@@ -37,6 +37,16 @@ def constant(*, value: np.ndarray) -> tosa.Value:
     return tosa.constant(value)
 
 
+@_PATTERNS.lowers("tosa.concat")
+def concat(*parts: tosa.Value, op: ir.Op) -> tosa.Value:
+    """Arm's validator holds a concatenation of i16 to be TOSA 1.1."""
+    [result] = op.types
+    dtype = np.int32 if result.dtype == np.int16 else result.dtype
+    wide = [tosa.cast(part, dtype) for part in parts]
+    joined = ir.emit_unconverted(op.name, wide, ir.Type(result.shape, dtype), **op.attribute_values)
+    return tosa.cast(joined, result.dtype)
+
+
 @ir.register_pass("tosa-prepare-for-export")
 def prepare_for_export(module: ir.Module) -> ir.Module:
     """Leave plain TOSA: no op of our own, no call, no unsigned type, and no captured value."""
@@ -46,8 +56,20 @@ def prepare_for_export(module: ir.Module) -> ir.Module:
     for function in ir.functions(prepared).values():
         isolate_regions(function.body.block)
         ir.remove_dead_ops(function.body.block)
+        _name_results(function.body.block)
         ir.refresh_signature(function)
     return prepared
+
+
+def _name_results(block: ir.Block) -> None:
+    """TOSA's flatbuffers give a tensor one name, so each result needs a tensor of its own."""
+    end, taken = ir.terminator(block), set[ir.SSAValue](block.args)
+    for position, result in enumerate(end.operands):
+        if result in taken:
+            copy = ir.make_op("tosa.identity", [result], [ir.type_of(result)])
+            block.insert_op_before(copy, end)
+            end.operands[position] = copy.results[0]
+        taken.add(result)
 
 
 def _make_signless(module: ir.Module) -> None:
@@ -66,17 +88,23 @@ def _make_signless(module: ir.Module) -> None:
                 ir.set_attribute(op, name, _SIGNLESS.get(item, item))
 
 
-def export_module(module: ir.Module) -> str:
+def export_module(module: ir.Module, source_ops: Mapping[str, str] | None = None) -> str:
     """The one public function of `module` as `main`, in the generic syntax and without checks.
 
     Comments at the top name the nodes whose results may differ from ours, and say by how much.
+    `source_ops` gives the op of each node, for a refusal to list instead of what they became.
     """
     exported = prepare_for_export(module)
     [function] = ir.functions(exported).values()
     function.sym_name = StringAttr("main")
     function.attributes.clear()
-    if failures := list(_foreign_ops(function)):
-        raise ir.unsupported_error(failures)
+    foreign = {
+        ((source_ops or {}).get(op.node, op.name), op.node): reason
+        for op in ir.walk(function)
+        if (reason := _why_foreign(op))
+    }
+    if foreign:
+        raise ir.unsupported_error(ir.Failure(*place, reason) for place, reason in foreign.items())
     for type_ in [*ir.argument_types(function), *ir.result_types(function)]:
         if reason := tosa.why_not("func.func", [type_], []):
             raise UnsupportedError(f"an input or output is {type_}, but {reason}")
@@ -84,13 +112,12 @@ def export_module(module: ir.Module) -> str:
     return notes + ir.print_module(exported, generic=True)
 
 
-def _foreign_ops(function: ir.Function) -> Iterator[ir.Failure]:
-    for op in ir.walk(function):
-        if op.name.startswith("tosa.") and op.name != "tosa.yield":
-            if reason := tosa.why_not(op.name, list(map(ir.type_of, op.operands)), op.types):
-                yield ir.Failure(op.name, op.node, reason)
-        elif op.next_op is not None:
-            yield ir.Failure(op.name, op.node, "TOSA cannot express it")
+def _why_foreign(op: ir.Op) -> str | None:
+    if op.next_op is None:
+        return None
+    if not op.name.startswith("tosa."):
+        return "TOSA cannot express it"
+    return tosa.why_not(op.name, list(map(ir.type_of, op.operands)), op.types)
 
 
 def _differences(module: ir.Module) -> Iterator[str]:

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "tflower_tflite",
@@ -20,5 +20,7 @@ python_library(
 )
 
 python_tests(deps = [":tflower_tflite"])
+
+filecheck_tests()
 
 folder_contents()

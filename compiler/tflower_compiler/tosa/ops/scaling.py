@@ -30,7 +30,7 @@ class Multiplier(NamedTuple):
         fraction = np.floor(mantissa * 2**31 + 0.5).astype(np.int64)
         carry = fraction >> 31 > 0
         fraction, exponent = fraction >> carry, exponent + carry
-        return cls(np.where(exponent < -31, 0, fraction), np.where(exponent < -31, 0, exponent))
+        return cls(np.where(exponent < -31, 0, fraction), np.maximum(exponent, -31))
 
     def in_16_bits(self) -> tuple[np.ndarray, np.ndarray]:
         """The fraction rounded to 15 significant bits, and the right shift that goes with it."""

@@ -182,7 +182,8 @@ def extreme(x: Operand, y: Operand, *, op: ir.Op) -> Value:
 @lowers(*_COMPARISONS)
 def compare(x: Operand, y: Operand, *, op: ir.Op) -> Value:
     relation = _COMPARISONS[op.name]
-    if all_quantized(x, y):
+    # LiteRT orders int16 tensors by their stored values, whatever their scales.
+    if all_quantized(x, y) and (x.dtype == np.int8 or op.name in ("tfl.equal", "tfl.not_equal")):
         return relation(*(_scaled_up(each, _COMPARISON_HEADROOM, each.scale) for each in (x, y)))
     return relation(_widened(x), _widened(y))
 

@@ -52,7 +52,7 @@ def quantize(x: Value, out: Encoding) -> Value:
 
 
 def on_reals(function: Callable[..., Value], out: Encoding, *operands: Operand) -> Value:
-    """`function` as it is, or on what quantized operands stand for, where there is no integer form."""
+    """`function` as it is, or on what quantized operands stand for: it has no integer form."""
     if all_quantized(*operands, out):
         return quantize(function(*map(dequantize, operands)), out)
     return function(*operands)
