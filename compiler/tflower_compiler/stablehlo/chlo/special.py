@@ -6,6 +6,7 @@ import functools
 import math
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -24,8 +25,8 @@ _NOISE = 1e-15
 def _coefficients(curve: _Curve, low: float, high: float, dtype: np.dtype) -> list[float]:
     """Interpolates at Chebyshev's points, and drops the terms that `dtype` cannot show."""
 
-    def on_unit_interval(points: np.ndarray) -> list[float]:
-        return [curve(low + (point + 1) * (high - low) / 2) for point in points]
+    def on_unit_interval(points: np.ndarray) -> Any:
+        return np.array([curve(low + (point + 1) * (high - low) / 2) for point in points])
 
     series = chebyshev.chebinterpolate(on_unit_interval, _HIGHEST_DEGREE)
     is_lost = abs(series) < max(float(np.finfo(dtype).eps) / 4, _NOISE) * abs(series[0])

@@ -14,7 +14,7 @@ def vectorized(block: ir.Block) -> Callable[..., list[Value]]:
 
     def apply(*arguments: Value) -> list[Value]:
         shape = hlo.common_shape(*(argument.shape for argument in arguments))
-        values = {
+        values: dict[ir.SSAValue, Value] = {
             parameter: hlo.convert(argument, ir.type_of(parameter).dtype)
             for parameter, argument in zip(block.args, arguments, strict=True)
         }
