@@ -124,8 +124,8 @@ class FillingTest(FunctionTestCase):
             np.int64([2**40, 2**40 - 7, -2]),
             np.float32([0, 1, 0.1]),
             np.float32([0.3, 0.9, 0.2]),
-            np.float32([0.1, 0.4, 0.1]),
-            np.float32([1, 1.3, 0.1]),
+            np.float32([0.1, 0.3, 0.1]),
+            np.float32([5.5, 6.3, 0.2]),
             np.float64([5, -1, -1.5]),
         ]
         rejected = [np.int32([1, 5, 0]), np.int32([5, 1, 1])]

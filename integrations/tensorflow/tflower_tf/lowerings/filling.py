@@ -51,8 +51,7 @@ def range_(
     if not is_valid:
         return zeros((0,), start.dtype)
     if ir.is_float(start.dtype):
-        # The bounds are divided apart, as their difference could overflow.
-        steps = float(abs(limit / delta - start / delta))
+        steps = float(abs((limit - start) / delta))
         if not math.isfinite(steps):
             raise InvalidModelError(f"the range from {start} to {limit} has no end")
         count = math.ceil(steps)
