@@ -1,6 +1,7 @@
 """Activations, losses, normalization and fake quantization, with their gradients."""
 
 import functools
+import tempfile
 
 import numpy as np
 import tensorflow as tf
@@ -123,6 +124,24 @@ class NormalizationTest(FunctionTestCase):
         normalize = batch_norm("FusedBatchNormV3", exponential_avg_factor=0.25, epsilon=0.5)
         calls = [[uniform(shape), *statistics(3)] for shape in ([4, 2, 1, 3], [1, 1, 1, 3])]
         self.compare_calls(lambda *operands: list(normalize(*operands)[:3]), calls)
+
+    @parameterized.parameters(False, True)
+    def test_global_normalization_of_old_graphs(self, is_scaled):
+        names = ["x", "mean", "offset", "scale", "variance"]
+        with tf.Graph().as_default() as graph:
+            for name in names:
+                tf.compat.v1.placeholder(tf.float32, [2, 2, 1, 3] if name == "x" else [3], name)
+        definition = graph.as_graph_def()
+        definition.versions.producer = 8  # The last version that has the op.
+        node = definition.node.add(name="y", op="BatchNormWithGlobalNormalization")
+        node.input.extend(["x", "mean", "variance", "offset", "scale"])
+        node.attr["T"].type = tf.float32.as_datatype_enum
+        node.attr["variance_epsilon"].f = 0.25
+        node.attr["scale_after_normalization"].b = is_scaled
+        with tempfile.TemporaryDirectory() as folder:
+            path = tf.io.write_graph(definition, folder, "old.pb", as_text=False)
+            modules = testing.compile_model(path, inputs=names, outputs=["y"])
+            self.compare_backends(lambda m: m(uniform([2, 2, 1, 3]), *statistics(3)), modules)
 
     def test_training_without_moments(self):
         def normalize(x, scale, offset):

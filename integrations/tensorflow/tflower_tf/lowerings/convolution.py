@@ -114,11 +114,6 @@ def input_gradient(shape: Integers, kernel: Value, gradient: Value, *, op: ir.Op
     return _input_gradient(checked_shape(image), kernel, gradient, op)
 
 
-@lowers("tf.Conv2DBackpropInputV2")
-def input_gradient_like(x: Value, kernel: Value, gradient: Value, *, op: ir.Op) -> Value:
-    return input_gradient(x.shape, kernel, gradient, op=op)
-
-
 @lowers(
     "tf.Conv2DBackpropFilter", "tf.Conv3DBackpropFilterV2", "tf.DepthwiseConv2dNativeBackpropFilter"
 )
@@ -145,8 +140,3 @@ def _crossed(window: Window, extent: int) -> Window:
     reach = (count - 1) * window.stride + (window.size - 1) * window.dilation + 1
     after = reach - window.before - extent
     return Window(count, window.dilation, window.stride, window.before, after)
-
-
-@lowers("tf.Conv2DBackpropFilterV2")
-def filter_gradient_like(x: Value, kernel: Value, gradient: Value, *, op: ir.Op) -> Value:
-    return filter_gradient(x, kernel.shape, gradient, op=op)
