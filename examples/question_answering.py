@@ -1,6 +1,6 @@
 """Answers a question about a passage with DistilBERT, written in TensorFlow and compiled.
 
-Needs `pip install huggingface_hub safetensors tokenizers`. The first run downloads 260 MB.
+Needs `pip install huggingface_hub safetensors 'tokenizers>=1'`. The first run downloads 260 MB.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
-from tokenizers import Encoding, Tokenizer
+from tokenizers import CompiledTokenizer, Tokenizer, Truncation
 
 import tflower
 
@@ -83,34 +83,35 @@ def download() -> Path:
     return Path(snapshot_download(REPOSITORY, allow_patterns=files))
 
 
-def load_tokenizer(folder: Path) -> Tokenizer:
+def load_tokenizer(folder: Path) -> CompiledTokenizer:
     """Cuts off the part of a passage that the model has no positions for."""
     config = json.loads((folder / "config.json").read_text("utf-8"))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.enable_truncation(config["max_position_embeddings"], strategy="only_second")
-    return tokenizer
+    tokenizer.truncation = Truncation(config["max_position_embeddings"], "only_second")
+    return tokenizer.compile()
 
 
-def best_span(logits: dict[str, np.ndarray], encoding: Encoding) -> tuple[int, int]:
-    """The range of characters in the passage whose first and last tokens score highest."""
-    passage = [position for position, part in enumerate(encoding.sequence_ids) if part == 1]
+def best_span(logits: dict[str, np.ndarray], passage: list[int]) -> tuple[int, int]:
+    """The first and the last token that score highest together, among the positions `passage`."""
     spans = [(first, last) for first in passage for last in passage]
-    first, last = max(
+    return max(
         ((first, last) for first, last in spans if 0 <= last - first < LONGEST_ANSWER),
         key=lambda span: logits["start"][span[0]] + logits["end"][span[1]],
     )
-    return encoding.offsets[first][0], encoding.offsets[last][1]
 
 
 def answer(
     model: Callable[[np.ndarray], dict[str, np.ndarray]],
-    tokenizer: Tokenizer,
+    tokenizer: CompiledTokenizer,
     question: str,
     passage: str,
 ) -> str:
-    encoding = tokenizer.encode(question, passage)
-    start, end = best_span(model(np.array(encoding.ids, np.int32)), encoding)
-    return passage[start:end]
+    encoding = tokenizer.encode((question, passage))
+    tokens = np.array(encoding.ids, np.int32)
+    # The passage is the second text, which ends with a separator.
+    positions = np.flatnonzero(encoding.type_ids)[:-1].tolist()
+    first, last = best_span(model(tokens), positions)
+    return tokenizer.decode(tokens[first : last + 1].tolist())
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -5,7 +5,7 @@ import functools
 from examples import question_answering as example
 from tflower import testing
 
-ANSWERS = {"What did the keeper repair?": "the fog bell", "Who built it?": "Margaret Olsen"}
+ANSWERS = {"What did the keeper repair?": "fog bell", "Who built it?": "Margaret Olsen"}
 
 
 class QuestionAnsweringTest(testing.TracedModuleTestCase):
