@@ -115,6 +115,13 @@ def _simplify_float(op: str, left: Expr, right: Expr) -> Expr | None:
 
 
 def _simplify_integer(op: str, left: Expr, right: Expr) -> Expr | None:
+    if (
+        op == "ne"
+        and left.op == "cast"
+        and left.args[0].type is BOOL
+        and right.high == right.low == 0
+    ):
+        return left.args[0]
     if op in COMPARISONS:
         return _decide(op, left, right)
     if op in ("min", "max"):
