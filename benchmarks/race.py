@@ -30,7 +30,7 @@ PAUSE_SECONDS = 0.1
 """Long enough for the threads of the engine that has just run to go to sleep."""
 
 _Call = Callable[..., Any]
-_engine: dict[str, _Call] = {}
+loaded: dict[str, _Call] = {}
 
 
 def _tflower(path: Path, threads: int) -> _Call:
@@ -46,7 +46,7 @@ def _interpreter(path: Path, threads: int = 1, resolver: str = "AUTO") -> Any:
     return Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
 
 
-def _litert(path: Path, threads: int, resolver: str = "AUTO") -> _Call:
+def litert(path: Path, threads: int, resolver: str = "AUTO") -> _Call:
     interpreter = _interpreter(path, threads, resolver)
     interpreter.allocate_tensors()
     inputs = [details["index"] for details in interpreter.get_input_details()]
@@ -61,7 +61,7 @@ def _litert(path: Path, threads: int, resolver: str = "AUTO") -> _Call:
     return call
 
 
-ENGINES: dict[str, Callable[[Path, int], _Call]] = {"tflower": _tflower, "LiteRT": _litert}
+ENGINES: dict[str, Callable[[Path, int], _Call]] = {"tflower": _tflower, "LiteRT": litert}
 
 
 def _load(engine: str, path: Path, threads: int, inputs: Sequence[np.ndarray]) -> tuple[float, Any]:
@@ -69,12 +69,12 @@ def _load(engine: str, path: Path, threads: int, inputs: Sequence[np.ndarray]) -
     start = time.perf_counter()
     call = ENGINES[engine](path, threads)
     result = call(*inputs)
-    _engine["call"] = lambda: call(*inputs)
+    loaded["call"] = lambda: call(*inputs)
     return time.perf_counter() - start, result
 
 
-def _take_turn() -> list[float]:
-    call, times = _engine["call"], list[float]()
+def take_turn() -> list[float]:
+    call, times = loaded["call"], list[float]()
     call()
     end = time.perf_counter() + TURN_SECONDS
     while (start := time.perf_counter()) < end or len(times) < 3:
@@ -88,7 +88,7 @@ def _peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def _inputs(path: Path) -> list[np.ndarray]:
+def inputs_for(path: Path) -> list[np.ndarray]:
     random = np.random.default_rng(0)
     arrays = []
     for details in _interpreter(path).get_input_details():
@@ -99,7 +99,7 @@ def _inputs(path: Path) -> list[np.ndarray]:
     return arrays
 
 
-def _agrees(result: Any, reference: Sequence[np.ndarray]) -> bool:
+def agrees(result: Any, reference: Sequence[np.ndarray]) -> bool:
     pairs = zip(result if isinstance(result, tuple) else [result], reference, strict=True)
     return all(
         np.allclose(ours, theirs, 0, 1e-3 * np.abs(theirs).max() * (theirs.dtype.kind == "f"))
@@ -110,8 +110,8 @@ def _agrees(result: Any, reference: Sequence[np.ndarray]) -> bool:
 def race(name: str, thread_counts: Sequence[int]) -> bool:
     """Prints a row for each thread count, and says whether the results were right."""
     path = models.tflite_file(name)
-    inputs = _inputs(path)
-    reference = _litert(path, 1, "BUILTIN_REF")(*inputs)
+    inputs = inputs_for(path)
+    reference = litert(path, 1, "BUILTIN_REF")(*inputs)
     is_right, spawn = True, multiprocessing.get_context("spawn")
     for threads in thread_counts:
         with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as peer:
@@ -120,13 +120,13 @@ def race(name: str, thread_counts: Sequence[int]) -> bool:
             times: dict[ProcessPoolExecutor, list[float]] = {ours: [], peer: []}
             for process in [ours, peer] * TURNS:
                 time.sleep(PAUSE_SECONDS)
-                times[process] += process.submit(_take_turn).result()
+                times[process] += process.submit(take_turn).result()
             peak = ours.submit(_peak_megabytes).result()
         our_time, peer_time = (statistics.median(times[process]) * 1e3 for process in times)
-        is_right &= (agrees := _agrees(result, reference))
+        is_right &= (is_close := agrees(result, reference))
         cells = [path.stem, threads, f"{our_time:.4g}", f"{peer_time:.4g}"]
         cells += [f"{peer_time / our_time:.2f}", f"{seconds:.1f}", f"{peak:.0f}"]
-        cells += [f"{path.stat().st_size / 2**20:.1f}", "right" if agrees else "WRONG"]
+        cells += [f"{path.stat().st_size / 2**20:.1f}", "right" if is_close else "WRONG"]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
     return is_right
 
