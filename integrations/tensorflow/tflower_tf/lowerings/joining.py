@@ -73,7 +73,8 @@ def tile(x: Value, multiples: Integers) -> Value:
     for multiple, size in zip(checked_shape(multiples), x.shape, strict=True):
         shape += [size] if multiple == 1 else [multiple, size]
         axes.append(len(shape) - 1)
-    return hlo.reshape(hlo.broadcast_in_dim(x, shape, axes), np.multiply(multiples, x.shape))
+    tiled = [multiple * size for multiple, size in zip(multiples, x.shape, strict=True)]
+    return hlo.reshape(hlo.broadcast_in_dim(x, shape, axes), tiled)
 
 
 @lowers("tf.Roll")

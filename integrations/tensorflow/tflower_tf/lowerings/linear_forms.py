@@ -58,6 +58,14 @@ def _broadcast(op: ir.Op, x: np.ndarray) -> np.ndarray:
     return np.broadcast_to(spread, shape)
 
 
+def _reshape(op: ir.Op, x: np.ndarray) -> np.ndarray:
+    return x.reshape(op.types[0].shape)
+
+
+def _concatenate(op: ir.Op, *parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts, op["dimension"])
+
+
 def _slice(op: ir.Op, x: np.ndarray) -> np.ndarray:
     return x[tuple(map(slice, op["start_indices"], op["limit_indices"], op["strides"]))]
 
@@ -70,9 +78,9 @@ _RULES: dict[str, Callable[..., np.ndarray]] = {
     "add": _arithmetic(operator.add),
     "subtract": _arithmetic(operator.sub),
     "multiply": _arithmetic(operator.mul),
-    "convert": lambda op, x: x,
-    "reshape": lambda op, x: x.reshape(op.types[0].shape),
-    "concatenate": lambda op, *parts: np.concatenate(parts, op["dimension"]),
+    "convert": _arithmetic(np.asarray),
+    "reshape": _reshape,
+    "concatenate": _concatenate,
     "broadcast_in_dim": _broadcast,
     "slice": _slice,
 }

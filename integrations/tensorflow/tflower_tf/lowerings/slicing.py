@@ -203,7 +203,7 @@ def slice_(x: Value, begin: Value, sizes: Integers) -> Value:
             if isinstance(low, Value):
                 raise ir.NotConstant("the size of its result depends on its begin", [begin])
             count = max(size - low, 0)
-        is_inside = hlo.as_value((low >= 0) & (low <= size - count), bool)
+        is_inside = hlo.as_value(low >= 0, bool) & (low <= size - count)
         hlo.check(is_inside, f"a slice of {count} leaves axis {axis}, whose size is {size}")
         ranges.append(
             _Range(max(min(low, size - count), 0) if isinstance(low, int) else low, count)
