@@ -48,7 +48,7 @@ def _tanh(x: Value, integer_bits: int = 3) -> Value:
 
 
 def _clipped(x: Value, limit: float, scale: np.float32, dtype: type[np.signedinteger]) -> Value:
-    steps = int(min(np.float32(limit) / scale, np.iinfo(dtype).max))
+    steps = int(min(float(np.float32(limit) / scale), np.iinfo(dtype).max))
     return hlo.clamp(x, -steps, steps) if steps > 0 else x
 
 

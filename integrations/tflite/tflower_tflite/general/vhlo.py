@@ -27,8 +27,8 @@ def binary(x: Value, y: Value, *, op: ir.Op) -> Value:
 
 @lowers("vhlo.pad_v1")
 def pad(x: Value, filler: Value, *, op: ir.Op) -> Value:
-    amounts = (op.get(key, ()) for key in ("edge_padding_low", "edge_padding_high"))
-    return hlo.pad(x, hlo.reshape(filler, ()), *amounts, op.get("interior_padding"))
+    before, after = (op.get(key, ()) for key in ("edge_padding_low", "edge_padding_high"))
+    return hlo.pad(x, hlo.reshape(filler, ()), before, after, op.get("interior_padding"))
 
 
 def _fields(op: ir.Op, *names: str) -> dict[str, Any]:
