@@ -42,8 +42,8 @@ func.func @a_long_fft_is_small_products(%z: tensor<1024xcomplex<f32>>) -> tensor
 
 // CHECK-LABEL:   @a_sort_is_one_loop
 // CHECK:         stablehlo.while
-// CHECK-COUNT-2: stablehlo.gather
-// CHECK-NOT:     stablehlo.gather
+// CHECK-COUNT-2: "stablehlo.gather"
+// CHECK-NOT:     "stablehlo.gather"
 func.func @a_sort_is_one_loop(%x: tensor<100000xi32>) -> tensor<100000xi32> {
   %0 = "stablehlo.sort"(%x) ({
   ^bb0(%a: tensor<i32>, %b: tensor<i32>):
