@@ -114,7 +114,10 @@ e2e_test_suite(
     backends_to_srcs = {"tosa": TOSA_SRCS},
     reference_backend = "tflite",
     sampling = {"tosa": 2},
-    deps = [":support"],
+    deps = [
+        ":support",
+        "//tools/tflower_tools",
+    ],
 )
 
 MODEL_SRCS = glob(

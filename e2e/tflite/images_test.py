@@ -57,7 +57,7 @@ class ImagesTest(TosaTestCase):
         self.check(model, results)
 
     def check_resize(self, builtin, dtype, export_steps=0):
-        """The last size is beyond `tosa.resize`, and float32 misplaces samples of the one before."""
+        """The last size is beyond `tosa.resize`. Float32 misplaces samples of the third."""
         model = ModelWriter()
         x = random_input(model, dtype, 2, 6, 42, 3)
         sizes = [[12, 84], [1, 29], [47, 54], [5, 2]]

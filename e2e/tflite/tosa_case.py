@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import tflower
 from tflower import testing
 from tflower_tflite.format.writer import Spec
 
@@ -58,6 +59,15 @@ class TosaTestCase(testing.TracedModuleTestCase):
             pairs = zip(exported(*model.samples), modules.ref_module(*model.samples), strict=True)
             for actual, expected in pairs:
                 np.testing.assert_allclose(np.float64(actual), expected, 0, export_steps)
+
+    def check_beyond_tosa(self, model, results):
+        """The model runs on our backends, and its export is refused."""
+        modules = testing.compile_tflite_model(model.finish(*results), resolver="reference")
+        ours = [each for each in modules.tar_modules if each.backend != "tosa"]
+        self.compare_backends(lambda m: m(*model.samples), modules._replace(tar_modules=ours))
+        for exported in set(modules.tar_modules) - set(ours):
+            with self.assertRaises(tflower.UnsupportedError):
+                exported(*model.samples)
 
     def check_failure(self, model, result, message):
         """The model's samples fail the call, except in an export, which has no checks."""

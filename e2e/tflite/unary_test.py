@@ -107,6 +107,17 @@ class UnaryTest(TosaTestCase):
             results.append(model.op(builtin, [x], encoded(dtype, *target)))
         self.check(model, results)
 
+    def test_int16_sqrt(self):
+        model = ModelWriter()
+        x = model.feed(np.arange(2**15).astype(np.int16), scale=0.0003)
+        self.check_beyond_tosa(model, [model.op("SQRT", [x], Spec("int16", 0.00011))])
+
+    def test_quantized_tensors_that_are_empty_or_of_a_high_rank(self):
+        model = ModelWriter()
+        inputs = [random_input(model, "uint8", 0, 4), random_input(model, "int8", *[2] * 7)]
+        results = [model.op("DEQUANTIZE", [x], np.float32) for x in inputs]
+        self.check_beyond_tosa(model, results + [model.op("RELU6", [x]) for x in inputs])
+
     def test_quantized_rsqrt_of_a_negative_number_fails(self):
         model = ModelWriter()
         result = model.op("RSQRT", [model.feed(np.int8([4, -1]), scale=0.1)])

@@ -27,7 +27,7 @@ def _run_tool(name: str, *arguments: str, folder: str) -> None:
         raise UnsupportedError(
             "set TFLOWER_TOSA_TOOLS to the folder with the programs of tosa-tools"
         )
-    command = [Path(os.environ["TFLOWER_TOSA_TOOLS"], name).absolute(), *arguments]
+    command = [str(Path(os.environ["TFLOWER_TOSA_TOOLS"], name).absolute()), *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{name} failed:\n{(done.stderr + done.stdout)[:2000]}")
@@ -55,15 +55,14 @@ class _Executable:
     def __init__(self, flatbuffer: bytes, module: ir.Module) -> None:
         self._flatbuffer = flatbuffer
         self._types = ir.result_types(pipeline.entry_function(module))
-        self._variables = sorted(
-            {op["global"] for op in ir.walk(module) if "global" in op.attributes}
-        )
+        used = {op["global"] for op in ir.walk(module) if "global" in op.attributes}
+        self._variables = [name for name in ir.variables.initial_values(module) if name in used]
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         names = {
             "ifm": [f"TosaInput_{number}" for number in range(len(inputs))],
             "ofm": [f"TosaOutput_{number}" for number in range(len(self._types))],
-            "variable": self._variables,
+            "variable": [f"Variable_{number}" for number in range(len(self._variables))],
         }
         files = {kind: [f"{kind}{n}.npy" for n in range(len(names[kind]))] for kind in names}
         description = {

@@ -6,6 +6,8 @@ python_library(
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo",
+        "//compiler/tflower_compiler/tosa",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tflite/tflower_tflite",
         "//tflower",

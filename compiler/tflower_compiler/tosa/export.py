@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import Rewriter
 
 from tflower_compiler import core, ir
+from tflower_compiler.core.lowering import call as inline_call
 from tflower_compiler.tosa import approximations, variables
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.canonicalize import FOLDER
@@ -23,7 +24,7 @@ _RULES = ir.Rules(_PATTERNS, legal_dialects=("tosa",), folder=FOLDER)
 
 _SIGNLESS = {np.dtype(np.uint8): np.dtype(np.int8), np.dtype(np.uint16): np.dtype(np.int16)}
 
-_PATTERNS.lowers("func.call")(core.TO_CORE.ranked("func.call")[0].function)
+_PATTERNS.lowers("func.call")(inline_call)
 
 
 @_PATTERNS.lowers(core.CHECK)
@@ -41,7 +42,7 @@ def constant(*, value: np.ndarray) -> tosa.Value:
 def concat(*parts: tosa.Value, op: ir.Op) -> tosa.Value:
     """Arm's validator holds a concatenation of i16 to be TOSA 1.1."""
     [result] = op.types
-    dtype = np.int32 if result.dtype == np.int16 else result.dtype
+    dtype = np.dtype(np.int32) if result.dtype == np.int16 else result.dtype
     wide = [tosa.cast(part, dtype) for part in parts]
     joined = ir.emit_unconverted(op.name, wide, ir.Type(result.shape, dtype), **op.attribute_values)
     return tosa.cast(joined, result.dtype)

@@ -14,12 +14,12 @@ from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_tf import legalize as tf_legalize
 from tflower_tf.lowerings import calls
 from tflower_tflite import general, lowerings
-from tflower_tflite.lowerings import from_tf
+from tflower_tflite.lowerings import any_shape, from_tf
 
 __all__ = ["RULES", "legalize_tf", "legalize_tf_while", "legalize_tfl"]
 
 RULES = ir.Rules(
-    lowerings.PATTERNS | general.PATTERNS | tf_legalize.RULES.patterns,
+    lowerings.PATTERNS | general.PATTERNS | any_shape.PATTERNS | tf_legalize.RULES.patterns,
     legal_dialects=("tosa", "stablehlo"),
     folder=FOLDER,
 )

@@ -1,7 +1,7 @@
 """Builds TOSA ops, in the manner of NumPy. Import it as `tosa`."""
 
 from tflower_compiler.tosa.ops.control import check, cond_if, while_loop
-from tflower_compiler.tosa.ops.profiles import why_not
+from tflower_compiler.tosa.ops.profiles import any_shapes, why_not
 from tflower_compiler.tosa.ops.scaling import (
     SCALE,
     Multiplier,
@@ -83,6 +83,7 @@ __all__ = [
     "Value",
     "accumulator",
     "add",
+    "any_shapes",
     "argmax",
     "avg_pool2d",
     "broadcast_to",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tflower_compiler import ir
 
@@ -10,6 +12,8 @@ MAX_RANK = 6
 MAX_WINDOW = 8192
 """The limit on kernels, strides and padding."""
 MAX_OPERANDS = 64
+
+_LIMITS_SHAPES = ContextVar("limits_shapes", default=True)
 
 _FLOATS = ("f16", "f32")
 _NARROW = ("i8", "i16")
@@ -45,6 +49,16 @@ ELEMENTS = {
 """The element types that each op takes. Unsigned ones stand for the signless type of their bits."""
 
 
+@contextmanager
+def any_shapes() -> Iterator[None]:
+    """Inside, ops may be built on empty tensors and on those of any rank."""
+    token = _LIMITS_SHAPES.set(False)
+    try:
+        yield
+    finally:
+        _LIMITS_SHAPES.reset(token)
+
+
 def element_name(type_: ir.Type) -> str:
     return str(ir.Type((), type_.dtype, special=type_.special))[len("tensor<") : -1]
 
@@ -52,7 +66,7 @@ def element_name(type_: ir.Type) -> str:
 def why_not(name: str, operands: Sequence[ir.Type], results: Sequence[ir.Type]) -> str | None:
     """The reason why TOSA has no op `name` of these types, or None if it has."""
     tensors = [type_ for type_ in (*operands, *results) if type_.special != "!tosa.shape"]
-    for type_ in tensors:
+    for type_ in tensors if _LIMITS_SHAPES.get() else ():
         if not type_.is_static:
             return "TOSA needs static shapes"
         if len(type_.shape) > MAX_RANK:

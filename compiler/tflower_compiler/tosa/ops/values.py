@@ -152,11 +152,12 @@ def _aligned(operands: Sequence[Operand], rank: int = 0) -> list[Value]:
     dtypes = {operand.dtype for operand in operands if isinstance(operand, ir.Value)}
     if len(dtypes) != 1:
         raise InvalidModelError(f"operands of different types: {list(operands)}")
+    [dtype] = dtypes
     rank = max(rank, *(len(getattr(operand, "shape", ())) for operand in operands))
     return [
         with_rank(operand, rank)
         if isinstance(operand, ir.Value)
-        else constant(np.array(operand, ndmin=rank).astype(*dtypes))
+        else constant(np.array(operand, ndmin=rank).astype(dtype))
         for operand in operands
     ]
 

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "lowerings",
@@ -11,5 +11,7 @@ python_library(
         "//runtime/tflower_runtime",
     ],
 )
+
+python_tests(deps = ["//tools:everything"])
 
 folder_contents()

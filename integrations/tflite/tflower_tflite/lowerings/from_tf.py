@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tflower_compiler import ir
-from tflower_tflite.lowerings import registry
 
 PATTERNS = ir.Patterns()
 
@@ -52,9 +51,13 @@ _EQUALS = {
 
 @PATTERNS.lowers(*(f"tf.{name}" for name in _EQUALS))
 def as_tfl(*operands: ir.Value, op: ir.Op) -> list[ir.Value]:
-    """The two have the same operands and attributes, so the pattern can read the `tf` op."""
-    [pattern] = registry.PATTERNS.ranked(f"tfl.{_EQUALS[op.name.removeprefix('tf.')]}")
-    return pattern.apply(op, operands, ir.known)
+    """The two have the same operands and attributes."""
+    name = f"tfl.{_EQUALS[op.name.removeprefix('tf.')]}"
+    renamed = ir.make_op(name, op.operands, op.types, op.attribute_values)
+    try:
+        return ir.current_conversion().lower(renamed, operands)
+    finally:
+        renamed.drop_all_references()
 
 
 @PATTERNS.lowers("tf.Identity")

@@ -80,7 +80,7 @@ class Encoding:
 
     def along_axis(self, values: np.ndarray, shape: ir.Shape) -> np.ndarray:
         """Scales or zero points, shaped to broadcast against a tensor of `shape`."""
-        axis = self.declared.quantization and self.declared.quantization.axis
+        axis = self.declared.quantization.axis if self.declared.quantization else None
         if values.size == 1 or axis is None:
             return values.reshape([1] * len(shape))
         if shape[axis : axis + 1] != values.shape:
