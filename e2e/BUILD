@@ -15,7 +15,13 @@ TENSORFLOW_BACKENDS = BACKENDS | {"tflite": 4}
 TENSORFLOW_FAILURES = {
     "cpu": {},
     "interpreter": {},
-    "tflite": {},
+    "tflite": {
+        "tensorflow/convolution_test.py": "The converter has no builtin for 3-D pooling or its gradients.",
+        "tensorflow/images_test.py": "The converter has no builtin for RGBToHSV or HSVToRGB.",
+        "tensorflow/indexing_test.py": "The converter has no builtin for the Inplace ops.",
+        "tensorflow/layers_test.py": "The converter has no builtin for LRNGrad.",
+        "tensorflow/shapes_test.py": "The converter rejects DataFormatVecPermute of spatial axes alone.",
+    },
 }
 
 TFLITE_FAILURES = {
