@@ -47,7 +47,7 @@ python_library(
     testonly = True,
     data = ["pyproject.toml"],
     visibility = ["//visibility:public"],
-    deps = ["//build_tools:filecheck_runner"],
+    deps = ["//build_tools:pytest_support"],
 )
 
 folder_contents()

@@ -2,6 +2,7 @@
 
 import os
 
+from build_tools import lavapipe
 from build_tools.filecheck_runner import FileCheckFile
 
 
@@ -11,6 +12,7 @@ def pytest_configure(config):
     tosa_tools = config.rootpath / ".venv-tosa" / "bin"
     if tosa_tools.is_dir():
         os.environ.setdefault("TFLOWER_TOSA_TOOLS", str(tosa_tools))
+    lavapipe.prepare()
     # Processes that a test starts import the project from where the test does.
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, config.getini("pythonpath")))
 

@@ -11,10 +11,12 @@ filegroup(
 python_library(name = "build_tools")
 
 python_library(
-    name = "filecheck_runner",
+    name = "pytest_support",
     srcs = [
         "__init__.py",
+        "conda.py",
         "filecheck_runner.py",
+        "lavapipe.py",
     ],
     visibility = ["//:__pkg__"],
 )

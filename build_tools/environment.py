@@ -34,6 +34,7 @@ TOSA = Environment(ROOT / ".venv-tosa", ROOT / "build_tools" / "tosa_requirement
 PARTS = {
     "tflower": (MAIN, ["--requirements=pyproject.toml", "--all-extras"]),
     "development": (MAIN, ["--group=development"]),
+    "conda": (MAIN, ["--group=conda"]),
     "benchmark": (MAIN, ["--group=benchmark"]),
     "tosa": (TOSA, ["--group=tosa"]),
 }
