@@ -16,6 +16,7 @@ def compile(
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
     *,
+    device: int | str | None = None,
     exported_names: Collection[str] = (),
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
@@ -26,10 +27,11 @@ def compile(
     Args:
       source: A `tf.Module`, `tf.function` or Keras model; the bytes of a TFLite model; or the path
         of a SavedModel folder or of a `.tflite`, `.keras`, `.pb` or `.mlir` file.
-      backend: `cpu` or `interpreter`.
+      backend: `cpu`, `vulkan` or `interpreter`.
       threads: How many threads a call may use. By default, as many as the process may.
       input_shapes: Shapes to compile for at once, by position or by input name. Other shapes that
         the model allows compile when a call first brings them.
+      device: For `vulkan`: a number or part of a name that `tflower devices` lists.
       exported_names: The functions or signatures to compile. By default, all.
       inputs: The tensors of a frozen GraphDef to feed.
       outputs: The tensors of a frozen GraphDef to return.
@@ -45,4 +47,4 @@ def compile(
     from tflower._sources import Source
 
     options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
-    return build_module(Source.of(source, **options), backend, threads, input_shapes)
+    return build_module(Source.of(source, **options), backend, threads, input_shapes, device=device)

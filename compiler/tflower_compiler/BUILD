@@ -13,6 +13,7 @@ python_library(
         "//compiler/tflower_compiler/stablehlo/to_core",
         "//compiler/tflower_compiler/tosa",
         "//compiler/tflower_compiler/tosa/to_core",
+        "//compiler/tflower_compiler/vulkan",
         "//runtime/tflower_runtime",
     ],
 )

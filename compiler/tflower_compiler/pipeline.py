@@ -75,6 +75,23 @@ class CpuBackend:
         return NativeExecutable(program, self._pool)
 
 
+class VulkanBackend:
+    """Generates shaders for a device, given by its number or by part of its name."""
+
+    def __init__(self, threads: int | None = None, device: int | str | None = None) -> None:
+        from tflower_compiler.vulkan.backend import Device
+
+        self.device = Device(device)
+
+    def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
+        if not is_program(entry_function(module)):
+            module = self.device.optimize(lower_to_core(module))
+            observe("core", module)
+            module = self.device.schedule(module)
+        observe("loops", module)
+        return self.device.load(module, entry_function(module))
+
+
 BACKENDS: dict[str, Callable[[int | None], Backend]] = {
     "interpreter": InterpreterBackend,
     "cpu": CpuBackend,

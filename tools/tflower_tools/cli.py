@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
 
     running = (_call_options, _report_options)
     add = command("run", "run", "Compile a model and run it once.", *running)
-    add("--backend", default="cpu", help="cpu (the default) or interpreter")
+    add("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
     add("--labels", type=Path, metavar="FILE", help="class names; prints the top classes")
     add("--top", type=_positive, default=5, metavar="N", help="how many of those (default: 5)")
     add("--output", type=Path, metavar="OUT.npz", help="where to save the outputs")
@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     add = command("benchmark", "benchmark", "Time compiling and running a model.", *running)
-    add("--backend", default="cpu", help="cpu (the default) or interpreter")
+    add("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
     add("--runs", type=_positive, metavar="N", help="default: as many as fit in 2 seconds")
 
     add = command("import", "export", "Write a model as MLIR text.")
@@ -96,6 +96,10 @@ def _parser() -> argparse.ArgumentParser:
 
     summary = "Show a model's functions, ops and state, and what tflower lacks for it."
     command("inspect", "inspection", summary, _report_options)
+    summary = "List the devices of the vulkan backend."
+    devices = commands.add_parser("devices", help=summary, description=summary)
+    devices.set_defaults(module="devices")
+    _report_options(devices)
     commands.add_parser("opt", help="Run compiler passes on MLIR text.")
     return parser
 
@@ -135,6 +139,7 @@ def _call_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=_natural, default=0, help="for the random inputs (default: 0)")
     add("--threads", type=_positive, metavar="N", help="default: as many as the process may use")
+    add("--device", help="for vulkan: a number or part of a name (default: the first)")
 
 
 def _report_options(parser: argparse.ArgumentParser) -> None:

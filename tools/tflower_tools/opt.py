@@ -15,7 +15,8 @@ from typing import Any
 
 import tflower
 import tflower_compiler.canonicalize
-import tflower_compiler.pipeline  # noqa: F401
+import tflower_compiler.pipeline
+import tflower_compiler.vulkan.passes  # noqa: F401
 import tflower_tf.legalize  # noqa: F401
 import tflower_tflite.legalize  # noqa: F401
 from tflower_compiler import ir

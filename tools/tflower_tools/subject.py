@@ -55,6 +55,7 @@ class Subject:
     def __init__(self, options: Namespace) -> None:
         self.source, model = read_model(options)
         self._function: str | None = options.function
+        self._device: str | None = getattr(options, "device", None)
         with self.source.named_in_errors():
             if self._function is None and model.default is None:
                 if len(model.functions) != 1:
@@ -89,7 +90,10 @@ class Subject:
     ) -> tflower.Module:
         shapes = [array.shape for array in arrays]
         with reports.progress(f"Compiling {self.source.name} for {backend}"):
-            return build_module(self.source, backend, threads, shapes, model=self.model)
+            device = self._device if backend == "vulkan" else None
+            return build_module(
+                self.source, backend, threads, shapes, model=self.model, device=device
+            )
 
     def reference(self) -> Callable[..., Any]:
         """The function as its own framework runs it."""

@@ -1,0 +1,1 @@
+"""Compiles `core` to WGSL compute shaders for a Vulkan device."""

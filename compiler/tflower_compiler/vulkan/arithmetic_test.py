@@ -1,0 +1,134 @@
+"""Scalar operations on a device, against NumPy."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tflower_compiler import core, expr
+from tflower_compiler.expr.scalars import convert
+
+SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2, 3, 2.5, 1e-20, 1e20, -1e30, np.inf, -np.inf, np.nan]
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def each(run, functions, *arrays):
+    return run(lambda *x: [core.elementwise(function, *x) for function in functions], *arrays)
+
+
+def operations(names):
+    return [functools.partial(expr.apply, name) for name in names]
+
+
+def pairs(random, dtype):
+    """Each pair of special values, then ordinary ones."""
+    grids = (grid.ravel() for grid in np.meshgrid(SPECIAL, SPECIAL))
+    ordinary = random.standard_normal((2, 4000)) * 10 ** random.uniform(-3, 2, (2, 4000))
+    return [np.append(*parts).astype(dtype) for parts in zip(grids, ordinary)]
+
+
+def flushed(x):
+    """Vulkan lets a device turn subnormal results into zero."""
+    return x if x.dtype.kind != "f" else np.where(abs(x) < np.finfo(x.dtype).tiny, 0, x)
+
+
+def assert_same(actual, expected, name=""):
+    np.testing.assert_array_equal(actual, expected, name, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_exact_float_operations(run, random, dtype):
+    x, y = pairs(random, dtype)
+    names = ["add", "sub", "mul", "div", "rem", "min", "max", "eq", "ne", "lt", "le"]
+    for name, result in zip(names, each(run, operations(names), x, y)):
+        assert_same(flushed(result), flushed(expr.OPERATIONS[name](x, y)), name)
+    names = ["neg", "abs", "floor", "ceil", "round_even", "sqrt"]
+    for name, result in zip(names, each(run, operations(names), x)):
+        assert_same(result, expr.OPERATIONS[name](x), name)
+
+
+def test_each_operation_rounds_by_itself(run, random):
+    functions = [
+        lambda a, b: a * b + a,
+        lambda a, b: (a + 12582912.0) - 12582912.0,
+        lambda a, b: a * 0.0 + (b - b),
+        lambda a, b: a / 0.7 + b / 3.0,
+        lambda a, b: (a + b) - b,
+        lambda a, b: 1 / (a + 0.0),
+    ]
+    x, y = pairs(random, np.float32)
+    for number, result in enumerate(each(run, functions, x, y)):
+        assert_same(result, functions[number](x, y), f"function {number}")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_elementary_functions(run, random, dtype):
+    x, y = pairs(random, dtype)
+    periodic = ["sin", "cos", "tan"]
+    cases = [
+        (["exp", "expm1", "log", "log1p", "tanh", "logistic", "cbrt"], [x]),
+        (periodic, [x if dtype is np.float32 else np.where(abs(x) > 1e12, 1e12, x)]),
+        (["pow", "atan2"], [x, y]),
+    ]
+    info = np.finfo(dtype)
+    for names, arrays in cases:
+        for name, result in zip(names, each(run, operations(names), *arrays)):
+            exact = expr.OPERATIONS[name](*(array.astype(np.longdouble) for array in arrays))
+            allowed = (16 if name == "pow" else 4) * info.eps
+            np.testing.assert_allclose(
+                result, exact.astype(dtype), allowed, info.tiny, err_msg=name
+            )
+
+
+def test_small_whole_powers_are_exact(run):
+    base, exponent = np.meshgrid(np.float32(range(-10, 11)), np.float32(range(7)))
+    assert_same(each(run, operations(["pow"]), base, exponent), base**exponent)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integer_operations(run, random, dtype):
+    info = np.iinfo(dtype)
+    x, y = random.integers(info.min, info.max, (2, 203), dtype, endpoint=True)
+    x[:3], y[y == 0] = (info.min, info.max, 0), 1
+    x[100:] >>= random.integers(0, info.bits, 103, dtype)
+    cases = [
+        (["add", "sub", "mul", "div", "rem", "min", "xor", "lt"], [x, y]),
+        (["shl", "shr"], [x, y & dtype(info.bits - 1)]),
+        (["neg", "abs", "popcount", "leading_zeros"], [x]),
+    ]
+    for names, arrays in cases:
+        for name, result in zip(names, each(run, operations(names), *arrays)):
+            assert_same(result, expr.OPERATIONS[name](*arrays), name)
+
+
+def test_multiply_high_needs_no_64_bit_types(run, random):
+    run.restrict(features=frozenset())
+    a = random.integers(-(2**31), 2**31, 5000, np.int32)
+    b, nudge = random.integers(0, 2**31, (2, 5000), np.int32)
+    a[:2], b[:2], nudge[:2] = (-(2**31), 2**31 - 1), 2**31 - 1, 2**30
+    expected = (a.astype(np.int64) * b + nudge) >> 31
+    assert_same(each(run, operations(["mul_high"]), a, b, nudge), expected.astype(np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_casts_from_floats(run, random, dtype):
+    x = np.append(pairs(random, dtype)[0], [2.0**31, 2.0**63, 65519, 65520, 3e-8, 6e-5])
+    x = x.astype(dtype)
+    targets = [*INTEGERS, bool, np.float16, ml_dtypes.bfloat16]
+    casts = [functools.partial(expr.cast, dtype=target) for target in targets]
+    for target, result in zip(targets, each(run, casts, x)):
+        expected = convert(x, expr.scalar_of(target))
+        assert_same(result.astype(np.float64), expected.astype(np.float64), str(target))
+
+
+def test_every_half_widens_exactly(run):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    assert_same(each(run, [lambda a: expr.cast(a, np.float32)], x), x.astype(np.float32))

@@ -1,0 +1,28 @@
+"""A Vulkan device that functions are compiled for."""
+
+from __future__ import annotations
+
+from tflower_compiler import ir
+from tflower_compiler.vulkan import passes
+from tflower_compiler.vulkan.codegen import device_program
+from tflower_compiler.vulkan.targets import Target
+from tflower_runtime.vulkan.client import choose_adapter, current_worker
+from tflower_runtime.vulkan.executable import VulkanExecutable
+
+
+class Device:
+    """`target` starts as all that the device allows, and may be replaced by less."""
+
+    optimize = staticmethod(passes.optimize)
+
+    def __init__(self, name: int | str | None = None) -> None:
+        self._worker = current_worker()
+        self._adapter = choose_adapter(self._worker.adapters, name)
+        self.target = Target.of(self._adapter)
+
+    def schedule(self, module: ir.Module) -> ir.Module:
+        return passes.schedule(module, self.target)
+
+    def load(self, module: ir.Module, function: ir.Function) -> VulkanExecutable:
+        program, signature = device_program(module, function, self.target)
+        return VulkanExecutable(self._worker, self._adapter.number, program, signature)

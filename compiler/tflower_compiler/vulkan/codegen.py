@@ -1,0 +1,172 @@
+"""Turns a program of the `loops` level into shaders, buffers and steps for a device.
+
+A dispatch cannot bind one buffer both for reading and for writing, so there is no single arena:
+the tensors that its plan puts at the same offset share a buffer.
+"""
+
+from __future__ import annotations
+
+from tflower_compiler import ir
+from tflower_compiler.core.kernels import input_name
+from tflower_compiler.core.state import state_names
+from tflower_compiler.loops import program
+from tflower_compiler.loops.statements import OUTPUT
+from tflower_compiler.vulkan.targets import Target
+from tflower_compiler.vulkan.wgsl_kernels import Place, part_bytes, shader_text, workgroup_grid
+from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.vulkan.executable import Signature
+from tflower_runtime.vulkan.program import (
+    BUFFER_UNIT,
+    Binding,
+    Branch,
+    Copy,
+    Dispatch,
+    Loop,
+    Program,
+    Step,
+    buffer_size,
+)
+
+_MOST_UNROLLED_STEPS = 20_000
+_GATHERED = "gathered"
+
+# Indices are clamped anyway, so a call can go on after a failure, until its next read-back.
+_CHECK = """@group(0) @binding(0) var<storage, read_write> status: u32;
+@group(0) @binding(1) var<storage, read> condition: u32;
+@group(0) @binding(2) var<storage, read> number: u32;
+@compute @workgroup_size(1)
+fn main() {
+  if status == 0u && (condition & 0xFFu) == 0u { status = number; }
+}"""
+
+
+def device_program(
+    module: ir.Module, function: ir.Function, target: Target
+) -> tuple[Program, Signature]:
+    return _ProgramBuilder(module, target).build(function)
+
+
+class _ProgramBuilder:
+    def __init__(self, module: ir.Module, target: Target) -> None:
+        self._kernels, self._target = program.kernels_of(module), target
+        self._sizes: list[int] = []
+        self._constants: dict[int, bytes] = {}
+        self._buffers: dict[ir.SSAValue, int] = {}
+        self._shared: dict[object, int] = {}
+        self._shaders: dict[tuple[object, ...], str] = {}
+        self._messages: list[str] = []
+
+    def build(self, function: ir.Function) -> tuple[Program, Signature]:
+        block, (read, written) = function.body.block, state_names(function)
+        for argument in block.args:
+            self._buffers[argument] = self._buffer(ir.type_of(argument).nbytes)
+        steps = self._steps(block)
+        arguments = [self._buffers[argument] for argument in block.args]
+        outputs = [self._buffers[value] for value in ir.terminator(block).operands]
+        types = [(type_.shape, type_.dtype) for type_ in ir.result_types(function)]
+        inputs, results = len(arguments) - len(read), len(outputs) - len(written)
+        return Program(
+            self._sizes,
+            self._constants,
+            steps,
+            arguments[:inputs],
+            outputs[:results],
+            arguments[inputs:],
+            outputs[results:],
+            self._shared.get("status"),
+        ), Signature(types[:results], read, dict(zip(written, types[results:])), self._messages)
+
+    def _buffer(self, size: int, key: object = None) -> int:
+        """A buffer of at least `size` bytes. Those with the same `key` are one."""
+        if buffer_size(size) > self._target.buffer_bytes:
+            raise UnsupportedError(
+                f"a tensor has {size} bytes, and a buffer of {self._target.name} "
+                f"holds at most {self._target.buffer_bytes}"
+            )
+        number = len(self._sizes) if key is None else self._shared.setdefault(key, len(self._sizes))
+        if number == len(self._sizes):
+            self._sizes.append(0)
+        self._sizes[number] = max(self._sizes[number], buffer_size(size))
+        return number
+
+    def _constant(self, content: bytes) -> int:
+        number = self._buffer(len(content))
+        self._constants[number] = content.ljust(self._sizes[number], b"\0")
+        return number
+
+    def _steps(self, block: ir.Block) -> list[Step]:
+        steps: list[Step] = []
+        for op in ir.body_ops(block):
+            match op.name:
+                case program.CONSTANT:
+                    self._buffers[op.results[0]] = self._constant(op["value"].tobytes())
+                case program.SCRATCH | program.OUTPUT:
+                    size = op.types[0].nbytes
+                    key = op.get("offset") if size else None
+                    self._buffers[op.results[0]] = self._buffer(size, key)
+                case program.DISPATCH:
+                    steps += self._dispatch(op)
+                case program.CHECK:
+                    steps.append(self._check(op))
+                case program.IF:
+                    steps.append(
+                        Branch(self._buffers[op.operands[0]], *map(self._steps, op.blocks))
+                    )
+                case program.WHILE:
+                    steps += self._loop(op)
+        return steps
+
+    def _check(self, op: ir.Op) -> Dispatch:
+        self._messages.append(op["message"])
+        number = self._constant(len(self._messages).to_bytes(4, "little"))
+        buffers = self._buffer(BUFFER_UNIT, "status"), self._buffers[op.operands[0]], number
+        return Dispatch(_CHECK, tuple(Binding(n, 0, BUFFER_UNIT) for n in buffers), 1, (1, 1))
+
+    def _loop(self, op: ir.Op) -> list[Step]:
+        """A loop with a known number of iterations becomes that many copies of its steps."""
+        condition, trips = op.blocks[0], op.get("trips")
+        head, body = map(self._steps, op.blocks)
+        is_straight = all(isinstance(step, Dispatch | Copy) for step in head + body)
+        if trips is None or not is_straight or trips * len(head + body) > _MOST_UNROLLED_STEPS:
+            return [Loop(head, self._buffers[ir.terminator(condition).operands[0]], body)]
+        if not any(inner.name == program.CHECK for inner in ir.walk(condition)):
+            head = []
+        return (head + body) * trips + head
+
+    def _bindings(self, buffer: int, size: int) -> list[Binding]:
+        step = part_bytes(self._target)
+        return [Binding(buffer, start, min(step, size - start)) for start in range(0, size, step)]
+
+    def _dispatch(self, op: ir.Op) -> list[Step]:
+        """If the operands need too many bindings, the smallest are first copied into one buffer."""
+        names = [OUTPUT, *map(input_name, range(len(op.operands) - 1))]
+        buffers = {name: self._buffers[value] for name, value in zip(names, op.operands)}
+        sizes = {n: buffer_size(ir.type_of(value).nbytes) for n, value in zip(names, op.operands)}
+        bindings = {name: self._bindings(buffers[name], sizes[name]) for name in names}
+        offsets: dict[str, int] = {}
+        total = 0
+        for name in sorted(names[1:], key=sizes.__getitem__):
+            if sum(map(len, bindings.values())) <= self._target.bindings:
+                break
+            del bindings[name]
+            offsets[name], total = total, total + sizes[name]
+            bindings[_GATHERED] = self._bindings(self._buffer(total, _GATHERED), total)
+        if sum(map(len, bindings.values())) > self._target.bindings:
+            raise UnsupportedError(
+                f"the tensors of one kernel are too large for {self._target.name}"
+            )
+        places = {name: Place(name, len(bindings[name])) for name in names if name in bindings}
+        places |= {n: Place(_GATHERED, len(bindings[_GATHERED]), at) for n, at in offsets.items()}
+        kernel, key = self._kernels[op["kernel"]], (op["kernel"], *places.items())
+        if key not in self._shaders:
+            self._shaders[key] = shader_text(kernel, places, self._target)
+        dispatch = Dispatch(
+            self._shaders[key],
+            tuple(binding for parts in bindings.values() for binding in parts),
+            len(bindings[OUTPUT]),
+            workgroup_grid(kernel, self._target),
+        )
+        copies = [
+            Copy(buffers[n], self._shared[_GATHERED], at, sizes[n]) for n, at in offsets.items()
+        ]
+        return [*copies, dispatch]

@@ -1,0 +1,40 @@
+"""Runs `core` on the default device, scheduled for each kind of processor."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from tflower_compiler import core, ir, pipeline
+from tflower_compiler.vulkan.targets import PROCESSORS
+
+
+class Runner:
+    """Builds a function of tensors, and runs it."""
+
+    def __init__(self, processor):
+        self.backend = pipeline.VulkanBackend()
+        self.restrict(processor=processor)
+
+    def restrict(self, **limits):
+        device = self.backend.device
+        device.target = dataclasses.replace(device.target, **limits)
+
+    def module(self, function, arrays):
+        def body(*arguments):
+            results = function(*(core.Tensor(argument.ssa) for argument in arguments))
+            return results if isinstance(results, list) else [results]
+
+        with ir.Builder().active():
+            block = ir.build_block([ir.Type.of(array) for array in arrays], body, "func.return")
+        return ir.make_module([ir.make_function("main", block)])
+
+    def __call__(self, function, *arrays):
+        arrays = [np.asarray(array, order="C") for array in arrays]
+        results = self.backend.compile(self.module(function, arrays)).run(arrays, {})
+        return results[0] if len(results) == 1 else results
+
+
+@pytest.fixture(params=PROCESSORS)
+def run(request):
+    return Runner(PROCESSORS[request.param])

@@ -1,0 +1,257 @@
+"""Elementary functions of f32 and f64. WGSL's own are too rough for f32, and absent for f64.
+
+Pairs `(high, low)` stand for their sum, and carry about twice the precision of their type.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tflower_compiler import expr
+from tflower_compiler.expr import F32, F64, I32, Expr
+from tflower_compiler.loops.elementary import POLYNOMIALS
+
+_Pair = tuple[Expr, Expr]
+
+# The high part has so few bits that its product with an exponent is exact.
+_LN2 = {
+    F32: (355 / 512, math.log(2) - 355 / 512),
+    F64: (2977044471 / 2**32, 1.9082149292705877e-10),
+}
+_HALF_PI_LOW = 6.123233995736766e-17
+"""What `math.pi / 2` lacks."""
+_TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
+"""2**192 / (2 * pi)."""
+_LIMB = 31
+
+
+def mantissa_bits(x: Expr) -> int:
+    return int(np.finfo(x.type.dtype).nmant)
+
+
+def _bias(x: Expr) -> int:
+    return int(np.finfo(x.type.dtype).maxexp) - 1
+
+
+def bits_of(x: Expr) -> Expr:
+    return expr.bitcast(x, f"i{x.type.size}")
+
+
+def magnitude_bits(x: Expr) -> Expr:
+    bits = bits_of(x)
+    return bits & bits.type.high
+
+
+def _infinity_bits(x: Expr) -> int:
+    return (2 * _bias(x) + 1) << mantissa_bits(x)
+
+
+def is_nan(x: Expr) -> Expr:
+    """By its bits, since a shader compiler may take every float for a number."""
+    return (
+        expr.const(math.isnan(x.data), expr.BOOL)
+        if x.is_const
+        else (magnitude_bits(x) > _infinity_bits(x))
+    )
+
+
+def is_finite(x: Expr) -> Expr:
+    return magnitude_bits(x) < _infinity_bits(x)
+
+
+def with_sign_of(source: Expr, x: Expr) -> Expr:
+    """`x`, negated if the sign bit of `source` is set."""
+    sign = bits_of(source)
+    return expr.bitcast(bits_of(x) ^ (sign & sign.type.low), x.type)
+
+
+def _series(x: Expr, coefficient: Callable[[int], float], terms: Sequence[int]) -> Expr:
+    """`terms` has the number that f32 needs, and the number that f64 does."""
+    *lower, highest = map(coefficient, range(terms[x.type is F64]))
+    total = expr.const(highest, x.type)
+    for value in reversed(lower):
+        total = expr.apply("fma", total, x, value)
+    return total
+
+
+def _exact_sum(larger: Expr, smaller: Expr) -> _Pair:
+    total = larger + smaller
+    return total, smaller - (total - larger)
+
+
+def _halves(x: Expr) -> _Pair:
+    high = expr.bitcast(bits_of(x) & -(1 << (mantissa_bits(x) + 2) // 2), x.type)
+    return high, x - high
+
+
+def _exact_product(a: Expr, b: Expr) -> _Pair:
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _power_of_two(exponent: Expr, like: Expr) -> Expr:
+    biased = expr.cast(exponent + _bias(like), bits_of(like).type)
+    return expr.bitcast(biased << mantissa_bits(like), like.type)
+
+
+def _reduced(x: Expr, low: Expr | float = -0.0) -> _Pair:
+    """`n` and `p`, with `exp(x + low) = 2**n * (1 + p)`."""
+    ln2_high, ln2_low = _LN2[x.type]
+    whole = expr.apply("round_even", x * (1 / math.log(2)))
+    rest = (x - whole * ln2_high) + (low - whole * ln2_low)
+    series = _series(rest, lambda n: 1 / math.factorial(n + 2), (7, 12))
+    return expr.cast(whole, I32), expr.apply("fma", series, rest * rest, rest)
+
+
+def _exp(x: Expr, low: Expr | float = -0.0) -> Expr:
+    limit = (_bias(x) + mantissa_bits(x) + 4) * math.log(2)
+    exponent, fraction = _reduced(expr.clamp(x, -limit, limit), low)
+    # Two factors, so that the result can overflow and vanish as it should.
+    first, second = exponent >> 1, exponent - (exponent >> 1)
+    return (fraction + 1) * _power_of_two(first, x) * _power_of_two(second, x)
+
+
+def _expm1(x: Expr) -> Expr:
+    exponent, fraction = _reduced(expr.clamp(x, -40, 40))
+    scale = _power_of_two(exponent, x)
+    return expr.select(x > 40, _exp(x), expr.select(x.eq(0), x, fraction * scale + (scale - 1)))
+
+
+def _tanh(x: Expr) -> Expr:
+    grown = _expm1(2 * expr.minimum(abs(x), 20))
+    return with_sign_of(x, grown / (grown + 2))
+
+
+def _log_pair(x: Expr) -> _Pair:
+    """For a positive finite `x`."""
+    width, (ln2_high, ln2_low) = mantissa_bits(x), _LN2[x.type]
+    is_subnormal = x < 2.0 ** (1 - _bias(x))
+    bits = bits_of(expr.select(is_subnormal, x * 2.0**width, x))
+    exponent = (bits - bits_of(expr.const(math.sqrt(0.5), x.type))) >> width
+    mantissa = expr.bitcast(bits - (exponent << width), x.type)
+    whole = expr.cast(expr.select(is_subnormal, exponent - width, exponent), x.type)
+    below, (above, above_low) = mantissa - 1, _exact_sum(expr.const(1, x.type), mantissa)
+    ratio = below / above
+    product, error = _exact_product(ratio, above)
+    ratio_low = (below - product - error - ratio * above_low) / above
+    square = ratio * ratio
+    series = _series(square, lambda n: 2 / (2 * n + 3), (5, 11)) * square * ratio
+    high, low = _exact_sum(whole * ln2_high, 2 * ratio)
+    return _exact_sum(high, low + (2 * ratio_low + series) + whole * ln2_low)
+
+
+def _log(x: Expr) -> Expr:
+    special = expr.select(x.eq(0), -math.inf, expr.select(x < 0, math.nan, x))
+    return expr.select((x > 0) & is_finite(x), _log_pair(x)[0], special)
+
+
+def _log1p(x: Expr) -> Expr:
+    rounded = x + 1
+    return expr.select(rounded.eq(1) | x.eq(math.inf), x, _log(rounded) * (x / (rounded - 1)))
+
+
+def _is_whole(x: Expr) -> Expr:
+    return expr.apply("floor", x).eq(x)
+
+
+def _pow(x: Expr, y: Expr) -> Expr:
+    size = abs(x)
+    high, low = _log_pair(size)
+    product, error = _exact_product(y, high)
+    ordinary = _exp(product, expr.select(abs(product) < 1000, error + y * low, 0))
+    extreme = expr.select((size > 1).eq(y > 0), expr.const(math.inf, x.type), 0)
+    result = expr.select(is_finite(x) & is_finite(y) & size.ne(0), ordinary, extreme)
+    result = expr.select(size.eq(1), 1, result)
+    result = expr.select(_is_whole(y) & ~_is_whole(y * 0.5), with_sign_of(x, result), result)
+    is_undefined = is_nan(x) | is_nan(y) | ((x < 0) & is_finite(x) & ~_is_whole(y))
+    return expr.select(y.eq(0) | x.eq(1), 1, expr.select(is_undefined, math.nan, result))
+
+
+def _cbrt(x: Expr) -> Expr:
+    size = abs(x)
+    guess = _exp(_log_pair(size)[0] * (1 / 3))
+    root = guess + (size / (guess * guess) - guess) * (1 / 3)
+    return expr.select(is_finite(x) & x.ne(0), with_sign_of(x, root), x)
+
+
+def _quarter_turns_f32(x: Expr) -> _Pair:
+    """After Payne and Hanek: the mantissa times the 62 bits of 1 / 2pi that the exponent picks."""
+    bits = bits_of(x)
+    mantissa, exponent = (bits & 0x7FFFFF) | 0x800000, expr.maximum(bits >> 23, 126) - 126
+    limb, shift = exponent / _LIMB, expr.apply("rem", exponent, _LIMB)
+
+    def limb_at(offset: int) -> Expr:
+        chosen = expr.const(0, I32)
+        for number in range(5):
+            # At the exponent 126, the mantissa counts in units of 2**-24.
+            value = _TURNS_PER_RADIAN << _LIMB * (number + offset + 1) >> 192 + 24
+            chosen = expr.select(limb.eq(number), value & I32.high, chosen)
+        return chosen
+
+    upper, lower = (
+        ((limb_at(n) << shift) | (limb_at(n + 1) >> (_LIMB - shift))) & I32.high for n in (0, 1)
+    )
+    turns = mantissa * upper + expr.apply("mul_high", mantissa, lower, 0)
+    quarter = (turns + (1 << 28)) >> 29
+    rest = expr.cast(turns - (quarter << 29), F32)
+    rest += expr.cast(mantissa * lower & I32.high, F32) * 2.0**-_LIMB
+    return quarter, rest * (2 * math.pi * 2.0**-_LIMB)
+
+
+def _quarter_turns_f64(x: Expr) -> _Pair:
+    whole = expr.apply("round_even", x * (2 / math.pi))
+    product, error = _exact_product(whole, expr.const(math.pi / 2, F64))
+    quarter = whole - 4 * expr.apply("floor", whole * 0.25)
+    rest = x - product - error - whole * _HALF_PI_LOW
+    return expr.cast(quarter, I32), expr.select(x < 2.0**48, rest, math.nan)
+
+
+def _sine(size: Expr, quarters_ahead: int) -> Expr:
+    """The sine of `size + quarters_ahead * pi / 2`, where `size` is not negative."""
+    quarter, rest = (_quarter_turns_f32 if size.type is F32 else _quarter_turns_f64)(size)
+    is_small = size < math.pi / 4
+    quarter = expr.select(is_small, 0, quarter) + quarters_ahead
+    rest = expr.select(is_small, size, rest)
+    square = rest * rest
+    odd = _series(square, lambda n: -((-1) ** n) / math.factorial(2 * n + 3), (4, 8))
+    even = _series(square, lambda n: (-1) ** n / math.factorial(2 * n), (6, 10))
+    value = expr.select((quarter & 1).eq(0), expr.apply("fma", odd * square, rest, rest), even)
+    return expr.select(is_finite(size), expr.select((quarter & 2).eq(0), value, -value), math.nan)
+
+
+def _atan2(y: Expr, x: Expr) -> Expr:
+    is_steep = abs(y) > abs(x)
+    smaller, larger = expr.select(is_steep, abs(x), abs(y)), expr.select(is_steep, abs(y), abs(x))
+    ratio = expr.select(smaller.eq(0), 0, expr.select(smaller.eq(larger), 1, smaller / larger))
+    is_turned = ratio > math.tan(math.pi / 8)
+    ratio = expr.select(is_turned, (ratio - 1) / (ratio + 1), ratio)
+    square = ratio * ratio
+    series = _series(square, lambda n: -((-1) ** n) / (2 * n + 3), (8, 20))
+    angle = expr.apply("fma", series * square, ratio, ratio)
+    angle = expr.select(is_turned, angle + math.pi / 4, angle)
+    angle = expr.select(is_steep, math.pi / 2 - angle, angle)
+    angle = expr.select(bits_of(x) < 0, math.pi - angle, angle)
+    return expr.select(is_nan(x) | is_nan(y), math.nan, with_sign_of(y, angle))
+
+
+_FOR_BOTH: dict[str, Callable[..., Expr]] = {
+    "sin": lambda x: with_sign_of(x, _sine(abs(x), 0)),
+    "cos": lambda x: _sine(abs(x), 1),
+    "tan": lambda x: with_sign_of(x, _sine(abs(x), 0) / _sine(abs(x), 1)),
+    "atan2": _atan2,
+    "cbrt": _cbrt,
+    "pow": _pow,
+}
+_FOR_F64: dict[str, Callable[..., Expr]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "logistic": lambda x: 1 / (1 + _exp(-x)),
+    "log": _log,
+    "log1p": _log1p,
+}
+
+FUNCTIONS = {F32: _FOR_BOTH | POLYNOMIALS, F64: _FOR_BOTH | _FOR_F64}

@@ -1,0 +1,57 @@
+"""The passes that take `core` to `loops` for a device, in their order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tflower_compiler import ir
+from tflower_compiler.core import tensors
+from tflower_compiler.core.contractions import fold_into_weights
+from tflower_compiler.core.fusion import fuse
+from tflower_compiler.core.hoisting import hoist_products
+from tflower_compiler.core.kernels import Kernel
+from tflower_compiler.loops import program
+from tflower_compiler.vulkan.blocks import BlockSchedule, build_blocks
+from tflower_compiler.vulkan.nests import build_teams
+from tflower_compiler.vulkan.packing import pack_contractions
+from tflower_compiler.vulkan.rewrites import inline_padding, split_reductions
+from tflower_compiler.vulkan.schedules import choose_schedule
+from tflower_compiler.vulkan.targets import PROCESSORS, Target
+from tflower_compiler.vulkan.trip_counts import trip_count
+from tflower_runtime.errors import InputError
+from tflower_runtime.vulkan.program import BUFFER_UNIT
+
+
+def optimize(module: ir.Module) -> ir.Module:
+    module = inline_padding(fold_into_weights(hoist_products(fuse(module))))
+    return split_reductions(pack_contractions(module))
+
+
+def schedule(module: ir.Module, target: Target) -> ir.Module:
+    """A `loops.while` gets the attribute `trips` if its number of iterations is known."""
+
+    def build_kernel(kernel: Kernel) -> dict[str, Any]:
+        ordered, chosen = choose_schedule(kernel, target)
+        if isinstance(chosen, BlockSchedule):
+            build_blocks(ordered, chosen)
+        else:
+            build_teams(ordered, chosen)
+        return {}
+
+    counts = [trip_count(op) for op in ir.walk(module) if op.name == tensors.WHILE]
+    lowered = program.lower_to_loops(module, build_kernel, BUFFER_UNIT)
+    loops = [op for op in ir.walk(lowered) if op.name == program.WHILE]
+    for loop, trips in zip(loops, counts, strict=True):
+        if trips is not None:
+            ir.set_attribute(loop, "trips", trips)
+    return lowered
+
+
+@ir.register_pass("vulkan-schedule")
+def schedule_pass(module: ir.Module, *, processor: str = "gpu") -> ir.Module:
+    """Lower core to loops for a kind of Vulkan device, and plan its memory."""
+    if processor not in PROCESSORS:
+        raise InputError(
+            f"there is no processor {processor!r}; choose from {', '.join(PROCESSORS)}"
+        )
+    return schedule(module, Target(PROCESSORS[processor]))

@@ -1,0 +1,184 @@
+"""Chooses each kernel's schedule, from its shapes and the target alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from tflower_compiler import expr
+from tflower_compiler.core.axes import merge_axes
+from tflower_compiler.core.contractions import Contraction
+from tflower_compiler.core.kernels import SET, Kernel
+from tflower_compiler.core.rewriting import points
+from tflower_compiler.expr import Expr
+from tflower_compiler.loops.reductions import outermost_reductions
+from tflower_compiler.vulkan.blocks import BlockSchedule, Shape
+from tflower_compiler.vulkan.nests import TeamSchedule
+from tflower_compiler.vulkan.targets import Target
+from tflower_compiler.vulkan.words import QUAD, WORD_BYTES
+
+_LONGEST_ORDERED_SCATTER = 1024
+_LONGEST_TILED_BODY = 200
+_LONGEST_UNROLLED_TAIL = 600
+_SHORTEST_SHARED_REDUCTION = 32
+_FEWEST_STEPS_PER_MEMBER = 8
+_LARGEST_BLOCK_TEAM = 32
+_STAGED_WORKGROUP = Shape(16, 16)
+_FEWEST_STAGED_ROWS = 64
+
+Schedule = TeamSchedule | BlockSchedule
+
+
+def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
+    """`kernel` with its axes as the schedule needs them, and the schedule."""
+    kernel = merge_axes(kernel)
+    if not kernel.unique:
+        return _colliding(kernel, target)
+    contraction = Contraction.of(kernel)
+    if (
+        contraction is None
+        or contraction.is_depthwise
+        or contraction.node.type.size != WORD_BYTES
+        or len(outermost_reductions(kernel.expressions)) > 1
+    ):
+        return kernel, _teams(kernel, target)
+    axes = contraction.batches, contraction.rows, [contraction.column]
+    kernel = kernel.regrouped([[kernel.domain.index(axis) for axis in group] for group in axes])
+    tail = len(expr.walk(kernel.value)) - len(expr.walk(contraction.node))
+    depth = points(contraction.depth)
+    if target.processor.is_software:
+        return kernel, _software_blocks(kernel, tail)
+    return kernel, _staged_blocks(kernel, depth, tail, target) or _team_blocks(
+        kernel, depth, target
+    )
+
+
+def _power_below(limit: float) -> int:
+    """The largest power of two up to `limit`, and at least 1."""
+    return 1 << max(int(limit).bit_length() - 1, 0)
+
+
+def _divisor(extent: int, choices: Iterable[int]) -> int:
+    return next((size for size in choices if extent % size == 0), 1)
+
+
+def _workgroup_size(target: Target) -> int:
+    return min(target.processor.workgroup_size, target.workgroup_size)
+
+
+def _colliding(kernel: Kernel, target: Target) -> tuple[Kernel, TeamSchedule]:
+    """Each invocation goes through the points that may share a position, in their order.
+
+    Only where those are many and their order is a matter of rounding do they run at once.
+    """
+
+    def is_digit(axis: Expr) -> bool:
+        stride = expr.stride_along(kernel.position, axis) or 0
+        return stride > 0 and kernel.position // stride % axis.extent is axis
+
+    apart = [number for number, axis in enumerate(kernel.domain) if is_digit(axis)]
+    rank, type_ = len(kernel.extents), kernel.value.type
+    others = [number for number in range(rank) if number not in apart]
+    is_atomic = type_ is expr.F32 or (type_.size <= WORD_BYTES and not type_.is_float)
+    is_long = math.prod(kernel.extents[axis] for axis in others) > _LONGEST_ORDERED_SCATTER
+    if kernel.combine != SET and is_atomic and is_long:
+        return kernel, TeamSchedule((1,) * rank, rank, _workgroup_size(target), may_race=True)
+    teams = min(math.prod(kernel.extents[axis] for axis in apart), _workgroup_size(target))
+    ordered = kernel.regrouped([[axis] for axis in apart + others])
+    return ordered, TeamSchedule((1,) * rank, len(apart), teams)
+
+
+def _teams(kernel: Kernel, target: Target) -> TeamSchedule:
+    processor, domain = target.processor, kernel.domain
+    nodes = expr.walk(*kernel.expressions)
+    reductions = outermost_reductions(kernel.expressions)
+
+    def axes_of(node: Expr) -> int:
+        return max((n + 1 for n, axis in enumerate(domain) if axis in node.variables), default=0)
+
+    outer_axes = min(map(axes_of, reductions), default=len(domain))
+    shared = [node for node in reductions if axes_of(node) == outer_axes]
+    # A short reduction costs less to repeat than the inner points do to take turns.
+    if all(points(node.args[1:]) < _SHORTEST_SHARED_REDUCTION for node in shared):
+        outer_axes, shared = len(domain), reductions
+    steps = max((points(node.args[1:]) for node in shared), default=1)
+    is_along_memory = any(
+        expr.stride_along(load.args[0], node.args[-1]) == 1
+        for node in shared
+        for load in expr.loads_in(node)
+    )
+    tiles = [1] * len(domain)
+    if domain and len(nodes) <= _LONGEST_TILED_BODY:
+        # Whole words save atomics. Wider tiles save instructions, at the cost of invocations.
+        per_word = max(WORD_BYTES // kernel.value.type.size, 1)
+        is_plenty = kernel.size >= processor.invocations
+        is_row = outer_axes < len(domain)
+        is_wide = is_row or (is_plenty and not is_along_memory)
+        tiles[-1] = _divisor(kernel.extents[-1], [QUAD, 2] if is_wide else [per_word])
+        if processor.is_software and len(domain) > 1 and shared and is_wide and not is_row:
+            tiles[-2] = _divisor(kernel.extents[-2], [7, 4, 3, 2])
+    count = math.prod(size // tile for size, tile in zip(kernel.extents[:outer_axes], tiles))
+    workgroup, team_size = _workgroup_size(target), 1
+    if steps >= _SHORTEST_SHARED_REDUCTION:
+        work = max(steps, math.prod(kernel.extents[outer_axes:]))
+        team_size = _power_below(min(workgroup, work // QUAD, processor.invocations / count))
+        if is_along_memory and not processor.is_software:
+            team_size = max(team_size, _power_below(min(8, steps // QUAD)))
+    teams = min(workgroup // team_size, count)
+    return TeamSchedule(tuple(tiles), outer_axes, teams, team_size, not is_along_memory)
+
+
+def _least_waste(extent: int, choices: Iterable[int], overhead: float) -> int:
+    """The size of the parts that cover `extent` most cheaply, if each costs `overhead` more."""
+    return min(choices, key=lambda size: -(-extent // size) * (size + overhead))
+
+
+def _software_blocks(kernel: Kernel, tail: int) -> BlockSchedule:
+    """The lanes take different rows, so that all of them load the same weights."""
+    _, rows, columns = kernel.extents
+    if rows < 4:
+        tile = Shape(rows, _divisor(columns, [QUAD]))
+        return BlockSchedule(tile, Shape(1, min(8, columns // tile.columns)))
+    width = _least_waste(columns, [16, 12, 8, 4] if columns >= QUAD else [columns], 4)
+    tile = Shape(_least_waste(-(-rows // 8), [4, 3, 2, 1], 1), width)
+    return BlockSchedule(tile, Shape(8, 1), loops_over_tail=_is_long(tail, tile))
+
+
+def _is_long(tail: int, tile: Shape) -> bool:
+    return tile.rows > 1 and tail * tile.size > _LONGEST_UNROLLED_TAIL
+
+
+def _staged_blocks(kernel: Kernel, depth: int, tail: int, target: Target) -> BlockSchedule | None:
+    """The largest tile that leaves enough invocations, if the product is large enough for any."""
+    _, rows, columns = kernel.extents
+    staged_depth = _divisor(depth, [16, 8])
+    threads = _STAGED_WORKGROUP._replace(
+        rows=min(_STAGED_WORKGROUP.rows, target.workgroup_size // _STAGED_WORKGROUP.columns)
+    )
+    for tile in (Shape(8, QUAD), Shape(4, QUAD)):
+        schedule = BlockSchedule(tile, threads, 1, staged_depth, _is_long(tail, tile))
+        block = schedule.block
+        is_full = min(rows, columns, depth) >= _FEWEST_STAGED_ROWS and rows >= block.rows
+        if is_full and staged_depth > 1 and kernel.size >= target.processor.invocations * tile.size:
+            return schedule
+    return None
+
+
+def _team_blocks(kernel: Kernel, depth: int, target: Target) -> BlockSchedule:
+    """The tallest tile that leaves enough invocations once teams share the depth."""
+    batches, rows, columns = kernel.extents
+    wanted, workgroup = target.processor.invocations, _workgroup_size(target)
+    width = _divisor(columns, [QUAD, 2])
+    across = _least_waste(columns // width, [8, 4, 2, 1], 1)
+    largest_team = min(
+        _LARGEST_BLOCK_TEAM, depth // _FEWEST_STEPS_PER_MEMBER, target.workgroup_size // across
+    )
+    for height in (4, 2, 1):
+        tile = Shape(min(height, rows), width)
+        tiles = batches * -(-rows // tile.rows) * (columns // width)
+        room = target.workgroup_bytes // (WORD_BYTES * tile.size * across)
+        team_size = _power_below(min(largest_team, room, 2 * wanted / tiles))
+        if tiles * team_size >= wanted / 2:
+            break
+    down = min(max(workgroup // (across * team_size), 1), -(-rows // tile.rows))
+    return BlockSchedule(tile, Shape(down, across), team_size)

@@ -1,0 +1,148 @@
+"""Each kind of schedule, and devices with narrow limits, against NumPy."""
+
+import functools
+import operator
+
+import numpy as np
+import pytest
+
+from tflower_compiler import core, expr, ir
+from tflower_compiler.vulkan.codegen import device_program
+from tflower_compiler.vulkan.targets import GPU, Processor
+from tflower_runtime.errors import InputError, UnsupportedError
+from tflower_runtime.vulkan.program import Loop
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def whole_numbers(random, shape, dtype=np.float32):
+    """Their sums are exact in any order."""
+    return random.integers(-8, 9, shape).astype(dtype)
+
+
+def matmul(a, b, tail=lambda total: total):
+    def element(row, column):
+        return tail(expr.reduce(expr.CONTRACT, [a.shape[1]], lambda k: a[row, k] * b[k, column]))
+
+    return core.compute([a.shape[0], b.shape[1]], element)
+
+
+def loops_text(run, function, arrays):
+    texts = {}
+    run.backend.compile(
+        run.module(function, arrays),
+        lambda level, module: texts.update({level: ir.print_module(module)}),
+    )
+    return texts["loops"]
+
+
+@pytest.mark.parametrize("shape", [(130, 72, 68), (67, 64, 131)])
+def test_product_through_workgroup_memory(run, random, shape):
+    run.restrict(processor=Processor("small", 256, GPU.workgroup_size, is_software=False))
+    a, b = whole_numbers(random, shape[:2]), whole_numbers(random, shape[1:])
+    assert 'name = "left"' in loops_text(run, matmul, [a, b])
+    np.testing.assert_array_equal(run(matmul, a, b), a @ b)
+
+
+def test_product_with_a_long_tail(run, random):
+    def tail(total):
+        return functools.reduce(lambda x, n: abs(x - n), range(40), total)
+
+    a, b = whole_numbers(random, (45, 300)), whole_numbers(random, (300, 22))
+    np.testing.assert_array_equal(run(lambda *x: matmul(*x, tail), a, b), tail(a @ b))
+
+
+@pytest.mark.parametrize("shape", [(1, 70_001), (37, 300), (300, 37)])
+@pytest.mark.parametrize(("kind", "dtype"), [("add", "f4"), ("max", "i1"), ("add", "i8")])
+def test_reductions_along_each_axis(run, random, shape, kind, dtype):
+    def both(x):
+        rows, columns = x.shape
+        return [
+            core.compute([rows], lambda i: expr.reduce(kind, [columns], lambda k: x[i, k])),
+            core.compute([columns], lambda i: expr.reduce(kind, [rows], lambda k: x[k, i])),
+        ]
+
+    x = whole_numbers(random, shape, dtype)
+    for axis, result in zip((1, 0), run(both, x)):
+        np.testing.assert_array_equal(result, expr.OPERATIONS[kind].reduce(x, axis))
+
+
+@pytest.mark.parametrize("count", [40, 3000])
+@pytest.mark.parametrize("combine", ["set", "add"])
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.int64])
+def test_scatter_with_repeats(run, random, count, combine, dtype):
+    def scatter(base, rows, updates):
+        def update(i, j):
+            return core.Update([core.clamped_index(rows[i], 6), j], updates[i, j])
+
+        return core.scatter(base, updates.shape, update, combine=combine, unique=False)
+
+    base, updates = (whole_numbers(random, (n, 3), dtype) for n in (7, count))
+    rows = random.integers(0, 6, count, np.int32)
+    expected = base.copy()
+    for row, values in zip(rows, updates):
+        expected[row] = values if combine == "set" else expected[row] + values
+    np.testing.assert_array_equal(run(scatter, base, rows, updates), expected)
+
+
+def test_tensors_larger_than_a_binding(run, random):
+    run.restrict(binding_bytes=4096)
+    a, b = whole_numbers(random, (50, 60)), whole_numbers(random, (60, 44))
+    flags = random.random((101, 99)) < 0.5
+    product, turned = run(
+        lambda a, flags: [matmul(a, core.constant(b)), core.transpose(flags, [1, 0])], a, flags
+    )
+    np.testing.assert_array_equal(product, a @ b)
+    np.testing.assert_array_equal(turned, flags.T)
+
+
+def test_more_workgroups_than_a_dimension_allows(run, random):
+    run.restrict(workgroups_per_dimension=23)
+    x = whole_numbers(random, 9001)
+    np.testing.assert_array_equal(run(lambda x: core.elementwise(abs, x), x), abs(x))
+
+
+def test_more_operands_than_bindings(run, random):
+    run.restrict(bindings=4)
+    arrays = whole_numbers(random, (9, 21))
+    total = run(
+        lambda *x: core.elementwise(lambda *items: functools.reduce(operator.add, items), *x),
+        *arrays,
+    )
+    np.testing.assert_array_equal(total, arrays.sum(0))
+
+
+@pytest.mark.parametrize(("dtype", "feature"), [("i8", "shader-int64"), ("f8", "shader-f64")])
+def test_a_missing_feature_is_named(run, dtype, feature):
+    run.restrict(features=run.backend.device.target.features - {feature})
+    with pytest.raises(UnsupportedError, match=f"lacks {feature}"):
+        run(lambda x: core.elementwise(abs, x), np.ones(3, dtype))
+
+
+def test_a_tensor_larger_than_a_buffer_is_refused(run):
+    run.restrict(buffer_bytes=1024)
+    with pytest.raises(UnsupportedError, match="4000 bytes"):
+        run(lambda x: core.elementwise(abs, x), np.ones(1000, np.float32))
+
+
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_only_a_loop_that_depends_on_data_reads_back(run, is_counted):
+    def doubling(x, limit):
+        def step(n, x):
+            core.check(core.elementwise(lambda x: x < 100, x), "too large")
+            return [core.elementwise(lambda n: n + 1, n), core.elementwise(lambda x: x * 2, x)]
+
+        end = core.constant(5, np.int32) if is_counted else limit
+        start = [core.constant(0, np.int32), x]
+        return core.loop(start, lambda n, _: core.elementwise(operator.lt, n, end), step)[1]
+
+    arrays, device = [np.float32(3), np.int32(5)], run.backend.device
+    module = device.schedule(run.module(doubling, arrays))
+    program, _ = device_program(module, ir.functions(module)["main"], device.target)
+    assert any(isinstance(step, Loop) for step in program.steps) != is_counted
+    assert run(doubling, *arrays) == 96
+    with pytest.raises(InputError, match="too large"):
+        run(doubling, np.float32(7), np.int32(5))

@@ -1,0 +1,58 @@
+"""The statements that a kernel for a device has besides `loops.for`, `loops.when` and `loops.set`.
+
+| op | meaning |
+|---|---|
+| `vulkan.invocations` | runs its region for each `group`, and at once for each `thread` in it |
+| `vulkan.buffer` | declares `words` of memory in `space`: `workgroup` or `private` |
+| `vulkan.barrier` | waits until the group's threads are here, and their stores can be seen |
+| `vulkan.store` | writes one of `words`, or an aligned four, at `position` of `buffer` |
+| `vulkan.update` | atomically replaces the word at `position` of `out` by `value` |
+
+Stores count in 32-bit words, the smallest unit that WGSL can write. In an update, the local `old`
+is the word that is being replaced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core.kernels import Formula
+from tflower_compiler.expr import Expr
+from tflower_compiler.loops.statements import block_of
+
+INVOCATIONS = "vulkan.invocations"
+BUFFER = "vulkan.buffer"
+BARRIER = "vulkan.barrier"
+STORE = "vulkan.store"
+UPDATE = "vulkan.update"
+
+OLD_WORD = expr.local("old", expr.U32)
+
+
+def invocations(groups: int, threads: int, body: Callable[[Expr, Expr], object]) -> None:
+    group, thread = expr.variable("group", groups), expr.variable("thread", threads)
+    attributes = {"group": Formula(group), "thread": Formula(thread)}
+    ir.emit_many(INVOCATIONS, [], [], attributes, [block_of(lambda: body(group, thread))])
+
+
+def declare(name: str, words: int, space: str = "workgroup") -> None:
+    ir.emit_many(BUFFER, [], [], {"name": name, "words": words, "space": space})
+
+
+def barrier() -> None:
+    ir.emit_many(BARRIER, [], [], {})
+
+
+def store(buffer: str, position: Expr, words: Sequence[Expr]) -> None:
+    formulas = {"position": Formula(position), "words": [Formula(word) for word in words]}
+    ir.emit_many(STORE, [], [], {"buffer": buffer, **formulas})
+
+
+def update(position: Expr, value: Expr) -> None:
+    ir.emit_many(UPDATE, [], [], {"position": Formula(position), "value": Formula(value)})
+
+
+def expressions_of(op: ir.Op) -> list[Expr]:
+    values = [*op.attribute_values.values(), *(op["words"] if op.name == STORE else ())]
+    return [value.expression for value in values if isinstance(value, Formula)]

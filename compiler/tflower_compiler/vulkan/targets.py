@@ -1,0 +1,64 @@
+"""What the compiler knows of a Vulkan device. Devices differ only in this data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tflower_runtime.vulkan.program import Adapter
+
+INT64 = "shader-int64"
+FLOAT64 = "shader-f64"
+
+
+@dataclass(frozen=True)
+class Processor:
+    """All that a schedule depends on. Any processor's schedules run on any device, if slowly."""
+
+    name: str
+    invocations: int
+    """How many it takes to keep the processor busy."""
+    workgroup_size: int
+    is_software: bool
+    """Whether invocations are the lanes of a CPU's vectors.
+
+    There a barrier is dear, and so is any load whose address differs from lane to lane.
+    """
+
+
+GPU = Processor("gpu", invocations=1 << 16, workgroup_size=128, is_software=False)
+SOFTWARE = Processor("software", invocations=32, workgroup_size=32, is_software=True)
+PROCESSORS = {processor.name: processor for processor in (GPU, SOFTWARE)}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device's features and limits, which default to the least that Vulkan allows."""
+
+    processor: Processor
+    name: str = "the device"
+    features: frozenset[str] = frozenset()
+    workgroup_size: int = 128
+    workgroup_bytes: int = 16384
+    workgroups_per_dimension: int = 65535
+    bindings: int = 4
+    binding_bytes: int = 1 << 27
+    buffer_bytes: int = 1 << 30
+
+    @classmethod
+    def of(cls, adapter: Adapter) -> Target:
+        limits = adapter.limits
+        return cls(
+            SOFTWARE if adapter.kind == "software" else GPU,
+            adapter.name,
+            adapter.features,
+            min(
+                limits["max-compute-invocations-per-workgroup"],
+                limits["max-compute-workgroup-size-x"],
+            ),
+            limits["max-compute-workgroup-storage-size"],
+            limits["max-compute-workgroups-per-dimension"],
+            limits["max-storage-buffers-per-shader-stage"],
+            limits["max-storage-buffer-binding-size"],
+            # Shaders index with 32 bits.
+            min(limits["max-buffer-size"], 2**31 - 1),
+        )

@@ -1,0 +1,251 @@
+"""Scalar expressions as WGSL.
+
+8 and 16-bit integers live in 32 bits, and half-precision floats as their bits in a `u32`.
+
+A shader compiler may fuse and reorder float arithmetic, and simplify it as if there were no NaN,
+infinity or negative zero. It cannot see through `opaque`, which mixes in a zero that is known only
+when the shader runs, so that is what stands between one float operation and the next.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tflower_compiler import expr
+from tflower_compiler.expr import BOOL, F32, F64, INDEX, Expr, Scalar
+from tflower_compiler.vulkan.definitions import ROUNDED, Definition, definition_of
+
+ZERO = "hidden_zero"
+
+_SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+}
+_BUILTINS = {
+    **{op: op for op in ("abs", "min", "max", "floor", "ceil", "sqrt", "fma")},
+    "round_even": "round",
+    "popcount": "countOneBits",
+    "leading_zeros": "countLeadingZeros",
+}
+_ARITHMETIC = frozenset(["add", "sub", "mul", "div", "fma", "sqrt"])
+_SUFFIXES = {"i32": "i", "u32": "u", "i64": "li", "u64": "lu", "f32": "f", "f64": "lf"}
+
+_OPAQUE = """fn opaque_{float}(x: {float}) -> {float} {{
+  return bitcast<{float}>(bitcast<{bits}>(x) ^ {bits}({zero}));
+}}"""
+
+# Long division. Each subtraction is exact, since it takes away at least half.
+_REMAINDER = """fn rem_{float}(a: {float}, b: {float}) -> {float} {{
+  let size = bitcast<{bits}>(abs(a));
+  let divisor = bitcast<{bits}>(abs(b));
+  let infinity = {bits}({infinity});
+  if size >= infinity || divisor > infinity || (divisor & infinity) == 0 {{
+    return bitcast<{float}>(~{bits}({zero}));
+  }}
+  var rest = size;
+  while rest >= divisor {{
+    let part = divisor + (((rest - divisor) >> {width}u) << {width}u);
+    rest = bitcast<{bits}>(bitcast<{float}>(rest) - bitcast<{float}>(part));
+  }}
+  return bitcast<{float}>(rest | (bitcast<{bits}>(a) ^ size));
+}}"""
+
+
+def type_name(scalar: Scalar) -> str:
+    if scalar is BOOL:
+        return "bool"
+    if scalar in (F32, F64):
+        return scalar.name
+    return ("i" if scalar.is_signed else "u") + ("64" if is_wide(scalar) else "32")
+
+
+def is_wide(scalar: Scalar) -> bool:
+    return scalar.bits == 64 and scalar is not INDEX
+
+
+def _integer(value: int, name: str) -> str:
+    if name[0] == "i" and value == -(2 ** (int(name[1:]) - 1)):
+        return f"({_integer(value + 1, name)} - 1)"
+    return f"{value}{_SUFFIXES[name]}" if value >= 0 else f"({value}{_SUFFIXES[name]})"
+
+
+def literal(value: float, scalar: Scalar) -> str:
+    name = type_name(scalar)
+    if scalar is BOOL:
+        return "true" if value else "false"
+    if not scalar.is_float:
+        return _integer(expr.const(value, expr.I32).data if scalar is INDEX else int(value), name)
+    bits = int(np.array(value, scalar.dtype).view(f"u{scalar.size}"))
+    if scalar not in (F32, F64):
+        return _integer(bits, name)
+    if math.isfinite(value) and abs(value) >= np.finfo(scalar.dtype).tiny:
+        return f"({value!r}{_SUFFIXES[name]})"
+    unsigned = f"u{scalar.bits}"
+    return f"bitcast<{name}>({_integer(bits, unsigned)} ^ {unsigned}({ZERO}))"
+
+
+def _from_template(template: str, scalar: Scalar) -> str:
+    bits, info = f"u{scalar.bits}", np.finfo(scalar.dtype)
+    infinity = _integer((2**info.nexp - 1) << info.nmant, bits)
+    return template.format(
+        float=scalar.name, bits=bits, zero=ZERO, width=info.nmant, infinity=infinity
+    )
+
+
+def _wrapped(text: str, scalar: Scalar) -> str:
+    """Brings a 32-bit result back into the range of a narrower type."""
+    spare = 32 - scalar.bits
+    if spare <= 0 or scalar is BOOL:
+        return text
+    return (
+        f"(({text}) << {spare}u) >> {spare}u" if scalar.is_signed else f"({text}) & {scalar.high}u"
+    )
+
+
+def _floor_division(node: Expr, index: str) -> str:
+    """By way of a number that is never negative, which divides faster."""
+    divisor = node.data
+    borrowed = max(-(node.args[0].low // divisor), 0)
+    natural = f"u32({index} + {borrowed * divisor})" if borrowed else f"u32({index})"
+    if divisor & (divisor - 1) == 0:
+        shift = f"{index} >> {divisor.bit_length() - 1}u"
+        return f"{index} & {divisor - 1}" if node.op == "mod" else shift
+    if node.op == "mod":
+        return f"i32({natural} % {divisor}u)"
+    return f"i32({natural} / {divisor}u)" + (f" - {borrowed}" if borrowed else "")
+
+
+def _cast(node: Expr, value: str) -> str:
+    [source], target = node.args, node.type
+    text = f"{type_name(target)}({value})"
+    fits = source.type.is_float or (target.low <= source.low and source.high <= target.high)
+    return text if fits or target.is_float else _wrapped(text, target)
+
+
+class Arithmetic:
+    """Prints one node at a time, and gathers the `functions` that the text calls."""
+
+    def __init__(self, rounds_division: bool, is_nested: bool = False) -> None:
+        self.functions: dict[str, str] = {}
+        self._rounds_division, self._is_nested = rounds_division, is_nested
+
+    def text(self, node: Expr, operand: Callable[[Expr], str]) -> str:
+        """`operand` gives a name or a literal for each operand of `node`."""
+        args, source = [operand(arg) for arg in node.args], node.args[-1].type
+        definition = definition_of(node.op, source, node.type, self._is_nested)
+        if source is F32 and not (self._rounds_division or self._is_nested):
+            definition = definition or ROUNDED.get(node.op)
+        if definition is not None:
+            return f"{self._define(node, definition)}({', '.join(args)})"
+        if source in (F32, F64):
+            if node.op == "rem":
+                return f"{self._instantiate('rem', _REMAINDER, source)}({', '.join(args)})"
+            if node.op in _ARITHMETIC:
+                args = self._shielded(node, args)
+        return self._native(node, args, source)
+
+    def _shielded(self, node: Expr, args: Sequence[str]) -> list[str]:
+        shielded = list(args)
+        for number, arg in enumerate(node.args):
+            # Dividing by a constant would become a product, and `x - x` would become 0.
+            is_second = number == 1 and (
+                node.op == "div" or (node.op, arg) == ("sub", node.args[0])
+            )
+            if is_second or arg.op not in ("const", "local", "bitcast"):
+                shielded[number] = (
+                    f"{self._instantiate('opaque', _OPAQUE, arg.type)}({args[number]})"
+                )
+        return shielded
+
+    def _native(self, node: Expr, args: Sequence[str], source: Scalar) -> str:
+        match node.op, args:
+            case "affine", _:
+                pairs = zip(args, node.data, strict=False)
+                terms = [arg if n == 1 else f"{arg} * {literal(n, INDEX)}" for arg, n in pairs]
+                return " + ".join(terms + [literal(node.data[-1], INDEX)] * (node.data[-1] != 0))
+            case (("floordiv" | "mod"), [index]):
+                return _floor_division(node, index)
+            case "select", [condition, if_true, if_false]:
+                return f"select({if_false}, {if_true}, {condition})"
+            case "cast", [value]:
+                return _cast(node, value)
+            case "bitcast", [value] if source.size == 2:
+                held = expr.U16 if node.type.is_float else node.type
+                return _wrapped(f"{type_name(held)}({value})", held)
+            case "bitcast", [value]:
+                return f"bitcast<{type_name(node.type)}>({value})"
+            case "dot_s8", [left, right]:
+                return f"dot4I8Packed(bitcast<u32>({left}), bitcast<u32>({right}))"
+            case "xor", [left, right] if source is BOOL:
+                return f"{left} != {right}"
+            case (("lt" | "le"), [left, right]) if source is BOOL:
+                return f"u32({left}) {_SYMBOLS[node.op]} u32({right})"
+            case "neg", [value]:
+                text = f"-{value}" if source.is_float else f"{literal(0, source)} - {value}"
+            case "rem", [left, right]:
+                # WGSL's own becomes an instruction that Vulkan leaves undefined below zero.
+                text = f"{left} - {left} / {right} * {right}"
+            case (("shl" | "shr"), [left, right]):
+                count = (
+                    f"{node.args[1].data % source.bits}u"
+                    if node.args[1].is_const
+                    else f"u32({right})"
+                )
+                text = f"{left} {'<<' if node.op == 'shl' else '>>'} {count}"
+            case op, [left, right] if op in _SYMBOLS:
+                text = f"{left} {_SYMBOLS[op]} {right}"
+            case op, _:
+                text = f"{_BUILTINS[op]}({', '.join(args)})"
+        may_overflow = node.op in ("add", "sub", "mul", "neg", "abs", "shl")
+        return _wrapped(text, node.type) if may_overflow else text
+
+    def _instantiate(self, stem: str, template: str, scalar: Scalar) -> str:
+        name = f"{stem}_{scalar.name}"
+        if name not in self.functions:
+            self.functions[name] = _from_template(template, scalar)
+        return name
+
+    def _define(self, node: Expr, definition: Definition) -> str:
+        source = node.args[0].type
+        name = f"{node.op}_{source.name}" + f"_{node.type.name}" * (node.op == "cast")
+        if name not in _FUNCTION_TEXTS:
+            _FUNCTION_TEXTS[name] = _function(name, definition, source, len(node.args))
+        self.functions |= _FUNCTION_TEXTS[name]
+        return name
+
+
+_FUNCTION_TEXTS: dict[str, dict[str, str]] = {}
+"""Each function that has been printed, together with those that it calls."""
+
+
+def _function(name: str, definition: Definition, source: Scalar, arity: int) -> dict[str, str]:
+    parameters = [expr.local(f"x{number}", source) for number in range(arity)]
+    result = definition(*parameters)
+    arithmetic = Arithmetic(rounds_division=False, is_nested=True)
+    lines: list[str] = []
+
+    @functools.cache
+    def operand(node: Expr) -> str:
+        if node.op in ("const", "local"):
+            return literal(node.data, node.type) if node.is_const else node.data
+        text = arithmetic.text(node, operand)
+        lines.append(f"  let t{len(lines)} = {text};")
+        return f"t{len(lines) - 1}"
+
+    returned = operand(result)
+    declared = ", ".join(f"{parameter.data}: {type_name(source)}" for parameter in parameters)
+    header = f"fn {name}({declared}) -> {type_name(result.type)} {{"
+    return arithmetic.functions | {name: "\n".join([header, *lines, f"  return {returned};", "}"])}

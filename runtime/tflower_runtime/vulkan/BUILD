@@ -1,0 +1,9 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "vulkan",
+    visibility = ["//:runtime_users"],
+    deps = ["//runtime/tflower_runtime"],
+)
+
+folder_contents()

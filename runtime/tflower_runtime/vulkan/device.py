@@ -1,0 +1,195 @@
+"""A Vulkan device through wgpu: its buffers, pipelines and queue.
+
+Three things go straight to wgpu's C interface. Its Python classes cannot compile a shader without
+a counter in every loop, take longer to record a dispatch than a GPU takes to run it, and wait for
+a read-back by way of another thread.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import wgpu
+from wgpu.backends.wgpu_native import GPUShaderModule, extras
+from wgpu.backends.wgpu_native._api import libf as checked
+from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+from tflower_runtime.vulkan.program import Adapter, Dispatch
+
+_WANTED_FEATURES = frozenset(["shader-int64", "shader-f64"])
+_KINDS = {
+    "DiscreteGPU": "discrete GPU",
+    "IntegratedGPU": "integrated GPU",
+    "VirtualGPU": "virtual GPU",
+    "Unknown": "other",
+    "CPU": "software",
+}
+"""wgpu's kinds of adapter, the most wanted first."""
+
+Buffer = Any
+
+
+class Launch(NamedTuple):
+    """A dispatch that is ready to record."""
+
+    pipeline: Any
+    bind_group: Any
+    workgroups: tuple[int, int]
+
+
+class Transfer(NamedTuple):
+    source: Buffer
+    target: Buffer
+    offset: int
+    size: int
+
+
+@functools.cache
+def _wgpu_adapters() -> list[Any]:
+    extras.set_instance_extras(backends=["Vulkan"], flags=["DiscardHalLabels"])
+    found = wgpu.gpu.enumerate_adapters_sync()
+    return sorted(found, key=lambda adapter: list(_KINDS).index(adapter.info["adapter_type"]))
+
+
+def adapters() -> list[Adapter]:
+    return [
+        Adapter(
+            number,
+            adapter.info["device"],
+            _KINDS[adapter.info["adapter_type"]],
+            f"{adapter.info['vendor']} {adapter.info['description']}",
+            _WANTED_FEATURES.intersection(adapter.features),
+            dict(adapter.limits),
+        )
+        for number, adapter in enumerate(_wgpu_adapters())
+    ]
+
+
+class Device:
+    """Opens an adapter with all that its limits allow."""
+
+    def __init__(self, number: int) -> None:
+        adapter = _wgpu_adapters()[number]
+        features = sorted(_WANTED_FEATURES.intersection(adapter.features))
+        self._device = adapter.request_device_sync(required_features=features)
+        self._queue = self._device.queue
+        self._layouts: dict[tuple[int, int], Any] = {}
+        self._pipelines: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._map_statuses: list[int] = []
+        self._on_mapped = ffi.callback(
+            "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
+            lambda status, *_: self._map_statuses.append(status),
+        )
+        self._map_request = ffi.new(
+            "WGPUBufferMapCallbackInfo *",
+            {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._on_mapped},
+        )
+
+    def buffer(self, size: int) -> Buffer:
+        usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+        return self._device.create_buffer(size=size, usage=usage)
+
+    def readable_buffer(self, size: int) -> Buffer:
+        usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
+        return self._device.create_buffer(size=size, usage=usage)
+
+    def write(self, buffer: Buffer, data: bytes | memoryview) -> None:
+        """Takes effect at the start of the next submission."""
+        queue = self._queue._internal
+        checked.wgpuQueueWriteBuffer(queue, buffer._internal, 0, ffi.from_buffer(data), len(data))
+
+    @contextlib.contextmanager
+    def reading(self, buffer: Buffer) -> Iterator[Any]:
+        """Waits for what was submitted, and gives the bytes of a readable buffer."""
+        handle, size = buffer._internal, buffer.size
+        checked.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, size, self._map_request[0])
+        while not self._map_statuses:
+            checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+        if self._map_statuses.pop() != lib.WGPUMapAsyncStatus_Success:
+            raise ConnectionError("the device was lost")
+        try:
+            yield ffi.buffer(lib.wgpuBufferGetConstMappedRange(handle, 0, size), size)
+        finally:
+            lib.wgpuBufferUnmap(handle)
+
+    def prepare(
+        self, dispatches: Iterable[Dispatch], buffers: Sequence[Buffer]
+    ) -> dict[Dispatch, Launch]:
+        """Builds the bind groups, and those pipelines that no living program has."""
+        layouts = {dispatch: self._layout(dispatch) for dispatch in dispatches}
+        shaders = {dispatch.shader: layout for dispatch, layout in layouts.items()}
+        with ThreadPoolExecutor() as threads:
+            pipelines = dict(zip(shaders, threads.map(self._pipeline, shaders, shaders.values())))
+        launches = {}
+        for dispatch, layout in layouts.items():
+            entries = [
+                {"binding": slot, "resource": {"buffer": buffers[n], "offset": at, "size": size}}
+                for slot, (n, at, size) in enumerate(dispatch.bindings)
+            ]
+            group = self._device.create_bind_group(layout=layout, entries=entries)
+            launches[dispatch] = Launch(pipelines[dispatch.shader], group, dispatch.workgroups)
+        return launches
+
+    def record(self, commands: Iterable[Launch | Transfer]) -> Any:
+        """A command buffer, which can be submitted once."""
+        encoder = self._device.create_command_encoder()
+        run: Iterable[Any]
+        for kind, run in itertools.groupby(commands, type):
+            if kind is Transfer:
+                for source, target, offset, size in run:
+                    encoder.copy_buffer_to_buffer(source, 0, target, offset, size)
+                continue
+            compute_pass = encoder.begin_compute_pass()
+            handle = compute_pass._internal
+            for pipeline, group, (columns, rows) in run:
+                lib.wgpuComputePassEncoderSetPipeline(handle, pipeline._internal)
+                lib.wgpuComputePassEncoderSetBindGroup(handle, 0, group._internal, 0, ffi.NULL)
+                lib.wgpuComputePassEncoderDispatchWorkgroups(handle, columns, rows, 1)
+            compute_pass.end()
+        return encoder.finish()
+
+    def submit(self, recordings: Sequence[Any]) -> None:
+        handles = [recording._internal for recording in recordings]
+        checked.wgpuQueueSubmit(self._queue._internal, len(handles), handles)
+
+    def _layout(self, dispatch: Dispatch) -> Any:
+        key = count, written = len(dispatch.bindings), dispatch.written
+        if key not in self._layouts:
+            kinds = ["storage"] * written + ["read-only-storage"] * (count - written)
+            entries = [
+                {"binding": slot, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+                for slot, kind in enumerate(kinds)
+            ]
+            self._layouts[key] = self._device.create_bind_group_layout(entries=entries)
+        return self._layouts[key]
+
+    def _pipeline(self, shader: str, layout: Any) -> Any:
+        pipeline = self._pipelines.get(shader)
+        if pipeline is None:
+            pipeline = self._pipelines[shader] = self._device.create_compute_pipeline(
+                layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": self._shader_module(shader), "entry_point": "main"},
+            )
+        return pipeline
+
+    def _shader_module(self, shader: str) -> Any:
+        """Every loop of ours ends, so wgpu need not count its steps. It still checks bounds."""
+        encoded = shader.encode()
+        text = ffi.from_buffer(encoded)
+        source = ffi.new(
+            "WGPUShaderSourceWGSL *",
+            {"chain": {"sType": lib.WGPUSType_ShaderSourceWGSL}, "code": [text, len(encoded)]},
+        )
+        descriptor = ffi.new(
+            "WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(source, "chain")}
+        )
+        handle = checked.wgpuDeviceCreateShaderModuleTrusted(
+            self._device._internal, descriptor, lib.WGPUShaderRuntimeChecks_BoundsChecks
+        )
+        return GPUShaderModule("", handle, self._device)

@@ -1,0 +1,21 @@
+"""`tflower devices`: lists what the vulkan backend can run on."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import tflower
+from tflower_runtime.vulkan.client import NO_DEVICE, current_worker
+from tflower_tools import reports
+
+
+def main(options: Namespace) -> int:
+    adapters = current_worker().adapters
+    if not adapters:
+        raise tflower.UnsupportedError(NO_DEVICE)
+    if options.json:
+        reports.print_json([a._asdict() | {"features": sorted(a.features)} for a in adapters])
+        return 0
+    rows = [(a.number, a.name, a.kind, a.driver, " ".join(sorted(a.features))) for a in adapters]
+    reports.print_table([("device", "name", "kind", "driver", "features"), *rows])
+    return 0
