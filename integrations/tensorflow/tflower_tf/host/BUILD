@@ -6,6 +6,7 @@ python_library(
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo/hlo",
         "//integrations/tensorflow/tflower_tf/lowerings",
         "//runtime/tflower_runtime",
     ],
