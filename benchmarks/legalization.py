@@ -1,6 +1,6 @@
 """How the time of --xla-legalize-tf grows with the graph.
 
-Usage: python benchmarks/legalization.py [OPS...]
+Usage: tools/python -m benchmarks.legalization [OPS...]
 """
 
 from __future__ import annotations

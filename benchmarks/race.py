@@ -1,6 +1,6 @@
 """Races the cpu backend against LiteRT with XNNPACK, and prints a Markdown table.
 
-    .venv/bin/python -m benchmarks.race [MODEL]... [--threads 1 2]
+    tools/python -m benchmarks.race [MODEL]... [--threads 1 2]
 
 Each engine has a process of its own, and they take turns, so that both see the same machine and
 neither's spinning threads slow the other. tflower's result is checked against LiteRT's reference
