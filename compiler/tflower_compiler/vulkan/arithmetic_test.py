@@ -109,6 +109,16 @@ def test_integer_operations(run, random, dtype):
             assert_same(result, expr.OPERATIONS[name](*arrays), name)
 
 
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_casts_from_integers(run, random, dtype):
+    info = np.iinfo(dtype)
+    x = random.integers(info.min, info.max, 64, dtype, endpoint=True)
+    targets = [*INTEGERS, bool, np.float32, np.float64]
+    casts = [functools.partial(expr.cast, dtype=target) for target in targets]
+    for target, result in zip(targets, each(run, casts, x)):
+        assert_same(result, x.astype(target), str(target))
+
+
 def test_multiply_high_needs_no_64_bit_types(run, random):
     run.restrict(features=frozenset())
     a = random.integers(-(2**31), 2**31, 5000, np.int32)

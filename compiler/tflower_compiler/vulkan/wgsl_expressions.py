@@ -130,6 +130,10 @@ def _floor_division(node: Expr, index: str) -> str:
 
 def _cast(node: Expr, value: str) -> str:
     [source], target = node.args, node.type
+    is_widening = is_wide(target) and not (target.is_float or source.type.is_float)
+    if is_widening and source.type.is_signed != target.is_signed:
+        # In one step, wgpu would extend the sign or not as the target has one.
+        value = f"{'i64' if source.type.is_signed else 'u64'}({value})"
     text = f"{type_name(target)}({value})"
     fits = source.type.is_float or (target.low <= source.low and source.high <= target.high)
     return text if fits or target.is_float else _wrapped(text, target)
