@@ -22,7 +22,10 @@ __all__ = ["export_module", "prepare_for_export"]
 _PATTERNS = approximations.PATTERNS | ir.Patterns()
 _RULES = ir.Rules(_PATTERNS, legal_dialects=("tosa",), folder=FOLDER)
 
-_SIGNLESS = {np.dtype(np.uint8): np.dtype(np.int8), np.dtype(np.uint16): np.dtype(np.int16)}
+_SIGNLESS: dict[np.dtype, np.dtype] = {
+    np.dtype(np.uint8): np.dtype(np.int8),
+    np.dtype(np.uint16): np.dtype(np.int16),
+}
 
 _PATTERNS.lowers("func.call")(inline_call)
 
@@ -42,7 +45,7 @@ def constant(*, value: np.ndarray) -> tosa.Value:
 def concat(*parts: tosa.Value, op: ir.Op) -> tosa.Value:
     """Arm's validator holds a concatenation of i16 to be TOSA 1.1."""
     [result] = op.types
-    dtype: np.dtype = np.dtype(np.int32) if result.dtype == np.int16 else result.dtype
+    dtype = np.dtype(np.int32) if result.dtype == np.int16 else result.dtype
     wide = [tosa.cast(part, dtype) for part in parts]
     joined = ir.emit_unconverted(op.name, wide, ir.Type(result.shape, dtype), **op.attribute_values)
     return tosa.cast(joined, result.dtype)
