@@ -8,19 +8,20 @@ BACKENDS = {
     "interpreter": 3,
 }
 
-# TensorFlow programs also go through the TFLite converter, and run in LiteRT.
-TENSORFLOW_BACKENDS = BACKENDS | {"tflite": 4}
+# These also go through the TFLite converter, and run in LiteRT. The files of op families do not:
+# they hold ops that the converter lacks.
+CONVERTED_SRCS = [
+    "tensorflow/convertible_test.py",
+    "tensorflow/linspace_test.py",
+    "tensorflow/variables_test.py",
+]
 
 # Known failures: for each backend, a sorted dict from a file to the reason why it fails.
 TENSORFLOW_FAILURES = {
     "cpu": {},
     "interpreter": {},
     "tflite": {
-        "tensorflow/convolution_test.py": "The converter has no builtin for 3-D pooling or its gradients.",
-        "tensorflow/images_test.py": "The converter has no builtin for RGBToHSV or HSVToRGB.",
-        "tensorflow/indexing_test.py": "The converter has no builtin for the Inplace ops.",
-        "tensorflow/layers_test.py": "The converter has no builtin for LRNGrad.",
-        "tensorflow/shapes_test.py": "The converter rejects DataFormatVecPermute of spatial axes alone.",
+        "tensorflow/variables_test.py": "TensorFlow cannot save a function with ResourceCountUpTo, so the converter never gets the module.",
     },
 }
 
@@ -80,9 +81,9 @@ python_library(
 
 e2e_test_suite(
     name = "tensorflow_tests",
-    backends_to_srcs = {backend: glob(["tensorflow/*_test.py"]) for backend in TENSORFLOW_BACKENDS},
+    backends_to_srcs = {backend: glob(["tensorflow/*_test.py"]) for backend in BACKENDS} | {"tflite": CONVERTED_SRCS},
     known_failures = TENSORFLOW_FAILURES,
-    sampling = TENSORFLOW_BACKENDS,
+    sampling = BACKENDS,
     deps = [":support"],
 )
 
