@@ -6,6 +6,7 @@ load(":manifest_models.bzl", "MANIFEST_MODELS")
 BACKENDS = {
     "cpu": 1,
     "interpreter": 3,
+    "vulkan": 3,
 }
 
 # These also go through the TFLite converter, and run in LiteRT. The files of op families do not:
@@ -28,11 +29,13 @@ TENSORFLOW_FAILURES = {
 TFLITE_FAILURES = {
     "cpu": {},
     "interpreter": {},
+    "vulkan": {},
 }
 
 MODEL_FAILURES = {
     "cpu": {},
     "interpreter": {},
+    "vulkan": {},
 }
 
 # Sorted by model. Each is {"model": ..., "reason": ...}, with "target_backends" if only one fails.

@@ -37,14 +37,14 @@ def build_module(
     device: int | str | None = None,
 ) -> Module:
     """Compiles each function whose input shapes are known. `model` saves reading `source`."""
-    if isinstance(backend, str):
-        require_backend(backend)
-    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
-        raise InputError(f"threads must be a positive integer, not {threads!r}")
     if device is not None:
         if backend != "vulkan":
             raise InputError(f"only the vulkan backend has devices to choose from, not {backend}")
         backend = pipeline.VulkanBackend(threads, device)
+    if isinstance(backend, str):
+        require_backend(backend)
+    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+        raise InputError(f"threads must be a positive integer, not {threads!r}")
     with COMPILER_LOCK, source.named_in_errors():
         model = model or source.read()
         opened = pipeline.BACKENDS[backend](threads) if isinstance(backend, str) else backend

@@ -95,5 +95,6 @@ class VulkanBackend:
 BACKENDS: dict[str, Callable[[int | None], Backend]] = {
     "interpreter": InterpreterBackend,
     "cpu": CpuBackend,
+    "vulkan": VulkanBackend,
 }
 """Opens a backend, given the number of threads or None for as many as the process may use."""

@@ -10,6 +10,7 @@ from tflower_compiler import core, expr, ir, pipeline
 from tflower_compiler.cpu.targets import UNITS, host_target
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
+from tflower_compiler.vulkan.targets import GPU
 from tflower_runtime.errors import InputError
 
 RANDOM = np.random.default_rng(0)
@@ -24,11 +25,17 @@ def trace(function, arrays, members=()):
     return ir.parse_module(ir.print_module(module))
 
 
-@pytest.fixture(params=[*pipeline.BACKENDS, *UNITS.values()], ids=lambda p: getattr(p, "name", p))
+@pytest.fixture(
+    params=[*pipeline.BACKENDS, *UNITS.values(), GPU], ids=lambda p: getattr(p, "name", p)
+)
 def backend(request):
-    """Each backend, and the host running the schedules of each vector unit."""
+    """Each backend, the host with each vector unit's schedules, and the device with a GPU's."""
     if isinstance(request.param, str):
         return pipeline.BACKENDS[request.param](2)
+    if request.param is GPU:
+        vulkan = pipeline.VulkanBackend()
+        vulkan.device.target = dataclasses.replace(vulkan.device.target, processor=GPU)
+        return vulkan
     return pipeline.CpuBackend(2, dataclasses.replace(host_target(), unit=request.param))
 
 

@@ -139,8 +139,8 @@ class Device:
     def record(self, commands: Iterable[Launch | Transfer]) -> Any:
         """A command buffer, which can be submitted once."""
         encoder = self._device.create_command_encoder()
-        run: Iterable[Any]
-        for kind, run in itertools.groupby(commands, type):
+        runs: Iterable[tuple[type, Any]] = itertools.groupby(commands, type)
+        for kind, run in runs:
             if kind is Transfer:
                 for source, target, offset, size in run:
                     encoder.copy_buffer_to_buffer(source, 0, target, offset, size)

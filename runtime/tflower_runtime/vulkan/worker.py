@@ -34,6 +34,7 @@ class Server:
             method, arguments, dropped = self._connection.recv()
             for handle in dropped:
                 self._objects.pop(handle, None)
+            reply: tuple[Any, str | None]
             try:
                 reply = getattr(self, method)(*arguments), None
             except (wgpu.GPUError, InterruptedError) as error:
