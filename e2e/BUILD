@@ -24,6 +24,7 @@ TENSORFLOW_FAILURES = {
     "tflite": {
         "tensorflow/variables_test.py": "TensorFlow cannot save a function with ResourceCountUpTo, so the converter never gets the module.",
     },
+    "vulkan": {},
 }
 
 TFLITE_FAILURES = {
