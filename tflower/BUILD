@@ -17,9 +17,11 @@ python_library(
 )
 
 python_tests(
+    per_file = True,
     deps = [
         ":tflower",
         "//integrations/tflite/tflower_tflite/format",
+        "//runtime/tflower_runtime/vulkan",
     ],
 )
 

@@ -1,0 +1,132 @@
+"""The life of the process that holds the Vulkan device, as a user meets it."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tflower
+from tflower_runtime.vulkan import client
+
+DOUBLING = """
+func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %0 = "stablehlo.while"(%x) ({
+  ^bb0(%a: tensor<f32>):
+    %limit = "stablehlo.constant"() {value = dense<100.0> : tensor<f32>} : () -> tensor<f32>
+    %more = "stablehlo.compare"(%a, %limit)
+      {comparison_direction = #stablehlo<comparison_direction LT>}
+      : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    "stablehlo.return"(%more) : (tensor<i1>) -> ()
+  }, {
+  ^bb0(%a: tensor<f32>):
+    %twice = "stablehlo.add"(%a, %a) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+    "stablehlo.return"(%twice) : (tensor<f32>) -> ()
+  }) : (tensor<f32>) -> tensor<f32>
+  return %0 : tensor<f32>
+}
+"""
+
+KERAS_SCRIPT = """
+import {first}
+import {second}
+import numpy as np
+
+keras = tensorflow.keras
+model = keras.Sequential([keras.Input([5]), keras.layers.Dense(3, activation="tanh")])
+x = np.ones((2, 5), np.float32)
+np.testing.assert_allclose(tflower.compile(model, backend="vulkan")(x), model(x), 1e-5, 1e-5)
+"""
+
+
+@pytest.fixture
+def model(tmp_path):
+    """Doubles its input up to 100, and so never ends on 0."""
+    path = tmp_path / "doubling.mlir"
+    path.write_text(DOUBLING)
+    return path
+
+
+def python(script, folder, **environment):
+    path = folder / "script.py"
+    path.write_text(script)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
+    return subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True)
+
+
+def test_a_crash_is_an_error_and_the_next_module_works(model):
+    module = tflower.compile(model, backend="vulkan")
+    client.current_worker().process.send_signal(signal.SIGSEGV)
+    for _ in range(2):
+        with pytest.raises(tflower.Error, match=r"device is lost.*Segmentation fault"):
+            module(3.0)
+    assert tflower.compile(model, backend="vulkan")(3.0) == 192
+
+
+def test_ctrl_c_ends_an_endless_loop_and_keeps_the_module(model):
+    module = tflower.compile(model, backend="vulkan")
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Timer(1, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+    with pytest.raises(KeyboardInterrupt):
+        module(0.0)
+    signal.signal(signal.SIGUSR1, previous)
+    assert module(3.0) == 192
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_gets_a_worker_of_its_own(model):
+    module = tflower.compile(model, backend="vulkan")
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            with pytest.raises(tflower.Error, match="fork"):
+                module(3.0)
+            status = int(tflower.compile(model, backend="vulkan")(np.float32(5)) != 160)
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert module(3.0) == 192
+
+
+def test_the_worker_ends_with_its_parent_even_in_a_loop(model, tmp_path):
+    script = f"""
+import os, threading, tflower
+from tflower_runtime.vulkan import client
+module = tflower.compile({str(model)!r}, backend="vulkan")
+print(client.current_worker().process.pid, flush=True)
+threading.Timer(1, os._exit, [0]).start()
+module(0.0)
+"""
+    worker = int(python(script, tmp_path).stdout)
+    with contextlib.suppress(ProcessLookupError):
+        assert select.select([os.pidfd_open(worker)], [], [], 120)[0]
+
+
+def test_without_a_driver_the_error_says_what_to_install(model, tmp_path):
+    script = f"import tflower; tflower.compile({str(model)!r}, backend='vulkan')"
+    ended = python(script, tmp_path, VK_DRIVER_FILES=str(tmp_path / "none.json"))
+    assert "UnsupportedError" in ended.stderr
+    assert "mesa-vulkan-drivers" in ended.stderr
+
+
+def test_choosing_a_device(model):
+    adapter = client.current_worker().adapters[-1]
+    for device in (adapter.number, adapter.name[:5].upper()):
+        assert tflower.compile(model, backend="vulkan", device=device)(3.0) == 192
+    with pytest.raises(tflower.InputError, match="no Vulkan device 99; choose from: 0"):
+        tflower.compile(model, backend="vulkan", device=99)
+    with pytest.raises(tflower.InputError, match="only the vulkan backend"):
+        tflower.compile(model, device=0)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("tensorflow", "tflower"), ("tflower", "tensorflow")]
+)
+def test_a_script_with_tensorflow_and_no_main_guard(tmp_path, first, second):
+    ended = python(KERAS_SCRIPT.format(first=first, second=second), tmp_path)
+    assert ended.returncode == 0, ended.stderr
