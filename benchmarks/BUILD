@@ -5,7 +5,9 @@ python_library(
     deps = [
         "//compiler/tflower_compiler/ir",
         "//integrations/tensorflow/tflower_tf",
+        "//runtime/tflower_runtime/vulkan",
         "//tflower",
+        "//tools/tflower_tools",
     ],
 )
 
