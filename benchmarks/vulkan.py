@@ -1,6 +1,6 @@
 """Races the vulkan backend against IREE's on one device, and prints a Markdown table.
 
-    .venv/bin/python -m benchmarks.vulkan [MODEL]... [--device NAME] [--iree-target ampere]
+    tools/python -m benchmarks.vulkan [MODEL]... [--device NAME] [--iree-target ampere]
 
 Each engine has a process of its own, and they take turns. A call takes NumPy arrays and gives NumPy
 arrays, so its time includes both transfers. IREE compiles tflower's export, and its binary
