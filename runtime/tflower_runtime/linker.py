@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 import llvmlite.binding as llvm
 
-Library = llvm.ResourceTracker
+Library: TypeAlias = llvm.ResourceTracker
 """Maps exported names to addresses. The code is unloaded when this is dropped."""
 
 _numbers = itertools.count()

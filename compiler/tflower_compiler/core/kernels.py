@@ -93,7 +93,8 @@ class Kernel:
         """The same kernel with one axis for each group of its axes. Those left out have size 1."""
         shapes = [[self.extents[axis] for axis in group] for group in groups]
         extents = tuple(map(math.prod, shapes))
-        domain, values = self.domain, {}
+        domain = self.domain
+        values: dict[Expr, Expr] = {}
         for group, shape, merged in zip(groups, shapes, domain_of(extents), strict=True):
             values.update(
                 zip((domain[n] for n in group), expr.unflatten(merged, shape), strict=True)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tflower_compiler import ir
 from tflower_compiler.core import tensors
@@ -68,13 +69,13 @@ class StoragePlan:
         home = owner if isinstance(owner, ir.Block) else owner.parent
         last = 0
         for use in value.uses:
-            user = use.operation
+            user: Any = use.operation
             if user.parent is home:
-                last = max(last, self._starts[user])  # type: ignore[index]
+                last = max(last, self._starts[user])
                 continue
             while user.parent is not home:
-                user = user.parent_op()  # type: ignore[assignment]
-            last = max(last, self._ends[user])  # type: ignore[index]
+                user = user.parent_op()
+            last = max(last, self._ends[user])
         return last
 
     def _define(self, value: ir.SSAValue, storage: Storage) -> None:

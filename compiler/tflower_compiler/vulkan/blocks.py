@@ -76,7 +76,8 @@ class _Block:
         self._team = Team(thread, schedule.team_size, schedule.threads.columns)
         self._batch, *self._block = block
         self._inside = expr.unflatten(self._team.number, schedule.threads)
-        self._offsets = list(itertools.product(*map(range, schedule.tile)))
+        rows, columns = schedule.tile
+        self._offsets = list(itertools.product(range(rows), range(columns)))
 
     def build(self) -> None:
         schedule = self._schedule

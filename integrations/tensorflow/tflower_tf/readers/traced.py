@@ -317,7 +317,7 @@ def export_function(function: Any, resources: EagerResources) -> Export:
     """`function` is a tf.function, a restored one or a concrete one."""
     if isinstance(function, tf.types.experimental.ConcreteFunction):
         return Export(TracedProgram(function, resources))
-    saved = getattr(function, "concrete_functions", ())
+    saved = getattr(function, "concrete_functions", [])
     if len(saved) == 1:
         return Export(TracedProgram(saved[0], resources, _defaults(function)))
     if function.input_signature is None and function.function_type.parameters:
