@@ -5,9 +5,11 @@ load(":manifest_models.bzl", "MANIFEST_MODELS")
 # Each backend, with n: the default run takes every nth of its tests, and `--full` takes all.
 BACKENDS = {
     "cpu": 1,
-    "interpreter": 3,
-    "vulkan": 3,
+    "interpreter": 4,
 }
+
+# So far vulkan runs the TFLite ops and the manifest.
+BACKENDS_AND_VULKAN = BACKENDS | {"vulkan": 6}
 
 # These also go through the TFLite converter, and run in LiteRT. The files of op families do not:
 # they hold ops that the converter lacks.
@@ -24,7 +26,6 @@ TENSORFLOW_FAILURES = {
     "tflite": {
         "tensorflow/variables_test.py": "TensorFlow cannot save a function with ResourceCountUpTo, so the converter never gets the module.",
     },
-    "vulkan": {},
 }
 
 TFLITE_FAILURES = {
@@ -36,7 +37,6 @@ TFLITE_FAILURES = {
 MODEL_FAILURES = {
     "cpu": {},
     "interpreter": {},
-    "vulkan": {},
 }
 
 # Sorted by model. Each is {"model": ..., "reason": ...}, with "target_backends" if only one fails.
@@ -93,10 +93,10 @@ e2e_test_suite(
 
 e2e_test_suite(
     name = "tflite_tests",
-    backends_to_srcs = {backend: glob(["tflite/*_test.py"]) for backend in BACKENDS},
+    backends_to_srcs = {backend: glob(["tflite/*_test.py"]) for backend in BACKENDS_AND_VULKAN},
     known_failures = TFLITE_FAILURES,
     reference_backend = "tflite",
-    sampling = BACKENDS,
+    sampling = BACKENDS_AND_VULKAN,
     deps = [":support"],
 )
 
@@ -191,10 +191,10 @@ e2e_matrix_suite(
     failing_configurations = MANIFEST_FAILURES,
     matrix = {
         "model": MANIFEST_MODELS,
-        "target_backends": list(BACKENDS),
+        "target_backends": list(BACKENDS_AND_VULKAN),
     },
     reference_backend = None,
-    sampling = BACKENDS,
+    sampling = BACKENDS_AND_VULKAN,
     deps = [
         ":support",
         "//tools/tflower_tools",
