@@ -43,7 +43,8 @@ def _declare(name, cells, reference_backend, sampling, tags, **attributes):
             passing.append(target)
             position = counts.get(backend, 0)
             counts[backend] = position + 1
-            run_tags = ["extended"] if position % sampling.get(backend, 1) else []
+            every = sampling.get(backend, 1)
+            run_tags = [] if every and position % every == 0 else ["extended"]
         python_test(
             name = target,
             main = cell.src,
@@ -84,7 +85,8 @@ def e2e_test_suite(
       deps: The libraries that the files import.
       size: Bazel's size for every test.
       known_failures: For each backend, a sorted dict from a file to the reason why it fails.
-      sampling: For each backend, n: the default run takes every nth of its tests. 1 if absent.
+      sampling: For each backend, n: the default run takes every nth of its tests, or none if
+        n is 0. 1 if absent.
       **attributes: Further attributes of py_test.
     """
     for backend, failures in known_failures.items():

@@ -145,7 +145,7 @@ e2e_test_suite(
     backends_to_srcs = {backend: MODEL_SRCS for backend in BACKENDS},
     known_failures = MODEL_FAILURES,
     reference_backend = None,
-    sampling = BACKENDS,
+    sampling = {"interpreter": 0},
     deps = [":support"],
 )
 
@@ -169,7 +169,7 @@ e2e_matrix_suite(
         "application": KERAS_APPLICATIONS,
         "target_backends": list(BACKENDS),
     },
-    sampling = BACKENDS,
+    sampling = {"interpreter": 0},
     deps = [":support"],
 )
 
@@ -194,7 +194,7 @@ e2e_matrix_suite(
         "target_backends": list(BACKENDS_AND_VULKAN),
     },
     reference_backend = None,
-    sampling = BACKENDS_AND_VULKAN,
+    sampling = BACKENDS_AND_VULKAN | {"cpu": 2},
     deps = [
         ":support",
         "//tools/tflower_tools",
