@@ -85,10 +85,21 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FRACTION",
         help="of each output's largest reference value (default: by the model's arithmetic)",
     )
+    add("--report", type=Path, metavar="OUT.html", help="write a page of errors, times and memory")
+    add("--reproducer", type=Path, metavar="DIR", help="where to write a small case of a mismatch")
 
     add = command("benchmark", "benchmark", "Time compiling and running a model.", *running)
     add("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
     add("--runs", type=_positive, metavar="N", help="default: as many as fit in 2 seconds")
+    add("--profile", action="store_true", help="also time each kernel of the cpu backend")
+
+    add = command("compile", "compilation", "Compile a model to a .tflower file, or for C.")
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="a file; for C, a folder")
+    add("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
+    add("--emit", choices=["c"], help="write a header and an object file instead")
+    add("--name", help="for C: names the files and the functions (default: model)")
+    add("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: this machine)")
+    add("--cpu", metavar="NAME", help="LLVM's name for a processor, such as znver3 or neoverse-n1")
 
     add = command("import", "export", "Write a model as MLIR text.")
     add("--to", required=True, choices=["tf", "tfl", "stablehlo", "tosa"])
