@@ -9,6 +9,7 @@ from build_tools.filecheck_runner import FileCheckFile
 def pytest_configure(config):
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ["TFLOWER_CACHE"] = "off"
     tosa_tools = config.rootpath / ".venv-tosa" / "bin"
     if tosa_tools.is_dir():
         os.environ.setdefault("TFLOWER_TOSA_TOOLS", str(tosa_tools))

@@ -21,6 +21,8 @@ from tflower_runtime.errors import UnsupportedError
 
 # Otherwise TensorFlow's results depend on the CPU, and its softmax turns NaN into 0.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# A test is of the compiler, and leaves nothing in its user's folders.
+os.environ.setdefault("TFLOWER_CACHE", "off")
 
 _CACHE_SIZE = 64
 _USED: weakref.WeakSet[BackendModule] = weakref.WeakSet()
