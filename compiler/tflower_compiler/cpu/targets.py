@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+
+from tflower_compiler.cpu.processors import features_of
+from tflower_runtime.errors import InputError
+
+_TRIPLE = re.compile(r"(x86_64|aarch64)(-\w+)?-linux(-gnu)?")
+_BASELINES = {
+    "x86_64": ("x86-64", ("sse2", "f16c", "avx2", "avx512bw", "avx512vl", "avx512vnni", "avxvnni")),
+    "aarch64": ("generic", ("neon", "dotprod", "lse", "sve")),
+}
+"""For each architecture, the processor that all others extend, and the features to ask about."""
 
 
 class DotInstruction(NamedTuple):
@@ -81,6 +92,10 @@ class Target:
     missing_features: frozenset[str] = frozenset()
     """Those that `cpu` implies but that are switched off, as under a hypervisor."""
 
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
+
     def dot_instruction(self, op: str, lanes: int) -> DotInstruction | None:
         """The narrowest instruction for `op` that has at least `lanes` lanes."""
         usable = (i for i in _DOT_INSTRUCTIONS if i.op == op and i.feature in self.features)
@@ -107,3 +122,26 @@ def host_target() -> Target:
     missing = frozenset(reported) - features
     cpu = llvm.get_host_cpu_name()
     return Target(llvm.get_process_triple(), cpu, features, unit_for(features), missing)
+
+
+@functools.cache
+def target_for(triple: str | None, cpu: str | None) -> Target:
+    """The processor `cpu` under `triple`: by default, any that it covers, or else this machine."""
+    host = host_target()
+    if triple is None and cpu is None:
+        return host
+    match = _TRIPLE.fullmatch(host.triple if triple is None else triple)
+    if match is None:
+        choices = " or ".join(f"{architecture}-linux-gnu" for architecture in _BASELINES)
+        raise InputError(f"there is no target {triple!r}; choose {choices}")
+    baseline, asked = _BASELINES[match[1]]
+    candidates = set(asked)
+    if match[1] == host.architecture:
+        # All that a machine reports of itself, so that it can tell whether the code runs on it.
+        candidates |= host.features | host.missing_features
+    triple, cpu = f"{match[1]}-unknown-linux-gnu", baseline if cpu is None else cpu
+    try:
+        features = features_of(triple, cpu, candidates)
+    except LookupError as error:
+        raise InputError(str(error)) from None
+    return Target(triple, cpu, features, unit_for(features))
