@@ -69,6 +69,41 @@ def test_rescale_with_short_and_long_shifts():
     check(rescales, np.concatenate([integers(2**bits, 200, 8) for bits in (4, 12, 27)]))
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "scales", "has_long_words"),
+    [
+        (
+            np.int32,
+            np.int8,
+            [1e-12, 2.0**-32, np.e / 9e3, 1 / 6, 0.5, np.pi / 4, 1, 2.5, 9e4],
+            False,
+        ),
+        (np.int32, np.int8, [1 / 98, 1 / 206, 0.7, 1e30], True),
+        (np.int64, np.int16, [1e-30, 1e-9, 1 / 98e5, 1 / 98, 0.3, 2.0**-20, 7 / 6, 1e30], True),
+    ],
+)
+def test_scale_rounds_as_float64_does_without_it(source, target, scales, has_long_words):
+    limits, largest = np.iinfo(target), min(np.iinfo(source).max, 2**47 - 1)
+    halves = (np.concatenate([np.arange(300), np.arange(300, 33000, 37)]) + 0.5)[:, None]
+    sizes = np.concatenate([np.rint(halves / scales) + step for step in (-1, 0, 1)])
+    sizes = np.minimum(np.vstack([sizes, np.full(len(scales), largest)]), largest)
+    values = np.concatenate([sizes, -sizes]).astype(source)
+    products = values * np.array(scales)
+    rounded = np.sign(products) * ((np.floor(2 * abs(products)) + 1) // 2)
+    expected = np.clip(rounded - 3, limits.min, limits.max).astype(target)
+
+    def scaled(x):
+        attributes = {"scales": np.array(scales), "zero_point": -3}
+        return [ir.emit(tosa.SCALE, [x], ir.Type(x.shape, target), **attributes)]
+
+    text = ir.print_module(ir.PASSES["convert-to-core"](trace(scaled, [values])))
+    assert "f64" not in text
+    assert ("64(" in text) == has_long_words
+    for name, backend in pipeline.BACKENDS.items():
+        [actual] = backend(1).compile(trace(scaled, [values])).run([values], {})
+        np.testing.assert_array_equal(actual, expected, err_msg=name)
+
+
 @needs_arm_tools
 def test_integer_arithmetic():
     def arithmetic(a, b, amounts, small):

@@ -1,4 +1,4 @@
-"""Rescaling. It takes 32-bit arithmetic alone, unless the input has 48 bits."""
+"""Rescaling, in integers alone. Those have 32 bits for all but the rarest 8-bit layers."""
 
 from __future__ import annotations
 
@@ -107,42 +107,63 @@ def rescale(
     return _map_channels(x, multiplier.size, element)
 
 
-def _two_words(scales: np.ndarray, largest: int) -> tuple[np.ndarray, ...] | None:
-    """A 62-bit multiplier, as two words and a shift, that rounds as float64 does up to `largest`.
+def _short_product(scales: np.ndarray, largest: int) -> Scaler | None:
+    """Multiplies an i32 by two words, if that rounds as float64 does up to `largest`.
 
     The two can differ only next to a half, so trying those inputs settles it.
     """
-    if not (scales.min() >= 2.0**-32 and scales.max() < 0.5):
-        return None
     mantissa, exponent = np.frexp(scales)
+    if exponent.max() > 20:
+        return None
     # Half a unit more, because a float64 product rounds up to a half from just below it.
     words = (mantissa * 2.0**62).astype(np.int64) + 2**8
-    high, low, shift = words >> 31, words & (2**31 - 1), -exponent - 1
+    highs, lows = words >> 31, words & expr.I32.high
+    lefts, rights = np.maximum(exponent + 1, 0), np.clip(-exponent - 1, 0, 31)
+    limits = expr.I32.high >> lefts
     halves = np.arange(largest)[:, None] + 0.5
-    inputs = np.minimum(np.rint(halves / scales), 2**31 - 1).astype(np.int64)
-    doubled = (inputs * high + (inputs * low >> 31)) >> (31 + shift)
-    agrees = np.array_equal((doubled + 1) >> 1, (np.floor(2 * inputs * scales) + 1) // 2)
-    return (high, low, shift) if agrees else None
+    inputs = np.minimum(np.rint(halves / scales), limits).astype(np.int64)
+    raised = inputs << lefts
+    doubled = (raised * highs + (raised * lows >> 31)) >> (31 + rights)
+    if not np.array_equal((doubled + 1) >> 1, (np.floor(2 * inputs * scales) + 1) // 2):
+        return None
+    high, low, left, right, limit = map(_channelwise, (highs, lows, lefts, rights, limits))
+
+    def twice(size: Expr, channel: Expr) -> Expr:
+        size = (expr.minimum(size, limit(channel)) if lefts.any() else size) << left(channel)
+        carry = expr.apply("mul_high", size, low(channel), 0)
+        return expr.apply("mul_high", size, high(channel), carry) >> right(channel)
+
+    return twice
+
+
+def _long_product(scales: np.ndarray) -> Scaler:
+    """Multiplies as float64 does, for any scale: two mantissas of 53 bits, each in two parts."""
+    mantissas, exponents = np.frexp(scales)
+    parts = np.divmod((mantissas * 2.0**53).astype(np.int64), 2**26)
+    high, low, exponent = (_channelwise(each, np.int64) for each in (*parts, exponents))
+
+    def twice(size: Expr, channel: Expr) -> Expr:
+        size = expr.minimum(expr.cast(size, expr.I64), 2**53 - 1)
+        spare = expr.apply("leading_zeros", size) - 11
+        upper, lower = (size << spare) >> 26, (size << spare) & (2**26 - 1)
+        middle = upper * low(channel) + lower * high(channel) + (lower * low(channel) >> 26)
+        leading = (upper * high(channel) << 1) + (middle >> 25)
+        # Of these 54 or 55 bits, float64 keeps 53. Only a carry out of the others can matter.
+        rounded = leading + 1 + (leading >> 54)
+        return rounded >> expr.clamp(spare + 1 - exponent(channel), 1, 63)
+
+    return twice
 
 
 @TO_CORE.lowers(tosa.SCALE)
 def scale(x: Tensor, *, scales: np.ndarray, zero_point: int, op: ir.Op) -> Tensor:
+    """Both products take a magnitude, and give the whole part of twice its scaled value."""
     result = Tensor(op.results[0]).scalar
-    words = _two_words(scales, 256) if x.scalar is expr.I32 and result.size == 1 else None
-    if words is None:
-        factor = _channelwise(scales, np.float64)
+    short = _short_product(scales, 256) if x.scalar is expr.I32 and result.size == 1 else None
+    twice = short or _long_product(scales)
 
-        def in_float64(value: Expr, channel: Expr) -> Expr:
-            product = expr.cast(value, expr.F64) * factor(channel)
-            return expr.cast(core.arithmetic.round_half_away(product) + zero_point, result)
-
-        return _map_channels(x, scales.size, in_float64)
-    high, low, shift = map(_channelwise, words)
-
-    def in_words(value: Expr, channel: Expr) -> Expr:
-        size = abs(expr.maximum(value, -expr.I32.high))
-        carry = expr.apply("mul_high", size, low(channel), 0)
-        rounded = ((expr.apply("mul_high", size, high(channel), carry) >> shift(channel)) + 1) >> 1
+    def element(value: Expr, channel: Expr) -> Expr:
+        rounded = (twice(abs(expr.maximum(value, -value.type.high)), channel) + 1) >> 1
         return saturate(expr.select(value < 0, -rounded, rounded) + zero_point, result)
 
-    return _map_channels(x, scales.size, in_words)
+    return _map_channels(x, scales.size, element)
