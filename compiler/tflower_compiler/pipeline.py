@@ -44,6 +44,16 @@ def entry_function(module: ir.Module) -> ir.Function:
     return function
 
 
+def lower_to_loops(module: ir.Module, target: Target, observe: Observer = _ignore) -> ir.Module:
+    """The program for a processor."""
+    if not is_program(entry_function(module)):
+        module = cpu_passes.optimize(lower_to_core(module), target.unit)
+        observe("core", module)
+        module = cpu_passes.schedule(module, target.unit)
+    observe("loops", module)
+    return module
+
+
 class InterpreterBackend:
     """Runs `core` as it was lowered, with NumPy."""
 
@@ -66,11 +76,7 @@ class CpuBackend:
         self._pool = ThreadPool(threads)
 
     def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
-        if not is_program(entry_function(module)):
-            module = cpu_passes.optimize(lower_to_core(module), self._target.unit)
-            observe("core", module)
-            module = cpu_passes.schedule(module, self._target.unit)
-        observe("loops", module)
+        module = lower_to_loops(module, self._target, observe)
         program = native_program(module, entry_function(module), self._target)
         return NativeExecutable(program, self._pool)
 

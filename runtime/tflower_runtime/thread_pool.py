@@ -21,12 +21,17 @@ def available_threads() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def pool_bytes(threads: int) -> int:
+    """The memory that `thread_pool.ll` needs."""
+    return (_SHARED_LINES + threads) * _LINE_BYTES
+
+
 class ThreadPool:
     """One call at a time may use a pool. Its workers sleep when idle, and end with it."""
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or available_threads()
-        self._memory = aligned_bytes((_SHARED_LINES + self.threads) * _LINE_BYTES)
+        self._memory = aligned_bytes(pool_bytes(self.threads))
         self.address: int = self._memory.ctypes.data
         self._start()
         _pools.add(self)

@@ -52,7 +52,7 @@ def _text(subject: Subject, target: str) -> str:
         function = _with_argument_types(function, [port.type for port in subject.inputs])
         return ir.print_module(_alone(function, graph.module), generic=True)
     conversion = ir.Conversion(subject.model.rules, graph.module)
-    function = conversion.run(function, [_static_type(port) for port in subject.inputs])
+    function = conversion.run(function, [static_type(port) for port in subject.inputs])
     if failures := [failure for failure in conversion.failures if failure.remains]:
         raise ir.unsupported_error(failures)
     module = _alone(function, graph.module)
@@ -62,7 +62,7 @@ def _text(subject: Subject, target: str) -> str:
     return tosa_export.export_module(module, source_ops)
 
 
-def _static_type(port: Port) -> ir.Type:
+def static_type(port: Port) -> ir.Type:
     if port.type.is_static:
         return port.type
     if port.recorded_shape is None:
