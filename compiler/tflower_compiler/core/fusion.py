@@ -252,6 +252,7 @@ class _Fusion:
             fused = self._fused(op, producer, uses[producer.results[0]])
             if fused is not None:
                 self._record(op, fused)
+                op.take_nodes(producer)
                 return True
         return False
 

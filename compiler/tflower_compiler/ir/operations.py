@@ -57,6 +57,16 @@ class Op(Operation):
         return self.location.desc.data if isinstance(self.location, NameLoc) else ""
 
     @property
+    def nodes(self) -> list[str]:
+        """The source nodes whose work this op does. Once it is fused, `node` has a line for each."""
+        return self.node.split("\n") if self.node else []
+
+    def take_nodes(self, producer: Op) -> None:
+        """Records that this op now does the work of `producer` too."""
+        if location := _location("\n".join(dict.fromkeys([*producer.nodes, *self.nodes]))):
+            self.location = location
+
+    @property
     def constant(self) -> np.ndarray | None:
         """The value of a constant op, whichever dialect it belongs to."""
         literal = self.attributes.get("value") or self.attributes.get("values")
