@@ -5,7 +5,10 @@ python_library(
     visibility = ["//:tools_users"],
     deps = [
         "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/profiling",
         "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/tosa",
         "//compiler/tflower_compiler/vulkan",

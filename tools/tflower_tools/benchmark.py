@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflower import UnsupportedError
 from tflower_tools import inputs, reports
+from tflower_tools.profiles import measure_profile, print_profile
 from tflower_tools.subject import Subject
 
 _WARM_UP_SECONDS = 0.2
@@ -18,6 +20,8 @@ _FEWEST_RUNS = 5
 
 
 def main(options: Namespace) -> int:
+    if options.profile and options.backend != "cpu":
+        raise UnsupportedError(f"--profile times the kernels of cpu, not of {options.backend}")
     start = time.perf_counter()
     subject = Subject(options)
     read_seconds = time.perf_counter() - start
@@ -43,12 +47,16 @@ def main(options: Namespace) -> int:
         "percentile_90": float(np.percentile(times, 90)),
     }
     settings = {"backend": options.backend, "threads": options.threads, "runs": len(times)}
+    profile = options.profile and measure_profile(subject, arrays, options.threads, options.runs)
     if options.json:
-        reports.print_json({**settings, "seconds": seconds})
+        details = {"profile": profile} if profile else {}
+        reports.print_json({**settings, "seconds": seconds, **details})
     else:
         rows = [(name, value or "default") for name, value in settings.items()]
         rows += [(name.replace("_", " "), reports.duration(time)) for name, time in seconds.items()]
         reports.print_table(rows)
+        if profile:
+            print_profile(profile)
     return reports.SUCCESS
 
 

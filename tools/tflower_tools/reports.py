@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import os
@@ -50,6 +51,8 @@ def _plain(value: Any) -> Any:
     match value:
         case dict():
             return {key: _plain(part) for key, part in value.items()}
+        case _ if dataclasses.is_dataclass(value):
+            return _plain(vars(value))
         case list() | tuple():
             return [_plain(part) for part in value]
         case np.ndarray() | np.generic():
@@ -69,6 +72,15 @@ def duration(seconds: float) -> str:
     )
     amount = seconds / scale
     return f"{amount:.{0 if amount >= 100 else 1 if amount >= 10 else 2}f} {unit}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def shortened(name: str, width: int) -> str:
+    """Node names are paths, whose ends tell the most."""
+    return name if len(name) <= width else "..." + name[3 - width :]
 
 
 @contextmanager

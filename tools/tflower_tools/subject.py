@@ -14,7 +14,7 @@ from tflower._building import build_module
 from tflower._inputs import shaped_types
 from tflower._sources import Source
 from tflower.testing.comparison import leaves
-from tflower_compiler import ir
+from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Graph, Model, Port
 from tflower_tools import reports
 
@@ -86,10 +86,11 @@ class Subject:
         ]
 
     def compile(
-        self, backend: str, threads: int | None, arrays: Sequence[np.ndarray]
+        self, backend: str | pipeline.Backend, threads: int | None, arrays: Sequence[np.ndarray]
     ) -> tflower.Module:
         shapes = [array.shape for array in arrays]
-        with reports.progress(f"Compiling {self.source.name} for {backend}"):
+        purpose = f" for {backend}" if isinstance(backend, str) else ""
+        with reports.progress(f"Compiling {self.source.name}{purpose}"):
             device = self._device if backend == "vulkan" else None
             return build_module(
                 self.source, backend, threads, shapes, model=self.model, device=device

@@ -5,15 +5,23 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
-from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register
+from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register, integer
 from tflower_compiler.cpu.llvm_kernels import ZEROS, ZEROS_BYTES, kernel_text, task_count
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.loops import program
 from tflower_runtime import native
+
+LAP = "cpu.lap"
+"""Adds the nanoseconds since the last lap, and 1, to a `row` of an int64 table of two columns.
+
+Row 0 is where the clock is read to. Only programs that are being profiled have this op.
+"""
 
 
 class ProgramEmitter:
@@ -118,6 +126,27 @@ class ProgramEmitter:
                     self._if(op)
                 case program.WHILE:
                     self._while(op)
+                case _ if op.name == LAP:
+                    self._lap(op)
+
+    def _lap(self, op: ir.Op) -> None:
+        builder, table = self._builder, self._pointers[op.operands[0]]
+
+        def cell(number: int) -> tuple[Register, str]:
+            address = self._offset(table, number, "i64")
+            return builder.pinned("i64", f"load i64, ptr {address}"), address
+
+        def last_reading() -> Register:
+            (seconds, _), (nanoseconds, _) = cell(0), cell(1)
+            return builder.binary("add", builder.binary("mul", seconds, 10**9), nanoseconds)
+
+        before = last_reading()
+        clock = Register("i32", str(time.CLOCK_MONOTONIC))
+        builder.line(builder.call_text("clock_gettime", "i32", [clock, Register("ptr", table)]))
+        elapsed = builder.binary("sub", last_reading(), before)
+        for column, amount in enumerate((elapsed, integer(1))):
+            total, address = cell(2 * op["row"] + column)
+            builder.line(f"store {builder.binary('add', total, amount)}, ptr {address}")
 
     def _dispatch(self, op: ir.Op) -> None:
         builder, name = self._builder, self._names[op["kernel"]]

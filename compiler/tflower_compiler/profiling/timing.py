@@ -1,0 +1,114 @@
+"""A variant of the `cpu` backend whose programs read the clock after each kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tflower_compiler import ir, pipeline
+from tflower_compiler.core.rewriting import kernel_ops
+from tflower_compiler.cpu import passes
+from tflower_compiler.cpu.codegen import native_program
+from tflower_compiler.cpu.llvm_program import LAP
+from tflower_compiler.cpu.targets import host_target
+from tflower_compiler.loops.program import is_program
+from tflower_compiler.profiling.work import Work, dispatches_of, live_bytes, work_of
+from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.executable import State
+from tflower_runtime.native_executable import NativeExecutable
+from tflower_runtime.thread_pool import ThreadPool
+
+_START_ROW = 1
+"""Takes the lap that starts a call. The clock's row comes before it, and the dispatches' after."""
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One place where a program runs a kernel."""
+
+    nodes: Sequence[str]
+    result: ir.Type
+    work: Work
+    live_bytes: int
+
+
+class TimedExecutable:
+    """An `Executable` that counts the time and the runs of each of its `dispatches`."""
+
+    def __init__(self, module: ir.Module, pool: ThreadPool) -> None:
+        """`module` is optimized `core`, which this uses up."""
+        target = host_target()
+        kernels = [(op.nodes, work_of(op)) for op in kernel_ops(module)]
+        _number(kernel_ops(module))
+        module = passes.schedule(module, target.unit)
+        function = pipeline.entry_function(module)
+        self.dispatches = _describe(function, kernels)
+        self.arena_bytes: int = ir.attributes_of(function)["arena_bytes"]
+        self._table = np.zeros((_START_ROW + 1 + len(self.dispatches), 2), np.int64)
+        _add_laps(function, ir.Type.of(self._table))
+        self._executable = NativeExecutable(native_program(module, function, target), pool)
+
+    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        return self._executable.run([self._table, *inputs], state)
+
+    def take_counts(self) -> np.ndarray:
+        """The nanoseconds and the runs of each dispatch since this was last called."""
+        counts = self._table[_START_ROW + 1 :].copy()
+        self._table[:] = 0
+        return counts
+
+
+class TimingBackend:
+    """Keeps what it compiles in `executables`. A model that runs in stages has several."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.pool = ThreadPool(threads)
+        self.executables: list[TimedExecutable] = []
+
+    def compile(
+        self, module: ir.Module, observe: pipeline.Observer | None = None
+    ) -> TimedExecutable:
+        if is_program(pipeline.entry_function(module)):
+            raise UnsupportedError("a profile needs a model from above the loops level")
+        module = passes.optimize(pipeline.lower_to_core(module), host_target().unit)
+        self.executables.append(TimedExecutable(module, self.pool))
+        return self.executables[-1]
+
+
+_NUMBERED = "\0"
+"""Starts a node name that is the number of a kernel."""
+
+
+def _number(kernels: Sequence[ir.Op]) -> None:
+    """A dispatch has the location of the op that it came from, which now tells that op."""
+    for number, op in enumerate(kernels):
+        op.location = ir.make_op(op.name, node=f"{_NUMBERED}{number}").location
+
+
+def _describe(function: ir.Function, kernels: Sequence[tuple[list[str], Work]]) -> list[Dispatch]:
+    """The last dispatch of a numbered op is its kernel. Any other is a copy."""
+    dispatches = dispatches_of(function)
+    last = {op.node: op for op in dispatches}
+    described = []
+    for op, live in zip(dispatches, live_bytes(function), strict=True):
+        result = ir.type_of(op.operands[0])
+        nodes, work = op.nodes, Work(0, result.nbytes * len(op.operands))
+        if op.node.startswith(_NUMBERED):
+            nodes, kernel_work = kernels[int(op.node.removeprefix(_NUMBERED))]
+            work = kernel_work if last[op.node] is op else work
+        described.append(Dispatch(nodes, result, work, live))
+    return described
+
+
+def _add_laps(function: ir.Function, table_type: ir.Type) -> None:
+    """The table becomes the first argument."""
+    block = function.body.block
+    table = block.insert_arg(table_type, 0)
+    ir.refresh_signature(function)
+    assert block.first_op is not None
+    block.insert_op_before(ir.make_op(LAP, [table], [], {"row": _START_ROW}), block.first_op)
+    for row, op in enumerate(dispatches_of(function), _START_ROW + 1):
+        assert op.parent is not None
+        op.parent.insert_op_after(ir.make_op(LAP, [table], [], {"row": row}), op)
