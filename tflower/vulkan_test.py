@@ -10,9 +10,11 @@ import threading
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tflower
 from tflower_runtime.vulkan import client
+from tflower_tflite.format.writer import ModelWriter, Spec
 
 DOUBLING = """
 func.func @main(%x: tensor<f32>) -> tensor<f32> {
@@ -130,3 +132,52 @@ def test_choosing_a_device(model):
 def test_a_script_with_tensorflow_and_no_main_guard(tmp_path, first, second):
     ended = python(KERAS_SCRIPT.format(first=first, second=second), tmp_path)
     assert ended.returncode == 0, ended.stderr
+
+
+def quantized_model(dtype):
+    """One op of each kind that rescales, with its input."""
+    random, model, info = np.random.default_rng(0), ModelWriter(), np.iinfo(dtype)
+    step, bias_type = 1 / (info.max + 1), np.int64 if dtype is np.int16 else np.int32
+    x = model.feed(random.integers(info.min, info.max, (1, 6, 6, 64), dtype), scale=4 * step)
+
+    def parameters(*shape, scale=0.003, largest=127):
+        weights = random.integers(-largest, largest + 1, shape, np.int8)
+        bias = random.integers(-999, 999, max(shape[0], shape[-1] * (shape[0] == 1)), bias_type)
+        return model.constant(weights, scale=scale), model.constant(bias, scale=scale * 4 * step)
+
+    window = {"stride_h": 1, "stride_w": 1, "padding": "SAME"}
+    out, probability = Spec(dtype, 37 * step), Spec(dtype, step)
+    if dtype is np.int8:
+        probability = Spec(dtype, step / 2, info.min)
+    results = [
+        model.op("CONV_2D", [x, *parameters(8, 3, 3, 64)], out, **window),
+        model.op(
+            "DEPTHWISE_CONV_2D", [x, *parameters(1, 3, 3, 64)], out, depth_multiplier=1, **window
+        ),
+        model.op("FULLY_CONNECTED", [x, *parameters(8, 64)], out),
+        model.op("FULLY_CONNECTED", [x, *parameters(8, 2, scale=5.3, largest=1)], out),
+        model.op("AVERAGE_POOL_2D", [x], x.spec, filter_height=3, filter_width=3, **window),
+        model.op("MEAN", [x, np.int32([1, 2])], Spec(dtype, step)),
+        model.op("RESIZE_BILINEAR", [x, np.int32([7, 9])], x.spec),
+        model.op("SOFTMAX", [x], probability, beta=1.0),
+        model.op("LOGISTIC", [x], probability),
+        model.op("ADD", [x, x], out, pot_scale_int16=False),
+        model.op("MUL", [x, x], out),
+    ]
+    return model.finish(*results), *model.samples
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_quantized_models_are_exact_without_64_bit_types(monkeypatch, dtype):
+    monkeypatch.setenv("TFLOWER_VULKAN_WITHOUT", "shader-int64,shader-f64")
+    monkeypatch.setattr(client, "_current", None)
+    assert not client.current_worker().adapters[0].features
+    content, x = quantized_model(dtype)
+    kernels = OpResolverType.BUILTIN_REF
+    reference = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+    reference.allocate_tensors()
+    reference.set_tensor(reference.get_input_details()[0]["index"], x)
+    reference.invoke()
+    results = tflower.compile(content, backend="vulkan")(x)
+    for result, details in zip(results, reference.get_output_details(), strict=True):
+        np.testing.assert_array_equal(result, reference.get_tensor(details["index"]), strict=True)

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tflower_compiler import core, expr
+from tflower_compiler import expr
 from tflower_compiler.expr.scalars import convert
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2, 3, 2.5, 1e-20, 1e20, -1e30, np.inf, -np.inf, np.nan]
@@ -18,10 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
-
-
-def each(run, functions, *arrays):
-    return run(lambda *x: [core.elementwise(function, *x) for function in functions], *arrays)
 
 
 def operations(names):
@@ -48,10 +44,10 @@ def assert_same(actual, expected, name=""):
 def test_exact_float_operations(run, random, dtype):
     x, y = pairs(random, dtype)
     names = ["add", "sub", "mul", "div", "rem", "min", "max", "eq", "ne", "lt", "le"]
-    for name, result in zip(names, each(run, operations(names), x, y)):
+    for name, result in zip(names, run.each(operations(names), x, y)):
         assert_same(flushed(result), flushed(expr.OPERATIONS[name](x, y)), name)
     names = ["neg", "abs", "floor", "ceil", "round_even", "sqrt"]
-    for name, result in zip(names, each(run, operations(names), x)):
+    for name, result in zip(names, run.each(operations(names), x)):
         assert_same(result, expr.OPERATIONS[name](x), name)
 
 
@@ -65,7 +61,7 @@ def test_each_operation_rounds_by_itself(run, random):
         lambda a, b: 1 / (a + 0.0),
     ]
     x, y = pairs(random, np.float32)
-    for number, result in enumerate(each(run, functions, x, y)):
+    for number, result in enumerate(run.each(functions, x, y)):
         assert_same(result, functions[number](x, y), f"function {number}")
 
 
@@ -80,7 +76,7 @@ def test_elementary_functions(run, random, dtype):
     ]
     info = np.finfo(dtype)
     for names, arrays in cases:
-        for name, result in zip(names, each(run, operations(names), *arrays)):
+        for name, result in zip(names, run.each(operations(names), *arrays)):
             exact = expr.OPERATIONS[name](*(array.astype(np.longdouble) for array in arrays))
             allowed = (16 if name == "pow" else 4) * info.eps
             np.testing.assert_allclose(
@@ -90,7 +86,7 @@ def test_elementary_functions(run, random, dtype):
 
 def test_small_whole_powers_are_exact(run):
     base, exponent = np.meshgrid(np.float32(range(-10, 11)), np.float32(range(7)))
-    assert_same(each(run, operations(["pow"]), base, exponent), base**exponent)
+    assert_same(run.each(operations(["pow"]), base, exponent), base**exponent)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
@@ -105,7 +101,7 @@ def test_integer_operations(run, random, dtype):
         (["neg", "abs", "popcount", "leading_zeros"], [x]),
     ]
     for names, arrays in cases:
-        for name, result in zip(names, each(run, operations(names), *arrays)):
+        for name, result in zip(names, run.each(operations(names), *arrays)):
             assert_same(result, expr.OPERATIONS[name](*arrays), name)
 
 
@@ -115,7 +111,7 @@ def test_casts_from_integers(run, random, dtype):
     x = random.integers(info.min, info.max, 64, dtype, endpoint=True)
     targets = [*INTEGERS, bool, np.float32, np.float64]
     casts = [functools.partial(expr.cast, dtype=target) for target in targets]
-    for target, result in zip(targets, each(run, casts, x)):
+    for target, result in zip(targets, run.each(casts, x)):
         assert_same(result, x.astype(target), str(target))
 
 
@@ -125,7 +121,7 @@ def test_multiply_high_needs_no_64_bit_types(run, random):
     b, nudge = random.integers(0, 2**31, (2, 5000), np.int32)
     a[:2], b[:2], nudge[:2] = (-(2**31), 2**31 - 1), 2**31 - 1, 2**30
     expected = (a.astype(np.int64) * b + nudge) >> 31
-    assert_same(each(run, operations(["mul_high"]), a, b, nudge), expected.astype(np.int32))
+    assert_same(run.each(operations(["mul_high"]), a, b, nudge), expected.astype(np.int32))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -134,11 +130,11 @@ def test_casts_from_floats(run, random, dtype):
     x = x.astype(dtype)
     targets = [*INTEGERS, bool, np.float16, ml_dtypes.bfloat16]
     casts = [functools.partial(expr.cast, dtype=target) for target in targets]
-    for target, result in zip(targets, each(run, casts, x)):
+    for target, result in zip(targets, run.each(casts, x)):
         expected = convert(x, expr.scalar_of(target))
         assert_same(result.astype(np.float64), expected.astype(np.float64), str(target))
 
 
 def test_every_half_widens_exactly(run):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    assert_same(each(run, [lambda a: expr.cast(a, np.float32)], x), x.astype(np.float32))
+    assert_same(run.each([lambda a: expr.cast(a, np.float32)], x), x.astype(np.float32))

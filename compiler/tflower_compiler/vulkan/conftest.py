@@ -34,6 +34,10 @@ class Runner:
         results = self.backend.compile(self.module(function, arrays)).run(arrays, {})
         return results[0] if len(results) == 1 else results
 
+    def each(self, functions, *arrays):
+        """The result of each scalar function on the elements of `arrays`."""
+        return self(lambda *x: [core.elementwise(function, *x) for function in functions], *arrays)
+
 
 @pytest.fixture(params=PROCESSORS)
 def run(request):

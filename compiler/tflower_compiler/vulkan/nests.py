@@ -33,6 +33,8 @@ class TeamSchedule:
     """Whether neighbouring threads belong to different teams."""
     may_race: bool = False
     """Whether teams may combine into the same element."""
+    unrolls: bool = True
+    """Whether reductions take several steps in each iteration."""
 
 
 def as_points(parts: Sequence[Expr]) -> list[Point]:
@@ -59,7 +61,7 @@ def build_teams(kernel: Kernel, schedule: TeamSchedule) -> None:
     outer, inner = kernel.domain[:split], kernel.domain[split:]
     counts = [extent // tile for extent, tile in zip(kernel.extents, tiles, strict=True)]
     outer_tiles, inner_tiles = math.prod(counts[:split]), math.prod(counts[split:])
-    reductions = ReductionBuilder()
+    reductions = ReductionBuilder(schedule.unrolls)
 
     def finish(roots: Sequence[Expr], number: Expr) -> None:
         parts = reductions.build(_tile_at(roots, inner, tiles[split:], number))

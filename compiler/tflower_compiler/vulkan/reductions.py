@@ -60,7 +60,8 @@ def _unrolled_steps(extents: Sequence[int], reductions: int, team: Team) -> int:
 class ReductionBuilder:
     """Reductions over the same axes share their loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, unrolls: bool = True) -> None:
+        self._unrolls = unrolls
         self._numbers = itertools.count()
         self._has_partials = False
 
@@ -95,7 +96,7 @@ class ReductionBuilder:
         """This member's part of each reduction of `group`, which all have the same axes."""
         bound = group[0].args[1:]
         extents = [variable.extent for variable in bound]
-        width = _unrolled_steps(extents, len(group), team)
+        width = _unrolled_steps(extents, len(group), team) if self._unrolls else 1
         chunks = math.prod(extents) // width
         totals = self.accumulators(group)
         counter = expr.variable(f"k{next(self._numbers)}", -(-chunks // team.size))

@@ -34,6 +34,8 @@ def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
     kernel = merge_axes(kernel)
     if not kernel.unique:
         return _colliding(kernel, target)
+    if kernel.size * _steps(kernel.expressions) < target.processor.least_tuned_steps:
+        return kernel, _shortest(kernel, target)
     contraction = Contraction.of(kernel)
     if (
         contraction is None
@@ -64,6 +66,25 @@ def _divisor(extent: int, choices: Iterable[int]) -> int:
 
 def _workgroup_size(target: Target) -> int:
     return min(target.processor.workgroup_size, target.workgroup_size)
+
+
+def _steps(roots: Iterable[Expr]) -> int:
+    """How often the innermost loop of the longest reduction runs, for one point."""
+    reductions = outermost_reductions(list(roots))
+    return max((points(node.args[1:]) * _steps(node.args[:1]) for node in reductions), default=1)
+
+
+def _per_word(kernel: Kernel) -> int:
+    return max(WORD_BYTES // kernel.value.type.size, 1)
+
+
+def _shortest(kernel: Kernel, target: Target) -> TeamSchedule:
+    """Each invocation computes one word by itself, with nothing unrolled."""
+    tiles = [1] * len(kernel.extents)
+    if tiles and len(expr.walk(*kernel.expressions)) <= _LONGEST_TILED_BODY:
+        tiles[-1] = _divisor(kernel.extents[-1], [_per_word(kernel)])
+    teams = min(_workgroup_size(target), kernel.size // math.prod(tiles))
+    return TeamSchedule(tuple(tiles), len(tiles), teams, unrolls=False)
 
 
 def _colliding(kernel: Kernel, target: Target) -> tuple[Kernel, TeamSchedule]:
@@ -110,11 +131,10 @@ def _teams(kernel: Kernel, target: Target) -> TeamSchedule:
     tiles = [1] * len(domain)
     if domain and len(nodes) <= _LONGEST_TILED_BODY:
         # Whole words save atomics. Wider tiles save instructions, at the cost of invocations.
-        per_word = max(WORD_BYTES // kernel.value.type.size, 1)
         is_plenty = kernel.size >= processor.invocations
         is_row = outer_axes < len(domain)
         is_wide = is_row or (is_plenty and not is_along_memory)
-        tiles[-1] = _divisor(kernel.extents[-1], [QUAD, 2] if is_wide else [per_word])
+        tiles[-1] = _divisor(kernel.extents[-1], [QUAD, 2] if is_wide else [_per_word(kernel)])
         if processor.is_software and len(domain) > 1 and shared and is_wide and not is_row:
             tiles[-2] = _divisor(kernel.extents[-2], [7, 4, 3, 2])
     count = math.prod(size // tile for size, tile in zip(kernel.extents[:outer_axes], tiles))

@@ -115,11 +115,11 @@ def test_more_operands_than_bindings(run, random):
     np.testing.assert_array_equal(total, arrays.sum(0))
 
 
-@pytest.mark.parametrize(("dtype", "feature"), [("i8", "shader-int64"), ("f8", "shader-f64")])
-def test_a_missing_feature_is_named(run, dtype, feature):
+@pytest.mark.parametrize("feature", ["shader-int64", "shader-f64"])
+def test_a_feature_that_float64_lacks_is_named(run, feature):
     run.restrict(features=run.backend.device.target.features - {feature})
     with pytest.raises(UnsupportedError, match=f"lacks {feature}"):
-        run(lambda x: core.elementwise(abs, x), np.ones(3, dtype))
+        run(lambda x: core.elementwise(abs, x), np.ones(3))
 
 
 def test_a_tensor_larger_than_a_buffer_is_refused(run):

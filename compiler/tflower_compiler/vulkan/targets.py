@@ -23,10 +23,15 @@ class Processor:
 
     There a barrier is dear, and so is any load whose address differs from lane to lane.
     """
+    least_tuned_steps: int = 0
+    """A kernel of fewer steps gets the shortest shader, since it runs in far less time than the
+    driver takes to compile it."""
 
 
 GPU = Processor("gpu", invocations=1 << 16, workgroup_size=128, is_software=False)
-SOFTWARE = Processor("software", invocations=32, workgroup_size=32, is_software=True)
+SOFTWARE = Processor(
+    "software", invocations=32, workgroup_size=32, is_software=True, least_tuned_steps=1 << 14
+)
 PROCESSORS = {processor.name: processor for processor in (GPU, SOFTWARE)}
 
 

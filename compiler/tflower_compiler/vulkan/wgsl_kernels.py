@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tflower_compiler import expr, ir
 from tflower_compiler.expr import TRUE, Expr
 from tflower_compiler.loops import statements as loops
 from tflower_compiler.vulkan import statements
+from tflower_compiler.vulkan.limbs import in_limbs
 from tflower_compiler.vulkan.targets import FLOAT64, INT64, Target
 from tflower_compiler.vulkan.wgsl_expressions import ZERO, Arithmetic, is_wide, literal, type_name
 from tflower_compiler.vulkan.words import QUAD, WORD_BYTES, load_as_words
@@ -53,17 +54,20 @@ def _invocations(kernel: ir.Op) -> ir.Op:
 
 def shader_text(kernel: ir.Op, places: Mapping[str, Place], target: Target) -> str:
     """The variables of `places` take the bindings in their order, which starts with `out`."""
-    return _Shader(kernel, places, target).text()
+    return _Shader(_within_features(kernel, target), places, target).text()
 
 
-def _require_features(nodes: Sequence[Expr], target: Target) -> None:
-    types = {node.type for node in nodes if is_wide(node.type)}
-    needed = {INT64, FLOAT64} if expr.F64 in types else {INT64} if types else set()
-    if missing := sorted(needed - target.features):
-        kind = "float64" if FLOAT64 in missing else "64-bit"
+def _within_features(kernel: ir.Op, target: Target) -> ir.Op:
+    """Limbs can stand in for int64, but nothing can for float64."""
+    if not (missing := sorted({INT64, FLOAT64} - target.features)):
+        return kernel
+    roots = (root for op in ir.walk(kernel) for root in statements.expressions_of(op))
+    types = {node.type for node in expr.walk(*roots)}
+    if expr.F64 in types:
         raise UnsupportedError(
-            f"the model has {kind} values, and {target.name} lacks {' and '.join(missing)}"
+            f"the model has float64 values, and {target.name} lacks {' and '.join(missing)}"
         )
+    return in_limbs(kernel) if INT64 in missing and any(map(is_wide, types)) else kernel
 
 
 class _Shader:
@@ -81,7 +85,6 @@ class _Shader:
         self._places |= {op["name"]: Place(op["name"]) for op in self._declarations}
         roots = (root for op in ops for root in statements.expressions_of(op))
         nodes = expr.walk(*map(self._in_words, roots))
-        _require_features(nodes, target)
         written = {name for op in ops for name in _written_by(op)}
         self._reads: dict[Expr, frozenset[str]] = {}
         for node in nodes:

@@ -7,9 +7,11 @@ a read-back by way of another thread.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
+import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +19,13 @@ from typing import Any, NamedTuple
 
 import wgpu
 from wgpu.backends.wgpu_native import GPUShaderModule, extras
-from wgpu.backends.wgpu_native._api import libf as checked
-from wgpu.backends.wgpu_native._ffi import ffi, lib
 
+from tflower_runtime.vulkan.c_interface import checked, ffi, lib
 from tflower_runtime.vulkan.program import Adapter, Dispatch
 
-_WANTED_FEATURES = frozenset(["shader-int64", "shader-f64"])
+_WANTED_FEATURES = frozenset(["shader-int64", "shader-f64"]).difference(
+    os.environ.get("TFLOWER_VULKAN_WITHOUT", "").split(",")
+)
 _KINDS = {
     "DiscreteGPU": "discrete GPU",
     "IntegratedGPU": "integrated GPU",
@@ -31,6 +34,8 @@ _KINDS = {
     "CPU": "software",
 }
 """wgpu's kinds of adapter, the most wanted first."""
+_SPARE_PIPELINES = 512
+"""How many of the most recent pipelines outlive their programs, since many models share them."""
 
 Buffer = Any
 
@@ -81,6 +86,7 @@ class Device:
         self._queue = self._device.queue
         self._layouts: dict[tuple[int, int], Any] = {}
         self._pipelines: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._recent: collections.deque[Any] = collections.deque(maxlen=_SPARE_PIPELINES)
         self._map_statuses: list[int] = []
         self._on_mapped = ffi.callback(
             "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
@@ -121,11 +127,12 @@ class Device:
     def prepare(
         self, dispatches: Iterable[Dispatch], buffers: Sequence[Buffer]
     ) -> dict[Dispatch, Launch]:
-        """Builds the bind groups, and those pipelines that no living program has."""
+        """Builds the bind groups, and those pipelines that the device does not have yet."""
         layouts = {dispatch: self._layout(dispatch) for dispatch in dispatches}
         shaders = {dispatch.shader: layout for dispatch, layout in layouts.items()}
         with ThreadPoolExecutor() as threads:
             pipelines = dict(zip(shaders, threads.map(self._pipeline, shaders, shaders.values())))
+        self._recent.extend(pipelines.values())
         launches = {}
         for dispatch, layout in layouts.items():
             entries = [
