@@ -5,6 +5,7 @@ python_library(
     visibility = ["//:tools_users"],
     deps = [
         "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/c",
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "cpu",
@@ -11,6 +11,8 @@ python_library(
         "//runtime/tflower_runtime",
     ],
 )
+
+python_tests(deps = [":cpu"])
 
 filecheck_tests()
 

@@ -1,0 +1,54 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
+
+python_library(
+    name = "c",
+    srcs = glob(
+        ["*.py"],
+        exclude = [
+            "*_test.py",
+            "conftest.py",
+        ],
+    ),
+    data = [
+        "halves.ll",
+        "header.h.in",
+        "interface.ll",
+    ],
+    visibility = ["//:compiler_users"],
+    deps = [
+        "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/cpu",
+        "//compiler/tflower_compiler/ir",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+HARNESS = [
+    "conftest.py",
+    "test/driver.c",
+]
+
+TEST_DEPS = [
+    "//integrations/tflite/tflower_tflite/format",
+    "//tools:everything",
+]
+
+python_tests(
+    srcs = [
+        "export_test.py",
+        "machines_test.py",
+    ],
+    data = HARNESS,
+    deps = TEST_DEPS,
+)
+
+python_tests(
+    name = "models_test",
+    size = "large",
+    srcs = ["models_test.py"],
+    data = HARNESS,
+    tags = ["extended"],
+    deps = TEST_DEPS,
+)
+
+folder_contents()

@@ -1,0 +1,108 @@
+"""Writes the C header. Text from the model goes into string literals, and nowhere else."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Iterable, Sequence
+from importlib import resources
+
+import numpy as np
+
+from tflower_compiler.cpu.targets import Target
+from tflower_compiler.frontend import Port
+from tflower_runtime.errors import InputError
+
+_ELEMENTS = {
+    **{
+        f"{sign}int{bits}": f"{sign}int{bits}_t {{}}"
+        for sign in ("", "u")
+        for bits in (8, 16, 32, 64)
+    },
+    "bool": "uint8_t {}",
+    "float16": "uint16_t {}",
+    "bfloat16": "uint16_t {}",
+    "float32": "float {}",
+    "float64": "double {}",
+    "complex64": "float {}[2]",
+    "complex128": "double {}[2]",
+}
+"""How C and C++ alike declare an element of each type."""
+
+_UNPLAIN = re.compile(rb'[^ -~]|["\\?]')
+"""Question marks could form trigraphs."""
+
+
+def require_identifier(name: str) -> None:
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
+        raise InputError(
+            f"the name {name!r} will not do in C: use a letter, then letters, digits or underscores"
+        )
+
+
+def header_text(
+    name: str,
+    target: Target,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    messages: Sequence[str],
+) -> str:
+    """The ports have static shapes. `messages` are those of the program's checks."""
+    template = resources.files(__package__).joinpath("header.h.in").read_text()
+    return string.Template(template).substitute(
+        name=name,
+        cpu=target.cpu,
+        triple=target.triple,
+        inputs=_side(name, "input", inputs),
+        outputs=_side(name, "output", outputs),
+        errors="\n".join(f"    {_literal(message)}," for message in ["success", *messages]),
+    )
+
+
+def _literal(text: str) -> str:
+    """An octal escape, unlike a hexadecimal one, cannot swallow the character after it."""
+    encoded = text.encode(errors="backslashreplace")
+    escaped = _UNPLAIN.sub(lambda found: b"\\%03o" % ord(found[0]), encoded)
+    return f'"{escaped.decode()}"'
+
+
+def _side(name: str, side: str, ports: Sequence[Port]) -> str:
+    """The declarations for all inputs, or for all outputs."""
+    lines = [f"#define {name.upper()}_{side.upper()}_COUNT {len(ports)}", ""]
+    rows = []
+    for number, port in enumerate(ports):
+        declarations, fields = _port(f"{name}_{side}_{number}", port)
+        lines += [*declarations, ""]
+        rows.append(f"    {{{', '.join(fields)}}},")
+    # The last row also keeps the array from being empty, which C forbids.
+    rows.append("    {NULL, NULL, 0, 0, NULL, 0, -1, NULL, NULL},")
+    return "\n".join([*lines, f"static const {name}_tensor_t {name}_{side}s[] = {{", *rows, "};"])
+
+
+def _port(prefix: str, port: Port) -> tuple[list[str], list[str]]:
+    """The declarations of one input or output, and the fields of its row."""
+    type_, quantization = port.type, port.type.quantization
+    declarations = [
+        f"typedef {_ELEMENTS[type_.dtype.name].format(f'{prefix}_t')};",
+        f"#define {prefix.upper()}_SIZE {type_.size}",
+    ]
+
+    def array(element: str, role: str, values: Iterable[object]) -> str:
+        if not (listed := ", ".join(map(str, values))):
+            return "NULL"
+        declarations.append(f"static const {element} {prefix}_{role}[] = {{{listed}}};")
+        return f"{prefix}_{role}"
+
+    scales = quantization.scales if quantization else ()
+    fields = [
+        _literal(port.name),
+        _literal(type_.dtype.name),
+        type_.nbytes,
+        len(type_.shape),
+        array("int64_t", "shape", type_.shape),
+        len(scales),
+        quantization.axis if quantization and quantization.axis is not None else -1,
+        array("float", "scales", (f"{np.float32(scale)!s}f" for scale in scales)),
+        array("int64_t", "zero_points", quantization.zero_points if quantization else ()),
+    ]
+    return declarations, list(map(str, fields))

@@ -1,0 +1,174 @@
+"""Makes one relocatable object of a program, its constants, the thread pool and the C functions."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import string
+from collections.abc import Iterable, Mapping
+from importlib import resources
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from tflower_compiler.cpu.llvm_program import ProgramEmitter
+from tflower_compiler.cpu.targets import Target
+from tflower_runtime import native
+from tflower_runtime.errors import InputError, UnsupportedError
+from tflower_runtime.support import thread_pool_text
+from tflower_runtime.thread_pool import pool_bytes
+
+_PUBLIC = "public."
+"""How `interface.ll` marks the functions that the header declares."""
+_RESERVED = "__"
+"""LLVM calls the functions of `halves.ll` by their exact names."""
+
+_POINTER_BYTES = 8
+_ALIGNMENT = 128
+"""A multiple of `native.ALIGNMENT` that also keeps the pool's lines apart."""
+_MOST_CONSTANT_BYTES = 2000 * 2**20
+"""Code reaches its data by offsets of 32 bits, with a sign."""
+
+
+class _Layout:
+    """Gives each of a series of parts an aligned offset."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+
+    def add(self, size: int) -> int:
+        offset = self.bytes
+        self.bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+        return offset
+
+
+def object_code(
+    name: str, program: ProgramEmitter, inputs: int, state: Mapping[str, np.ndarray], target: Target
+) -> bytearray:
+    """`inputs` counts the program's own. `state` has the initial value of each variable."""
+    signature, weights = program.signature(), program.weights()
+    written, unchanging = signature.state_outputs, _unchanging(signature)
+    # Constants would triple in size as text, so they go where LLVM has put a marker instead.
+    marker = hashlib.sha256(program.text.encode()).hexdigest()
+    constants = _Layout()
+    constants.add(max(weights.nbytes, len(marker)))
+    offsets = {variable: constants.add(state[variable].nbytes) for variable in unchanging}
+    initial_state = constants.bytes
+    offsets |= {variable: constants.add(state[variable].nbytes) for variable in written}
+    if constants.bytes > _MOST_CONSTANT_BYTES:
+        raise UnsupportedError(
+            f"its weights take {constants.bytes >> 20:,} MiB, "
+            f"and an object file holds {_MOST_CONSTANT_BYTES >> 20:,} MiB at most"
+        )
+    buffers = _buffers(signature, inputs, offsets, initial_state)
+    interface = string.Template(_source("interface.ll")).substitute(
+        _model_layout(constants.bytes - initial_state, signature.arena_bytes),
+        marker=marker,
+        marker_bytes=len(marker),
+        rest_bytes=constants.bytes - len(marker),
+        alignment=_ALIGNMENT,
+        entry=native.ENTRY,
+        success=native.SUCCESS,
+        initial_state=initial_state,
+        buffer_count=len(buffers),
+        gather_buffers="\n".join(_gather(slot, *place) for slot, place in enumerate(buffers)),
+    )
+    texts = [program.text, thread_pool_text(target.triple), _source("halves.ll"), interface]
+    code = bytearray(_compile(name, texts, target))
+    block = np.frombuffer(code, np.uint8, constants.bytes, code.index(marker.encode()))
+    block[: weights.nbytes] = weights
+    for variable, offset in offsets.items():
+        block[offset : offset + state[variable].nbytes] = state[variable].ravel().view(np.uint8)
+    return code
+
+
+def _source(file: str) -> str:
+    return resources.files(__package__).joinpath(file).read_text()
+
+
+def _unchanging(signature: native.Signature) -> list[str]:
+    return [name for name in signature.state_inputs if name not in signature.state_outputs]
+
+
+def _model_layout(state_bytes: int, arena_bytes: int) -> dict[str, object]:
+    """Where the parts of a model lie, and the instructions that point its first part at them."""
+    model = _Layout()
+    current_at = ctypes.sizeof(native.Context)
+    next_at = current_at + _POINTER_BYTES
+    model.add(next_at + _POINTER_BYTES)
+    links = {
+        "current": (current_at, "%model", model.add(state_bytes)),
+        "next": (next_at, "%model", model.add(state_bytes)),
+        "arena": (native.Context.arena.offset, "%model", model.add(arena_bytes)),
+        "weights": (native.Context.weights.offset, "@constants", 0),
+        "pool": (native.Context.pool.offset, "%model", model.bytes),
+    }
+    return {
+        "link_parts": "\n".join(
+            f"%{part} = getelementptr i8, ptr {base}, i64 {offset}\n"
+            f"%{part}_at = getelementptr i8, ptr %model, i64 {field}\n"
+            f"store ptr %{part}, ptr %{part}_at"
+            for part, (field, base, offset) in links.items()
+        ),
+        "current_at": current_at,
+        "next_at": next_at,
+        "state_bytes": state_bytes,
+        "pool": model.bytes,
+        "fixed_bytes": model.bytes + pool_bytes(0),
+        "thread_bytes": pool_bytes(1) - pool_bytes(0),
+    }
+
+
+def _buffers(
+    signature: native.Signature, inputs: int, offsets: Mapping[str, int], initial_state: int
+) -> list[tuple[str, int]]:
+    """For each buffer of the calling convention, a pointer of `interface.ll` and an offset."""
+    in_state = {name: offsets[name] - initial_state for name in signature.state_outputs}
+    outputs = len(signature.results) - len(in_state)
+    return [
+        *(("%inputs", number * _POINTER_BYTES) for number in range(inputs)),
+        *(
+            ("%current", in_state[name]) if name in in_state else ("@constants", offsets[name])
+            for name in signature.state_inputs
+        ),
+        *(("%outputs", number * _POINTER_BYTES) for number in range(outputs)),
+        *(("%next", offset) for offset in in_state.values()),
+    ]
+
+
+def _gather(slot: int, base: str, offset: int) -> str:
+    """The caller's two lists hold pointers to their buffers. The others hold the buffers."""
+    buffer = f"%place{slot}"
+    lines = [f"{buffer} = getelementptr i8, ptr {base}, i64 {offset}"]
+    if base in ("%inputs", "%outputs"):
+        lines.append(f"%given{slot} = load ptr, ptr {buffer}")
+        buffer = f"%given{slot}"
+    lines.append(f"%slot{slot} = getelementptr ptr, ptr %buffers, i64 {slot}")
+    return "\n".join([*lines, f"store ptr {buffer}, ptr %slot{slot}"])
+
+
+def _compile(name: str, texts: Iterable[str], target: Target) -> bytes:
+    first, *others = texts
+    with llvm.create_context() as context, llvm.parse_assembly(first, context) as module:
+        for text in others:
+            module.link_in(llvm.parse_assembly(text, context))
+        module.name = name
+        _name_symbols(module, name)
+        module.verify()
+        code: bytes = target.machine().emit_object(module)
+    return code
+
+
+def _name_symbols(module: llvm.ModuleRef, name: str) -> None:
+    """Hides all but the header's functions, so that any number of objects link together."""
+    defined = [function for function in module.functions if not function.is_declaration]
+    public = [function for function in defined if function.name.startswith(_PUBLIC)]
+    for function in defined:
+        if not function.name.startswith(_PUBLIC):
+            function.linkage = "internal"
+            if not function.name.startswith(_RESERVED):
+                function.name = f"{name}.{function.name}"
+    for function in public:
+        function.name = wanted = f"{name}_{function.name.removeprefix(_PUBLIC)}"
+        if function.name != wanted:
+            raise InputError(f"the name {name!r} will not do: the C library has a {wanted}")

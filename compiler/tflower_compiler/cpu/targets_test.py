@@ -1,0 +1,40 @@
+import pytest
+
+from tflower_compiler.cpu.targets import host_target, target_for
+from tflower_runtime.errors import InputError
+
+ARM, X86 = "aarch64-linux-gnu", "x86_64-linux-gnu"
+
+
+def test_the_default_is_this_machine():
+    assert target_for(None, None) is host_target()
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "unit"),
+    [
+        (X86, None, "baseline"),
+        (X86, "haswell", "avx2"),
+        (X86, "znver4", "avx512-vnni"),
+        (ARM, None, "neon"),
+        (ARM, "cortex-a72", "neon"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "neon-dot"),
+    ],
+)
+def test_a_processor_has_its_vector_unit(triple, cpu, unit):
+    assert target_for(triple, cpu).unit.name == unit
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "message"),
+    [
+        ("aarch64-apple-darwin", None, "choose x86_64-linux-gnu or aarch64-linux-gnu"),
+        (X86, "haswel", "did you mean haswell"),
+        (ARM, "haswell", "no processor 'haswell' for aarch64.*cortex-a53"),
+        (X86, "pentium4", "cannot run code for x86_64"),
+    ],
+)
+def test_what_llvm_lacks_is_refused_quietly(triple, cpu, message, capfd):
+    with pytest.raises(InputError, match=message):
+        target_for(triple, cpu)
+    assert capfd.readouterr().err == ""
