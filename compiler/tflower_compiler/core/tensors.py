@@ -25,6 +25,7 @@ from numpy.typing import DTypeLike
 from tflower_compiler import expr, ir
 from tflower_compiler.core.kernels import SET, Kernel, domain_of
 from tflower_compiler.expr import TRUE, Expr
+from tflower_compiler.ir.formulas import ControlFlow, yielded_types
 from tflower_runtime.errors import InvalidModelError
 
 CONSTANT = "core.constant"
@@ -159,12 +160,7 @@ def check(condition: ir.Value, message: str) -> None:
     ir.emit_many(CHECK, [condition], [], {"message": message})
 
 
-def _region(types: Sequence[ir.Type], body: Callable[..., Sequence[ir.Value]]) -> ir.Block:
-    return ir.build_block(types, lambda *arguments: body(*map(_tensor, arguments)), YIELD)
-
-
-def _yielded(block: ir.Block) -> list[ir.Type]:
-    return [ir.type_of(operand) for operand in ir.terminator(block).operands]
+_region = ControlFlow(Tensor, YIELD, view).region
 
 
 def branch(
@@ -173,7 +169,7 @@ def branch(
     if_false: Callable[[], Sequence[ir.Value]],
 ) -> list[Tensor]:
     blocks = [_region([], if_true), _region([], if_false)]
-    types, others = map(_yielded, blocks)
+    types, others = map(yielded_types, blocks)
     if types != others:
         raise InvalidModelError(f"one branch gives {types} and the other {others}")
     return list(map(_tensor, ir.emit_many(IF, [view(condition, ())], types, {}, blocks)))
@@ -189,6 +185,6 @@ def loop(
         _region(types, lambda *carried: [view(condition(*carried), ())]),
         _region(types, step),
     ]
-    if _yielded(blocks[1]) != types:
-        raise InvalidModelError(f"a loop that carries {types} yields {_yielded(blocks[1])}")
+    if yielded_types(blocks[1]) != types:
+        raise InvalidModelError(f"a loop that carries {types} yields {yielded_types(blocks[1])}")
     return list(map(_tensor, ir.emit_many(WHILE, initial, types, {}, blocks)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,71 +10,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
+from tflower_compiler.ir.formulas import Formula, common_dtype
+from tflower_compiler.ir.formulas import common_shape as common_shape
 from tflower_runtime.errors import InvalidModelError
 
 Operand = Any
 """A value, or a number or array that takes the type of the values beside it."""
 
 
-class Value(ir.Value):
+class Value(Formula["Value"]):
     """Has the arithmetic, bitwise and order operators. Equality is `equal`."""
 
     __slots__ = ()
-    __array_ufunc__ = None
-
-    def __add__(self, other: Operand) -> Value:
-        return add(self, other)
-
-    def __radd__(self, other: Operand) -> Value:
-        return add(other, self)
-
-    def __sub__(self, other: Operand) -> Value:
-        return subtract(self, other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return subtract(other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return multiply(self, other)
-
-    def __rmul__(self, other: Operand) -> Value:
-        return multiply(other, self)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return divide(self, other)
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return divide(other, self)
-
-    def __neg__(self) -> Value:
-        return negate(self)
-
-    def __abs__(self) -> Value:
-        return absolute(self)
-
-    def __invert__(self) -> Value:
-        return not_(self)
-
-    def __and__(self, other: Operand) -> Value:
-        return and_(self, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return or_(self, other)
-
-    def __xor__(self, other: Operand) -> Value:
-        return xor(self, other)
-
-    def __lt__(self, other: Operand) -> Value:
-        return compare(self, other, "LT")
-
-    def __le__(self, other: Operand) -> Value:
-        return compare(self, other, "LE")
-
-    def __gt__(self, other: Operand) -> Value:
-        return compare(self, other, "GT")
-
-    def __ge__(self, other: Operand) -> Value:
-        return compare(self, other, "GE")
 
 
 def emit(
@@ -119,19 +67,9 @@ def broadcast_to(x: ir.Value, shape: Sequence[int]) -> Value:
     return broadcast_in_dim(x, shape, range(len(shape) - x.rank, len(shape)))
 
 
-def common_shape(*shapes: Sequence[int]) -> ir.Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise InvalidModelError(f"the shapes {listed} do not broadcast") from None
-
-
 def _same_type(*operands: Operand) -> list[Value]:
-    dtypes = {operand.dtype for operand in operands if isinstance(operand, ir.Value)}
-    if len(dtypes) != 1:
-        raise InvalidModelError(f"operands of different types: {list(operands)}")
-    return [as_value(operand, *dtypes) for operand in operands]
+    dtype = common_dtype(operands)
+    return [as_value(operand, dtype) for operand in operands]
 
 
 def broadcast_all(*values: ir.Value) -> list[Value]:
@@ -259,3 +197,23 @@ def bitcast_convert(x: ir.Value, dtype: DTypeLike) -> Value:
     old, new = x.dtype.itemsize, np.dtype(dtype).itemsize
     shape = x.shape if old == new else (*x.shape, old // new) if old > new else x.shape[:-1]
     return emit("bitcast_convert", [x], shape, dtype)
+
+
+Value.builders = {
+    "neg": negate,
+    "abs": absolute,
+    "invert": not_,
+    "add": add,
+    "sub": subtract,
+    "mul": multiply,
+    "truediv": divide,
+    "and": and_,
+    "or": or_,
+    "xor": xor,
+    "lshift": shift_left,
+    "rshift": shift_right_arithmetic,
+    **{
+        name: functools.partial(compare, direction=name.upper())
+        for name in ("lt", "le", "gt", "ge")
+    },
+}

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
+from tflower_compiler.ir.formulas import Formula, common_dtype
+from tflower_compiler.ir.formulas import common_shape as common_shape
 from tflower_compiler.tosa.ops import profiles
 from tflower_runtime.errors import InvalidModelError
 
@@ -25,67 +27,10 @@ REMAINDER = "tflower.remainder"
 """C's `fmod`, which is exact."""
 
 
-class Value(ir.Value):
+class Value(Formula["Value"]):
     """Has the arithmetic, bitwise and order operators. Equality is `equal`."""
 
     __slots__ = ()
-    __array_ufunc__ = None
-
-    def __add__(self, other: Operand) -> Value:
-        return add(self, other)
-
-    def __sub__(self, other: Operand) -> Value:
-        return subtract(self, other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return subtract(other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return multiply(self, other)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return _emit_binary(DIVIDE if ir.is_float(self.dtype) else "intdiv", self, other)
-
-    def __neg__(self) -> Value:
-        zero = constant([0], self.dtype)
-        return emit("negate", [self, zero, zero], self.type)
-
-    def __abs__(self) -> Value:
-        return emit("abs", [self], self.type)
-
-    def __invert__(self) -> Value:
-        return emit(f"{self._logic}_not", [self], self.type)
-
-    def __and__(self, other: Operand) -> Value:
-        return _emit_binary(f"{self._logic}_and", self, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return _emit_binary(f"{self._logic}_or", self, other)
-
-    def __xor__(self, other: Operand) -> Value:
-        return _emit_binary(f"{self._logic}_xor", self, other)
-
-    def __lshift__(self, amount: Operand) -> Value:
-        return _emit_binary("logical_left_shift", self, amount)
-
-    def __rshift__(self, amount: Operand) -> Value:
-        return _emit_binary("arithmetic_right_shift", self, amount, round=False)
-
-    def __lt__(self, other: Operand) -> Value:
-        return _emit_binary("greater", other, self, bool)
-
-    def __le__(self, other: Operand) -> Value:
-        return _emit_binary("greater_equal", other, self, bool)
-
-    def __gt__(self, other: Operand) -> Value:
-        return _emit_binary("greater", self, other, bool)
-
-    def __ge__(self, other: Operand) -> Value:
-        return _emit_binary("greater_equal", self, other, bool)
-
-    @property
-    def _logic(self) -> str:
-        return "logical" if self.dtype == bool else "bitwise"
 
 
 @dataclass(frozen=True)
@@ -139,20 +84,9 @@ def with_rank(x: ir.Value, rank: int) -> Value:
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
-def common_shape(*shapes: Sequence[int]) -> ir.Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise InvalidModelError(f"the shapes {listed} do not broadcast") from None
-
-
 def _aligned(operands: Sequence[Operand], rank: int = 0) -> list[Value]:
     """Values of one type and one rank, which is as far as TOSA's broadcasting needs help."""
-    dtypes = {operand.dtype for operand in operands if isinstance(operand, ir.Value)}
-    if len(dtypes) != 1:
-        raise InvalidModelError(f"operands of different types: {list(operands)}")
-    [dtype] = dtypes
+    dtype = common_dtype(operands)
     rank = max(rank, *(len(getattr(operand, "shape", ())) for operand in operands))
     return [
         with_rank(operand, rank)
@@ -203,9 +137,9 @@ sin = _unary("sin")
 tanh = _unary("tanh")
 
 
-def multiply(x: ir.Value, y: Operand, shift: int = 0) -> Value:
+def multiply(x: Operand, y: Operand, shift: int = 0) -> Value:
     """Integers give i32. With `shift`, their 64-bit product is shifted right, halves going up."""
-    dtype = x.dtype if ir.is_float(x.dtype) else np.int32
+    dtype = None if ir.is_float(common_dtype([x, y])) else np.int32
     return _emit_binary("mul", x, y, dtype, [constant([shift], np.int8)])
 
 
@@ -247,3 +181,36 @@ def table(x: ir.Value, entries: np.ndarray) -> Value:
     """Looks i8 up in 256 entries, or interpolates i16 among 513, which gives 128 times as much."""
     dtype = np.int8 if x.dtype == np.int8 else np.int32
     return emit("table", [x, constant(entries, x.dtype)], ir.Type(x.shape, dtype))
+
+
+def _negate(x: Value) -> Value:
+    zero = constant([0], x.dtype)
+    return emit("negate", [x, zero, zero], x.type)
+
+
+def _divide(x: Operand, y: Operand) -> Value:
+    return _emit_binary(DIVIDE if ir.is_float(common_dtype([x, y])) else "intdiv", x, y)
+
+
+def _logic(x: Value) -> str:
+    return "logical" if x.dtype == bool else "bitwise"
+
+
+Value.builders = {
+    "neg": _negate,
+    "abs": _unary("abs"),
+    "invert": lambda x: emit(f"{_logic(x)}_not", [x], x.type),
+    "add": add,
+    "sub": subtract,
+    "mul": multiply,
+    "truediv": _divide,
+    "and": lambda x, y: _emit_binary(f"{_logic(x)}_and", x, y),
+    "or": lambda x, y: _emit_binary(f"{_logic(x)}_or", x, y),
+    "xor": lambda x, y: _emit_binary(f"{_logic(x)}_xor", x, y),
+    "lshift": _binary("logical_left_shift"),
+    "rshift": lambda x, y: _emit_binary("arithmetic_right_shift", x, y, round=False),
+    "lt": lambda x, y: _emit_binary("greater", y, x, bool),
+    "le": lambda x, y: _emit_binary("greater_equal", y, x, bool),
+    "gt": lambda x, y: _emit_binary("greater", x, y, bool),
+    "ge": lambda x, y: _emit_binary("greater_equal", x, y, bool),
+}
