@@ -3,8 +3,12 @@ load("//build_tools:python.bzl", "folder_contents", "python_library")
 python_library(
     name = "benchmarks",
     deps = [
+        "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/loops",
         "//integrations/tensorflow/tflower_tf",
+        "//runtime/tflower_runtime",
         "//runtime/tflower_runtime/vulkan",
         "//tflower",
         "//tools/tflower_tools",

@@ -1,12 +1,13 @@
-"""The benchmarks' models: Keras architectures with seeded weights, converted once and kept."""
+"""The benchmarks' models: Keras architectures with seeded weights, and real files."""
 
 from __future__ import annotations
 
 import functools
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "tflower" / "benchmarks"
 
@@ -39,38 +40,109 @@ def lstm() -> Any:
     return keras.Model(steps, layers.Dense(32)(x))
 
 
-def _converted(build: Callable[[], Any]) -> bytes:
+@functools.cache
+def _application(name: str, size: int = _IMAGE_SIZE) -> Any:
     from e2e.models import keras_models
 
-    return bytes(keras_models.to_tflite(build()))
+    return keras_models.build(name, size)
 
 
-def _application(name: str, is_quantized: bool = False) -> bytes:
-    from e2e.models import keras_models
+class Recipe(NamedTuple):
+    build: Callable[[], Any]
+    """Gives the Keras model, with the same weights every time."""
+    input_range: tuple[float, float] = (-1, 1)
+    batch: int = 1
+    quantized_for: str | None = None
+    """For an int8 model: the Keras application whose kind of images calibrates it."""
 
-    calibration = keras_models.images(name, _IMAGE_SIZE, 4) if is_quantized else None
-    return bytes(keras_models.to_tflite(keras_models.build(name, _IMAGE_SIZE), calibration))
 
+_MOBILENET = Recipe(lambda: _application("MobileNetV2"))
+_RESNET = Recipe(lambda: _application("ResNet50"), (-120, 130))
 
-MODELS: dict[str, Callable[[], bytes]] = {
-    "MobileNetV2": functools.partial(_application, "MobileNetV2"),
-    "ResNet50": functools.partial(_application, "ResNet50"),
-    "EfficientNetB0": functools.partial(_application, "EfficientNetB0"),
-    "encoder": functools.partial(_converted, encoder),
-    "LSTM": functools.partial(_converted, lstm),
-    "MobileNetV2-int8": functools.partial(_application, "MobileNetV2", is_quantized=True),
-    "ResNet50-int8": functools.partial(_application, "ResNet50", is_quantized=True),
+MODELS = {
+    "MobileNetV2": _MOBILENET,
+    "ResNet50": _RESNET,
+    "EfficientNetB0": Recipe(lambda: _application("EfficientNetB0"), (0, 255)),
+    "encoder": Recipe(encoder),
+    "LSTM": Recipe(lstm),
+    "MobileNetV2-int8": _MOBILENET._replace(quantized_for="MobileNetV2"),
+    "ResNet50-int8": _RESNET._replace(quantized_for="ResNet50"),
 }
+
+UNTUNED = {
+    "InceptionV3": Recipe(lambda: _application("InceptionV3", 299)),
+    "ConvNeXtTiny": Recipe(lambda: _application("ConvNeXtTiny"), (0, 255)),
+    "MobileNetV2-batch8": _MOBILENET._replace(batch=8),
+    "ResNet50-batch8": _RESNET._replace(batch=8),
+}
+"""Models that no schedule is tuned on, to show whether the gains on `MODELS` carry over."""
+
+RECIPES = MODELS | UNTUNED
+
+REAL_FILES = [
+    "mlperf-tiny/ad01_int8.tflite",
+    "mlperf-tiny/kws_ref_model.tflite",
+    "mlperf-tiny/vww_96_int8.tflite",
+    "mlperf-tiny/pretrainedResnet_quant.tflite",
+    "coral/mobilenet_v2_1.0_224_quant.tflite",
+    "coral/movenet_single_pose_lightning_ptq.tflite",
+    "mediapipe/face_landmark.tflite",
+    "tflite-support/yamnet.tflite",
+    "dtln/model_quant_1.tflite",
+]
+"""Under $TFLOWER_MODELS: MLPerf Tiny, then uint8, int8 and float vision, and two of audio."""
+
+
+def kept(name: str, write: Callable[[Path], object]) -> Path:
+    """The file or folder `name` of the cache. `write` makes it, the first time only."""
+    path = FOLDER / name
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"partial-{os.getpid()}-{name}")
+        write(partial)
+        partial.replace(path)
+    return path
+
+
+def key(name: str) -> str:
+    """What the cache calls the files made from a model. Those of a path follow its content."""
+    if name in RECIPES:
+        return name
+    return f"{Path(name).stem}-{zlib.crc32(Path(name).read_bytes()):08x}"
+
+
+def has_saved_model(name: str) -> bool:
+    return name in RECIPES and RECIPES[name].quantized_for is None
+
+
+def saved_model(name: str) -> Path:
+    """A float model of `RECIPES`, with the weights and the batch of its .tflite file."""
+
+    def export(folder: Path) -> None:
+        import tensorflow as tf
+
+        model = RECIPES[name].build()
+        signature = [tf.TensorSpec((RECIPES[name].batch, *model.input_shape[1:]), tf.float32)]
+        model.export(str(folder), input_signature=signature, verbose=False)
+
+    if not has_saved_model(name):
+        raise LookupError("the model has no SavedModel")
+    return kept(name, export)
+
+
+def _converted(name: str) -> bytes:
+    import tensorflow as tf
+
+    from e2e.models import keras_models
+
+    if application := RECIPES[name].quantized_for:
+        calibration = keras_models.images(application, _IMAGE_SIZE, 4)
+        return bytes(keras_models.to_tflite(RECIPES[name].build(), calibration))
+    return bytes(tf.lite.TFLiteConverter.from_saved_model(str(saved_model(name))).convert())
 
 
 def tflite_file(name: str) -> Path:
-    """One of `MODELS`, or any .tflite file by its path."""
-    if name not in MODELS:
+    """One of `RECIPES`, or any .tflite file by its path."""
+    if name not in RECIPES:
         return Path(name)
-    path = FOLDER / f"{name}.tflite"
-    if not path.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial")
-        partial.write_bytes(MODELS[name]())
-        partial.replace(path)
-    return path
+    return kept(f"{name}.tflite", lambda path: path.write_bytes(_converted(name)))

@@ -1,151 +1,164 @@
-"""Races the cpu backend against LiteRT with XNNPACK, and prints a Markdown table.
+"""Races the cpu backend against the other CPU runtimes, and prints Markdown tables.
 
-    tools/python -m benchmarks.race [MODEL]... [--threads 1 2]
+    tools/python -m benchmarks.race --json race.json --chart race.svg
+    tools/python -m benchmarks.race ResNet50 --engines OpenVINO ONNXRuntime --threads 2
 
-Each engine has a process of its own, and they take turns, so that both see the same machine and
-neither's spinning threads slow the other. tflower's result is checked against LiteRT's reference
-kernels first: integers must be equal, and floats within 1e-3 of the largest value.
+The sections are `models` (the seven), `files` (real files from $TFLOWER_MODELS), `untuned` (other
+architectures, and batch 8) and `sharing` (idle, short of cores, and two modules at once). The first
+run converts the models for the peers, and keeps those files in ~/.cache/tflower/benchmarks.
+The exit status is 1 if a result of tflower's is wrong.
 """
 
 from __future__ import annotations
 
 import argparse
-import multiprocessing
+import contextlib
+import dataclasses
+import json
+import os
+import platform
 import re
-import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
+from benchmarks import models, sharing, tables
+from benchmarks.engines import ENGINES, OURS, litert
+from benchmarks.heats import Track
+from benchmarks.reference import agrees, inputs_for
+from benchmarks.results import Results
+from benchmarks.workers import PAUSE_SECONDS, TURNS, loaded, take_turn
 
-from benchmarks import models
+__all__ = ["PAUSE_SECONDS", "TURNS", "agrees", "inputs_for", "litert", "loaded", "take_turn"]
 
-TURNS = 8
-TURN_SECONDS = 0.4
-PAUSE_SECONDS = 0.1
-"""Long enough for the threads of the engine that has just run to go to sleep."""
-
-_Call = Callable[..., Any]
-loaded: dict[str, _Call] = {}
-
-
-def _tflower(path: Path, threads: int) -> _Call:
-    import tflower
-
-    return tflower.compile(path, threads=threads)
+_SECTIONS = ["models", "files", "untuned", "sharing"]
+_SHARED_MODEL = "MobileNetV2"
+_PACKAGES = ["ai-edge-litert", "openvino", "onnxruntime", "iree-base-runtime", "tensorflow"]
 
 
-def _interpreter(path: Path, threads: int = 1, resolver: str = "AUTO") -> Any:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    kernels = OpResolverType[resolver]
-    return Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
-
-
-def litert(path: Path, threads: int, resolver: str = "AUTO") -> _Call:
-    interpreter = _interpreter(path, threads, resolver)
-    interpreter.allocate_tensors()
-    inputs = [details["index"] for details in interpreter.get_input_details()]
-    outputs = [details["index"] for details in interpreter.get_output_details()]
-
-    def call(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        for index, array in zip(inputs, arrays, strict=True):
-            interpreter.set_tensor(index, array)
-        interpreter.invoke()
-        return tuple(interpreter.get_tensor(index) for index in outputs)
-
-    return call
+class Section(NamedTuple):
+    title: str
+    names: Sequence[str]
+    engines: Sequence[str]
 
 
-ENGINES: dict[str, Callable[[Path, int], _Call]] = {"tflower": _tflower, "LiteRT": litert}
-
-
-def _load(engine: str, path: Path, threads: int, inputs: Sequence[np.ndarray]) -> tuple[float, Any]:
-    """In an engine's process: the seconds from a cold start to the first result, and the result."""
-    start = time.perf_counter()
-    call = ENGINES[engine](path, threads)
-    result = call(*inputs)
-    loaded["call"] = lambda: call(*inputs)
-    return time.perf_counter() - start, result
-
-
-def take_turn() -> list[float]:
-    call, times = loaded["call"], list[float]()
-    call()
-    end = time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end or len(times) < 3:
-        call()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-def _peak_megabytes() -> float:
-    """`getrusage` would count the parent's peak too."""
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
-def inputs_for(path: Path) -> list[np.ndarray]:
-    random = np.random.default_rng(0)
-    arrays = []
-    for details in _interpreter(path).get_input_details():
-        shape, dtype = details["shape"], np.dtype(details["dtype"])
-        is_bytes = dtype.itemsize == 1
-        values = random.integers(0, 256, shape) if is_bytes else random.uniform(-1, 1, shape)
-        arrays.append(values.astype(dtype))
-    return arrays
-
-
-def agrees(result: Any, reference: Sequence[np.ndarray]) -> bool:
-    pairs = zip(result if isinstance(result, tuple) else [result], reference, strict=True)
-    return all(
-        np.allclose(ours, theirs, 0, 1e-3 * np.abs(theirs).max() * (theirs.dtype.kind == "f"))
-        for ours, theirs in pairs
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    add = parser.add_argument
+    add("models", nargs="*", help=f"only these: .tflite files or {', '.join(models.RECIPES)}")
+    add("--sections", nargs="+", choices=_SECTIONS, help="by default, all that have such models")
+    add("--engines", nargs="+", choices=ENGINES, help="these beside tflower, in every section")
+    add("--threads", nargs="+", type=int, default=[1, 2])
+    add("--avx2", action="store_true", help="hold every engine that can be held to AVX2")
+    add("--prepare", action="store_true", help="convert the models, and stop")
+    add("--json", type=Path, help="also write the results to this file")
+    add("--chart", type=Path, nargs="+", default=[], help="draw the first section: .svg or .png")
+    options = parser.parse_args()
+    for name in options.models:
+        if name not in models.RECIPES and not Path(name).is_file():
+            parser.error(f"{name!r} is neither a file nor one of {', '.join(models.RECIPES)}")
+    if min(options.threads) < 1:
+        parser.error("--threads takes positive numbers")
+    if options.sections is None:
+        options.sections = [name for name in _SECTIONS if name != "sharing" or not options.models]
+    return options
 
 
-def race(name: str, thread_counts: Sequence[int]) -> bool:
-    """Prints a row for each thread count, and says whether the results were right."""
-    path = models.tflite_file(name)
-    inputs = inputs_for(path)
-    reference = litert(path, 1, "BUILTIN_REF")(*inputs)
-    is_right, spawn = True, multiprocessing.get_context("spawn")
-    for threads in thread_counts:
-        with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as peer:
-            seconds, result = ours.submit(_load, "tflower", path, threads, inputs).result()
-            peer.submit(_load, "LiteRT", path, threads, inputs).result()
-            times: dict[ProcessPoolExecutor, list[float]] = {ours: [], peer: []}
-            for process in [ours, peer] * TURNS:
-                time.sleep(PAUSE_SECONDS)
-                times[process] += process.submit(take_turn).result()
-            peak = ours.submit(_peak_megabytes).result()
-        our_time, peer_time = (statistics.median(times[process]) * 1e3 for process in times)
-        is_right &= (is_close := agrees(result, reference))
-        cells = [path.stem, threads, f"{our_time:.4g}", f"{peer_time:.4g}"]
-        cells += [f"{peer_time / our_time:.2f}", f"{seconds:.1f}", f"{peak:.0f}"]
-        cells += [f"{path.stat().st_size / 2**20:.1f}", "right" if is_close else "WRONG"]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
-    return is_right
+def _real_files() -> list[str]:
+    if folder := os.environ.get("TFLOWER_MODELS"):
+        return [str(Path(folder, name)) for name in models.REAL_FILES]
+    print("Skipping the real files, because TFLOWER_MODELS is not set.", file=sys.stderr)
+    return []
+
+
+def _sections(options: argparse.Namespace) -> dict[str, Section]:
+    names = options.models or [*models.RECIPES, *_real_files()]
+    sections = {
+        "models": Section("Models", [name for name in names if name in models.MODELS], [*ENGINES]),
+        "files": Section(
+            "Real files", [name for name in names if name not in models.RECIPES], ["LiteRT"]
+        ),
+        # IREE and TensorFlow are slow to prepare, and far from the best on convolutions.
+        "untuned": Section(
+            "Untuned models",
+            [name for name in names if name in models.UNTUNED],
+            ["LiteRT", "OpenVINO", "ONNXRuntime"],
+        ),
+    }
+    return {
+        key: section._replace(
+            engines=[*dict.fromkeys([OURS, *(options.engines or section.engines)])]
+        )
+        for key, section in sections.items()
+        if key in options.sections and section.names
+    }
+
+
+def _processor() -> str:
+    from tflower_compiler.cpu.targets import host_target
+
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    target = host_target()
+    return f"{names[0] if names else platform.machine()} ({target.cpu}, {target.unit.name})"
+
+
+def _versions() -> dict[str, str]:
+    installed = (found for name in _PACKAGES for found in metadata.distributions(name=name))
+    return {package.name: package.version for package in installed}
+
+
+def _publish(text: str, results: Results, json_file: Path | None) -> None:
+    """After each section, so that an interrupted run keeps what it has measured."""
+    print(text, end="\n\n", flush=True)
+    if json_file:
+        json_file.write_text(json.dumps(dataclasses.asdict(results), indent=2) + "\n")
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Races the cpu backend against LiteRT.")
-    parser.add_argument(
-        "models", nargs="*", default=[*models.MODELS], help="names or .tflite files"
-    )
-    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    arguments = parser.parse_args()
-    for name in arguments.models:
-        models.tflite_file(name)
-    print(*re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1], "\n")
-    columns = ["model", "threads", "tflower, ms", "LiteRT, ms", "speed-up", "compile, s"]
-    columns += ["peak, MiB", "file, MiB", "result"]
-    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-    verdicts = [race(name, arguments.threads) for name in arguments.models]
-    return 0 if all(verdicts) else 1
+    options, start = _parse_arguments(), time.perf_counter()
+    sections = _sections(options)
+
+    def announce(activity: str) -> None:
+        print(f"[{time.perf_counter() - start:4.0f} s] {activity}", file=sys.stderr, flush=True)
+
+    # NumPy's own threads spin for a while in each new process.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    results = Results(_processor(), _versions(), options.avx2)
+    track = Track(sorted(set(options.threads)), options.avx2, len(os.sched_getaffinity(0)))
+    with contextlib.closing(track):
+        announce(f"converting whatever {models.FOLDER} lacks")
+        for section in sections.values():
+            for name in section.names:
+                track.prepare(name, section.engines)
+    if options.prepare:
+        return 0
+    _publish(tables.heading(results), results, options.json)
+    with contextlib.closing(track):
+        for key, section in sections.items():
+            heats = results.heats[key] = []
+            on_build = results.builds.append if key == "models" else None
+            for name in section.names:
+                announce(Path(name).stem)
+                heats += track.race(name, section.engines, on_build)
+            _publish(tables.heats(section.title, heats), results, options.json)
+            if on_build:
+                _publish(tables.builds(results.builds), results, options.json)
+            if options.chart and len(results.heats) == 1:
+                from benchmarks import chart
+
+                for path in options.chart:
+                    chart.draw(heats, results.processor + ", held to AVX2" * options.avx2, path)
+    if "sharing" in options.sections:
+        announce("sharing")
+        results.sharing = sharing.measure([*options.models, _SHARED_MODEL][0], options.avx2)
+        _publish(tables.sharing(results.sharing), results, options.json)
+    announce("done")
+    return 0 if results.is_right else 1
 
 
 if __name__ == "__main__":
