@@ -45,6 +45,19 @@ x = np.ones((2, 5), np.float32)
 np.testing.assert_allclose(tflower.compile(model, backend="vulkan")(x), model(x), 1e-5, 1e-5)
 """
 
+LOSES_ITS_DEVICE = """
+import gc, signal
+
+def lose(*_):
+    from tflower_runtime.vulkan import device
+
+    for item in gc.get_objects():
+        if type(item) is device.Device:
+            device.lib.wgpuDeviceDestroy(item._device._internal)
+
+signal.signal(signal.SIGUSR1, lose)
+"""
+
 
 @pytest.fixture
 def model(tmp_path):
@@ -68,6 +81,32 @@ def test_a_crash_is_an_error_and_the_next_module_works(model):
         with pytest.raises(tflower.Error, match=r"device is lost.*Segmentation fault"):
             module(3.0)
     assert tflower.compile(model, backend="vulkan")(3.0) == 192
+
+
+def test_a_lost_device_is_an_error_and_the_next_module_works(model, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(LOSES_ITS_DEVICE)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(client, "_current", None)
+    module = tflower.compile(model, backend="vulkan")
+    client.current_worker().process.send_signal(signal.SIGUSR1)
+    with pytest.raises(tflower.Error, match="compile the model again"):
+        module(3.0)
+    assert tflower.compile(model, backend="vulkan")(3.0) == 192
+
+
+def test_a_call_is_one_request_and_its_state_stays_on_the_device(monkeypatch):
+    model = ModelWriter()
+    x, state = model.input([1, 2]), model.variable([1, 2], np.float32)
+    identity, bias = np.eye(2, dtype=np.float32), np.zeros(2, np.float32)
+    content = model.finish(model.op("RNN", [x, identity, identity, bias, state]))
+    module = tflower.compile(content, backend="vulkan")
+    module([[1, 2]])
+    requests, request = [], client.current_worker().request
+    monkeypatch.setattr(
+        client.current_worker(), "request", lambda *sent: requests.append(sent[0]) or request(*sent)
+    )
+    assert [module([[1, 2]]).tolist() for _ in range(2)] == [[[2, 4]], [[3, 6]]]
+    assert requests == ["call", "call"]
 
 
 def test_ctrl_c_ends_an_endless_loop_and_keeps_the_module(model):

@@ -41,4 +41,5 @@ class Runner:
 
 @pytest.fixture(params=PROCESSORS)
 def run(request):
-    return Runner(PROCESSORS[request.param])
+    """Small kernels get the schedules of large ones, which the e2e suites seldom reach."""
+    return Runner(dataclasses.replace(PROCESSORS[request.param], least_tuned_steps=0))

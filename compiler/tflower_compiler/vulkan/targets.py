@@ -30,7 +30,7 @@ class Processor:
 
 GPU = Processor("gpu", invocations=1 << 16, workgroup_size=128, is_software=False)
 SOFTWARE = Processor(
-    "software", invocations=32, workgroup_size=32, is_software=True, least_tuned_steps=1 << 14
+    "software", invocations=32, workgroup_size=32, is_software=True, least_tuned_steps=1 << 19
 )
 PROCESSORS = {processor.name: processor for processor in (GPU, SOFTWARE)}
 

@@ -34,6 +34,8 @@ _LOG_LINES = 6
 
 def worker_environment() -> dict[str, str]:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    # The end of the worker's log should be the cause of a crash.
+    environment["RUST_BACKTRACE"] = "0"
     if prefix := os.environ.get(LAVAPIPE_VARIABLE):
         folders = {"LD_LIBRARY_PATH": "lib", "VK_ADD_DRIVER_FILES": "share/vulkan/icd.d"}
         for name, folder in folders.items():

@@ -38,6 +38,9 @@ class Server:
             try:
                 reply = getattr(self, method)(*arguments), None
             except (wgpu.GPUError, InterruptedError) as error:
+                # wgpu reports this as any other error, but only a new worker gets past it.
+                if "device is lost" in str(error):
+                    raise
                 reply = None, str(error)
             self._connection.send(reply)
 
