@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "benchmarks",
@@ -14,5 +14,7 @@ python_library(
         "//tools/tflower_tools",
     ],
 )
+
+python_tests(deps = [":benchmarks"])
 
 folder_contents()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ _OPSET = 17
 
 def convert_tflite(source: Path, destination: Path) -> None:
     """A .tflite file is the better start, because its batch normalizations are folded."""
+    # It would copy the weights before every pass, to carry on unoptimized if one fails.
+    os.environ["TF2ONNX_CATCH_ERRORS"] = "false"
     handlers = {"TFL_GELU": (_gelu, [])}
     model, _ = tf2onnx.convert.from_tflite(str(source), opset=_OPSET, custom_op_handlers=handlers)
     _make_activations_unsigned(model.graph)

@@ -39,9 +39,9 @@ class Expected(NamedTuple):
 
 def _deviation(array: np.ndarray, expected: np.ndarray, zero_point: int) -> float:
     expected = expected.astype(np.float64)
-    error = float(np.nan_to_num(np.abs(array - expected), nan=math.inf).max(initial=0))
+    error = float(np.abs(array - expected).max(initial=0))
     largest = float(np.abs(expected - zero_point).max(initial=0))
-    return error / largest if largest else error
+    return math.inf if math.isnan(error) else error / (largest or 1)
 
 
 def inputs_for(path: Path) -> list[np.ndarray]:
