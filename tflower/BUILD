@@ -6,6 +6,7 @@ python_library(
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/tosa",
@@ -17,6 +18,7 @@ python_library(
 )
 
 python_tests(
+    data = glob(["testdata/*.tflower"]),
     per_file = True,
     deps = [
         ":tflower",

@@ -1,6 +1,6 @@
 """Compiles TensorFlow programs and TFLite models to native code."""
 
-from tflower._compile import compile
+from tflower._compile import compile, load
 from tflower._custom_ops import custom_op
 from tflower._module import Function, Module
 from tflower_runtime.errors import Error, InputError, InvalidModelError, UnsupportedError
@@ -14,4 +14,5 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "custom_op",
+    "load",
 ]

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from tflower import _inputs, _mlir
+from tflower import _inputs, _mlir, _saving
 from tflower._compile import InputShapes
+from tflower._instance import BaseInstance, Binder, Shapes, check_threads
 from tflower._module import Module
+from tflower._saved import SavedModule
 from tflower._sources import Source
 from tflower._specialization import COMPILER_LOCK, Specializer
 from tflower_compiler import ir, pipeline
+from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.frontend import Entry, Graph, Model
+from tflower_runtime.cache import Cache
 from tflower_runtime.errors import InputError, UnsupportedError
-from tflower_runtime.executable import State
+from tflower_runtime.executable import Executable
+from tflower_runtime.native_executable import NativeExecutable
+from tflower_runtime.saved_code import ForeignExecutable, SavedCode
+from tflower_runtime.thread_pool import ThreadPool
 
 SOURCE_LEVELS = ("tf", "tfl")
-
-_Caller = Callable[[Sequence[Any]], Any]
-_Forms = list[tuple[np.dtype | None, ir.Shape]]
-_Binder = Callable[[Sequence[Any], Mapping[str, Any]], tuple[Graph, list[Any]]]
-_CONTIGUOUS_AND_ALIGNED = 0x101
-"""NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED."""
 
 
 def build_module(
@@ -36,21 +35,48 @@ def build_module(
     model: Model | None = None,
     device: int | str | None = None,
 ) -> Module:
-    """Compiles each function whose input shapes are known. `model` saves reading `source`."""
+    """Compiles each function whose input shapes are known. `model` saves reading `source`.
+
+    The disk cache serves only a backend that is given by name, and that nobody observes.
+    """
+    check_threads(threads)
     if device is not None:
         if backend != "vulkan":
             raise InputError(f"only the vulkan backend has devices to choose from, not {backend}")
         backend = pipeline.VulkanBackend(threads, device)
     if isinstance(backend, str):
         require_backend(backend)
-    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
-        raise InputError(f"threads must be a positive integer, not {threads!r}")
     with COMPILER_LOCK, source.named_in_errors():
         model = model or source.read()
-        opened = pipeline.BACKENDS[backend](threads) if isinstance(backend, str) else backend
-        instance = Instance(source.name, model, opened, observe)
+        if isinstance(backend, str):
+            backend = open_backend(backend, threads, may_cache=observe is None)
+        return Module(build_instance(source, backend, threads, input_shapes, observe, model))
+
+
+def build_instance(
+    source: Source,
+    backend: pipeline.Backend,
+    threads: int | None,
+    input_shapes: InputShapes | None,
+    observe: pipeline.Observer | None = None,
+    model: Model | None = None,
+) -> Instance:
+    with COMPILER_LOCK, source.named_in_errors():
+        model = model or source.read()
+        instance = Instance(source.name, model, backend, observe, threads)
         instance.compile(input_types(model, input_shapes))
-        return Module(instance)
+        return instance
+
+
+def open_backend(
+    name: str, threads: int | None, pool: ThreadPool | None = None, may_cache: bool = True
+) -> pipeline.Backend:
+    """`pool` holds threads that the cpu backend can share."""
+    require_backend(name)
+    backend = pipeline.CpuBackend(pool=pool) if pool else pipeline.BACKENDS[name](threads)
+    if may_cache and isinstance(backend, pipeline.CpuBackend):
+        backend.cache = Cache.configured()
+    return backend
 
 
 def require_backend(name: str) -> None:
@@ -80,32 +106,27 @@ def input_types(model: Model, shapes: InputShapes | None) -> dict[Graph, list[ir
     return {g: _inputs.shaped_types(g, shapes if g is default else None) for g in graphs}
 
 
-class _Callers(dict[Graph, _Caller]):
-    """Adds a graph when it is first called, at no cost to the lookup of the others."""
-
-    def __init__(self, make: Callable[[Graph], _Caller]) -> None:
-        self._make = make
-
-    def __missing__(self, graph: Graph) -> _Caller:
-        return self.setdefault(graph, self._make(graph))
-
-
-class Instance:
-    """One model on one backend, with its variables."""
+class Instance(BaseInstance):
+    """A model that has been read, and the compiler at work on it."""
 
     def __init__(
-        self, name: str, model: Model, backend: pipeline.Backend, observe: pipeline.Observer | None
+        self,
+        name: str,
+        model: Model,
+        backend: pipeline.Backend,
+        observe: pipeline.Observer | None,
+        threads: int | None = None,
     ) -> None:
-        self.name, self.model = name, model
-        self.callers = _Callers(self._caller)
-        """For each graph, what converts a call's values, runs it and packs its results."""
+        super().__init__(name, threads, model.initial_state, model.state)
+        self.model, self.default, self.functions = model, model.default, model.functions
         self._backend = backend
         self._observe = observe or (lambda level, module: None)
-        self._lock = threading.Lock()
-        self._initial: State = {}
-        self._state: State = {}
+        self._takes_saved_code = (
+            observe is None
+            and type(backend) is pipeline.CpuBackend
+            and backend.target is host_target()
+        )
         self._observed: list[ir.Module] = []
-        # A signature and the default function often differ only in how they pack their results.
         self._programs: dict[tuple[int, str], Specializer | _mlir.LoweredFunction] = {}
 
     def failures(self, types: Mapping[Graph, Sequence[ir.Type]]) -> list[ir.Failure]:
@@ -118,13 +139,26 @@ class Instance:
 
     def compile(self, types: Mapping[Graph, Sequence[ir.Type]]) -> None:
         """Reports what any of the graphs lacks, then compiles those whose `types` are static."""
-        if failures := self.failures(types):
+        shapes = {
+            graph: tuple(type_.shape for type_ in given)
+            for graph, given in types.items()
+            if all(type_.is_static for type_ in given)
+        }
+        done = {graph for graph in shapes if self._from_saved_code(graph, shapes[graph])}
+        if failures := self.failures({g: given for g, given in types.items() if g not in done}):
             raise ir.unsupported_error(failures)
-        for graph, given in types.items():
-            if all(type_.is_static for type_ in given):
-                self._program(graph).executable(given)
+        for graph in shapes:
+            if graph not in done:
+                self.compiled(graph, shapes[graph])
 
-    def binder(self, entry: Entry) -> _Binder:
+    def compiled(self, graph: Graph, shapes: Shapes) -> Executable:
+        program = self._programs.get(graph.identity)
+        if program is None:
+            with self._lock, COMPILER_LOCK:
+                program = self._program(graph)
+        return program.executable(shapes)
+
+    def binder(self, entry: Entry) -> Binder:
         """`entry.bind`, which may trace and so count as compiling."""
 
         def trace(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Any]]:
@@ -133,53 +167,48 @@ class Instance:
 
         return trace if entry.graph is None else entry.bind
 
-    def reset(self) -> None:
-        with self._lock:
-            self._state.clear()
-            self._state.update(self._initial)
+    def native_code(self, graph: Graph) -> dict[Shapes, SavedCode]:
+        """The machine code that there is for `graph` by now."""
+        code = dict(self._saved_code(graph))
+        program, backend = self._programs.get(graph.identity), self._backend
+        if program and isinstance(backend, pipeline.CpuBackend):
+            for shapes, (executable, guesses) in program.compiled().items():
+                if isinstance(executable, NativeExecutable | ForeignExecutable):
+                    code[shapes] = SavedCode(executable.program, backend.processor, guesses)
+        return code
+
+    def snapshot(self) -> SavedModule:
+        names = [name for name, kind in pipeline.BACKENDS.items() if kind is type(self._backend)]
+        if not names:
+            raise UnsupportedError(f"a module on {type(self._backend).__name__} cannot be saved")
+        with self._lock, COMPILER_LOCK:
+            for entry in filter(None, [self.default, *self.functions.values()]):
+                for variant in entry.variants():
+                    self._add_variables(variant.graph)
+            initial, state = dict(self._initial), self._host_state()
+            model = dataclasses.replace(self.model, initial_state=initial, state=state)
+            return _saving.to_saved(self.name, names[0], model, self.native_code)
+
+    def _saved_code(self, graph: Graph) -> Mapping[Shapes, SavedCode]:
+        return graph.saved_code if self._takes_saved_code else {}
+
+    def _thread_pool(self) -> ThreadPool:
+        assert isinstance(self._backend, pipeline.CpuBackend)
+        return self._backend.pool
+
+    def _add_variables(self, graph: Graph) -> None:
+        for name, value in ir.variables.initial_values(graph.module).items():
+            self._state.setdefault(name, self._initial.setdefault(name, value))
 
     def _program(self, graph: Graph) -> Specializer | _mlir.LoweredFunction:
-        key = id(graph.module), graph.function
+        key = graph.identity
         if key not in self._programs:
             if not any(graph.module is module for module in self._observed):
                 self._observed.append(graph.module)
                 self._observe(self.model.level, graph.module)
+            self._add_variables(graph)
             if self.model.level in SOURCE_LEVELS:
                 self._programs[key] = Specializer(graph, self.model, self._backend, self._observe)
             else:
                 self._programs[key] = _mlir.LoweredFunction(graph, self._backend, self._observe)
-            for name, value in ir.variables.initial_values(graph.module).items():
-                self._state.setdefault(name, self._initial.setdefault(name, value))
         return self._programs[key]
-
-    def _caller(self, graph: Graph) -> _Caller:
-        with self._lock, COMPILER_LOCK:
-            program = self._program(graph)
-        pack, lock, state, ndarray = graph.pack_results, self._lock, self._state, np.ndarray
-        recent: tuple[_Forms, Any] = [(None, ())] * len(graph.inputs), None
-
-        def adapt(values: Sequence[Any]) -> tuple[list[np.ndarray], Any]:
-            nonlocal recent
-            arrays = list(map(_inputs.convert, values, graph.inputs))
-            run = program.executable(list(map(ir.Type.of, arrays))).run
-            # An array of strings always has its elements checked, so its form matches no array.
-            recent = [(None if x.dtype == ir.STRING else x.dtype, x.shape) for x in arrays], run
-            return arrays, run
-
-        # The smallest models run in microseconds, so arrays like the last call's go straight in.
-        def call(values: Sequence[Any]) -> Any:
-            forms, run = recent
-            for value, (dtype, shape) in zip(values, forms):
-                if not (
-                    type(value) is ndarray
-                    and value.dtype is dtype
-                    and value.shape == shape
-                    and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-                ):
-                    run = None
-            if run is None:
-                values, run = adapt(values)
-            with lock:
-                return pack(run(values, state))
-
-        return call

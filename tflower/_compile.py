@@ -1,8 +1,10 @@
-"""`tflower.compile`."""
+"""`tflower.compile` and `tflower.load`."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tflower._module import Module
@@ -26,7 +28,7 @@ def compile(
 
     Args:
       source: A `tf.Module`, `tf.function` or Keras model; the bytes of a TFLite model; or the path
-        of a SavedModel folder or of a `.tflite`, `.keras`, `.pb` or `.mlir` file.
+        of a SavedModel folder or of a `.tflite`, `.keras`, `.pb`, `.mlir` or `.tflower` file.
       backend: `cpu`, `vulkan` or `interpreter`.
       threads: How many threads a call may use. By default, as many as the process may.
       input_shapes: Shapes to compile for at once, by position or by input name. Other shapes that
@@ -42,9 +44,35 @@ def compile(
       UnsupportedError: It has ops that tflower lacks. The message lists them all.
       InputError: The other arguments do not fit the source.
     """
-    # The compiler takes a second to import, which `import tflower` must not.
-    from tflower._building import build_module
+    # NumPy and the compiler are slow to import, which `import tflower` must not be.
     from tflower._sources import Source
+    from tflower_runtime.cache import Cache
 
     options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
-    return build_module(Source.of(source, **options), backend, threads, input_shapes, device=device)
+    known = Source.of(source, **options)
+    if (known.format, backend, device) == ("tflite", "cpu", None) and (cache := Cache.configured()):
+        from tflower._model_cache import cached_module
+
+        return cached_module(cache, known, threads, input_shapes)
+
+    from tflower._building import build_module
+
+    return build_module(known, backend, threads, input_shapes, device=device)
+
+
+def load(path: str | os.PathLike[str], threads: int | None = None) -> Module:
+    """Reads a file that `Module.save` or `tflower compile` wrote.
+
+    Such a file is a program: load only those that you would also run.
+
+    Args:
+      path: The `.tflower` file. It is mapped, so it may be replaced but not written over.
+      threads: How many threads a call may use. By default, as many as the process may.
+
+    Raises:
+      InvalidModelError: The file is missing, damaged, or of another kind.
+      UnsupportedError: It has a newer format.
+    """
+    from tflower._loading import LoadedInstance, read
+
+    return Module(LoadedInstance(read(Path(path)), threads))

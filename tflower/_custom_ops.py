@@ -39,6 +39,10 @@ def custom_op(name: str) -> Callable[[_Function], _Function]:
     return register
 
 
+def registered_names() -> list[str]:
+    return sorted(_FUNCTIONS)
+
+
 def _name_of(op: ir.Op) -> str:
     """What a user calls `op`."""
     return str(op["custom_code"]) if op.name == TFLITE_CUSTOM else op.name.removeprefix("tf.")

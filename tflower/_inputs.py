@@ -4,45 +4,70 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from tflower._compile import InputShapes
-from tflower_compiler import ir
-from tflower_compiler.frontend import Graph, Port
+from tflower_runtime import elements
+from tflower_runtime.elements import STRING, UNKNOWN, is_float
 from tflower_runtime.errors import InputError
 
+if TYPE_CHECKING:
+    from tflower_compiler import ir
+    from tflower_compiler.frontend import Graph, Port
 
-def describe(type_: ir.Type) -> str:
+
+class Declared(Protocol):
+    """A tensor's type, as the compiler or a saved module has it."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def is_ranked(self) -> bool: ...
+
+    @property
+    def shape(self) -> elements.Shape: ...
+
+
+class Input(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def type(self) -> Declared: ...
+
+
+def describe(type_: Declared) -> str:
     """A type as users know it from NumPy, such as `float32[?, 28, 28]`."""
-    element = "string" if type_.dtype == ir.STRING else type_.dtype.name
+    element = elements.name_of(type_.dtype)
     if not type_.is_ranked:
         return f"{element}[...]"
-    sizes = ("?" if size == ir.UNKNOWN else str(size) for size in type_.shape)
+    sizes = ("?" if size == UNKNOWN else str(size) for size in type_.shape)
     return f"{element}[{', '.join(sizes)}]"
 
 
-def allows(type_: ir.Type, shape: Sequence[int]) -> bool:
+def allows(type_: Declared, shape: Sequence[int]) -> bool:
     """Whether a tensor of `type_` may have `shape`."""
     if not type_.is_ranked:
         return True
     return len(shape) == len(type_.shape) and all(
-        declared in (ir.UNKNOWN, size) for declared, size in zip(type_.shape, shape)
+        declared in (UNKNOWN, size) for declared, size in zip(type_.shape, shape)
     )
 
 
-def convert(value: Any, port: Port) -> np.ndarray:
+def convert(value: Any, port: Input) -> np.ndarray:
     """An aligned, C-contiguous array of the type of `port`. It may be `value` itself."""
     wanted = port.type
     # NumPy's own string types drop trailing zero bytes.
-    holder = object if wanted.dtype == ir.STRING and not isinstance(value, np.ndarray) else None
+    holder = object if wanted.dtype == STRING and not isinstance(value, np.ndarray) else None
     try:
         array = np.asarray(value, holder)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise _mismatch(port, f"this {type(value).__name__} is no array") from error
     try:
-        converted = _strings(array) if wanted.dtype == ir.STRING else _numbers(array, wanted.dtype)
+        converted = _strings(array) if wanted.dtype == STRING else _numbers(array, wanted.dtype)
     except _Refused as refusal:
         raise _mismatch(port, f"got {_given(value, array)}{refusal}") from None
     if not allows(wanted, array.shape):
@@ -50,7 +75,7 @@ def convert(value: Any, port: Port) -> np.ndarray:
     return np.require(converted, requirements=["C", "A", "E"])
 
 
-def _mismatch(port: Port, fact: str) -> InputError:
+def _mismatch(port: Input, fact: str) -> InputError:
     return InputError(f"the input {port.name!r} must be {describe(port.type)}, but {fact}")
 
 
@@ -80,12 +105,12 @@ def _numbers(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Floats round, as in TensorFlow. Any other conversion must keep every value."""
     if array.dtype == dtype:
         return array
-    if array.dtype.kind not in "biuc" and not ir.is_float(array.dtype):
+    if array.dtype.kind not in "biuc" and not is_float(array.dtype):
         raise _Refused("")
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         converted = array.astype(dtype, order="C")
-        if dtype.kind == "c" or (ir.is_float(dtype) and array.dtype.kind != "c"):
+        if dtype.kind == "c" or (is_float(dtype) and array.dtype.kind != "c"):
             return converted
         changed = (converted != array) | (converted.astype(array.dtype) != array)
     if changed.any():

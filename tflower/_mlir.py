@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from xdsl.dialects.builtin import StringAttr
 
 from tflower_compiler import ir, pipeline
 from tflower_compiler.core.state import state_names
-from tflower_compiler.frontend import Entry, Graph, Model, Port, in_order
+from tflower_compiler.frontend import Entry, FlatEntry, Graph, Model, Port
 from tflower_compiler.tosa import variables as tosa_variables
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable
@@ -28,23 +27,34 @@ def load(path: Path) -> Model:
     text = path.read_text("utf-8-sig", errors="replace")
     module = ir.parse_module(text, path.name)
     tosa_variables.from_tosa(module)
-    dialects = {op.name.partition(".")[0] for op in ir.walk(module)}
+    dialects = _dialects([module])
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
     if level in _LEGALIZERS:
         importlib.import_module("tflower_tf.lowerings.random_ops").declare_counters(module)
     functions: dict[str, Entry] = {
-        name: _Entry(_graph(module, function, level))
+        name: FlatEntry(_graph(module, function, level))
         for name, function in ir.functions(module).items()
         if ir.is_public(function)
     }
     if not functions:
         raise InvalidModelError("it has no public function")
     default = functions.get("main") if len(functions) > 1 else next(iter(functions.values()))
+    return model_at(level, [module], default, functions)
+
+
+def _dialects(modules: Sequence[ir.Module]) -> set[str]:
+    return {op.name.partition(".")[0] for module in modules for op in ir.walk(module)}
+
+
+def model_at(
+    level: str, modules: Sequence[ir.Module], default: Entry | None, functions: Mapping[str, Entry]
+) -> Model:
+    """A model whose entries have their graphs in `modules`, with the rules for its level."""
     if level in _LEGALIZERS:
         rules = importlib.import_module(f"{_LEGALIZERS[level]}.legalize").RULES
         host = importlib.import_module(f"{_LEGALIZERS[level]}.host").HOST
         return Model(level, rules, default, functions, host)
-    return Model(level, ir.Rules(ir.Patterns(), dialects), default, functions)
+    return Model(level, ir.Rules(ir.Patterns(), _dialects(modules)), default, functions)
 
 
 def _graph(module: ir.Module, function: ir.Function, level: str) -> Graph:
@@ -69,14 +79,6 @@ def _pack(results: list[np.ndarray]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@dataclass(frozen=True)
-class _Entry:
-    graph: Graph
-
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Any]]:
-        return self.graph, in_order([port.name for port in self.graph.inputs], args, kwargs)
-
-
 class LoweredFunction:
     """A function that is past legalizing, and so has one set of shapes."""
 
@@ -86,9 +88,14 @@ class LoweredFunction:
             if name != graph.function:
                 function.sym_visibility = StringAttr("private")
         self._executable = backend.compile(module, observe)
+        self._shapes = tuple(port.type.shape for port in graph.inputs)
+
+    def compiled(self) -> dict[tuple[ir.Shape, ...], tuple[Executable, list[str]]]:
+        """As `Specializer.compiled`."""
+        return {self._shapes: (self._executable, [])}
 
     def failures(self, types: Sequence[ir.Type]) -> list[ir.Failure]:
         return []
 
-    def executable(self, types: Sequence[ir.Type]) -> Executable:
+    def executable(self, shapes: Sequence[ir.Shape]) -> Executable:
         return self._executable

@@ -2,39 +2,46 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from tflower_runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from tflower._building import Instance
+    from tflower._instance import BaseInstance
     from tflower_compiler.frontend import Entry, Port
 
 
 class Function:
     """A function or signature of a compiled module."""
 
-    def __init__(self, name: str, entry: Entry, instance: Instance) -> None:
+    def __init__(self, name: str, entry: Entry, instance: BaseInstance) -> None:
         self.name = name
-        self._entry = entry
+        self._entry, self._instance = entry, instance
         self._bind = instance.binder(entry)
         self._callers = instance.callers
 
     @property
     def inputs(self) -> Sequence[Port] | None:
         """The name and type of each input, or None if the arguments of a call decide them."""
-        return self._entry.graph.inputs if self._entry.graph else None
+        graph = self._entry.graph
+        return self._instance.public_ports(graph.inputs) if graph else None
 
     @property
     def outputs(self) -> Sequence[Port] | None:
         """The name and type of each output, or None if the arguments of a call decide them."""
-        return self._entry.graph.outputs if self._entry.graph else None
+        graph = self._entry.graph
+        return self._instance.public_ports(graph.outputs) if graph else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         graph, values = self._bind(args, kwargs)
         return self._callers[graph](values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _function_of, (self._instance, self.name)
 
     def __repr__(self) -> str:
         inputs = self.inputs
@@ -42,15 +49,21 @@ class Function:
         return f"<tflower.Function {self.name}({shown})>"
 
 
-class Module:
-    """What `tflower.compile` returns. Its functions share its state, and their calls take turns."""
+def _function_of(instance: BaseInstance, name: str) -> Function:
+    return Function(name, instance.functions[name], instance)
 
-    def __init__(self, instance: Instance) -> None:
-        model = instance.model
+
+class Module:
+    """What `compile` and `load` return. Its functions share its state, and their calls take turns.
+
+    A pickle of it holds what `save` writes.
+    """
+
+    def __init__(self, instance: BaseInstance) -> None:
         self._instance = instance
-        self._default = Function("default", model.default, instance) if model.default else None
+        self._default = instance.default and Function("default", instance.default, instance)
         self.functions: Mapping[str, Function] = MappingProxyType(
-            {name: Function(name, entry, instance) for name, entry in model.functions.items()}
+            {name: _function_of(instance, name) for name in instance.functions}
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,6 +77,15 @@ class Module:
     def reset(self) -> None:
         """Restores the state that the module had when it was compiled."""
         self._instance.reset()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.tflower` file, in one step, with the state and the code as they are now."""
+        from tflower._loading import write
+
+        write(self._instance, Path(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Module, (self._instance,)
 
     def __getattr__(self, name: str) -> Function:
         if "functions" not in vars(self):

@@ -7,14 +7,16 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tflower import _mlir
-from tflower_compiler.frontend import Model
+from tflower_runtime.archive import MAGIC
 from tflower_runtime.errors import Error, InputError, InvalidModelError, UnsupportedError
+
+if TYPE_CHECKING:
+    from tflower_compiler.frontend import Model
 
 _TFLITE_IDENTIFIER = b"TFL3"
 _FORMATS = {
@@ -24,13 +26,14 @@ _FORMATS = {
     ".pb": "tf",
     ".pbtxt": "tf",
     ".tflite": "tflite",
+    ".tflower": "tflower",
 }
-_KNOWN_SOURCES = "a SavedModel folder, or a .tflite, .keras, .pb or .mlir file"
+_KNOWN_SOURCES = "a SavedModel folder, or a .tflite, .keras, .pb, .mlir or .tflower file"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
-    """A model as the user gave it. `format` is `tf`, `tflite` or `mlir`."""
+    """A model as the user gave it. `format` is `tf`, `tflite`, `mlir` or `tflower`."""
 
     value: Any
     format: str
@@ -62,6 +65,11 @@ class Source:
         return source
 
     def read(self) -> Model:
+        # Telling what a source is must not import the compiler.
+        from tflower import _loading, _mlir, _saving
+
+        if self.format == "tflower":
+            return self._narrowed(_saving.to_model(_loading.read(Path(self.value)))[0])
         if self.format == "tf":
             return self._tensorflow("tflower_tf").load(self.value, **self.options)
         if self.format == "mlir":
@@ -70,22 +78,16 @@ class Source:
 
     def reference(self, **options: Any) -> Any:
         """What the model's own framework makes of it, called as a compiled module is."""
-        if self.format == "mlir":
-            raise UnsupportedError(f"{self.name}: no framework runs MLIR files")
+        if self.format in ("mlir", "tflower"):
+            kind = "MLIR" if self.format == "mlir" else ".tflower"
+            raise UnsupportedError(f"{self.name}: no framework runs {kind} files")
         with self.named_in_errors():
             if self.format == "tf":
                 return self._tensorflow("tflower_tf.reference").load(self.value, **self.options)
             return importlib.import_module("tflower_tflite.reference").load(self.value, **options)
 
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
-        """Starts the message of an error with the model's name, unless it has it already."""
-        try:
-            yield
-        except Error as error:
-            if self.name not in str(error).partition(": ")[0]:
-                error.args = (f"{self.name}: {error}",)
-            raise
+    def named_in_errors(self) -> AbstractContextManager[None]:
+        return named_in_errors(self.name)
 
     def _tensorflow(self, module: str) -> ModuleType:
         if importlib.util.find_spec("tensorflow") is None:
@@ -99,11 +101,22 @@ class Source:
         if unknown := [name for name in names if name not in model.functions]:
             raise InputError(f"it has no function {unknown[0]!r}, only {list(model.functions)}")
         functions = {name: model.functions[name] for name in names}
-        kept = {entry.graph.function for entry in functions.values() if entry.graph}
+        kept = {entry.graph.identity for entry in functions.values() if entry.graph}
         default = model.default
-        if not (default and default.graph and default.graph.function in kept):
+        if not (default and default.graph and default.graph.identity in kept):
             default = functions[names[0]] if len(functions) == 1 else None
         return dataclasses.replace(model, default=default, functions=functions)
+
+
+@contextmanager
+def named_in_errors(name: str) -> Iterator[None]:
+    """Starts the message of an error with a model's name, unless it has it already."""
+    try:
+        yield
+    except Error as error:
+        if name not in str(error).partition(": ")[0]:
+            error.args = (f"{name}: {error}",)
+        raise
 
 
 def _is_from_tensorflow(value: Any) -> bool:
@@ -123,6 +136,8 @@ def _format_of(path: Path) -> str:
         raise InvalidModelError(f"{path}: {error.strerror}") from None
     if not header:
         raise InvalidModelError(f"{path}: the file is empty")
+    if header == MAGIC:
+        return "tflower"
     if header[4:] == _TFLITE_IDENTIFIER:
         return "tflite"
     if path.suffix.lower() not in _FORMATS:

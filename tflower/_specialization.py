@@ -18,7 +18,7 @@ from tflower._stage_building import ON_HOST, BackendConversion, Program
 from tflower._staged_execution import COMPILER_LOCK, Runner
 from tflower._stages import Code
 from tflower_compiler import core, frontend, ir, pipeline
-from tflower_compiler.host import Host, is_string
+from tflower_compiler.host import is_string
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.executable import Executable, State
 
@@ -105,16 +105,26 @@ class _Guessing:
     """An `Executable` that is compiled for a likely size, and runs in stages for any other."""
 
     likely: Executable
+    guesses: Sequence[str]
+    """The messages of the checks that fail for another size."""
     staged: _Staged
-    host: Host
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         try:
             return self.likely.run(inputs, state)
         except InputError as error:
-            if not self.host.is_guess(str(error)):
+            if not any(guess in str(error) for guess in self.guesses):
                 raise
         return self.staged.runner.exact.call(self.staged.block, inputs, state)
+
+
+@dataclass(frozen=True, eq=False)
+class _Specialized:
+    """`whole` is the function as one executable, if it can be that."""
+
+    executable: Executable
+    whole: Executable | None = None
+    guesses: Sequence[str] = ()
 
 
 class Specializer:
@@ -138,6 +148,8 @@ class Specializer:
         self._needs_stages = False
         self._legalize = functools.lru_cache(1)(self._legalize_afresh)
         self._compile = functools.lru_cache(_CACHE_SIZE)(self._compile_afresh)
+        self._kept: weakref.WeakValueDictionary[tuple[ir.Shape, ...], _Specialized]
+        self._kept = weakref.WeakValueDictionary()
 
     def failures(self, types: Sequence[ir.Type]) -> list[ir.Failure]:
         """The ops that cannot run on inputs of `types`, as far as that can be known yet."""
@@ -145,11 +157,17 @@ class Specializer:
             return self._legalize(*(type_.shape for type_ in types))[1]
         return self._without_lowering([self._function.body.block])
 
-    def executable(self, types: Sequence[ir.Type]) -> Executable:
-        """Compiles for inputs of static `types`. The result may take no others."""
+    def executable(self, shapes: Sequence[ir.Shape]) -> Executable:
+        """Compiles for inputs of `shapes`. The result may take no others."""
         if self._needs_stages:
             return self._staged
-        return self._compile(*(type_.shape for type_ in types))
+        return self._compile(*shapes).executable
+
+    def compiled(self) -> dict[tuple[ir.Shape, ...], tuple[Executable, Sequence[str]]]:
+        """For the shapes that it keeps one executable for, that and the messages of its guesses."""
+        with COMPILER_LOCK:
+            kept = dict(self._kept)
+        return {shapes: (one.whole, one.guesses) for shapes, one in kept.items() if one.whole}
 
     def _legalize_afresh(self, *shapes: ir.Shape) -> tuple[ir.Function | None, list[ir.Failure]]:
         """The whole function if it converts, and the failures that no stage can overcome."""
@@ -169,19 +187,20 @@ class Specializer:
         self._needs_stages = not failures
         return None, failures
 
-    def _compile_afresh(self, *shapes: ir.Shape) -> Executable:
+    def _compile_afresh(self, *shapes: ir.Shape) -> _Specialized:
         with COMPILER_LOCK:
             function, failures = self._legalize(*shapes)
             self._legalize.cache_clear()
             if failures:
                 raise ir.unsupported_error(failures)
             if function is None:
-                return self._staged
-            host = self._program.host
+                return _Specialized(self._staged)
             checks = [op["message"] for op in ir.walk(function) if op.name == core.CHECK]
-            guesses = any(map(host.is_guess, checks))
-            executable = self._compiler.executable(function)
-            return _Guessing(executable, self._staged, host) if guesses else executable
+            guesses = sorted(set(filter(self._program.host.is_guess, checks)))
+            whole = self._compiler.executable(function)
+            executable = _Guessing(whole, guesses, self._staged) if guesses else whole
+            self._kept[shapes] = specialized = _Specialized(executable, whole, guesses)
+            return specialized
 
     def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:
         """What is left of `failure` once shapes and values are known and the host helps."""

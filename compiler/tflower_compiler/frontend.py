@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,7 +11,9 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.host import Host
-from tflower_runtime.errors import InputError
+from tflower_runtime.calling import Parameters, flat_template
+from tflower_runtime.executable import State
+from tflower_runtime.saved_code import SavedCode
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,23 @@ class Graph:
     outputs: Sequence[Port]
     pack_results: Callable[[list[np.ndarray]], Any]
     """Puts the flat outputs in the structure that the caller expects."""
+    saved_code: Mapping[tuple[ir.Shape, ...], SavedCode] = field(default_factory=dict)
+    """The native code that a `.tflower` file has for it, by the shapes of the inputs."""
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        """Equal for graphs that differ only in their names and in how they pack their results."""
+        return id(self.module), self.function
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A graph, and how it is called in terms that need no framework."""
+
+    graph: Graph
+    parameters: Parameters
+    results: Any
+    """A template, as `tflower_runtime.calling` defines them."""
 
 
 class Entry(Protocol):
@@ -51,6 +71,27 @@ class Entry(Protocol):
         Raises InputError if the arguments do not fit in number, name or structure.
         """
 
+    def variants(self) -> Sequence[Variant]:
+        """All the ways to call it that are known by now, in the order in which to try them."""
+
+
+@dataclass(frozen=True)
+class FlatEntry:
+    """An `Entry` that takes the inputs of its one graph by position or by name."""
+
+    graph: Graph
+
+    @functools.cached_property
+    def _parameters(self) -> Parameters:
+        return Parameters([port.name for port in self.graph.inputs])
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Any]]:
+        return self.graph, self._parameters.flatten(args, kwargs)
+
+    def variants(self) -> list[Variant]:
+        results = self.graph.pack_results(flat_template(len(self.graph.outputs)))
+        return [Variant(self.graph, self._parameters, results)]
+
 
 @dataclass(frozen=True)
 class Model:
@@ -65,19 +106,7 @@ class Model:
     functions: Mapping[str, Entry] = field(default_factory=dict)
     host: Host = field(default_factory=Host)
     """What runs between the compiled stages of its graphs."""
-
-
-def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The value of each of the inputs `names`, from arguments by position and by name."""
-    if len(args) == len(names) and not kwargs:
-        return list(args)
-    named = names[len(args) :]
-    if len(args) > len(names):
-        problem = f"{len(args)} inputs are too many"
-    elif extra := [name for name in kwargs if name not in named]:
-        problem = f"the input {extra[0]!r} is {'given twice' if extra[0] in names else 'unknown'}"
-    elif missing := [name for name in named if name not in kwargs]:
-        problem = f"no value for {', '.join(map(repr, missing))}"
-    else:
-        return [*args, *[kwargs[name] for name in named]]
-    raise InputError(f"{problem}: the inputs are {', '.join(map(repr, names)) or 'none'}")
+    initial_state: State = field(default_factory=dict)
+    """The first values of the variables, if the source lists them apart from its graphs."""
+    state: State = field(default_factory=dict)
+    """What calls had made of the variables when the source was saved."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from tflower_compiler import ir
+from tflower_compiler import ir, portable
 from tflower_compiler.core.interpreter import Interpreter
 from tflower_compiler.core.lowering import convert_to_core
 from tflower_compiler.core.state import thread_state
@@ -15,9 +15,12 @@ from tflower_compiler.cpu.targets import Target, host_target
 from tflower_compiler.loops.program import is_program
 from tflower_compiler.stablehlo.passes import expand
 from tflower_compiler.tosa import to_core as _tosa_lowerings  # noqa: F401
+from tflower_runtime.cache import Cache, key_of, source_digest
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import Executable
+from tflower_runtime.native import NativeProgram
 from tflower_runtime.native_executable import NativeExecutable
+from tflower_runtime.saved_code import ForeignExecutable, Processor, SavedCode
 from tflower_runtime.thread_pool import ThreadPool
 
 Observer = Callable[[str, ir.Module], None]
@@ -69,16 +72,42 @@ class InterpreterBackend:
 
 
 class CpuBackend:
-    """Generates native code for `target`, which this processor must be able to run."""
+    """Generates native code for `target`. What it finds in its `cache`, no observer is shown."""
 
-    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
-        self._target = target or host_target()
-        self._pool = ThreadPool(threads)
+    def __init__(
+        self,
+        threads: int | None = None,
+        target: Target | None = None,
+        pool: ThreadPool | None = None,
+    ) -> None:
+        self.target = target or host_target()
+        self.processor = Processor(self.target.architecture, self.target.features)
+        self.pool = pool or ThreadPool(threads)
+        self.cache: Cache | None = None
 
     def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
-        module = lower_to_loops(module, self._target, observe)
-        program = native_program(module, entry_function(module), self._target)
-        return NativeExecutable(program, self._pool)
+        if self.cache is None:
+            program = self._generate(module, observe)
+        elif record := self.cache.get(key := self._key(module)):
+            program = SavedCode.program_of(record)
+        else:
+            program = self._generate(module, observe)
+            self.cache.put(key, SavedCode(program, self.processor).to_record())
+        if not self.processor.is_here:
+            return ForeignExecutable(program)
+        return NativeExecutable(program, self.pool)
+
+    def _generate(self, module: ir.Module, observe: Observer) -> NativeProgram:
+        module = lower_to_loops(module, self.target, observe)
+        return native_program(module, entry_function(module), self.target)
+
+    def _key(self, module: ir.Module) -> str:
+        target = [
+            sorted(value) if isinstance(value, frozenset) else repr(value)
+            for value in vars(self.target).values()
+        ]
+        sources = source_digest("tflower_compiler", "tflower_runtime")
+        return key_of("program", portable.module_record(module), target, sources)
 
 
 class VulkanBackend:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import string
+import threading
 from importlib import resources
 
 import llvmlite.binding as llvm
@@ -69,4 +71,16 @@ class Support:
         self.call = ctypes.CFUNCTYPE(ctypes.c_int32, address, address, ctypes.py_object)(call)
 
 
-support = functools.cache(Support)
+_build_once = functools.cache(Support)
+_building = threading.Lock()
+
+
+def support() -> Support:
+    """Threads that race must get the same one, since the code of any other would be unloaded."""
+    with _building:
+        return _build_once()
+
+
+os.register_at_fork(
+    before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
+)

@@ -15,6 +15,7 @@ python_library(
         "//compiler/tflower_compiler/vulkan",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tflite/tflower_tflite",
+        "//runtime/tflower_runtime",
         "//runtime/tflower_runtime/vulkan",
         "//tflower",
         "//tflower/testing",

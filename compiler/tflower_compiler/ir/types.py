@@ -7,25 +7,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
 from xdsl.printer import Printer
 
-Shape = tuple[int, ...]
-
-UNKNOWN = -1
-"""A dimension whose size is not known. Only the `tf` and `tfl` levels have them."""
-
-STRING = np.dtype(object)
+from tflower_runtime.elements import BFLOAT16, STRING, UNKNOWN, Shape
+from tflower_runtime.elements import is_float as is_float
 
 ELEMENTS: dict[str, np.dtype] = {
     "i1": np.dtype(bool),
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "bf16": BFLOAT16,
     "complex<f32>": np.dtype(np.complex64),
     "complex<f64>": np.dtype(np.complex128),
     "!tf_type.string": STRING,
@@ -42,11 +37,6 @@ SPECIAL_ELEMENTS: dict[str, np.dtype] = {
     "none": STRING,
 }
 """Elements that NumPy has no type for, and the type that holds their values."""
-
-
-def is_float(dtype: DTypeLike) -> bool:
-    """Whether `dtype` is a real floating-point type, bfloat16 included."""
-    return np.dtype(dtype).kind == "f" or dtype == ELEMENTS["bf16"]
 
 
 @dataclass(frozen=True)

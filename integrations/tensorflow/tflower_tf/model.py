@@ -22,7 +22,8 @@ class _Importer:
     variable that was constant until then. The programs that read it get new graphs.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, exports: Sequence[Export]) -> None:
+        self._exports = exports
         self._uses: dict[Program, ResourceUses] = {}
         self._graphs: dict[tuple[Export, Program], frontend.Graph] = {}
         self._written: set[str] = set()
@@ -37,6 +38,13 @@ class _Importer:
         for export, earlier in list(self._graphs):
             if newly_written & self._uses[earlier].variables.keys():
                 del self._graphs[export, earlier]
+
+    def add_overloads(self) -> None:
+        """After this, asking for one graph of an overload cannot replace another."""
+        for export in self._exports:
+            for program, _ in export.overloads():
+                if program not in self._uses:
+                    self.add(program)
 
     def graph(self, export: Export, program: Program) -> frontend.Graph:
         if program not in self._uses:
@@ -65,10 +73,20 @@ class _Entry:
         program, values = self._export.bind(args, kwargs)
         return self._importer.graph(self._export, program), values
 
+    def variants(self) -> list[frontend.Variant]:
+        export, importer = self._export, self._importer
+        importer.add_overloads()
+        return [
+            frontend.Variant(
+                importer.graph(export, program), parameters, export.result_template(program)
+            )
+            for program, parameters in export.overloads()
+        ]
+
 
 def read_model(source: Any, **options: Any) -> frontend.Model:
     opened = open_source(source, **options)
-    importer = _Importer()
+    importer = _Importer(opened.exports())
     for program in opened.programs():
         importer.add(program)
     entries = {export: _Entry(export, importer) for export in opened.exports()}

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
 from tflower_compiler import frontend, ir
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tflite.format.flatbuffer import File, Source, describe, integers, open_file
@@ -14,17 +10,6 @@ from tflower_tflite.format.signatures import Signature, read_signatures
 from tflower_tflite.host import HOST
 from tflower_tflite.legalize import RULES
 from tflower_tflite.rewrites import rewrite
-
-
-@dataclass(frozen=True)
-class _Entry:
-    signature: Signature
-    graph: frontend.Graph
-
-    def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[frontend.Graph, list[Any]]:
-        return self.graph, self.signature.flatten(args, kwargs)
 
 
 def load(source: Source) -> frontend.Model:
@@ -37,8 +22,9 @@ def load(source: Source) -> frontend.Model:
         rewrite(module)
     except (InvalidModelError, UnsupportedError) as error:
         raise type(error)(f"{describe(source)}: {error}") from None
-    default, *named = (_Entry(found, _graph(file, module, found)) for found in signatures)
-    return frontend.Model("tfl", RULES, default, {str(e.signature.key): e for e in named}, HOST)
+    entries = {found.key: frontend.FlatEntry(_graph(file, module, found)) for found in signatures}
+    functions = {key: entry for key, entry in entries.items() if key is not None}
+    return frontend.Model("tfl", RULES, entries[None], functions, HOST)
 
 
 def _function_name(signature: Signature) -> str:

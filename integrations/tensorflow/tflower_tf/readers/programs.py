@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler.frontend import Port
-from tflower_runtime.errors import InputError
+from tflower_runtime.calling import Parameters, flat_template
 from tflower_tf.readers.nodes import Body
 from tflower_tf.readers.resources import Resources
 
 Binder = Callable[[Sequence[Any], Mapping[str, Any]], tuple["Program", list[Any]]]
+Overload = tuple["Program", Parameters]
 
 
 class Program(ABC):
@@ -40,35 +42,17 @@ class Program(ABC):
     def remember_state(self) -> None:
         """Reads the variables that `run` may change, so that they can be restored."""
 
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        return Parameters([port.name for port in self.inputs])
+
+    def result_template(self) -> Any:
+        """What `pack` does, as data."""
+        return self.pack(flat_template(len(self.outputs)))
+
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The caller's value for each input."""
-        names = [port.name for port in self.inputs]
-        named = {key if key in names else key.removesuffix(":0"): kwargs[key] for key in kwargs}
-        given = by_name(names, names, args, named)
-        require_all(names, given)
-        return [given[name] for name in names]
-
-
-def by_name(
-    positional: Sequence[str], names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Matches the arguments of a call with the parameters `names`."""
-    expected = ", ".join(names) or "none"
-    if len(args) > len(positional):
-        raise InputError(f"{len(args)} arguments were given, but the inputs are: {expected}")
-    given = dict(zip(positional, args))
-    for name, value in kwargs.items():
-        if name not in names:
-            raise InputError(f"there is no input {name!r}; the inputs are: {expected}")
-        if name in given:
-            raise InputError(f"the input {name!r} was given twice")
-        given[name] = value
-    return given
-
-
-def require_all(names: Sequence[str], given: Mapping[str, Any]) -> None:
-    if missing := [name for name in names if name not in given]:
-        raise InputError(f"no value was given for {', '.join(map(repr, missing))}")
+        return self.parameters.flatten(args, kwargs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +62,14 @@ class Export:
     program: Program | None
     binder: Binder | None = None
     unwraps_single_result: bool = False
+    binder_overloads: Callable[[], list[Overload]] | None = None
+    """The programs that `binder` chooses from so far."""
+
+    def overloads(self) -> list[Overload]:
+        if self.binder_overloads is not None:
+            return self.binder_overloads()
+        assert self.program is not None
+        return [(self.program, self.program.parameters)]
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Program, list[Any]]:
         if self.binder is not None:
@@ -89,6 +81,11 @@ class Export:
         if self.unwraps_single_result and len(program.outputs) == 1:
             return lambda results: results[0]
         return program.pack
+
+    def result_template(self, program: Program) -> Any:
+        if self.unwraps_single_result and len(program.outputs) == 1:
+            return flat_template(1)[0]
+        return program.result_template()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tensorflow.python.saved_model import loader_impl
 
 from tflower_runtime.errors import Error, InvalidModelError
 from tflower_tf.readers import sessions, traced
-from tflower_tf.readers.programs import Export, Program, Source
+from tflower_tf.readers.programs import Export, Overload, Program, Source
 
 _T = TypeVar("_T")
 
@@ -151,7 +151,11 @@ def _either(signature: Export, function: Export) -> Export:
     def bind(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Program, list[Any]]:
         return (function if args else signature).bind(args, kwargs)
 
-    return replace(signature, binder=bind)
+    def overloads() -> list[Overload]:
+        [(program, parameters)] = signature.overloads()
+        return [(program, replace(parameters, is_keyword_only=True)), *function.overloads()]
+
+    return replace(signature, binder=bind, binder_overloads=overloads)
 
 
 def _is_offered(name: str, function: Any) -> bool:

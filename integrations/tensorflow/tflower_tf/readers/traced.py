@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +14,14 @@ import tensorflow as tf
 
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
+from tflower_runtime import calling
+from tflower_runtime.encoding import Tagged
 from tflower_runtime.errors import InputError, InvalidModelError, UnsupportedError
 from tflower_tf.lowerings.handles import RESOURCE, VARIANT
+from tflower_tf.readers import time_distributed
 from tflower_tf.readers.importer import import_module
 from tflower_tf.readers.nodes import Body, Node, Tensor, unique_name
-from tflower_tf.readers.programs import Export, Program, by_name, require_all
+from tflower_tf.readers.programs import Export, Overload, Program
 from tflower_tf.readers.protos import GraphReader, as_array, as_tensor, tensor_type
 from tflower_tf.readers.resources import ResourceUses
 
@@ -98,39 +104,28 @@ def _specs(structure: Any) -> list[Any]:
     return list(filter(_is_tensor_spec, tf.nest.flatten(structure, expand_composites=True)))
 
 
-def _children(structure: Any) -> dict[Any, Any] | None:
-    """The members of a nested argument, in the order in which TensorFlow flattens them."""
-    if isinstance(structure, Mapping):
-        return {key: structure[key] for key in sorted(structure)}
-    if isinstance(structure, list | tuple):
-        return dict(enumerate(structure))
-    if hasattr(structure, "__attrs_attrs__"):
-        return {item.name: getattr(structure, item.name) for item in structure.__attrs_attrs__}
-    return None
+def _marker(leaf: Any, positions: Iterator[int]) -> Tagged | None:
+    """What stands in a template for a tensor, a composite one, or the spec of either."""
+    if leaf is None:
+        return None
+    parts = [part for part in tf.nest.flatten(leaf, expand_composites=True) if part is not None]
+    if len(parts) == 1 and parts[0] is leaf:
+        return Tagged(calling.TENSOR, next(positions))
+    kind = leaf.value_type if isinstance(leaf, tf.TypeSpec) else type(leaf)
+    return Tagged(calling.COMPOSITE, [kind.__name__, [next(positions) for _ in parts]])
 
 
-def _leaves(spec: Any, value: Any, path: str) -> Iterator[Any]:
-    """The parts of `value` that stand where `spec` has tensors."""
-    if _is_tensor_spec(spec):
-        yield value
-    elif isinstance(spec, tf.TypeSpec):
-        if not isinstance(value, spec.value_type):
-            raise InputError(f"{path} must be a {spec.value_type.__name__}")
-        yield from tf.nest.flatten(value, expand_composites=True)
-    elif (expected := _children(spec)) is not None:
-        given = _children(value)
-        if given is None or given.keys() != expected.keys():
-            is_sequence = isinstance(spec, list | tuple)
-            wanted = f"{len(expected)} items" if is_sequence else f"the keys {list(expected)}"
-            raise InputError(f"{path} must be a structure with {wanted}")
-        for key, child in expected.items():
-            yield from _leaves(child, given[key], f"{path}[{key!r}]")
-    elif isinstance(spec, bool | int | float | str) and not np.array_equal(spec, value):
-        raise InputError(f"{path} must be {spec!r}, with which the function was traced")
+def _parameter_template(spec: Any, positions: Iterator[int]) -> Any:
+    if (children := calling.children(spec)) is not None:
+        members = {key: _parameter_template(child, positions) for key, child in children.items()}
+        return list(members.values()) if isinstance(spec, list | tuple) else members
+    if _specs(spec):
+        return _marker(spec, positions)
+    return spec if isinstance(spec, calling.LITERAL | None) else Tagged(calling.OPAQUE)
 
 
 def _output_names(structure: Any, prefix: str = "") -> Iterator[str]:
-    children = _children(structure)
+    children = calling.children(structure)
     if children is None:
         count = sum(map(tf.is_tensor, tf.nest.flatten(structure, expand_composites=True)))
         name = prefix or "output"
@@ -156,7 +151,6 @@ class TracedProgram(Program):
         self._positional = names[: len(args)]
         specs = dict(zip(names, args)) | kwargs
         self._parameters = {name: specs[name] for name in names if name in specs}
-        self._required = [name for name, spec in self._parameters.items() if _specs(spec)]
         self._is_flat = all(map(_is_tensor_spec, self._parameters.values()))
         self._placeholders = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
         self.inputs = self._input_ports()
@@ -211,29 +205,18 @@ class TracedProgram(Program):
         op = "VarHandleOp" if is_variable else "HashTableV2"
         return Node(name, op, [], [RESOURCE], {"shared_name": shared_name})
 
-    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """Takes the source's own structure, or else a value for each flat input."""
-        if self._is_flat and not kwargs and len(args) == len(self.inputs):
-            return list(args)
-        try:
-            return self._flatten_structures(args, kwargs)
-        except InputError:
-            values = [*args, *kwargs.values()]
-            is_nested = not self._is_flat and any(_children(value) for value in values)
-            if is_nested or len(values) != len(self.inputs):
-                raise
-        return super().flatten(args, kwargs)
+    @functools.cached_property
+    def parameters(self) -> calling.Parameters:
+        positions = itertools.count()
+        templates = {
+            name: _parameter_template(spec, positions) for name, spec in self._parameters.items()
+        }
+        names = [port.name for port in self.inputs]
+        return calling.Parameters(names, templates, self._positional, self._defaults)
 
-    def _flatten_structures(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        names = list(self._parameters)
-        given = {**self._defaults, **by_name(self._positional or names, names, args, kwargs)}
-        require_all(self._required, given)
-        return [
-            leaf
-            for name, spec in self._parameters.items()
-            if name in given
-            for leaf in _leaves(spec, given[name], name)
-        ]
+    def result_template(self) -> Any:
+        mark = functools.partial(_marker, positions=itertools.count())
+        return calling.portable(tf.nest.map_structure(mark, self._function.structured_outputs))
 
     def pack(self, results: list[np.ndarray]) -> Any:
         structure = self._function.structured_outputs
@@ -282,6 +265,30 @@ class Tracer:
         self._resources = resources
         self._programs: dict[Any, TracedProgram] = {}
         self._by_array_types: dict[tuple[Any, ...], TracedProgram] = {}
+        self._given_objects: set[TracedProgram] = set()
+        """Those traced for Python objects, which a file cannot tell from other objects."""
+
+    def export(self) -> Export:
+        return Export(None, self, binder_overloads=self._overloads)
+
+    def _overloads(self) -> list[Overload]:
+        """The traces that calls have made, and those that a SavedModel came with."""
+        for concrete in getattr(self._function, "concrete_functions", []):
+            # Keras saves these unasked, and they would turn constant statistics into state.
+            if not _is_for_training(concrete):
+                with contextlib.suppress(UnsupportedError):
+                    self._program(concrete)
+        return [
+            (program, dataclasses.replace(program.parameters, is_trace=True))
+            for program in self._programs.values()
+            if program not in self._given_objects
+        ]
+
+    def _program(self, concrete: Any) -> TracedProgram:
+        if concrete.graph not in self._programs:
+            defaults = _defaults(self._function)
+            self._programs[concrete.graph] = TracedProgram(concrete, self._resources, defaults)
+        return self._programs[concrete.graph]
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Program, list[Any]]:
         if kwargs or not all(isinstance(arg, np.ndarray) for arg in args):
@@ -302,11 +309,19 @@ class Tracer:
             concrete = self._function.get_concrete_function(*args, **kwargs)
         except Exception as error:  # Tracing runs the user's own code.
             raise InputError(f"cannot trace with these arguments: {error}") from error
-        if concrete.graph not in self._programs:
-            defaults = _defaults(self._function)
-            self._programs[concrete.graph] = TracedProgram(concrete, self._resources, defaults)
-        program = self._programs[concrete.graph]
+        program = self._program(concrete)
+        if not all(map(_is_data, tf.nest.flatten((args, kwargs), expand_composites=True))):
+            self._given_objects.add(program)
         return program, program.flatten(args, kwargs)
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | tf.Tensor | calling.LITERAL | None)
+
+
+def _is_for_training(concrete: Any) -> bool:
+    args, kwargs = concrete.structured_input_signature
+    return (dict(zip(concrete.function_type.parameters, args)) | kwargs).get("training") is True
 
 
 def _defaults(function: Any) -> dict[str, Any]:
@@ -321,7 +336,7 @@ def export_function(function: Any, resources: EagerResources) -> Export:
     if len(saved) == 1:
         return Export(TracedProgram(saved[0], resources, _defaults(function)))
     if function.input_signature is None and function.function_type.parameters:
-        return Export(None, Tracer(function, resources))
+        return Tracer(function, resources).export()
     return Export(TracedProgram(_trace_declared(function), resources, _defaults(function)))
 
 
@@ -344,13 +359,14 @@ def export_keras(model: Any, resources: EagerResources) -> Export:
     def spec(tensor: Any) -> Any:
         return tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)
 
-    export = Export(None, Tracer(tf.function(call, autograph=True), resources))
+    export = Tracer(tf.function(call, autograph=True), resources).export()
     if not getattr(model, "inputs", None):
         return export
     structure = getattr(model, "input", model.inputs)
     if isinstance(structure, list) and len(structure) == 1:
         [structure] = structure
-    concrete = _trace_declared(tf.function(infer), tf.nest.map_structure(spec, structure))
+    with time_distributed.with_every_step():
+        concrete = _trace_declared(tf.function(infer), tf.nest.map_structure(spec, structure))
     program = TracedProgram(concrete, resources)
 
     def bind(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Program, list[Any]]:
@@ -358,4 +374,10 @@ def export_keras(model: Any, resources: EagerResources) -> Export:
             return export.bind(args, kwargs)
         return program, program.flatten(args, kwargs)
 
-    return dataclasses.replace(export, program=program, binder=bind)
+    def overloads() -> list[Overload]:
+        plain = program.parameters
+        templates = {**(plain.templates or {}), "training": False}
+        inferring = dataclasses.replace(plain, templates=templates, is_trace=True)
+        return [(program, plain), *export.overloads(), (program, inferring)]
+
+    return Export(program, bind, binder_overloads=overloads)

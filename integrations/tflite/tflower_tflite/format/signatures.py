@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tflower_compiler.frontend import in_order
+from tflower_runtime.calling import Parameters
 from tflower_runtime.errors import InvalidModelError
 from tflower_tflite.format.flatbuffer import File, integers, item
 from tflower_tflite.format.operators import text
@@ -27,7 +27,7 @@ class Signature:
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The value of each input of the subgraph."""
-        return in_order(self.inputs, args, kwargs)
+        return Parameters(self.inputs).flatten(args, kwargs)
 
     def pack(self, results: list[np.ndarray]) -> Any:
         if self.key is not None:

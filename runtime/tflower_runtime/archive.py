@@ -1,0 +1,130 @@
+"""The container of `.tflower` files and cache entries: a header, aligned data, and an index.
+
+docs/deployment.md specifies it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import mmap
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import xxhash
+
+from tflower_runtime import encoding
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
+from tflower_runtime.native import aligned_bytes
+
+MAGIC = b"\x89TFLOWER"
+VERSION = 1
+PARTIAL_SUFFIX = ".partial"
+
+_PREFIX = struct.Struct("<8sQ16s")
+"""The magic, the version, and the checksum of all that follows."""
+_EXTENTS = struct.Struct("<QQQ8x")
+"""The size of the file, and the offset and the size of the index."""
+_HEADER_SIZE = _PREFIX.size + _EXTENTS.size
+
+_SMALLEST_MAPPED = 1 << 20
+"""A mapping holds a file descriptor, and a process may load thousands of small cache entries."""
+
+Parts = Sequence[bytes | memoryview]
+
+
+def encode(index: Any) -> Parts:
+    """The bytes of an archive, in pieces that share the memory of the arrays in `index`."""
+    encoder = encoding.Encoder(_HEADER_SIZE)
+    text = encoder.json(index)
+    extents = _EXTENTS.pack(encoder.end + len(text), encoder.end, len(text))
+    body: Parts = [extents, *encoder.parts, text]
+    checksum = xxhash.xxh3_128()
+    for part in body:
+        checksum.update(part)
+    return [_PREFIX.pack(MAGIC, VERSION, checksum.digest()), *body]
+
+
+def write(path: Path, parts: Parts, is_durable: bool = True) -> None:
+    """Replaces `path` in one step, so that readers and mappings see the old file or the new."""
+    partial = path.with_name(f"{path.name[:48]}.{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("xb") as file:
+            file.writelines(parts)
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: Path) -> Any:
+    """The index of a file. Its arrays are views of a mapping, which lasts as long as they do."""
+    with path.open("rb") as file:
+        size, index = _verified(file)
+        if size >= _SMALLEST_MAPPED:
+            mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+            return _decoded(np.frombuffer(mapping, np.uint8), index)
+        return _decoded(_copied(file, size), index)
+
+
+def decode(content: bytes) -> Any:
+    """The index of an archive in memory."""
+    file = io.BufferedReader(io.BytesIO(content))
+    size, index = _verified(file)
+    return _decoded(_copied(file, size), index)
+
+
+@contextlib.contextmanager
+def checked_structure() -> Iterator[None]:
+    """Blames the file for what goes wrong while its index is taken apart."""
+    try:
+        yield
+    except encoding.MALFORMED as error:
+        fault = f"{type(error).__name__}: {error}"
+        raise InvalidModelError(f"the file does not follow the format ({fault})") from error
+
+
+def _verified(file: io.BufferedReader) -> tuple[int, list[int]]:
+    """The size of a sound archive, and the range of its index."""
+    header = file.read(_HEADER_SIZE)
+    if not header:
+        raise InvalidModelError("the file is empty")
+    if not MAGIC.startswith(header[: len(MAGIC)]):
+        raise InvalidModelError("not a .tflower file; tflower.compile reads other models")
+    if len(header) < _HEADER_SIZE:
+        raise InvalidModelError(f"the file is truncated: it has only {len(header)} bytes")
+    _, version, checksum = _PREFIX.unpack_from(header)
+    if version > VERSION:
+        raise UnsupportedError(
+            f"the file has format version {version}, and this tflower reads up to {VERSION}: "
+            "a newer tflower wrote it, or it is damaged"
+        )
+    size, *index = _EXTENTS.unpack_from(header, _PREFIX.size)
+    if (actual := file.seek(0, os.SEEK_END)) < size:
+        raise InvalidModelError(f"the file is truncated or damaged: {actual} of {size} bytes")
+    # Reading, rather than hashing the mapping, keeps what a call never uses out of our memory.
+    file.seek(_PREFIX.size)
+    hasher: Any = xxhash.xxh3_128
+    if version == 0 or hashlib.file_digest(file, hasher).digest() != checksum:
+        raise InvalidModelError("the file is damaged: its checksum does not match")
+    return size, index
+
+
+def _copied(file: BinaryIO, size: int) -> np.ndarray:
+    content = aligned_bytes(size)
+    file.seek(0)
+    content[:] = np.frombuffer(file.read(size), np.uint8)
+    content.flags.writeable = False
+    return content
+
+
+def _decoded(content: np.ndarray, index: Sequence[int]) -> Any:
+    with checked_structure():
+        return encoding.Decoder(content).value(*index)

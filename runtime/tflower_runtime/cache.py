@@ -1,0 +1,115 @@
+"""A folder of compiled code that processes share.
+
+It needs no locks. An entry appears by a rename and has a checksum, so a reader gets all of it or
+a miss, and one that is removed stays valid for those who have mapped it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+from tflower_runtime import archive
+from tflower_runtime.errors import Error, InputError
+
+_DEFAULT_MEGABYTES = 2048
+_MOST_ENTRIES = 4096
+_KEY_BYTES = 20
+_OWN_NAME = re.compile(
+    rf"[0-9a-f]{{{2 * _KEY_BYTES}}}\.entry(\.\w+{re.escape(archive.PARTIAL_SUFFIX)})?"
+)
+"""The folder may hold other files too. What a killed writer left ages out as an entry does."""
+
+
+def key_of(*parts: Any) -> str:
+    """Names an entry after values that an archive can hold, and the libraries that compile."""
+    # A model must not be able to pose as another, so the archive's own checksum will not do.
+    digest = hashlib.blake2b(digest_size=_KEY_BYTES)
+    for part in archive.encode([llvmlite.__version__, np.__version__, *parts]):
+        digest.update(part)
+    return digest.hexdigest()
+
+
+@functools.cache
+def source_digest(*packages: str) -> str:
+    """A hash of the source files of top-level packages, which it does not import."""
+    digest = hashlib.blake2b()
+    for package in packages:
+        spec = importlib.util.find_spec(package)
+        [root] = spec.submodule_search_locations or () if spec else ()
+        for folder, folders, names in os.walk(root):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for name in sorted(names):
+                if name.endswith((".py", ".ll")) and not name.endswith("_test.py"):
+                    content = Path(folder, name).read_bytes()
+                    digest.update(f"{name} {len(content)}\n".encode() + content)
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A folder that cannot be read or written only makes every look-up a miss."""
+
+    folder: Path
+    capacity: int
+    """In bytes."""
+
+    @classmethod
+    def configured(cls) -> Cache | None:
+        """The cache that the environment asks for, or None if it is off."""
+        setting = os.environ.get("TFLOWER_CACHE", "")
+        if setting.lower() == "off":
+            return None
+        megabytes = os.environ.get("TFLOWER_CACHE_MEGABYTES") or str(_DEFAULT_MEGABYTES)
+        if not megabytes.isdecimal():
+            raise InputError(f"TFLOWER_CACHE_MEGABYTES must be a whole number, not {megabytes!r}")
+        import platformdirs
+
+        folder = setting or platformdirs.user_cache_path("tflower") / "compiled"
+        return cls(Path(os.path.expanduser(folder)).absolute(), int(megabytes) << 20)
+
+    def get(self, key: str) -> Any:
+        """What was put under `key`, or None."""
+        try:
+            value = archive.read(self._path(key))
+        except (OSError, Error):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self._path(key))
+        return value
+
+    def put(self, key: str, value: Any) -> None:
+        parts = archive.encode(value)
+        if sum(map(len, parts)) > self.capacity:
+            return
+        with contextlib.suppress(OSError):
+            # Entries are run, so nobody else may write them.
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            archive.write(self._path(key), parts, is_durable=False)
+            self._evict()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.entry"
+
+    def _evict(self) -> None:
+        """Keeps the entries that were used last, as many as fit."""
+        entries = []
+        for entry in list(os.scandir(self.folder)):
+            if _OWN_NAME.fullmatch(entry.name):
+                with contextlib.suppress(FileNotFoundError):
+                    entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+        total = 0
+        for count, (_, size, path) in enumerate(sorted(entries, reverse=True), 1):
+            total += size
+            if total > self.capacity or count > _MOST_ENTRIES:
+                Path(path).unlink(missing_ok=True)

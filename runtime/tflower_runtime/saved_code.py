@@ -1,0 +1,94 @@
+"""Native programs as data that outlives a process, and where that data can run."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from tflower_runtime import native
+from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.executable import State
+
+
+@functools.cache
+def convention() -> str:
+    """Names the calling convention by the files that define it, so no change can go unnoticed."""
+    files = resources.files(__package__)
+    sources = (files.joinpath(name).read_bytes() for name in ("native.py", "thread_pool.ll"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Processor:
+    """What a processor has, or what code needs of one, in LLVM's terms."""
+
+    architecture: str
+    features: frozenset[str]
+
+    @property
+    def is_here(self) -> bool:
+        host = host_processor()
+        return self.architecture == host.architecture and self.features <= host.features
+
+
+@functools.cache
+def host_processor() -> Processor:
+    features = (name for name, is_present in llvm.get_host_cpu_features().items() if is_present)
+    return Processor(llvm.get_process_triple().partition("-")[0], frozenset(features))
+
+
+def host_description() -> list[str]:
+    """All that the code for this machine depends on."""
+    return [llvm.get_process_triple(), llvm.get_host_cpu_name(), *sorted(host_processor().features)]
+
+
+@dataclass(frozen=True, eq=False)
+class SavedCode:
+    """A program with what it needs of a processor."""
+
+    program: native.NativeProgram
+    processor: Processor
+    guesses: Sequence[str] = ()
+    """The messages of the checks whose failure means only that this code does not fit the call."""
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "convention": convention(),
+            "architecture": self.processor.architecture,
+            "features": sorted(self.processor.features),
+            "object": np.frombuffer(self.program.code, np.uint8),
+            "weights": self.program.weights,
+            "signature": dataclasses.asdict(self.program.signature),
+            "guesses": list(self.guesses),
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> SavedCode | None:
+        """None if the code follows another calling convention."""
+        if record["convention"] != convention():
+            return None
+        processor = Processor(record["architecture"], frozenset(record["features"]))
+        return cls(cls.program_of(record), processor, record["guesses"])
+
+    @staticmethod
+    def program_of(record: Mapping[str, Any]) -> native.NativeProgram:
+        signature = native.Signature(**record["signature"])
+        return native.NativeProgram(record["object"].tobytes(), record["weights"], signature)
+
+
+@dataclass(frozen=True, eq=False)
+class ForeignExecutable:
+    """Stands for code that this processor cannot run, until it is saved."""
+
+    program: native.NativeProgram
+
+    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        raise UnsupportedError("the module was compiled for another processor")

@@ -1,0 +1,209 @@
+"""What a `.tflower` file holds, and its index. docs/deployment.md specifies that.
+
+Its entries and variants are called as a frontend's entries and graphs are, with no compiler.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tflower import _inputs
+from tflower._instance import Shapes
+from tflower_runtime import archive, calling, elements
+from tflower_runtime.encoding import Document
+from tflower_runtime.errors import InputError
+from tflower_runtime.executable import State
+from tflower_runtime.saved_code import SavedCode
+
+Record = Mapping[str, Any]
+
+
+class SavedType:
+    """As much of a tensor's type as a call needs."""
+
+    def __init__(self, record: Record) -> None:
+        self.dtype = elements.BY_NAME[record["dtype"]]
+        self.is_ranked = record["shape"] is not None
+        self.shape = tuple(map(int, record["shape"] or ()))
+
+
+class SavedPort:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.name, self.type = str(record["name"]), SavedType(record["type"])
+
+
+@dataclass(frozen=True)
+class SavedProgram:
+    """A function of one of the file's IR modules, with its code for each set of input shapes."""
+
+    module: int
+    function: str
+    code: Mapping[Shapes, SavedCode]
+
+    def to_record(self) -> Record:
+        code = [
+            {"shapes": list(map(list, shapes)), **code.to_record()}
+            for shapes, code in self.code.items()
+        ]
+        return {"module": self.module, "function": self.function, "code": code}
+
+    @classmethod
+    def from_record(cls, record: Record) -> SavedProgram:
+        code = {
+            tuple(map(tuple, item["shapes"])): usable
+            for item in record["code"]
+            if (usable := SavedCode.from_record(item))
+        }
+        return cls(record["module"], record["function"], code)
+
+
+@dataclass(frozen=True, eq=False)
+class SavedVariant:
+    """One way to call a program."""
+
+    program: int
+    inputs: Sequence[SavedPort]
+    outputs: Sequence[SavedPort]
+    parameters: calling.Parameters
+    results: Any
+    """The template of what it returns."""
+
+    @functools.cached_property
+    def pack_results(self) -> Callable[[Sequence[Any]], Any]:
+        return calling.packer(self.results)
+
+    def takes(self, values: Sequence[Any], may_convert: bool) -> bool:
+        with contextlib.suppress(InputError):
+            arrays = list(map(_inputs.convert, values, self.inputs))
+            return may_convert or all(
+                array.dtype in (elements.STRING, np.asarray(value).dtype)
+                for array, value in zip(arrays, values)
+            )
+        return False
+
+    def to_record(self) -> Record:
+        parameters = {
+            field.name: calling.portable(getattr(self.parameters, field.name))
+            for field in dataclasses.fields(self.parameters)
+            if field.name != "inputs"
+        }
+        return {
+            "program": self.program,
+            "inputs": [port.record for port in self.inputs],
+            "outputs": [port.record for port in self.outputs],
+            "parameters": parameters,
+            "results": self.results,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> SavedVariant:
+        inputs, outputs = (list(map(SavedPort, record[side])) for side in ("inputs", "outputs"))
+        parameters = calling.Parameters([port.name for port in inputs], **record["parameters"])
+        return cls(record["program"], inputs, outputs, parameters, record["results"])
+
+
+@dataclass(frozen=True)
+class SavedEntry:
+    """Something that a user can call."""
+
+    variants: Sequence[SavedVariant]
+
+    @property
+    def graph(self) -> SavedVariant | None:
+        """The variant that the source declares, if it does."""
+        return next((one for one in self.variants if not one.parameters.is_trace), None)
+
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[SavedVariant, list[Any]]:
+        """The first declared variant whose structure fits, or else the trace that fits best."""
+        traces, refusals = [], []
+        for variant in self.variants:
+            try:
+                values = variant.parameters.flatten(args, kwargs)
+            except InputError as error:
+                refusals.append(error)
+                continue
+            if not variant.parameters.is_trace:
+                return variant, values
+            traces.append((variant, values))
+        for may_convert in (False, True):
+            for variant, values in traces:
+                if variant.takes(values, may_convert):
+                    return variant, values
+        if self.graph and len(self.variants) == 1:
+            raise refusals[0]
+        raise InputError(self._misfit([] if traces else refusals))
+
+    def _misfit(self, refusals: Sequence[InputError]) -> str:
+        known = (
+            f"({', '.join(_inputs.describe(port.type) for port in variant.inputs)})"
+            for variant in self.variants
+        )
+        return "".join(f"{refusal}; " for refusal in refusals[:1]) + (
+            "a saved function takes only the kinds of arguments that it declares or was called "
+            f"with before it was saved: {', '.join(dict.fromkeys(known)) or 'none'}"
+        )
+
+    def to_record(self) -> list[Record]:
+        return [variant.to_record() for variant in self.variants]
+
+    @classmethod
+    def from_record(cls, record: Sequence[Record]) -> SavedEntry:
+        return cls(list(map(SavedVariant.from_record, record)))
+
+
+@dataclass(frozen=True)
+class SavedModule:
+    """`modules` are records of `tflower_compiler.portable`."""
+
+    name: str
+    level: str
+    backend: str
+    modules: Sequence[Document]
+    programs: Sequence[SavedProgram]
+    default: SavedEntry | None
+    functions: Mapping[str, SavedEntry]
+    initial_state: State
+    state: State
+
+    @property
+    def variants(self) -> list[SavedVariant]:
+        entries = filter(None, [self.default, *self.functions.values()])
+        return [variant for entry in entries for variant in entry.variants]
+
+    def to_record(self) -> Record:
+        return {
+            **vars(self),
+            "programs": [program.to_record() for program in self.programs],
+            "default": self.default and self.default.to_record(),
+            "functions": {name: entry.to_record() for name, entry in self.functions.items()},
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> SavedModule:
+        with archive.checked_structure():
+            saved = cls(
+                str(record["name"]),
+                str(record["level"]),
+                str(record["backend"]),
+                list(record["modules"]),
+                list(map(SavedProgram.from_record, record["programs"])),
+                None if record["default"] is None else SavedEntry.from_record(record["default"]),
+                {name: SavedEntry.from_record(item) for name, item in record["functions"].items()},
+                dict(record["initial_state"]),
+                dict(record["state"]),
+            )
+            for variant in saved.variants:
+                if not isinstance(saved.modules[saved.programs[variant.program].module], Document):
+                    raise TypeError("a module is not a document")
+                variant.pack_results(variant.outputs)
+            return saved

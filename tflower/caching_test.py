@@ -1,0 +1,103 @@
+"""What the disk cache saves, and what it must not mistake for each other."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tflower
+from tflower_compiler import ir, pipeline
+from tflower_compiler.cpu.targets import target_for
+from tflower_runtime.cache import Cache
+from tflower_tflite.format.writer import ModelWriter
+
+SHIFT = """
+func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %c = "tf.Const"() {value = dense<AMOUNT> : tensor<f32>} : () -> tensor<f32>
+  %y = "tf.AddV2"(%x, %c) : (tensor<?xf32>, tensor<f32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+"""
+
+
+def scaler(weights):
+    model = ModelWriter()
+    return model.finish(model.op("MUL", [model.input([-1, 2000]), model.constant(weights)]))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFLOWER_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def generated(monkeypatch):
+    """Has an item for each time that machine code was generated."""
+    targets, generate = [], pipeline.native_program
+
+    def record(module, function, target):
+        targets.append(target)
+        return generate(module, function, target)
+
+    monkeypatch.setattr(pipeline, "native_program", record)
+    return targets
+
+
+def test_a_tflite_file_hits_before_the_compiler_is_imported(tmp_path):
+    (tmp_path / "first.tflite").write_bytes(scaler(np.full(2000, 2, np.float32)))
+    tflower.compile(tmp_path / "first.tflite", input_shapes=[[1, 2000]])
+    script = """if True:
+        import sys, tflower
+        module = tflower.compile(sys.argv[1], input_shapes=[[1, 2000]])
+        assert module([[3] * 2000]).sum() == 12000 and "second" in repr(module)
+        assert not {"ai_edge_litert", "tflower_compiler", "xdsl"} & sys.modules.keys()
+    """
+    renamed = (tmp_path / "first.tflite").rename(tmp_path / "second.tflite")
+    subprocess.run([sys.executable, "-c", script, renamed], check=True)
+
+
+def test_new_shapes_hit_and_one_changed_weight_misses(generated):
+    weights, rows = np.arange(2000, dtype=np.float32), np.ones((2, 2000), np.float32)
+    for change, count in [(0, 1), (0, 1), (1, 2), (-1, 2)]:
+        weights[1000] += change
+        np.testing.assert_array_equal(tflower.compile(scaler(weights))(rows), rows * weights)
+        assert len(generated) == count
+
+
+def test_other_sources_hit_at_the_backend(tmp_path, generated, monkeypatch):
+    def shifted(amount, values):
+        (tmp_path / "shift.mlir").write_text(SHIFT.replace("AMOUNT", amount))
+        return tflower.compile(tmp_path / "shift.mlir")(values).tolist(), len(generated)
+
+    assert shifted("1.0", [1]) == shifted("1.0", [1]) == ([2], 1)
+    assert shifted("2.0", [1]) == ([3], 2)
+    assert shifted("2.0", [1, 2]) == ([3, 4], 3)
+    monkeypatch.setattr(pipeline, "source_digest", lambda *packages: "another compiler")
+    assert shifted("1.0", [1]) == shifted("1.0", [1]) == ([2], 4)
+    monkeypatch.setenv("TFLOWER_CACHE", "off")
+    assert shifted("1.0", [1]) == ([2], 5)
+
+
+def test_each_target_has_its_own_entry(generated):
+    module = ir.parse_module(
+        "func.func @f(%x: tensor<f32>) -> tensor<f32> {return %x : tensor<f32>}"
+    )
+    targets = [target_for(triple, None) for triple in ("x86_64-linux-gnu", "aarch64-linux-gnu")]
+    for target in targets * 2:
+        backend = pipeline.CpuBackend(1, target)
+        backend.cache = Cache.configured()
+        backend.compile(module)
+    assert generated == targets
+
+
+def test_damaged_entries_are_replaced(folder, generated):
+    weights = np.arange(2000, dtype=np.float32)
+    for _ in range(2):
+        module = tflower.compile(scaler(weights), input_shapes=[[1, 2000]])
+        np.testing.assert_array_equal(module(np.ones((1, 2000)))[0], weights)
+        [entry] = folder.iterdir()
+        assert entry.stat().st_size > weights.nbytes
+        entry.write_bytes(entry.read_bytes()[:1000])
+    assert len(generated) == 2

@@ -1,0 +1,258 @@
+"""Saved, loaded and pickled modules, of sources that need no TensorFlow."""
+
+import copy
+import dataclasses
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tflower
+from tflower import _custom_ops, _loading
+from tflower._building import Instance
+from tflower_compiler import pipeline
+from tflower_runtime import archive, saved_code
+from tflower_tflite.format.writer import ModelWriter, Spec
+
+VERSION_1 = Path(__file__).parent / "testdata"
+
+COUNTER = """
+"ml_program.global"() {sym_name = "total", sym_visibility = "private", is_mutable,
+    type = tensor<i32>, value = dense<10> : tensor<i32>} : () -> ()
+func.func @main(%step: tensor<i32>) -> tensor<i32> {
+  %0 = "ml_program.global_load"() {global = @total} : () -> tensor<i32>
+  %1 = "stablehlo.add"(%0, %step) : (tensor<i32>, tensor<i32>) -> tensor<i32>
+  "ml_program.global_store"(%1) {global = @total} : (tensor<i32>) -> ()
+  return %1 : tensor<i32>
+}
+"""
+WEIGHTS = np.float32([[1, 10, 100]])
+ROW, ROWS = np.float32([[1, 2, 3]]), np.float32([[1, 2, 3], [4, 5, 6]])
+
+
+def scaler(batch=1, weights=WEIGHTS):
+    model = ModelWriter()
+    x = model.input([batch, weights.size], name="x")
+    model.signature("scale", {"y": model.op("MUL", [x, model.constant(weights)])})
+    return model.finish()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "模型 one.tflower"
+
+
+@pytest.fixture
+def counter(tmp_path):
+    (tmp_path / "counter.mlir").write_text(COUNTER)
+    return tmp_path / "counter.mlir"
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The shapes for which a module has turned to the compiler."""
+    seen, compiled = [], Instance.compiled
+
+    def record(self, graph, shapes):
+        seen.append(shapes)
+        return compiled(self, graph, shapes)
+
+    monkeypatch.setattr(Instance, "compiled", record)
+    return seen
+
+
+def test_a_new_process_runs_it_without_the_compiler(path):
+    tflower.compile(scaler()).save(path)
+    script = """if True:
+        import pickle, sys, tflower
+        module = pickle.loads(pickle.dumps(tflower.load(sys.argv[1], threads=2)))
+        assert module([[1, 2, 3]]).tolist() == [[1, 20, 300]]
+        assert module.scale(x=[[3, 2, 1]])["y"].tolist() == [[3, 20, 100]]
+        heavy = {"ai_edge_litert", "tensorflow", "tflower_compiler", "xdsl"}
+        assert not heavy & sys.modules.keys()
+    """
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
+@pytest.mark.parametrize("backend", sorted(pipeline.BACKENDS))
+def test_state_goes_on_and_resets(counter, path, backend):
+    module = tflower.compile(counter, backend)
+    module(5)
+    module.save(path)
+    for loaded in (tflower.load(path), tflower.compile(path, "interpreter")):
+        assert [loaded(1), loaded.main(input_0=1)] == [16, 17]
+        loaded.reset()
+        assert loaded(1) == 11
+    assert module(0) == 15
+
+
+def test_ports_and_errors_are_those_of_the_original(path):
+    module = tflower.compile(scaler(batch=-1), "interpreter")
+    module.save(path)
+    loaded = tflower.load(path)
+    assert (loaded.scale.inputs, loaded.scale.outputs) == (
+        module.scale.inputs,
+        module.scale.outputs,
+    )
+    for args in [(), (ROW, ROW), (ROW.T,), ("text",)]:
+        with pytest.raises(tflower.InputError) as expected:
+            module(*args)
+        with pytest.raises(tflower.InputError) as actual:
+            loaded(*args)
+        assert str(actual.value) == str(expected.value)
+
+
+def test_only_a_new_shape_compiles_and_the_next_save_keeps_it(path, compilations):
+    module = tflower.compile(scaler(batch=-1))
+    module(ROW)
+    module.save(path)
+    for expected in ([((2, 3),)], []):
+        compilations.clear()
+        loaded = tflower.load(path)
+        for rows in (ROW, ROWS):
+            np.testing.assert_array_equal(loaded(rows), rows * WEIGHTS)
+        assert compilations == expected
+        loaded.save(path)
+
+
+@pytest.mark.parametrize(
+    "change", [{"features": ["sse2", "unheard-of"]}, {"architecture": "z80"}, {"convention": "0"}]
+)
+def test_code_that_cannot_run_here_is_compiled_again(path, compilations, change):
+    tflower.compile(scaler()).save(path)
+    index = archive.read(path)
+    index["programs"][0]["code"][0] |= change | {"object": np.zeros(8, np.uint8)}
+    archive.write(path, archive.encode(index))
+    compilations.clear()
+    np.testing.assert_array_equal(tflower.load(path)(ROW), ROW * WEIGHTS)
+    assert compilations == [((1, 3),)]
+
+
+def test_large_weights_are_mapped_and_outlast_their_file(path):
+    weights = np.arange(2**18, dtype=np.float32)[None]
+    tflower.compile(scaler(weights=weights)).save(path)
+    loaded = tflower.load(path)
+    assert str(path) in Path("/proc/self/maps").read_text("utf-8")
+    tflower.compile(scaler()).save(path)
+    np.testing.assert_array_equal(loaded(np.full_like(weights, 2)), 2 * weights)
+
+
+def test_a_custom_op_is_needed_again_after_a_load(path, monkeypatch):
+    model = ModelWriter()
+    repeated = model.op("CUSTOM:Repeat", [model.input([2], np.float32)], custom_options=b"\x02")
+    content = model.finish(model.op("NEG", [repeated], Spec(np.float32)))
+    monkeypatch.setattr(_custom_ops, "_FUNCTIONS", {})
+    tflower.custom_op("Repeat")(lambda x, *, options: x.repeat(options[0]))
+    tflower.compile(content).save(path)
+    assert tflower.load(path)([1, 2]).tolist() == [-1, -1, -2, -2]
+    monkeypatch.setattr(_custom_ops, "_FUNCTIONS", {})
+    with pytest.raises(tflower.UnsupportedError, match="Repeat"):
+        tflower.load(path)([1, 2])
+
+
+def test_a_pickle_is_a_copy_whose_functions_share_their_state(counter):
+    module = tflower.compile(counter, threads=1)
+    module(1)
+    twin, function = pickle.loads(pickle.dumps((module, module.main)))
+    assert [twin(1), function(1), copy.deepcopy(twin)(5), twin(0), module(0)] == [
+        12,
+        13,
+        18,
+        13,
+        11,
+    ]
+
+
+def test_every_changed_byte_and_every_truncation_is_refused():
+    content = _loading.to_bytes(tflower.compile(scaler())._instance)
+    for position in range(len(content)):
+        changed = bytearray(content)
+        changed[position] ^= 1 << position % 8
+        for damaged in (bytes(changed), content[:position]):
+            with pytest.raises(tflower.Error):
+                _loading.from_bytes(damaged, None)
+
+
+@pytest.mark.parametrize(
+    ("damage", "error", "message"),
+    [
+        (lambda content: b"", tflower.InvalidModelError, "is empty"),
+        (lambda content: content[:-1], tflower.InvalidModelError, "truncated"),
+        (lambda content: content + b"\0", tflower.InvalidModelError, "checksum does not match"),
+        (lambda content: scaler(), tflower.InvalidModelError, "not a .tflower file"),
+        (
+            lambda c: c[:8] + b"\2" + c[9:],
+            tflower.UnsupportedError,
+            "version 2, .* a newer tflower",
+        ),
+        (
+            lambda c: b"".join(archive.encode({})),
+            tflower.InvalidModelError,
+            "not follow the format",
+        ),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fault(path, damage, error, message):
+    path.write_bytes(damage((VERSION_1 / "version_1_tf.tflower").read_bytes()))
+    with pytest.raises(error, match=f"one.tflower: .*{message}"):
+        tflower.load(path)
+
+
+def test_bad_paths_and_threads(tmp_path):
+    module = tflower.compile(scaler(), "interpreter")
+    for unreadable in (tmp_path / "absent", tmp_path):
+        with pytest.raises(tflower.InvalidModelError, match=unreadable.name):
+            tflower.load(unreadable)
+    os.mkfifo(tmp_path / "pipe")
+    for unwritable in (tmp_path / "absent" / "file", tmp_path, tmp_path / "pipe"):
+        with pytest.raises(tflower.InputError, match="cannot be written"):
+            module.save(unwritable)
+    with pytest.raises(tflower.InputError, match="threads must be"):
+        tflower.load(VERSION_1 / "version_1_tf.tflower", threads=0)
+
+
+def test_a_save_that_fails_leaves_the_old_file(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(tflower.InputError, match="No space left"):
+        tflower.compile(scaler(), "interpreter").save(path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
+
+
+@pytest.fixture(params=["as it is", "on another processor"])
+def load_version_1(request, monkeypatch):
+    if request.param != "as it is":
+        from_record = saved_code.SavedCode.from_record
+
+        def foreign(record):
+            code, elsewhere = from_record(record), saved_code.Processor("z80", frozenset())
+            return code and dataclasses.replace(code, processor=elsewhere)
+
+        monkeypatch.setattr(saved_code.SavedCode, "from_record", foreign)
+    return lambda level: tflower.load(VERSION_1 / f"version_1_{level}.tflower")
+
+
+def test_version_1_of_a_tensorflow_program(load_version_1):
+    """testdata/README.md has the sources of the two files."""
+    module = load_version_1("tf")
+    result = module.add({"x": [1, 2], "more": ([10, 20], 2)})
+    np.testing.assert_equal(result, {"total": 1 + 63, "parts": [[1, 2], [20, 40]]})
+    assert module.find([b"b", b"late", b"other"]).tolist() == [2, 7, -1]
+    assert module.power(np.float32([2, 3]), 2).tolist() == [4, 9]
+    module.reset()
+    assert module.add({"x": [0, 0], "more": ([0, 0], 0)})["total"] == 0
+    assert module.find([b"b", b"late"]).tolist() == [2, -1]
+
+
+def test_version_1_of_a_quantized_model(load_version_1):
+    module = load_version_1("tfl")
+    assert module.add.inputs[0].type.quantization.scales == (0.5,)
+    np.testing.assert_array_equal(module([[2, 4, 6]]), np.int8([[5, 8, 11]]), strict=True)
+    assert module.add(x=[[0, 0, 0], [2, 2, 2]])["y"].tolist() == [[4, 6, 8], [5, 7, 9]]

@@ -1,0 +1,58 @@
+"""`tflower compile`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import tflower
+from tflower._building import build_instance, graphs_of, open_backend
+from tflower_compiler import ir, pipeline
+from tflower_compiler.cpu.targets import target_for
+from tflower_compiler.frontend import Model
+from tflower_runtime.cache import Cache
+from tflower_tools import c_export, reports
+from tflower_tools.subject import named_shapes, read_model
+
+
+def main(options: Namespace) -> int:
+    if options.emit == "c":
+        return c_export.main(options)
+    if options.name is not None:
+        raise tflower.InputError("--name is only for --emit c")
+    backend = _backend(options)
+    source, model = read_model(options)
+    with reports.progress(f"Compiling {source.name} for {options.backend}"):
+        instance = build_instance(source, backend, None, _shapes(model, options), model=model)
+        tflower.Module(instance).save(options.output)
+    if options.backend == "cpu":
+        entries = {"the default function": model.default, **model.functions}
+        late = [
+            name
+            for name, entry in entries.items()
+            if entry and not (entry.graph and instance.native_code(entry.graph))
+        ]
+        if late:
+            reason = "they need --input-shape, or run in stages"
+            reports.note(f"these will compile when called, as {reason}: {', '.join(late)}")
+    return reports.SUCCESS
+
+
+def _backend(options: Namespace) -> pipeline.Backend:
+    if options.backend != "cpu":
+        if options.target is not None or options.cpu is not None:
+            raise tflower.InputError(f"--target and --cpu are not for {options.backend}")
+        return open_backend(options.backend, None)
+    backend = pipeline.CpuBackend(1, target_for(options.target, options.cpu))
+    backend.cache = Cache.configured()
+    return backend
+
+
+def _shapes(model: Model, options: Namespace) -> dict[str, ir.Shape]:
+    """Those of `--input-shape`, or without any, those that the file records."""
+    graphs = list(graphs_of(model))
+    ports = list({port.name: port for graph in graphs for port in graph.inputs}.values())
+    if not options.input_shape:
+        return {port.name: port.recorded_shape for port in ports if port.recorded_shape}
+    # A shape without a name is for the default function, which comes first.
+    is_named = all(name for name, _ in options.input_shape)
+    return named_shapes(ports if is_named or not graphs else graphs[0].inputs, options)
