@@ -66,6 +66,16 @@ class Module:
             {name: _function_of(instance, name) for name in instance.functions}
         )
 
+    @property
+    def inputs(self) -> Sequence[Port] | None:
+        """Those of the function that calling the module calls, or None if there is none."""
+        return self._default.inputs if self._default else None
+
+    @property
+    def outputs(self) -> Sequence[Port] | None:
+        """Those of the function that calling the module calls, or None if there is none."""
+        return self._default.outputs if self._default else None
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls the only function, or the one that the source makes its default."""
         function = self._default
