@@ -37,7 +37,7 @@ def main(options: Namespace) -> int:
     target = target_for(options.target, options.cpu)
     subject = Subject(options)
     with reports.progress(f"Compiling {subject.source.name} for {target.cpu}"):
-        inputs, module = _whole_function(subject)
+        inputs, module = whole_function(subject)
         state = ir.variables.initial_values(module)
         with subject.source.named_in_errors():
             module = pipeline.lower_to_loops(module, target)
@@ -70,7 +70,7 @@ class _Recorder:
         raise NotImplementedError("an export is never run here")
 
 
-def _whole_function(subject: Subject) -> tuple[list[Port], ir.Module]:
+def whole_function(subject: Subject) -> tuple[list[Port], ir.Module]:
     """The inputs with their static shapes, and the function as a backend would get it."""
     with subject.source.named_in_errors():
         types = list(map(static_type, subject.inputs))

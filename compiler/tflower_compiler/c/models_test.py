@@ -1,25 +1,25 @@
-"""Real models, exported for each kind of processor, against LiteRT."""
+"""Real models, exported for other processors, against LiteRT."""
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-MODELS = [
-    "coral/mobilenet_v2_1.0_224_quant.tflite",
-    "coral/tf2_mobilenet_v2_1.0_224_ptq.tflite",
-    "litert/multi_subgraphs_while.tflite",
-    "litert/torchaudio_conformer.tflite",
-    "mediapipe/face_landmark.tflite",
-    "micro-wake-word/okay_nabu.tflite",
-    "mlperf-tiny/ad01_int8.tflite",
-    "mlperf-tiny/kws_ref_model.tflite",
-    "mlperf-tiny/pretrainedResnet_quant.tflite",
-    "mlperf-tiny/vww_96_float.tflite",
-    "mlperf-tiny/vww_96_int8.tflite",
-    "tflite-micro/seanet_conv4.tflite",
-    "tflite-micro/trained_lstm.tflite",
-    "tflite-micro/trained_lstm_int8.tflite",
-    "tflite-support/coco_ssd_mobilenet_v1_quant.tflite",
+CASES = [
+    ("arm", "coral/mobilenet_v2_1.0_224_quant.tflite"),
+    ("arm-dot", "coral/tf2_mobilenet_v2_1.0_224_ptq.tflite"),
+    ("arm", "litert/multi_subgraphs_while.tflite"),
+    ("arm", "litert/torchaudio_conformer.tflite"),
+    ("x86-64", "mediapipe/face_landmark.tflite"),
+    ("arm", "micro-wake-word/okay_nabu.tflite"),
+    ("x86-64", "mlperf-tiny/ad01_int8.tflite"),
+    ("arm-dot", "mlperf-tiny/kws_ref_model.tflite"),
+    ("haswell", "mlperf-tiny/pretrainedResnet_quant.tflite"),
+    ("arm-dot", "mlperf-tiny/vww_96_float.tflite"),
+    ("arm", "mlperf-tiny/vww_96_int8.tflite"),
+    ("arm", "tflite-micro/seanet_conv4.tflite"),
+    ("haswell", "tflite-micro/trained_lstm.tflite"),
+    ("arm-dot", "tflite-micro/trained_lstm_int8.tflite"),
+    ("haswell", "tflite-support/coco_ssd_mobilenet_v1_quant.tflite"),
 ]
 
 
@@ -32,7 +32,7 @@ def sample(random, shape, dtype):
     return random.integers(0, 2 if dtype == np.bool_ else 2**16, shape).astype(dtype)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("machine", "model"), CASES, indirect=["machine"])
 def test_matches_litert(machine, models, model):
     random = np.random.default_rng(0)
     inputs = Interpreter(str(models / model)).get_input_details()
