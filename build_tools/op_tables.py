@@ -13,6 +13,7 @@ from tflower_tf.lowerings import PATTERNS
 from tflower_tflite import general
 from tflower_tflite import lowerings as to_tosa
 from tflower_tflite.format.operators import BUILTINS, PLACEHOLDERS, op_name
+from tflower_tflite.host import HOST as TFLITE_HOST
 from tflower_tflite.rewrites.resources import TABLE_OPS
 
 __all__ = ["render", "tensorflow_ops"]
@@ -81,7 +82,7 @@ def _tflite_section() -> str:
     rows = {
         "TOSA, and StableHLO for the forms that TOSA lacks": take(to_tosa.PATTERNS.names),
         "StableHLO": take([*general.PATTERNS.names, "tfl.call_once"]),
-        "Host steps": take(["tfl.hashtable", *TABLE_OPS]),
+        "Host steps": take(["tfl.hashtable", *TABLE_OPS, *TFLITE_HOST.steps]),
         "Not supported": sorted(left),
         "`STABLEHLO_*` builtins, which are those that LiteRT runs": [
             builtin for builtin in stablehlo if op_name(builtin) in general.PATTERNS

@@ -6,8 +6,10 @@ import numpy as np
 from absl.testing import parameterized
 
 from e2e.tflite.tosa_case import (
+    ENCODINGS,
     QUANTIZED,
     TosaTestCase,
+    each_form,
     encoded,
     every_value,
     feed,
@@ -16,15 +18,6 @@ from e2e.tflite.tosa_case import (
 )
 from tflower import testing
 from tflower_tflite.format.writer import ModelWriter, Spec
-
-ENCODINGS = [
-    ((0.05, 3), (0.05, 3), (0.05, 3)),
-    ((0.0235, -128), (0.0471, 17), (0.0613, -100)),
-    ((0.0625, 0), (0.03125, 0), (0.125, 0)),
-    ((0.0713, 41), (0.0019, -128), (0.0397, -128)),
-    ((0.0405, 0), (0.0159, 0), (0.0324, 0)),
-]
-"""Scales and zero points, of both inputs and of a result. The last tells float32 from float64."""
 
 ACTIVATIONS = ("NONE", "RELU6", "RELU_N1_TO_1", "RELU")
 FUSING = ("ADD", "DIV", "MUL", "SUB")
@@ -50,12 +43,6 @@ def pairs(model, dtype, first, second, result, builtin=""):
     if builtin in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
         zero = specs[1].zero_point if builtin == "DIV" else 0
         y = np.where(y == zero, zero + 1, y)
-    if builtin == "DIV":
-        # For a tiny or a huge quotient, LiteRT makes a shift that C leaves undefined.
-        a, b = ((np.float64(v) - spec.zero_point) * spec.scale for v, spec in zip((x, y), specs))
-        steps = abs(a / b) / encoded(dtype, *result).scale
-        is_defined = (steps >= 0.5) & (steps < 2**27)
-        x, y = x[is_defined], y[is_defined]
     return [feed(model, x, specs[0]), feed(model, y, specs[1])]
 
 
@@ -92,11 +79,7 @@ class BinaryTest(TosaTestCase):
         ]
         self.check(model, results)
 
-    @parameterized.named_parameters(
-        (f"{name}_{dtype}", name, dtype)
-        for name, dtypes in QUANTIZED_FORMS.items()
-        for dtype in dtypes
-    )
+    @each_form(QUANTIZED_FORMS)
     def test_quantized(self, builtin, dtype):
         model, results = ModelWriter(), []
         for (first, second, result), activation in zip(ENCODINGS, itertools.cycle(ACTIVATIONS)):
@@ -132,6 +115,24 @@ class BinaryTest(TosaTestCase):
             for operands in ([fine, coarse], [coarse, fine])
         ]
         self.check(model, results)
+
+    @parameterized.parameters(*QUANTIZED)
+    def test_quotients_far_below_a_step_or_far_out_of_range(self, dtype):
+        model, results = ModelWriter(), []
+        for scales in [(0.0019, 0.9, 7), (1e-6, 1, 100), (1e3, 1e-4, 1e-4)]:
+            first, second, result = ((scale, 2) for scale in scales)
+            operands = pairs(model, dtype, first, second, result, "DIV")
+            results.append(model.op("DIV", operands, encoded(dtype, *result)))
+        self.check(model, results)
+
+    @parameterized.parameters(*QUANTIZED)
+    def test_every_dividend_fails_with_a_quantized_zero_divisor(self, dtype):
+        """These are the pairs that `pairs` leaves out. One alone fails a call."""
+        model, spec = ModelWriter(), encoded(dtype, 0.05, 3)
+        operands = [feed(model, np.zeros(1, dtype), spec) for _ in range(2)]
+        dividends = every_value(dtype)[:: 256 if dtype == "int16" else 1]
+        calls = [(np.array([x]), np.array([spec.zero_point], dtype)) for x in dividends]
+        self.check_failure(model, model.op("DIV", operands), "(?i)div", calls)
 
     @parameterized.parameters(("DIV", "int32"), ("FLOOR_DIV", "float32"), ("FLOOR_MOD", "int32"))
     def test_a_zero_divisor_fails(self, builtin, dtype):

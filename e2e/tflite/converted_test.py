@@ -1,7 +1,10 @@
-"""What TensorFlow's converter writes: loops over tensor lists, and Flex ops.
+"""What TensorFlow's converter writes: loops over tensor lists, and Flex ops. Also tf.While as TOSA.
 
 LiteRT's Python package has no Flex kernels, so TensorFlow is the reference.
 """
+
+import pathlib
+import tempfile
 
 import keras
 import numpy as np
@@ -10,10 +13,12 @@ from absl.testing import parameterized
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import tflower
+import tflower_tf
 import tflower_tflite
 from tflower import testing
 from tflower.testing import flags
 from tflower_compiler import ir, pipeline
+from tflower_tflite import legalize
 
 LAYERS = {
     "lstm": lambda: keras.layers.LSTM(4, return_sequences=True),
@@ -21,8 +26,8 @@ LAYERS = {
 }
 
 
-def convert(function, shape, flex=False):
-    traced = tf.function(function).get_concrete_function(tf.TensorSpec(shape))
+def convert(function, shape, flex=False, dtype=tf.float32):
+    traced = tf.function(function).get_concrete_function(tf.TensorSpec(shape, dtype))
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
     if flex:
@@ -31,13 +36,17 @@ def convert(function, shape, flex=False):
     return converter.convert()
 
 
+def backends():
+    return flags.value("target_backends") or pipeline.BACKENDS
+
+
 def op_names(module):
     return [op.name for op in ir.walk(module)]
 
 
 class ConvertedTest(testing.TracedModuleTestCase):
     def check(self, function, content, *shapes):
-        for backend in flags.value("target_backends") or pipeline.BACKENDS:
+        for backend in backends():
             module = tflower.compile(content, backend=backend)
             for x in map(testing.uniform, shapes):
                 np.testing.assert_allclose(module(x), function(tf.constant(x)), 1e-5, 1e-5)
@@ -51,11 +60,48 @@ class ConvertedTest(testing.TracedModuleTestCase):
         lowered = op_names(ir.convert_module(source.default.graph.module, source.rules))
         self.assertEqual(lowered.count("tosa.while_loop") + lowered.count("stablehlo.while"), loops)
 
+    def test_a_tensorflow_loop_runs_by_way_of_tosa(self):
+        """The data decide the number of steps, so none of it folds."""
+
+        @tf.function(input_signature=[tf.TensorSpec([4])])
+        def function(x):
+            return tf.while_loop(
+                lambda total, _: tf.reduce_sum(total) < 50,
+                lambda total, gain: (total * gain + tf.abs(x), gain + tf.tanh(total) / 8),
+                (x * x, tf.ones([4])),
+            )[0]
+
+        module = legalize.legalize_tf_while(tflower_tf.load(function).default.graph.module)
+        self.assertEqual(op_names(module).count("tfl.while"), 1)
+        lowered = legalize.legalize_tf(module)
+        self.assertIn("tosa.while_loop", op_names(lowered))
+        self.assertNoCommonElements(
+            {name.partition(".")[0] for name in op_names(lowered)}, {"stablehlo", "tf", "tfl"}
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            path = pathlib.Path(folder, "loop.mlir")
+            path.write_text(ir.print_module(lowered))
+            self.check(function, path, [4], [4], [4])
+
     def test_a_keras_lstm_with_flex_tensor_lists(self):
         model = keras.Sequential([keras.Input([5, 3]), LAYERS["lstm"]()])
         content = convert(lambda x: model(x), [None, 5, 3], flex=True)
         self.assertIn(b"FlexTensorListSetItem", content)
         self.check(model, content, [1, 5, 3], [3, 5, 3])
+
+    def test_flex_ops_from_a_string_input_to_a_string_result(self):
+        def function(x):
+            words = tf.strings.split(tf.strings.lower(tf.strings.strip(x)), " ").values
+            cleaned = tf.strings.regex_replace(words, "[^a-z]", "")
+            buckets = tf.strings.to_hash_bucket_fast(cleaned, 97)
+            return tf.strings.join([cleaned, tf.strings.as_string(buckets + 1)], ":")
+
+        content = convert(function, [2], flex=True, dtype=tf.string)
+        for backend in backends():
+            module = tflower.compile(content, backend=backend)
+            for texts in ([b" One, two!", b"THREE"], [b"", b"a b c d "]):
+                expected = function(tf.constant(texts)).numpy()
+                self.assertEqual(module(texts).tolist(), expected.tolist())
 
     def test_flex_ops_with_attributes_and_strings(self):
         def function(x):

@@ -1,4 +1,4 @@
-"""Forms of TOSA's builtins that TOSA cannot say: int64, high ranks, run-time indices, strings."""
+"""Forms of TOSA's builtins that TOSA cannot say: int64, high ranks, run-time indices."""
 
 import numpy as np
 from absl.testing import parameterized
@@ -120,14 +120,15 @@ def other_floats(model):
         model.op("CAST", [model.feed(floats(3).astype(np.float64))], np.float32),
         model.op("CAST", [model.feed(floats(3))], np.complex64),
         model.op("CAST", [model.feed(floats(3))], np.float16),
+        model.op("CAST", [model.feed(np.float64([-1e6, 3.7, 1e6, np.nan]))], np.uint16),
     ]
 
 
 def int16_weights(model):
     x = model.feed((floats(50, 5) * 16000).astype(np.int16), scale=1e-3)
     results = []
-    for scales, activation in [(1e-5, "NONE"), (floats(8) * 1e-6 + 1e-5, "RELU")]:
-        weights = model.constant((floats(8, 5) * 4000).astype(np.int16), scale=scales)
+    for scales, zero, activation in [(1e-5, 30, "NONE"), (floats(8) * 1e-6 + 1e-5, 0, "RELU")]:
+        weights = model.constant(floats(8, 5) * 4000, np.int16, scale=scales, zero_point=zero)
         operands = [x, weights, model.constant(wide(8) >> 16, scale=scales * 1e-3)]
         options = {"fused_activation_function": activation}
         results.append(model.op("FULLY_CONNECTED", operands, Spec(np.int16, 3e-4), **options))
@@ -166,20 +167,58 @@ def empty_batches(model):
     return [*results, model.op("DEQUANTIZE", [x], np.float32)]
 
 
-def strings(model):
-    words = model.feed(np.array([b"one", b"", b"three", b"one"], object))
+def quantized(model, dtype, *shape, scale=0.05):
+    return model.feed(
+        (floats(*shape) * 127).astype(np.int8).astype(dtype), scale=scale, zero_point=5
+    )
+
+
+def quantized_high_ranks(model):
+    shape = (2, 1, 2, 3, 2, 2, 4)
+    x, result = quantized(model, np.int8, *shape), Spec(np.int8, 0.07, -3)
+    operands = [x, model.constant(floats(3, 4) * 127, np.int8, scale=0.004), None]
+    parts = [quantized(model, np.uint8, *shape, scale=scale) for scale in (0.1, 0.23)]
     return [
-        model.op("GATHER", [words, model.feed(np.array([2, 0], np.int32))]),
-        model.op("RESHAPE", [words, [2, 2]]),
-        model.op("TILE", [words, [2]]),
-        model.op("EQUAL", [words, np.array([b"one"], object)], bool),
+        model.op("SOFTMAX", [x], Spec(np.int8, 1 / 256, -128), beta=1.0),
+        model.op("LOG_SOFTMAX", [x], Spec(np.int8, 1 / 16, 127)),
+        model.op("L2_NORMALIZATION", [x], Spec(np.int8, 1 / 128)),
+        *each(model, "MEAN SUM REDUCE_PROD", [x, [2]], result),
+        model.op("FULLY_CONNECTED", operands, result),
+        model.op("FULLY_CONNECTED", operands, result, keep_num_dims=True),
+        model.op("CONCATENATION", parts, axis=1),
     ]
+
+
+def quantized_empty_operands(model):
+    x, rows = quantized(model, np.int8, 0, 2, 2, 3), quantized(model, np.int8, 2, 0)
+    kernel = model.constant(np.ones([4, 1, 1, 3]), np.int8, scale=0.5)
+    parts = [quantized(model, np.uint8, size, 3, scale=0.1 + size) for size in (0, 2)]
+    return [
+        model.op("L2_NORMALIZATION", [x], Spec(np.int8, 1 / 128)),
+        model.op("TRANSPOSE_CONV", [[0, 2, 2, 4], kernel, x], x.spec, stride_h=1, stride_w=1),
+        model.op("BATCH_MATMUL", [rows, rows], adj_y=True),
+        model.op("CONCATENATION", parts),
+    ]
+
+
+def shuffled_weights(model):
+    weights = model.constant(floats(1024, 32) * 127 + 128, np.uint8, scale=0.0043, zero_point=128)
+    bias = model.constant(floats(1024) * 9000, np.int32, scale=0.0043 * 0.0171)
+    results = []
+    for batch, activation in [(1, "RELU6"), (4, "NONE")]:
+        values = (floats(batch, 32) * 127 + 128).astype(np.uint8)
+        x = model.feed(values, scale=0.0171, zero_point=128)
+        specs = [Spec(np.int16, 2.0**-12), Spec(np.uint8, 1, shape=[batch, 32])]
+        options = {"weights_format": "SHUFFLED4x16INT8", "fused_activation_function": activation}
+        results.append(model.op("FULLY_CONNECTED", [x, weights, bias], specs, **options)[0])
+    return results
 
 
 FAMILIES = [
     *(int64_arithmetic, int32_arithmetic, int64_movement, int64_blocks, int64_indices),
-    *(run_time_operands, high_ranks, grouped_convolution, other_floats, strings),
-    *(int16_weights, scalars, empty_batches),
+    *(run_time_operands, high_ranks, grouped_convolution, other_floats),
+    *(int16_weights, shuffled_weights, scalars, empty_batches),
+    *(quantized_high_ranks, quantized_empty_operands),
 ]
 
 

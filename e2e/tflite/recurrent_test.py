@@ -65,6 +65,21 @@ def lstm(model, builtin, shape, kind, norm=False, options=(), **form):
     return model.op(builtin, [x, *parameters, hidden, cell, *norms], result, **options)
 
 
+def bidirectional_lstm(model, auxiliary, time_major, merge):
+    shape = [TIME, BATCH, INPUTS] if time_major else [BATCH, TIME, INPUTS]
+    operands = [
+        model.input(shape),
+        *lstm_weights(model, "float", peephole=True)[0],
+        *lstm_weights(model, "float")[0],
+        *(model.variable([BATCH, CELLS]) for _ in range(4)),
+        None if auxiliary == "none" else model.input(shape),
+        *(floats(CELLS, INPUTS) if auxiliary == "weighted" else None for _ in range(8)),
+    ]
+    options = {"time_major": time_major, "merge_outputs": merge}
+    options["fused_activation_function"] = "TANH"
+    return model.op("BIDIRECTIONAL_SEQUENCE_LSTM", operands, [Spec()] * (2 - merge), **options)
+
+
 LSTM_FORMS = {
     "plain": {},
     "cifg_peephole": {"cifg": True, "peephole": True, "options": {"cell_clip": 0.6}},
@@ -116,25 +131,52 @@ class RecurrentTest(testing.TracedModuleTestCase):
         options = {"fused_activation_function": "RELU6", "diagonal_recurrent_tensors": True}
         self.check(model, [model.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, **options)])
 
+    @parameterized.parameters((0.0, 0.0), (0.3, 0.2))
+    def test_lstm_with_8_bit_gates(self, cell_clip, proj_clip):
+        model = ModelWriter()
+        parameters, width = lstm_weights(model, "integer", cifg=True, projection=True)
+        state = Spec(np.int8, 0.003, -3)
+        operands = [
+            model.input([BATCH, INPUTS], np.int8, scale=0.02, zero_point=5),
+            *parameters,
+            model.variable([BATCH, width], np.int8, scale=state.scale, zero_point=-3),
+            model.variable([BATCH, CELLS], np.int16, scale=2.0**-15),
+            None,
+            *(stored(model, np.int16, 7e-5, CELLS) for _ in range(3)),
+        ]
+        types = [(np.int16, 1e-4, 0), (np.int8, 0.011, 4), (np.int8, 0.002, -6)] * 4
+        options = {"cell_clip": cell_clip, "proj_clip": proj_clip}
+        options["intermediates"] = [
+            Spec(dtype, scale * (1 + n / 9), zero_point + n, shape=[0])
+            for n, (dtype, scale, zero_point) in enumerate(types)
+        ]
+        self.check(model, [model.op("LSTM", operands, state, **options)], "integer")
+
     @parameterized.parameters(
         ("none", True, True), ("weighted", False, False), ("backward input", True, False)
     )
     def test_bidirectional_lstm(self, auxiliary, time_major, merge):
-        """LiteRT reads outside its state if it merges a batch-major layer, so that has no case."""
         model = ModelWriter()
-        shape = [TIME, BATCH, INPUTS] if time_major else [BATCH, TIME, INPUTS]
-        operands = [
-            model.input(shape),
-            *lstm_weights(model, "float", peephole=True)[0],
-            *lstm_weights(model, "float")[0],
-            *(model.variable([BATCH, CELLS]) for _ in range(4)),
-            None if auxiliary == "none" else model.input(shape),
-            *(floats(CELLS, INPUTS) if auxiliary == "weighted" else None for _ in range(8)),
-        ]
-        options = {"time_major": time_major, "merge_outputs": merge}
-        options["fused_activation_function"] = "TANH"
-        results = [Spec()] * (2 - merge)
-        self.check(model, model.op("BIDIRECTIONAL_SEQUENCE_LSTM", operands, results, **options))
+        self.check(model, bidirectional_lstm(model, auxiliary, time_major, merge))
+
+    def test_merging_a_batch_major_lstm_only_joins_its_outputs(self):
+        """LiteRT finds a row's state by the merged width, and so leaves the state's buffer.
+
+        The reference is therefore LiteRT on the same layer with separate outputs.
+        """
+        merged, apart = ModelWriter(), ModelWriter()
+        testing.set_random_seed()
+        content = merged.finish(*bidirectional_lstm(merged, "none", False, True))
+        testing.set_random_seed()
+        joined = apart.op("CONCATENATION", bidirectional_lstm(apart, "none", False, False), axis=2)
+        reference = testing.compile_tflite_model(apart.finish(joined)).ref_module
+
+        def trace(module):
+            for _ in range(3):
+                module(floats(BATCH, TIME, INPUTS))
+
+        modules = testing.compile_tflite_model(content)
+        self.compare_backends(trace, modules._replace(ref_module=reference))
 
     @parameterized.parameters("float", "integer")
     def test_basic_lstm_cell(self, kind):

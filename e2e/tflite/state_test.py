@@ -97,6 +97,15 @@ class StateTest(testing.TracedModuleTestCase):
 
         self.compare_backends(trace, testing.compile_tflite_model(model.finish()))
 
+    def test_a_variable_that_grows(self):
+        model, _ = initialized_model()
+        # LiteRT resizes the result of a read only if the file gives it no shape.
+        variable, growing = handle(model), Spec(np.float32)
+        before = model.op("READ_VARIABLE", [variable], growing)
+        assign(model, variable, model.op("CONCATENATION", [before, model.input([3])], growing))
+        after = model.op("READ_VARIABLE", [variable], growing)
+        self.check_calls(model.finish(before, model.op("MUL", [after, 2.0], growing)))
+
     def test_hash_tables(self):
         words, numbers = np.array([b"one", b"two", b"three"], object), np.int64([1, 2, 3])
         model = ModelWriter()

@@ -1,6 +1,7 @@
 """What the tests of the ops that lower to TOSA share. They also run on the `tosa` target."""
 
 import numpy as np
+from absl.testing import parameterized
 
 import tflower
 from tflower import testing
@@ -9,6 +10,23 @@ from tflower_tflite.format.writer import Spec
 EIGHT_BITS = ("int8", "uint8")
 QUANTIZED = (*EIGHT_BITS, "int16")
 ALL_TYPES = ("float32", *QUANTIZED)
+
+ENCODINGS = [
+    ((0.05, 3), (0.05, 3), (0.05, 3)),
+    ((0.0235, -128), (0.0471, 17), (0.0613, -100)),
+    ((0.0625, 0), (0.03125, 0), (0.125, 0)),
+    ((0.0713, 41), (0.0019, -128), (0.0397, -128)),
+    ((0.0031, -20), (0.0197, -9), (0.0043, 127)),
+    ((0.0405, 0), (0.0159, 0), (0.0324, 0)),
+]
+"""Scales and zero points, of two inputs and of a result. The last tells float32 from float64."""
+
+
+def each_form(forms):
+    """Runs a test for each builtin in `forms`, with each of the types that it lists."""
+    return parameterized.named_parameters(
+        (f"{name}_{dtype}", name, dtype) for name, dtypes in forms.items() for dtype in dtypes
+    )
 
 
 def encoded(dtype, scale, zero_point=0):
@@ -69,15 +87,16 @@ class TosaTestCase(testing.TracedModuleTestCase):
             with self.assertRaises(tflower.UnsupportedError):
                 exported(*model.samples)
 
-    def check_failure(self, model, result, message):
-        """The model's samples fail the call, except in an export, which has no checks."""
+    def check_failure(self, model, result, message, calls=None):
+        """Each of `calls` fails, or else the model's samples do. An export has no checks."""
         modules = testing.compile_tflite_model(model.finish(result), resolver="reference")
         checked = [each for each in modules.tar_modules if each.backend != "tosa"]
         if not checked:
             self.skipTest("an export has no checks")
 
         def trace(module):
-            with self.assertRaisesRegex(Exception, message):
-                module(*model.samples)
+            for inputs in calls or [model.samples]:
+                with self.assertRaisesRegex(Exception, message):
+                    module(*inputs)
 
         self.compare_backends(trace, modules._replace(tar_modules=checked))

@@ -7,8 +7,10 @@ from absl.testing import parameterized
 
 from e2e.tflite.tosa_case import (
     EIGHT_BITS,
+    ENCODINGS,
     QUANTIZED,
     TosaTestCase,
+    each_form,
     encoded,
     every_value,
     feed,
@@ -18,14 +20,7 @@ from e2e.tflite.tosa_case import (
 from tflower import testing
 from tflower_tflite.format.writer import ModelWriter, Spec
 
-ENCODINGS = [
-    ((0.05, 3), (0.05, 3)),
-    ((0.0235, -128), (0.0471, -100)),
-    ((0.0625, 0), (0.03125, 0)),
-    ((0.0713, 41), (0.0197, -9)),
-    ((0.0031, -20), (0.0043, 127)),
-]
-"""Scales and zero points, of an input and of a result."""
+UNARY_ENCODINGS = [(source, target) for source, _, target in ENCODINGS]
 
 SIGNED = ("int8", "int16")
 
@@ -77,15 +72,11 @@ class UnaryTest(TosaTestCase):
         results = [model.op("ABS", [x]), model.op("NEG", [x]), model.op("LOGICAL_NOT", [flags])]
         self.check(model, results)
 
-    @parameterized.named_parameters(
-        (f"{name}_{dtype}", name, dtype)
-        for name, dtypes in QUANTIZED_FORMS.items()
-        for dtype in dtypes
-    )
+    @each_form(QUANTIZED_FORMS)
     def test_quantized(self, builtin, dtype):
         model, results = ModelWriter(), []
         for (source, target), options in zip(
-            ENCODINGS, itertools.cycle(OPTIONS.get(builtin, [{}]))
+            UNARY_ENCODINGS, itertools.cycle(OPTIONS.get(builtin, [{}]))
         ):
             x = feed(model, every_value(dtype), encoded(dtype, *source))
             results.append(model.op(builtin, [x], result_spec(builtin, dtype, target), **options))
@@ -101,7 +92,7 @@ class UnaryTest(TosaTestCase):
     @parameterized.parameters(("RSQRT", "int8"), ("RSQRT", "int16"), ("SQRT", "int8"))
     def test_roots(self, builtin, dtype):
         model, results = ModelWriter(), []
-        for source, target in ENCODINGS:
+        for source, target in UNARY_ENCODINGS:
             spec = encoded(dtype, *source)
             x = feed(model, np.maximum(every_value(dtype), spec.zero_point), spec)
             results.append(model.op(builtin, [x], encoded(dtype, *target)))
@@ -128,7 +119,7 @@ class ConversionTest(TosaTestCase):
     @parameterized.parameters(*QUANTIZED)
     def test_quantize_at_and_beside_every_half(self, dtype):
         model, results = ModelWriter(), []
-        for encoding, _ in ENCODINGS:
+        for encoding, _ in UNARY_ENCODINGS:
             spec = encoded(dtype, *encoding)
             steps = np.concatenate([np.arange(-300, 300) + 0.5, [-40000, 0, 40000]])
             halves = np.float32(steps * np.float32(spec.scale))
@@ -139,7 +130,9 @@ class ConversionTest(TosaTestCase):
     @parameterized.parameters(*QUANTIZED)
     def test_dequantize(self, dtype):
         model = ModelWriter()
-        inputs = [feed(model, every_value(dtype), encoded(dtype, *each)) for each, _ in ENCODINGS]
+        inputs = [
+            feed(model, every_value(dtype), encoded(dtype, *each)) for each, _ in UNARY_ENCODINGS
+        ]
         self.check(model, [model.op("DEQUANTIZE", [x], np.float32) for x in inputs], tolerance=0)
 
     @parameterized.parameters(
@@ -157,7 +150,7 @@ class ConversionTest(TosaTestCase):
         model = ModelWriter()
         results = [
             model.op("QUANTIZE", [feed(model, values, spec(source, before))], spec(target, after))
-            for before, after in ENCODINGS
+            for before, after in UNARY_ENCODINGS
         ]
         self.check(model, results)
 
@@ -174,6 +167,39 @@ class ConversionTest(TosaTestCase):
             model.constant(np.float16(random_values("float32", 7))),
         ]
         self.check(model, [model.op("DEQUANTIZE", [x], np.float32) for x in stored], tolerance=0)
+
+    def test_float16_quantizes_as_float32(self):
+        model = ModelWriter()
+        x = model.feed(np.float16(random_values("float32", 999) * 9))
+        specs = [encoded(dtype, 0.13, 2) for dtype in QUANTIZED]
+        self.check(model, [model.op("QUANTIZE", [x], spec) for spec in specs], export_steps=1)
+
+    def test_int16_zero_points(self):
+        model = ModelWriter()
+        x = model.feed(every_value("int16"), scale=0.001, zero_point=-321)
+        real = model.feed(every_value("float32"))
+        results = [
+            model.op("QUANTIZE", [x], Spec("int8", 0.3, 5)),
+            model.op("QUANTIZE", [real], Spec("int16", 2.0**-9, 77)),
+        ]
+        self.check(model, results)
+
+    def test_packed_types(self):
+        model = ModelWriter()
+        x = model.feed(every_value("float32") * 3)
+        narrowed = [model.op("CAST", [x], element) for element in ("INT2", "INT4", "UINT4")]
+        steps = [model.op("QUANTIZE", [x], Spec(element, 0.5, 2)) for element in ("INT4", "UINT4")]
+        results = [
+            *(model.op("CAST", [each], np.float32) for each in narrowed),
+            *(model.op("DEQUANTIZE", [each], np.float32) for each in steps),
+        ]
+        self.check(model, results, tolerance=0)
+
+    def test_casts_of_floats_saturate(self):
+        model = ModelWriter()
+        values = np.float32([-np.inf, -1e10, -4e4, -300, -3.7, 130, 300, 4e4, 1e10, np.inf, np.nan])
+        x = model.feed(values)
+        self.check(model, [model.op("CAST", [x], dtype) for dtype in (*QUANTIZED, "int32")])
 
     def test_cast(self):
         model, dtypes = ModelWriter(), ["bool", "int8", "uint8", "int16", "int32", "float32"]

@@ -111,8 +111,15 @@ def load(source: Source, resolver: Resolver | None = None, threads: int | None =
 
 
 def _as_input(value: Any, details: dict[str, Any]) -> np.ndarray:
-    is_string = details["dtype"] == np.bytes_
-    return np.asarray(value, object if is_string else details["dtype"], order="C")
+    if details["dtype"] != np.bytes_:
+        return np.asarray(value, details["dtype"], order="C")
+    strings = np.asarray(value, object, order="C")
+    if strings.ndim:
+        return strings
+    # LiteRT takes the memory of a scalar for its characters.
+    text = strings.item()
+    content = text.encode() if isinstance(text, str) else text
+    return np.ndarray((), f"S{len(content)}", content)
 
 
 def _with_valid_bias_axes(file: File) -> bytes:

@@ -146,10 +146,10 @@ def test_weights_in_another_file():
         tflower_tflite.load(model.finish())
 
 
-def test_rounding_to_a_packed_type():
+def test_rounding_to_float8():
     model = ModelWriter()
-    with pytest.raises(UnsupportedError, match="fewer than 8 bits"):
-        tflower_tflite.load(model.finish(model.op("QUANTIZE", [model.input([2])], Spec("INT4", 1))))
+    with pytest.raises(UnsupportedError, match="to float8"):
+        tflower_tflite.load(model.finish(model.op("CAST", [model.input([2])], "FLOAT8_E5M2")))
 
 
 def test_no_damaged_byte_ends_in_another_kind_of_error():
@@ -166,10 +166,10 @@ def test_no_damaged_byte_ends_in_another_kind_of_error():
 @pytest.mark.parametrize(
     ("args", "kwargs", "cause"),
     [
-        ((), {}, "no value for 'x'"),
-        ((1, 2), {}, "2 inputs are too many"),
-        ((1,), {"x": 1}, "'x' is given twice"),
-        ((), {"z": 1}, "'z' is unknown"),
+        ((), {}, "no value was given for 'x'"),
+        ((1, 2), {}, "2 arguments were given"),
+        ((1,), {"x": 1}, "'x' was given twice"),
+        ((), {"z": 1}, "there is no input 'z'"),
     ],
 )
 def test_arguments_that_do_not_fit(args, kwargs, cause):

@@ -181,12 +181,8 @@ class _SubgraphReader:
             attributes["custom_option"] = file.bytes_at(*place, operator.customOptions).tobytes()
         for key in attributes.keys() & {"key_dtype", "value_dtype"}:
             attributes[key] = tensors.tensor_type(schema.TensorT(type=attributes[key]), ()).dtype
-        if builtin in ("CAST", "QUANTIZE") and any(
-            tensors.is_widened(self.tensor(i)) for i in outputs
-        ):
-            raise UnsupportedError(
-                f"{builtin} to fewer than 8 bits, or to float8, is not supported"
-            )
+        if builtin in ("CAST", "QUANTIZE") and outputs:
+            attributes |= self.narrowing(builtin, outputs[0])
         if builtin == "RESHAPE":
             operands = self.reshape_operands(operands, attributes.pop("new_shape", ()))
         if intermediates := integers(operator.intermediates):
@@ -211,6 +207,13 @@ class _SubgraphReader:
                 ir.emit_many("tfl.assign_variable", [self.variable_handle(index), result], [])
             elif index in outputs:
                 self.values[index] = result
+
+    def narrowing(self, builtin: str, output: int) -> dict[str, int]:
+        """What a conversion must know of a result that we hold in a wider type than its own."""
+        element = tensors.ELEMENT_NAMES.get(self.tensor(output).type, "")
+        if element in tensors.FLOAT8:
+            raise UnsupportedError(f"{builtin} to float8 is not supported")
+        return {"packed_bits": tensors.PACKED[element][0]} if element in tensors.PACKED else {}
 
     def reshape_operands(self, operands: list[ir.Value], new_shape: ir.Shape) -> list[ir.Value]:
         """LiteRT takes the shape from the options unless it is given a vector of int32."""

@@ -33,7 +33,7 @@ PACKED: dict[str, tuple[int, np.dtype]] = {
 }
 """Elements that share a byte, lowest bits first: their width, and the type that we widen to."""
 
-_FLOAT8 = {"FLOAT8_E4M3FN": ml_dtypes.float8_e4m3fn, "FLOAT8_E5M2": ml_dtypes.float8_e5m2}
+FLOAT8 = {"FLOAT8_E4M3FN": ml_dtypes.float8_e4m3fn, "FLOAT8_E5M2": ml_dtypes.float8_e5m2}
 _HANDLES = {"RESOURCE": "!tf_type.resource", "VARIANT": "!tf_type.variant"}
 
 
@@ -51,18 +51,13 @@ def declared_shape(tensor: Any) -> ir.Shape:
     return tuple(max(size, ir.UNKNOWN) for size in signature or shape)
 
 
-def is_widened(tensor: Any) -> bool:
-    """Whether we hold the tensor's elements in a type with more values than its own."""
-    return ELEMENT_NAMES.get(tensor.type) in (*PACKED, *_FLOAT8)
-
-
 def tensor_type(tensor: Any, shape: ir.Shape | None) -> ir.Type:
     element = ELEMENT_NAMES.get(tensor.type, f"type {tensor.type}")
     if element in _HANDLES:
         return ir.Type.of_special(_HANDLES[element])
     if element in PACKED:
         dtype = PACKED[element][1]
-    elif element in _FLOAT8:
+    elif element in FLOAT8:
         dtype = DTYPES["FLOAT16"]
     elif element in DTYPES:
         dtype = DTYPES[element]
@@ -125,15 +120,15 @@ def _elements(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
     if dtype == ir.STRING:
         return _strings(tensor, raw, count)
     bits = PACKED[element][0] if element in PACKED else 8 * dtype.itemsize
-    if element in _FLOAT8:
+    if element in FLOAT8:
         bits = 8
     needed = -(-count * bits // 8)
     if raw.size < needed:
         raise InvalidModelError(
             f"the tensor {text(tensor.name)!r} needs {needed} bytes, but its buffer has {raw.size}"
         )
-    if element in _FLOAT8:
-        return raw[:needed].view(_FLOAT8[element]).astype(dtype)
+    if element in FLOAT8:
+        return raw[:needed].view(FLOAT8[element]).astype(dtype)
     if element not in PACKED:
         return raw[:needed].view(dtype)
     to_top = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
@@ -147,6 +142,12 @@ def _strings(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
     if len(header) < count + 2 or header[0] != count or header[-1] > len(content):
         raise InvalidModelError(f"the tensor {text(tensor.name)!r} does not hold {count} strings")
     return np.array([content[a:b] for a, b in itertools.pairwise(header[1:])], ir.STRING)
+
+
+def string_bytes(strings: np.ndarray) -> bytes:
+    """The stored form of a tensor of strings."""
+    offsets = 4 * (strings.size + 2) + np.cumsum([0, *map(len, strings.flat)])
+    return np.array([strings.size, *offsets], "<i4").tobytes() + b"".join(strings.flat)
 
 
 def _sparse_positions(sparsity: Any, shape: ir.Shape) -> tuple[np.ndarray, ...]:

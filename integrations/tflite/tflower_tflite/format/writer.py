@@ -195,8 +195,7 @@ def element_code(dtype: Any) -> int:
 
 def _encode(array: np.ndarray, element: str) -> bytes:
     if element == "STRING":
-        offsets = 4 * (array.size + 2) + np.cumsum([0, *map(len, array.flat)])
-        return np.array([array.size, *offsets], "<i4").tobytes() + b"".join(array.flat)
+        return tensors.string_bytes(array)
     if element in tensors.PACKED:
         bits = np.unpackbits(array.astype(np.uint8).reshape(-1, 1), axis=1, bitorder="little")
         return np.packbits(bits[:, : tensors.PACKED[element][0]], bitorder="little").tobytes()

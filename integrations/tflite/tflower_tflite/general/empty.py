@@ -24,7 +24,7 @@ _LAYERS = (
 
 @lowers(*routes.COMPUTING, *routes.ON_FLOATS, *routes.REDUCING, *_LAYERS, *_CONVERSIONS, benefit=0)
 def empty(*operands: Tensor | None, op: ir.Op) -> hlo.Value:
-    """The float form tells the result's shape. LiteRT stores 0 for a sum or mean of nothing."""
+    """The float form tells the result's shape. LiteRT stores 0 for a reduction of nothing."""
     present = [operand for operand in operands if operand is not None]
     result = op.types[0]
     if not present or present[0].size:
@@ -36,6 +36,17 @@ def empty(*operands: Tensor | None, op: ir.Op) -> hlo.Value:
         floats = [hlo.convert(x, np.float32) if x.quantization else x for x in present]
         declared = ir.Type(None, np.float32 if result.quantization else result.dtype)
         shape = ir.emit_many(op.name, floats, [declared], op.attribute_values)[0].shape
-        if 0 not in shape and op.name not in ("tfl.mean", "tfl.sum"):
+        if op.name == "tfl.batch_matmul" and result.quantization:
+            return hlo.full(shape, result.quantization.zero_point, result.dtype)
+        if 0 not in shape and op.name not in routes.REDUCING:
             raise ir.Declined("")
     return hlo.full(shape, 0, result.dtype)
+
+
+@lowers("tfl.transpose_conv")
+def empty_transpose_conv(
+    shape: ir.Constant[tuple[int, ...]], *operands: Tensor | None, op: ir.Op
+) -> hlo.Value:
+    if min(shape, default=1) != 0:
+        raise ir.Declined("")
+    return hlo.full(shape, 0, op.types[0].dtype)

@@ -1,4 +1,4 @@
-"""The logistic function and tanh of integer LSTMs, for every int16, as gemmlowp computes them.
+"""The logistic function and tanh of integer LSTMs, for every int16, as LiteRT computes them.
 
 A number with `n` integer bits has `15 - n` bits after the point. Results have no integer bit.
 """
@@ -9,6 +9,8 @@ import functools
 import math
 
 import numpy as np
+
+from tflower_tflite.lowerings.fixed_point import as_in_c
 
 _ONE = 2**15 - 1
 _INPUTS = np.arange(-(2**15), 2**15, dtype=np.int32)
@@ -69,3 +71,18 @@ def tanh_table(integer_bits: int) -> np.ndarray:
     exponential = _exp_of_negative(-np.abs(_INPUTS), integer_bits + 1)
     size = _scaled(_two_over_one_plus(exponential) - _fixed(1, 2), 2)
     return (np.sign(_INPUTS) * size).astype(np.int16)
+
+
+def _truncated(reals: np.ndarray) -> np.ndarray:
+    return np.minimum(reals * 2**15, _ONE).astype(np.int16)
+
+
+@functools.cache
+def float_logistic_table() -> np.ndarray:
+    """As `logistic_table`, by way of float32 instead of gemmlowp's series."""
+    return _truncated(1 / (1 + as_in_c(np.exp)(_INPUTS.astype(np.float32) / -(2**12))))
+
+
+@functools.cache
+def float_tanh_table(integer_bits: int) -> np.ndarray:
+    return _truncated(as_in_c(np.tanh)(_INPUTS.astype(np.float32) / 2 ** (15 - integer_bits)))

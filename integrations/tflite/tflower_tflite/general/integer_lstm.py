@@ -35,19 +35,19 @@ _NORM_RESOLUTION = 1024
 _UNSIGNED_ZERO = 128
 
 
-def _look_up(table: np.ndarray, x: Value) -> Value:
+def look_up(table: np.ndarray, x: Value) -> Value:
     return widen(hlo.take(hlo.constant(table), x + 2**15))
 
 
 def _logistic(x: Value) -> Value:
-    return _look_up(logistic_table(), x)
+    return look_up(logistic_table(), x)
 
 
 def _tanh(x: Value, integer_bits: int = 3) -> Value:
-    return _look_up(tanh_table(integer_bits), x)
+    return look_up(tanh_table(integer_bits), x)
 
 
-def _clipped(x: Value, limit: float, scale: np.float32, dtype: type[np.signedinteger]) -> Value:
+def clipped(x: Value, limit: float, scale: np.float32, dtype: type[np.signedinteger]) -> Value:
     steps = int(min(float(np.float32(limit) / scale), np.iinfo(dtype).max))
     return hlo.clamp(x, -steps, steps) if steps > 0 else x
 
@@ -87,7 +87,7 @@ def run(layer: Layer, x: Tensor, states: list[Tensor], op: ir.Op) -> list[Value]
     """The outputs, then the last states."""
     intermediates = [type_.quantization for type_ in op.get("intermediates", ())]
     if x.dtype != np.int8 or len(intermediates) != len(GATES) + 1:
-        raise ir.Declined("only the integer form with int8 inputs and int16 gates is lowered")
+        raise ir.Declined("an integer LSTM needs int8 inputs, and 5 or 12 intermediate tensors")
     hidden_state, cell_state = states
     cell_bits, gates = _integer_bits(cell_state), layer.gates
     scales = {
@@ -126,7 +126,7 @@ def run(layer: Layer, x: Tensor, states: list[Tensor], op: ir.Op) -> list[Value]
         admit = _logistic(gate("input", cell)) if "input" in gates else _ONE - forget
         update = shift_rounding(admit * _tanh(gate("cell", cell)), 15 + cell_bits)
         cell = clamp_to(shift_rounding(forget * cell, 15) + update, np.int16)
-        cell = _clipped(cell, op["cell_clip"], cell_state.scale, np.int16)
+        cell = clipped(cell, op["cell_clip"], cell_state.scale, np.int16)
         revealed = _logistic(gate("output", cell)) * _tanh(cell, cell_bits)
         hidden = _output(layer, revealed, intermediates[-1], hidden_state, op)
         return [hidden, hlo.convert(cell, np.int16)]
@@ -149,7 +149,7 @@ def _output(
     sums = sums if layer.projection_bias is None else sums + layer.projection_bias
     projected = rescale(sums, layer.projection.scale * scale / state.scale) + state.zero_point
     result_scale = scale_of(op.types[0].quantization)
-    return saturate(_clipped(projected, op["proj_clip"], result_scale, np.int8), np.int8)
+    return saturate(clipped(projected, op["proj_clip"], result_scale, np.int8), np.int8)
 
 
 def basic_cell(joined: Value, weights: Tensor, bias: Tensor, cell: Tensor) -> list[Value]:

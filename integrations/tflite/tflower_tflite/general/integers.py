@@ -60,6 +60,7 @@ def shift_rounding(x: Value, amount: Operand) -> Value:
     return hlo.shift_right_arithmetic(x, amount) + widen((x & mask) > threshold)
 
 
+@tosa.any_shapes()
 def divide_by_root(x: Value, square: Value, exponent: int = 0) -> Value:
     """`x * 2**exponent / sqrt(square)`."""
     is_large = square >= 2**29

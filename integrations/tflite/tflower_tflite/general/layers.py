@@ -12,7 +12,14 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.tosa import ops as tosa
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general.integers import divide_by_root, rescale_wide, saturate, widen
+from tflower_tflite.general.integers import (
+    divide_by_root,
+    integer_product,
+    rescale,
+    rescale_wide,
+    saturate,
+    widen,
+)
 from tflower_tflite.general.registry import (
     Tensor,
     fused,
@@ -21,7 +28,7 @@ from tflower_tflite.general.registry import (
     require_floats,
     require_real,
 )
-from tflower_tflite.lowerings.operands import Encoding
+from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET, Encoding
 from tflower_tflite.lowerings.quantized import activate
 
 _RELU_RANGES = {"tfl.relu_n1_to_1": (-1, 1), "tfl.relu_0_to_1": (0, 1)}
@@ -83,9 +90,33 @@ def fully_connected_16_by_16(
         raise ir.Declined("")
     dimensions = hlo.DotDimensions((), (), [rows.rank - 1], [1])
     sums = hlo.dot_general(rows, weights, dimensions, np.int64)
+    if weights.zero_point and len(weights.quantization.scales) == 1:
+        totals = hlo.reduce_sum(hlo.convert(rows, np.int64), [-1], keep_dims=True)
+        sums -= totals * weights.zero_point
     sums = sums if bias is None else sums + hlo.convert(bias, np.int64)
     ratios = np.array(weights.quantization.scales) * float(x.scale) / float(out.scale)
     return activate(tosa.Value(saturate(rescale_wide(sums, ratios), np.int16).ssa), op, out)
+
+
+@lowers("tfl.fully_connected")
+def shuffled_fully_connected(
+    x: Tensor, weights: Tensor, bias: Value | None, *, keep_num_dims: bool = False, op: ir.Op
+) -> list[ir.Value]:
+    """The weights are int8, in blocks of 4 by 16. The second result is LiteRT's scratch space."""
+    if op.get("weights_format") != "SHUFFLED4x16INT8":
+        raise ir.Declined("")
+    out = Encoding(op.types[0])
+    if x.dtype != np.uint8 or weights.dtype != np.uint8 or out.dtype != np.int16:
+        raise InvalidModelError("with shuffled weights it takes uint8 and gives int16")
+    if weights.rank != 2 or weights.shape[0] % 4 or weights.shape[1] % 16:
+        raise InvalidModelError(f"{weights.type} is not made of blocks of 4 by 16")
+    blocks = hlo.reshape(weights, [weights.shape[0] // 4, weights.shape[1] // 16, 4, 16])
+    matrix = hlo.convert(hlo.reshape(hlo.move_axis(blocks, 2, 1), weights.shape), np.int8)
+    flipped = x ^ UNSIGNED_OFFSET
+    sums = integer_product(_rows(hlo.convert(flipped, np.int8), weights, keep_num_dims), 0, matrix)
+    sums = sums if bias is None else sums + bias
+    scaled = rescale(sums, float(x.scale) * float(weights.scale) / out.scale)
+    return [activate(tosa.Value(saturate(scaled, np.int16).ssa), op, out), flipped]
 
 
 def _rows(x: Value, weights: Value, keep_num_dims: bool) -> Value:

@@ -10,7 +10,7 @@ from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general import integer_lstm
+from tflower_tflite.general import integer_lstm, narrow_lstm
 from tflower_tflite.general.lstm_operands import (
     WEIGHT_COUNT,
     Gate,
@@ -96,6 +96,8 @@ def lstm(x: Tensor, *operands: Tensor | None, kernel_type: str = "FULL", op: ir.
         return _basic_cell(x, *(required(given, "an operand") for given in optional(operands, 4)))
     layer = read_layer(operands, norms=operands[WEIGHT_COUNT + 2 :])
     states = _states(optional(operands[WEIGHT_COUNT:], 2))
+    if x.is_quantized and len(op.get("intermediates", ())) == narrow_lstm.INTERMEDIATE_COUNT:
+        return narrow_lstm.run(layer, x, states, op)
     if x.is_quantized:
         return integer_lstm.run(layer, x, states, op)
     return _run(layer, x, None, states, op)

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_tf.lowerings.reductions import finite_limit
 from tflower_tflite.general.registry import (
     Tensor,
     fused,
+    lowered,
     lowered_many,
     lowers,
     require_floats,
@@ -47,7 +50,6 @@ MOVING = _routes(
         "bitcast": "tf.Bitcast",
         "broadcast_args": "tf.BroadcastArgs",
         "broadcast_to": "tf.BroadcastTo",
-        "cast": "tf.Cast",
         "depth_to_space": "tf.DepthToSpace",
         "expand_dims": "tf.ExpandDims",
         "fill": "tf.Fill",
@@ -175,6 +177,17 @@ def _follow(route: Route, operands: Sequence[hlo.Value], op: ir.Op) -> list[hlo.
 @lowers(*MOVING)
 def move(*operands: Tensor, op: ir.Op) -> list[hlo.Value]:
     return _follow(MOVING[op.name], operands, op)
+
+
+@lowers("tfl.cast")
+def cast(x: Tensor, *, packed_bits: int | None = None, op: ir.Op) -> hlo.Value:
+    """In LiteRT, NaN becomes the largest integer."""
+    if packed_bits:
+        raise ir.Declined(f"{x.dtype} does not convert to {packed_bits} bits")
+    result = lowered("tf.Cast", [x], op.types[0].dtype)
+    if ir.is_float(x.dtype) and result.dtype.kind in "iu":
+        return hlo.select(hlo.equal(x, x), result, np.iinfo(result.dtype).max)
+    return result
 
 
 @lowers(*PADDING)

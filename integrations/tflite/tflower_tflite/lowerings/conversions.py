@@ -37,11 +37,19 @@ def no_value() -> NoValue:
     return NoValue()
 
 
+def _within(x: Value, bits: int | None, out: Encoding) -> Value:
+    """Saturates the bytes that stand for a packed type of so many `bits`."""
+    if bits is None:
+        return x
+    low = out.low if out.is_unsigned else -(2 ** (bits - 1))
+    return tosa.clamp(x, low, low + 2**bits - 1)
+
+
 @lowers("tfl.quantize")
-def quantize(x: Operand, *, out: Encoding) -> Value:
-    if x.dtype == np.float32:
-        return quantized.quantize(x, out)
-    return quantized.requantize(x, out)
+def quantize(x: Operand, *, packed_bits: int | None = None, out: Encoding) -> Value:
+    if ir.is_float(x.dtype):
+        return _within(quantized.quantize(tosa.cast(x, np.float32), out), packed_bits, out)
+    return _within(quantized.requantize(x, out), packed_bits, out)
 
 
 @lowers("tfl.dequantize")
@@ -50,13 +58,18 @@ def dequantize(x: Operand) -> Value:
 
 
 @lowers("tfl.cast")
-def cast(x: Operand, *, out: Encoding) -> Value:
-    """As in C: it reads the stored values, floats lose their fraction and integers wrap."""
+def cast(x: Operand, *, packed_bits: int | None = None, out: Encoding) -> Value:
+    """It reads the stored values. Integers wrap, and floats lose their fraction and saturate.
+
+    As in LiteRT, NaN becomes the largest integer.
+    """
     value: Value = x
+    if ir.is_float(x.dtype) and out.dtype.kind == "i":
+        value = tosa.truncate(x) - UNSIGNED_OFFSET if out.is_unsigned else tosa.truncate(x)
+        value = tosa.select(tosa.equal(x, x), tosa.cast(value, out.dtype), out.high)
+        return _within(value, packed_bits, out)
     if x.encoding.is_unsigned:
         value = tosa.cast(x, np.int32) + UNSIGNED_OFFSET
-    if ir.is_float(x.dtype) and out.dtype.kind == "i":
-        value = tosa.cast(tosa.truncate(x), np.int32)
     if out.is_unsigned:
         value = tosa.cast(value, np.int32) ^ UNSIGNED_OFFSET
-    return tosa.cast(value, out.dtype)
+    return _within(tosa.cast(value, out.dtype), packed_bits, out)

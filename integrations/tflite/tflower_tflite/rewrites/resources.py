@@ -13,6 +13,9 @@ TABLE_OPS = {
     "tfl.hashtable_import": "tf.InitializeTableV2",
     "tfl.hashtable_size": "tf.LookupTableSizeV2",
 }
+RESIZES = "resizes"
+"""Marks each access to a variable whose shape may change."""
+
 _TABLE_FILLS = ("tf.InitializeTableV2", "tf.LookupTableImportV2")
 
 
@@ -33,7 +36,11 @@ def declare_resources(module: ir.Module) -> None:
         type_ = _accessed_type(op)
         shape = map(abs, type_.shape) if type_.is_ranked else ()
         if (variable := _name(op)) is not None and variable not in values:
-            values[variable] = np.zeros(tuple(shape), type_.dtype)
+            values[variable] = np.full(
+                tuple(shape), b"" if type_.dtype == ir.STRING else 0, type_.dtype
+            )
+    for name in values.keys() & written:
+        _mark_if_resized([op for op in accesses if _name(op) == name], values[name].shape)
     for handle in _ops(module, "tfl.var_handle"):
         name = handle["shared_name"]
         if name in values and name not in written:
@@ -57,6 +64,18 @@ def _name(access: ir.Op) -> str | None:
 def _accessed_type(access: ir.Op) -> ir.Type:
     """An access without operands is reported when it is lowered."""
     return ir.type_of([*access.operands, *access.results][-1]) if access.operands else ir.NONE
+
+
+def _mark_if_resized(accesses: list[ir.Op], initial: ir.Shape) -> None:
+    """A variable keeps its shape unless its types disagree, or all reads leave it open.
+
+    Old files give a scalar no rank.
+    """
+    is_read_as_static = any(op.results and op.types[0].is_static for op in accesses)
+    types = [t for t in map(_accessed_type, accesses) if t.is_static or not is_read_as_static]
+    if any((type_.shape if type_.is_ranked else ()) != initial for type_ in types):
+        for op in accesses:
+            ir.set_attribute(op, RESIZES, True)
 
 
 def _erase(op: ir.Op) -> None:
