@@ -119,19 +119,19 @@ class SessionProgram(Program):
         returns_dict: bool,
     ) -> None:
         self.resources = graph
-        self._feeds = [tensor for _, tensor in feeds]
-        self._fetches = [tensor for _, tensor in fetches]
+        self.feeds = [tensor for _, tensor in feeds]
+        self.fetches = [tensor for _, tensor in fetches]
         self._returns_dict = returns_dict
-        if len(set(self._feeds)) < len(feeds):
+        if len(set(self.feeds)) < len(feeds):
             raise InvalidModelError("the same tensor is named twice as an input")
         self.inputs = [Port(name, graph.input_type(tensor)) for name, tensor in feeds]
-        graph.reader.require_defined([tensor.node for tensor in self._fetches], self._feeds)
+        graph.reader.require_defined([tensor.node for tensor in self.fetches], self.feeds)
         self.outputs = [Port(name, graph.reader.type_of(tensor)) for name, tensor in fetches]
 
     def bodies(self) -> tuple[Body, dict[str, Body]]:
         reader = self.resources.reader
-        feeds = {tensor: port.type for tensor, port in zip(self._feeds, self.inputs, strict=True)}
-        body = reader.body(feeds, self._fetches)
+        feeds = {tensor: port.type for tensor, port in zip(self.feeds, self.inputs, strict=True)}
+        body = reader.body(feeds, self.fetches)
         library = reader.library(body)
         v1_state.modernize(body)
         for function in [body, *library.values()]:
@@ -148,12 +148,12 @@ class SessionProgram(Program):
 
     def run(self, values: Sequence[Any]) -> list[np.ndarray]:
         session = self.resources.session
-        tensors = [session.graph.get_tensor_by_name(str(tensor)) for tensor in self._feeds]
+        tensors = [session.graph.get_tensor_by_name(str(tensor)) for tensor in self.feeds]
         feeds = {
             tensor: as_tensor(value, tensor.dtype.base_dtype).numpy()
             for tensor, value in zip(tensors, values, strict=True)
         }
-        results = session.run([str(tensor) for tensor in self._fetches], feeds)
+        results = session.run([str(tensor) for tensor in self.fetches], feeds)
         return [as_array(value, port.type).copy() for value, port in zip(results, self.outputs)]
 
 

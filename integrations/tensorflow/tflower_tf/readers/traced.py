@@ -144,7 +144,7 @@ class TracedProgram(Program):
         self, function: Any, resources: EagerResources, defaults: Mapping[str, Any] | None = None
     ) -> None:
         self.resources = resources
-        self._function = function
+        self.function = function
         self._defaults = defaults or {}
         args, kwargs = function.structured_input_signature
         names = list(function.function_type.parameters)
@@ -175,23 +175,23 @@ class TracedProgram(Program):
         return list(ports.values())
 
     def _output_ports(self) -> list[Port]:
-        structure = self._function.structured_outputs
+        structure = self.function.structured_outputs
         names = list(_output_names(tf.nest.map_structure(_as_tensor_like, structure)))
         if len(names) != len(self._fetches):
             names = [f"output_{position}" for position in range(len(self._fetches))]
         return [Port(name, _type_of(fetch)) for name, fetch in zip(names, self._fetches)]
 
     def bodies(self) -> tuple[Body, dict[str, Body]]:
-        graph = self._function.graph
+        graph = self.function.graph
         reader = GraphReader(graph.as_graph_def(add_shapes=True))
-        feeds = {Tensor.parse(tensor.name): _type_of(tensor) for tensor in self._function.inputs}
+        feeds = {Tensor.parse(tensor.name): _type_of(tensor) for tensor in self.function.inputs}
         fetches = [Tensor.parse(tensor.name) for tensor in self._fetches]
         body = reader.body(feeds, fetches, [op.name for op in graph.control_outputs])
         captures = body.arguments[len(self.inputs) :]
         del body.arguments[len(self.inputs) :]
-        for variable in self._function.variables:
+        for variable in self.function.variables:
             self.resources.add_variable(variable)
-        for name, captured in zip(captures, self._function.captured_inputs, strict=True):
+        for name, captured in zip(captures, self.function.captured_inputs, strict=True):
             body.add(self._capture(name, captured))
         return body, reader.library(body)
 
@@ -216,10 +216,10 @@ class TracedProgram(Program):
 
     def result_template(self) -> Any:
         mark = functools.partial(_marker, positions=itertools.count())
-        return calling.portable(tf.nest.map_structure(mark, self._function.structured_outputs))
+        return calling.portable(tf.nest.map_structure(mark, self.function.structured_outputs))
 
     def pack(self, results: list[np.ndarray]) -> Any:
-        structure = self._function.structured_outputs
+        structure = self.function.structured_outputs
         if len(results) == 1 and structure is self._result_leaves[0]:
             return results[0]
         remaining = iter(results)
@@ -229,10 +229,10 @@ class TracedProgram(Program):
     _has_read_tables = False
 
     def remember_state(self) -> None:
-        for variable in self._function.variables:
+        for variable in self.function.variables:
             self.resources.variable(self.resources.add_variable(variable))
-        handles = sum(tensor.dtype == tf.resource for tensor in self._function.captured_inputs)
-        if handles > len(self._function.variables) and not self._has_read_tables:
+        handles = sum(tensor.dtype == tf.resource for tensor in self.function.captured_inputs)
+        if handles > len(self.function.variables) and not self._has_read_tables:
             self._has_read_tables = True
             ResourceUses(import_module(*self.bodies()), self.resources)
 
@@ -243,7 +243,7 @@ class TracedProgram(Program):
             leaves = tf.nest.flatten(spec, expand_composites=True)
             filled = [next(tensors) if _is_tensor_spec(leaf) else leaf for leaf in leaves]
             given[name] = tf.nest.pack_sequence_as(spec, filled, expand_composites=True)
-        results = self._function(*[given.pop(name) for name in self._positional], **given)
+        results = self.function(*[given.pop(name) for name in self._positional], **given)
         leaves = tf.nest.flatten(results, expand_composites=True)
         return [_contents(leaf) for leaf in leaves if leaf is not None]
 
