@@ -103,13 +103,7 @@ class Kernel:
 
     def reading(self, sources: dict[Any, Any]) -> Kernel:
         """The same kernel with each source replaced."""
-
-        def rename(node: Expr) -> Expr | None:
-            if node.op != "load":
-                return None
-            return expr.load(sources[node.data], node.type, *node.args)
-
-        return self.rewritten(expr.rewriter(rename))
+        return self.rewritten(expr.source_renamer(sources))
 
     def emit(self, base: ir.Value | None = None) -> ir.Value:
         """Adds a map, or with `base` a scatter into a copy of it."""

@@ -35,11 +35,17 @@ def underlying(value: ir.SSAValue) -> ir.SSAValue:
 def read_kernel(op: ir.Op) -> Kernel:
     """The kernel of `op`, loading from SSA values."""
     sources = {name: Tensor(underlying(operand)) for name, operand in inputs_of(op).items()}
+    kernel, values = Kernel.of(op), {name: source.ssa for name, source in sources.items()}
+    if len(set(values.values())) == len(values) and all(
+        (read := sources[load.data].flat(*load.args)).op == "load" and read.type is load.type
+        for load in expr.loads_in(*kernel.expressions)
+    ):
+        return kernel.reading(values)
 
     def resolve(node: Expr) -> Expr | None:
         return sources[node.data].flat(*node.args) if node.op == "load" else None
 
-    return Kernel.of(op).rewritten(expr.rewriter(resolve))
+    return kernel.rewritten(expr.rewriter(resolve))
 
 
 def emit_like(op: ir.Op, kernel: Kernel) -> ir.Value:

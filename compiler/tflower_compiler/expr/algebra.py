@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 _COMMUTATIVE = frozenset(["add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"])
-_ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _MONOTONIC: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -57,12 +57,14 @@ _MONOTONIC: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def _typed(operands: Iterable[Operand], default: Scalar = INDEX) -> tuple[Expr, ...]:
+def _typed(operands: tuple[Any, ...], default: Scalar = INDEX) -> tuple[Expr, ...]:
     """Turns plain numbers into constants of the type that the other operands have."""
-    types = {operand.type for operand in operands if isinstance(operand, Expr)}
-    if len(types) > 1:
+    types = [operand.type for operand in operands if isinstance(operand, Expr)]
+    type_ = types[0] if types else default
+    if types.count(type_) < len(types):
         raise TypeError(f"operands of different types: {types}")
-    type_ = types.pop() if types else default
+    if len(types) == len(operands):
+        return operands
     return tuple(item if isinstance(item, Expr) else const(item, type_) for item in operands)
 
 
@@ -80,8 +82,8 @@ def apply(op: str, *operands: Operand) -> Expr:
     if type_ in (F16, BF16):
         return cast(apply(op, *(cast(arg, F32) for arg in args)), result)
     if type_ is BOOL:
-        op = _ON_BOOLEANS.get(op, op)
-    if all(arg.op == "const" for arg in args):
+        op = ON_BOOLEANS.get(op, op)
+    if args[0].op == "const" and all(arg.op == "const" for arg in args):
         with np.errstate(all="ignore"):
             return const(OPERATIONS[op](*map(_numpy, args)), result)
     if len(args) != 2:

@@ -22,7 +22,9 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     """The sum of `index * factor` over `parts`, plus `constant`."""
     terms: Terms = {}
     for index, factor in parts:
-        constant += _accumulate(terms, index, factor)
+        constant += (
+            index.data * factor if index.op == "const" else _accumulate(terms, index, factor)
+        )
     while (shift := _rejoin_digits(terms)) is not None:
         constant += shift
     return _affine(terms, constant)

@@ -39,6 +39,7 @@ class Expr:
         "depth",
         "digest",
         "high",
+        "lane",
         "low",
         "nesting",
         "op",
@@ -56,6 +57,8 @@ class Expr:
     """Inclusive bounds on the value, for all types but floats."""
     variables: frozenset[Expr]
     """The free `var` and `lane` nodes."""
+    lane: Expr | None
+    """The lane variable, if this expression is a vector."""
     depth: int
     nesting: int
     """How many reductions deep the expression goes."""
@@ -70,11 +73,6 @@ class Expr:
     def extent(self) -> int:
         """The number of values that a variable takes."""
         return self.high + 1
-
-    @property
-    def lane(self) -> Expr | None:
-        """The lane variable, if this expression is a vector."""
-        return next((variable for variable in self.variables if variable.op == "lane"), None)
 
     def __add__(self, other: Operand) -> Expr:
         return algebra.apply("add", self, other)
@@ -182,18 +180,27 @@ def node(
         bounds = type_.low, type_.high
     made.low, made.high = bounds
     variables, depth, nesting, digest = _NO_VARIABLES, 0, 0, _name_digest(op)
+    lane = made if op == "lane" else None
+    # Compile time goes here more than anywhere else, and comparing is quicker than calling `max`.
     for arg in args:
         if not arg.variables <= variables:
             variables = variables | arg.variables if variables else arg.variables
-        depth, nesting = max(depth, arg.depth), max(nesting, arg.nesting)
+        if arg.depth > depth:
+            depth = arg.depth
+        if arg.nesting > nesting:
+            nesting = arg.nesting
+        if lane is None:
+            lane = arg.lane
         digest = hash((digest, arg.digest))
     if op in ("var", "lane"):
         variables, digest = frozenset([made]), _name_digest(data[0])
     elif op == "reduce":
         variables, nesting = variables.difference(args[1:]), nesting + 1
-    elif isinstance(data, int | tuple):
+        lane = lane if lane in variables else None
+    elif isinstance(data, (int, tuple)):
         digest = hash((digest, data))
     made.variables, made.depth, made.nesting, made.digest = variables, depth + 1, nesting, digest
+    made.lane = lane
     _INTERNED[key] = made
     return made
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from tflower_compiler.expr.algebra import apply, bitcast, cast, select
+from tflower_compiler.expr.algebra import ON_BOOLEANS, apply, bitcast, cast, select
 from tflower_compiler.expr.indices import linear
 from tflower_compiler.expr.nodes import Expr, const, load, node, variable
 from tflower_compiler.expr.scalars import BF16, BOOL, F16, F32, REDUCTIONS, identity_of
@@ -34,7 +35,7 @@ def loads_in(*roots: Expr) -> list[Expr]:
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
     """`expr` with other operands, simplified again."""
-    if all(new is old for new, old in zip(args, expr.args, strict=True)):
+    if tuple(args) == expr.args:
         return expr
     match expr.op:
         case "affine":
@@ -72,6 +73,23 @@ def rewriter(rule: Callable[[Expr], Expr | None]) -> Callable[[Expr], Expr]:
         return done[expr]
 
     return rewrite
+
+
+def source_renamer(sources: Mapping[Any, Any]) -> Callable[[Expr], Expr]:
+    """Makes loads read other sources. Nothing can simplify, so this is quicker than a rewriter."""
+    done: dict[Expr, Expr] = {}
+
+    def rename(expr: Expr) -> Expr:
+        if expr.args and expr not in done:
+            args = tuple(map(rename, expr.args))
+            data = sources[expr.data] if expr.op == "load" else expr.data
+            is_same = data is expr.data and args == expr.args
+            done[expr] = (
+                expr if is_same else node(expr.op, expr.type, args, data, (expr.low, expr.high))
+            )
+        return done.get(expr, expr)
+
+    return rename
 
 
 def substituter(values: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
@@ -115,7 +133,7 @@ def close_reduction(kind: str, body: Expr, index: Sequence[Expr]) -> Expr:
     if body.type in (F16, BF16):
         return cast(close_reduction(kind, cast(body, F32), index), body.type)
     if body.type is BOOL:
-        kind = {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(REDUCTIONS[kind], kind)
+        kind = ON_BOOLEANS.get(REDUCTIONS[kind], kind)
     bound = [item for item in index if item.op != "const"]
     if any(item.extent == 0 for item in bound):
         return const(identity_of(REDUCTIONS[kind], body.type), body.type)
