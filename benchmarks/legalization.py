@@ -37,10 +37,13 @@ def layers(x: ir.Value, count: int) -> ir.Value:
 
 
 def unlocking_chain(x: ir.Value, count: int) -> ir.Value:
-    """Each op needs as a constant the axis that the one before it computes."""
-    axis, zeros = constant(np.array(0, np.int32)), constant(np.zeros(2, np.int32))
-    for _ in range(count):
-        axis = op("Sum", zeros, axis)
+    """Each op needs as a constant the axis that the one before it computes.
+
+    Each sums a constant of its own, since the result of an equal op would only be looked up.
+    """
+    axis = constant(np.array(0, np.int32))
+    for number in range(count // 2):
+        axis = op("Sum", constant(np.int32([number, -number])), axis)
     return op("Sum", x, axis)
 
 

@@ -19,6 +19,7 @@ from tflower_runtime.errors import InputError
 
 TO_CORE = ir.Patterns()
 RULES = ir.Rules(TO_CORE, legal_dialects=("core",))
+_NO_FUNCTIONS = ir.make_module([])
 
 CONTROL_FLOW: set[str] = set()
 """Ops that never fold: their regions read values from above, and a loop may not end."""
@@ -55,7 +56,7 @@ def evaluate(op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | No
     """The results of `op`, or None if it has no lowering, is control flow or fails a check."""
     if op.name not in TO_CORE or op.name in CONTROL_FLOW:
         return None
-    conversion = ir.Conversion(RULES, ir.make_module([]))
+    conversion = ir.Conversion(RULES, _NO_FUNCTIONS)
 
     def body() -> list[ir.Value]:
         return conversion.lower(op, [tensors.constant(operand) for operand in operands])

@@ -315,13 +315,25 @@ class Conversion(Builder):
         arrays = [operand for operand in operands if operand is not None]
         if self.rules.folder is None or len(arrays) < len(operands):
             return None
-        if op.regions or any(array.size > _REMEMBERED_SIZE for array in arrays):
+        if any(array.size > _REMEMBERED_SIZE for array in arrays):
             return self.rules.folder.evaluate(op, arrays)
         # The layers of a model repeat the same arithmetic on shapes and scalars.
-        key = (op.name, *op.operand_types, *op.types, *op.attributes.items(), identity(arrays))
+        key = (_structure(op, {}), identity(arrays))
         if key not in self._evaluated:
             self._evaluated[key] = self.rules.folder.evaluate(op, arrays)
         return self._evaluated[key]
+
+
+def _structure(op: Op, numbers: dict[SSAValue, int]) -> Hashable:
+    """Equal for ops that do the same to their operands. `numbers` counts the values inside."""
+    blocks = []
+    for block in op.blocks:
+        numbers.update(zip(block.args, itertools.count(len(numbers))))
+        for inner in cast(Sequence[Op], block.ops):
+            operands = tuple(numbers.get(operand, operand) for operand in inner.operands)
+            blocks.append((operands, _structure(inner, numbers)))
+            numbers.update(zip(inner.results, itertools.count(len(numbers))))
+    return op.name, *op.operand_types, *op.types, *op.attributes.items(), *blocks
 
 
 def _as_value(converted: Value | Handle) -> Value:
