@@ -9,12 +9,14 @@ from tflower_compiler import expr
 from tflower_compiler.expr import BF16, F32, I32, U16, U32, Expr
 
 _MANTISSA_BITS = 23
-_ONE_BITS = 127 << _MANTISSA_BITS
+_EXPONENT_BIAS = 127
 ROUNDING_MAGIC = 1.5 * 2**_MANTISSA_BITS
 """Adding this to a float below 2**22 rounds it to an integer, which the sum's low bits hold."""
 ROUNDING_MAGIC_BITS = 0x4B400000
+_EXPONENT_MAGIC = ROUNDING_MAGIC + _EXPONENT_BIAS
 
-_LOWEST_NORMAL_EXPONENT = -87.33654
+_EXP_SERIES = (1, 0.999999707, 0.499991494, 0.166676363, 0.0418979505, 0.00829031974)
+"""The minimax fit of `exp` within ±log(2)/2. Its relative error is below 1e-7."""
 
 # The high part has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -32,32 +34,36 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _reduced(x: Expr) -> tuple[Expr, Expr]:
-    """`n` and `p`, with `exp(x) = 2**n * (1 + p)`."""
-    shifted = _fma(x, 1 / math.log(2), ROUNDING_MAGIC)
-    whole = shifted - ROUNDING_MAGIC
-    rest = _fma(whole, -_LN2_LOW, _fma(whole, -_LN2_HIGH, x))
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
-    return expr.bitcast(shifted, I32) - ROUNDING_MAGIC_BITS, _fma(series, rest * rest, rest)
+def _exponent(x: Expr, sign: int = 1) -> Expr:
+    """`_EXPONENT_MAGIC` plus the whole number nearest to `sign * x / log(2)`."""
+    return _fma(x, sign / math.log(2), _EXPONENT_MAGIC)
 
 
 def _power_of_two(exponent: Expr) -> Expr:
-    return expr.bitcast((exponent << _MANTISSA_BITS) + _ONE_BITS, F32)
+    """It is 0 for -127, and infinite for 128."""
+    return expr.bitcast(expr.bitcast(exponent, I32) << _MANTISSA_BITS, F32)
+
+
+def _remainder(x: Expr, exponent: Expr) -> Expr:
+    whole = exponent - _EXPONENT_MAGIC
+    return _fma(whole, -_LN2_LOW, _fma(whole, -_LN2_HIGH, x))
 
 
 def _exp(x: Expr) -> Expr:
-    """Gives zero for a subnormal result, as TensorFlow does: x86 takes very long to make one."""
-    exponent, fraction = _reduced(expr.clamp(x, _LOWEST_NORMAL_EXPONENT, 89))
-    # Two factors, so that the result can overflow as it should.
-    first = _power_of_two(exponent >> 1)
-    result = _fma(fraction, first, first) * _power_of_two(exponent - (exponent >> 1))
-    return expr.select(x < _LOWEST_NORMAL_EXPONENT, 0, result)
+    """Gives zero for nearly all subnormal results, as TensorFlow does: x86 is very slow on them."""
+    x = expr.clamp(x, -88, 89)
+    exponent = _exponent(x)
+    # The last doubling is apart, so that the result overflows just where it should.
+    finite = expr.minimum(exponent, _EXPONENT_MAGIC + _EXPONENT_BIAS)
+    result = _polynomial(_remainder(x, exponent), _EXP_SERIES) * _power_of_two(finite)
+    return _fma(result, exponent - finite, result)
 
 
 def _small_expm1(x: Expr) -> Expr:
-    exponent, fraction = _reduced(x)
-    scale = _power_of_two(exponent)
-    return _fma(fraction, scale, scale - 1)
+    exponent = _exponent(x)
+    rest, scale = _remainder(x, exponent), _power_of_two(exponent)
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
+    return _fma(_fma(series, rest * rest, rest), scale, scale - 1)
 
 
 def _expm1(x: Expr) -> Expr:
@@ -72,9 +78,11 @@ def _tanh(x: Expr) -> Expr:
 
 
 def _logistic(x: Expr) -> Expr:
-    exponent, fraction = _reduced(expr.clamp(-x, -20, -_LOWEST_NORMAL_EXPONENT))
-    scale = _power_of_two(exponent)
-    return expr.select(x < _LOWEST_NORMAL_EXPONENT, 0, 1 / (_fma(fraction, scale, scale) + 1))
+    x = expr.clamp(x, -89, 20)
+    exponent = _exponent(x, sign=-1)
+    rest = _fma(exponent - _EXPONENT_MAGIC, math.log(2), x)
+    series = [term * (-1) ** power for power, term in enumerate(_EXP_SERIES)]
+    return 1 / _fma(_polynomial(rest, series), _power_of_two(exponent), 1)
 
 
 def _log(x: Expr) -> Expr:
