@@ -5,12 +5,15 @@ The inside is then a plain copy, which its producer can take over as a tail.
 
 from __future__ import annotations
 
+import math
+
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.kernels import MAP, Kernel, domain_of
 from tflower_compiler.expr import Expr
 
 _SMALLEST_SPLIT = 256
+_MOST_TESTED_POINTS = 2048
 
 _Box = dict[Expr, range]
 
@@ -59,9 +62,26 @@ def _split(op: ir.Op, kernel: Kernel) -> ir.Value | None:
     def is_inside(variable: Expr) -> Expr:
         return (variable >= box[variable].start) & (variable < box[variable].stop)
 
-    border = Kernel(kernel.extents, filler, kernel.position, ~expr.all_of(map(is_inside, box)))
+    borders = [Kernel(kernel.extents, filler, kernel.position, ~expr.all_of(map(is_inside, box)))]
+    padded = [
+        axis for axis, variable in enumerate(kernel.domain) if len(box[variable]) < variable.extent
+    ]
+    if padded and math.prod(kernel.extents[: padded[-1] + 1]) > _MOST_TESTED_POINTS:
+        borders = [_both_ends(kernel, axis, box[kernel.domain[axis]], filler) for axis in padded]
     extents = tuple(len(box[variable]) for variable in kernel.domain)
     pairs = zip(kernel.domain, domain_of(extents), strict=True)
     shift = expr.substituter({old: new + box[old].start for old, new in pairs})
     inside = Kernel(extents, shift(kernel.value), shift(kernel.position))
-    return inside.emit(border.emit(tensors.empty(kernel.extents, op.types[0].dtype)))
+    result: ir.Value = tensors.empty(kernel.extents, op.types[0].dtype)
+    for part in [*borders, inside]:
+        result = part.emit(result)
+    return result
+
+
+def _both_ends(kernel: Kernel, axis: int, inside: range, filler: Expr) -> Kernel:
+    """Fills what lies before and after `inside` along one axis, without visiting the rest."""
+    extents = list(kernel.extents)
+    extents[axis] -= len(inside)
+    index = list(domain_of(extents))
+    index[axis] = (index[axis] + inside.stop) % kernel.extents[axis]
+    return Kernel(tuple(extents), filler, expr.flatten(index, kernel.extents))
