@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
@@ -100,6 +100,7 @@ def _evaluations(kernel: Kernel, load: Expr, reduction: Expr | None) -> int:
 def _substituted(kernel: Kernel, source: ir.SSAValue, producer: Kernel) -> Kernel:
     """`kernel` with the dense `producer`'s expression in place of each load from `source`."""
     done: dict[Expr, Expr] = {}
+    merged = cache(lambda: merge_axes(producer))
 
     def visit(node: Expr) -> Expr:
         if node in done or not node.args:
@@ -110,7 +111,8 @@ def _substituted(kernel: Kernel, source: ir.SSAValue, producer: Kernel) -> Kerne
         else:
             result = expr.rebuild(node, [visit(arg) for arg in node.args])
             if result.op == "load" and result.data is source:
-                result = _element(producer, *result.args)
+                is_aligned = result.args[0] is producer.position
+                result = _element(producer if is_aligned else merged(), *result.args)
         done[node] = result
         return result
 
@@ -123,8 +125,6 @@ def _element(producer: Kernel, position: Expr, valid: Expr) -> Expr:
             return None
         return expr.load(node.data, node.type, node.args[0], node.args[1] & placeholder)
 
-    if position is not producer.position:
-        producer = merge_axes(producer)
     value, values = producer.value, {}
     if valid is not TRUE:
         # The condition has the reader's variables, which the substitution must leave alone.
@@ -273,6 +273,9 @@ class _Fusion:
             if is_reduced or not is_only_reader or len(uses) > 1:
                 return None
             [(load, _)] = uses
+            # Bytes are cheaper to store than what more arithmetic widens them to.
+            if producer.value.type in (expr.I8, expr.U8) and kernel.value.type is expr.I32:
+                return None
             if not any(root.nesting for root in kernel.expressions):
                 taken = _taken_over(kernel, load, producer)
                 if taken is not None:

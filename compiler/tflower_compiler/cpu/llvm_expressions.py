@@ -103,7 +103,7 @@ class Arithmetic:
             case "min" | "max":
                 return builder.intrinsic(("s" if scalar.is_signed else "u") + op, *args)
             case "mul_high":
-                return self._multiply_high(*args)
+                return self.multiply_high(first, args[1], args[2], 31)
         raise NotImplementedError(op)
 
     def _float_extreme(self, op: str, left: Register, right: Register) -> Register:
@@ -159,14 +159,17 @@ class Arithmetic:
         is_above = builder.binary("fcmp oge", value, number(limit, source))
         return builder.select(is_above, number(target.high, target), whole)
 
-    def _multiply_high(self, left: Register, right: Register, nudge: Register) -> Register:
+    def multiply_high(
+        self, left: Register, right: Register, nudge: Register, bits: int
+    ) -> Register:
+        """`(left * right + nudge) >> bits`, for 31 or 32 bits."""
         builder, lanes = self._builder, left.lanes
         if lanes % 2 or "sse2" not in self._target.features:
             a, b, c = (
                 builder.convert("sext", x, vector_type("i64", lanes)) for x in (left, right, nudge)
             )
             total = builder.binary("add", builder.binary("mul", a, b), c)
-            return builder.convert("trunc", builder.binary("ashr", total, 31), left.type)
+            return builder.convert("trunc", builder.binary("ashr", total, bits), left.type)
 
         # x86 multiplies the even lanes into 64 bits, so the odd ones take a second pass.
         def widened(vector: Register, parity: int) -> Register:
@@ -178,13 +181,11 @@ class Arithmetic:
         halves = []
         for parity, shift, amount in [(0, "lshr", 31), (1, "shl", 1)]:
             product = builder.binary("mul", widened(left, parity), widened(right, parity))
-            moved = builder.binary(
-                shift, builder.binary("add", product, widened(nudge, parity)), amount
-            )
+            total = builder.binary("add", product, widened(nudge, parity))
+            moved = builder.binary(shift, total, amount) if bits == 31 else total
             halves.append(builder.convert("bitcast", moved, left.type))
-        return builder.shuffle(
-            halves[0], [lane + lanes * (lane % 2) for lane in range(lanes)], halves[1]
-        )
+        picks = [(lane | (bits == 32)) + lanes * (lane % 2) for lane in range(lanes)]
+        return builder.shuffle(halves[0], picks, halves[1])
 
     def dot(self, op: str, left: Register, right: Register, total: Register | None) -> Register:
         """`total` plus the packed dot product. This is the only instruction-specific piece."""

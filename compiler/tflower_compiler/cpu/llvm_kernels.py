@@ -28,6 +28,7 @@ ZEROS = "@zeros"
 ZEROS_BYTES = 1024
 
 _LARGEST_SHUFFLED_STRIDE = 4
+_LONGEST_ANALYZED_BODY = 60
 _WRITTEN = (statements.OUTPUT, statements.TILE)
 
 
@@ -41,8 +42,7 @@ def kernel_text(kernel: ir.Op, name: str, target: Target, declarations: set[str]
     emitter.emit_block(kernel.blocks[0])
     body = "\n".join(emitter.builder.scopes[0].lines)
     header = f"define internal void @{name}(ptr %buffers, i64 %begin, i64 %end)"
-    attributes = "#1" if kernel.get("is_tiny") else "#0"
-    return f"{header} {attributes} {{\nentry:\n{body}\nret void\n}}"
+    return f"{header} #0 {{\nentry:\n{body}\nret void\n}}"
 
 
 def _lanes(node: Expr) -> int:
@@ -128,6 +128,9 @@ class _KernelEmitter:
         phis = {key: Register(before[key].type, builder.name(), builder.level) for key in carried}
         self._locals |= phis
         counter = rest = Register("i64", builder.name(), builder.level)
+        if not carried and len(expr.walk(*statements.expressions_in(op))) > _LONGEST_ANALYZED_BODY:
+            # This hides the counter from loop strength reduction, which is slow on long bodies.
+            rest = builder.intrinsic("expect", counter, counter)
         for variable in variables[:0:-1]:
             scope.known[variable] = builder.binary("urem", rest, variable.extent)
             rest = builder.binary("udiv", rest, variable.extent)
@@ -193,6 +196,9 @@ class _KernelEmitter:
             case "add" if (dot := node.args[1]).op in expr.PACKED_DOTS:
                 left, right, total = (self._operand(x, lanes) for x in (*dot.args, node.args[0]))
                 return self._arithmetic.dot(dot.op, left, right, total)
+            case "shr" if node.args[0].op == "mul_high" and node.args[1] is expr.const(1, expr.I32):
+                left, right, nudge = (self._operand(x, lanes) for x in node.args[0].args)
+                return self._arithmetic.multiply_high(left, right, nudge, 32)
         args = [self._operand(arg, lanes) for arg in node.args]
         source = node.args[0].type
         match node.op:

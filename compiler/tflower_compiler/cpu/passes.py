@@ -11,6 +11,7 @@ from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.padding import split_padding
 from tflower_compiler.cpu.packing import pack_contractions
+from tflower_compiler.cpu.requantization import fit_rescales
 from tflower_compiler.cpu.schedules import choose_schedule
 from tflower_compiler.cpu.targets import UNITS, VectorUnit, host_target
 from tflower_compiler.cpu.winograd import use_winograd
@@ -21,7 +22,7 @@ from tflower_runtime.native import ALIGNMENT
 
 
 def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
-    module = fold_into_weights(hoist_products(fuse(module)))
+    module = fold_into_weights(hoist_products(fit_rescales(fuse(module))))
     module = pack_contractions(use_winograd(module, unit), unit)
     # Packing brings conversions and splitting brings copies, and producers can take over both.
     module = split_padding(fuse(module, into_contractions=False))
@@ -46,7 +47,7 @@ def _unit_named(name: str) -> VectorUnit:
 
 @ir.register_pass("cpu-winograd")
 def winograd_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
-    """Use Winograd's algorithm for the float 3x3 convolutions where it pays."""
+    """Use Winograd's algorithm for the 3x3 convolutions where it pays."""
     return use_winograd(module, _unit_named(unit))
 
 

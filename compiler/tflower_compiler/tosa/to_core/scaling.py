@@ -43,8 +43,11 @@ def _narrow_scaler(
     nudge = _channelwise(np.where(is_long & (not doubles), 0, 2**30))
     # The second rounding takes halves away from zero, so negative values lose 1 before it.
     tie_mask = _channelwise(np.where(is_long & doubles & keeps_negatives, -1, 0))
-    first, second = _channelwise(np.maximum(shift - 32, 0)), _channelwise(is_long)
-    offset = _channelwise(is_long + (zero_point << is_long.astype(int)))
+    # The first shift is 1 wherever it can be, which leaves the product's high word as it is.
+    rest = np.maximum(shift - 31, 0)
+    last = np.minimum(rest - (rest > 1), 29 - abs(zero_point).bit_length())
+    first, second = _channelwise(rest - last), _channelwise(last)
+    offset = _channelwise(((1 << last) >> 1) + (zero_point << last))
 
     def scaled(value: Expr, channel: Expr) -> Expr:
         high = expr.apply("mul_high", value << left(channel), factor(channel), nudge(channel))

@@ -1,0 +1,138 @@
+"""Replaces the rescales of one or two 8-bit values by one linear formula with the same results.
+
+A quantized addition rescales each side and then their sum, with 64-bit products. Its inputs have
+only 65,536 combinations, so a cheaper formula can be fitted, and tried on every one of them.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import rewriting
+from tflower_compiler.core.kernels import Kernel
+from tflower_compiler.expr import I32, Expr
+
+_MOST_VALUES = 256
+_DIGIT_BITS = 15
+"""A slope has two digits, each of which fits a signed half of a word."""
+_LONGEST_SHIFT = 20
+_FEWEST_ELEMENTS = 1024
+
+_Slopes = dict[Expr, float]
+
+
+@ir.register_pass("cpu-fit-rescales")
+def fit_rescales(module: ir.Module) -> ir.Module:
+    """Replace the rescales of one or two 8-bit values by a cheaper formula that equals them."""
+
+    def rewrite(op: ir.Op, kernel: Kernel) -> Kernel | None:
+        if kernel.size < _FEWEST_ELEMENTS:
+            return None
+        fitted = kernel.rewritten(expr.rewriter(_fit_clamp))
+        return None if fitted == kernel else fitted
+
+    return rewriting.rewrite_kernels(module, rewrite)
+
+
+def _fit_clamp(node: Expr) -> Expr | None:
+    if node.op != "min" or node.type is not I32 or node.args[0].op != "max":
+        return None
+    (value, low), high = node.args[0].args, node.args[1]
+    slopes = _slopes(value) if low.is_const and high.is_const else None
+    if not slopes or len(slopes) > 2:
+        return None
+    inputs = list(slopes)
+    variables = expr.fresh_variables(x.high - x.low + 1 for x in inputs)
+    digits = [expr.cast(variable, I32) for variable in variables]
+    stand_ins = {x: digit + x.low for x, digit in zip(inputs, digits, strict=True)}
+    closed = _with_inputs(node, stand_ins)
+    if not any(inner.op == "mul_high" for inner in expr.walk(closed)):
+        return None
+    [table] = expr.evaluate([closed], variables, {})
+    line = _Line.through(table, list(slopes.values()), low.data)
+    if line is None:
+        return None
+    [results] = expr.evaluate([expr.clamp(line.at(digits), low, high)], variables, {})
+    is_exact = np.array_equal(results, table)
+    return expr.clamp(line.at([x - x.low for x in inputs]), low, high) if is_exact else None
+
+
+def _with_inputs(root: Expr, inputs: dict[Expr, Expr]) -> Expr:
+    @functools.cache
+    def visit(node: Expr) -> Expr:
+        return inputs[node] if node in inputs else expr.rebuild(node, list(map(visit, node.args)))
+
+    return visit(root)
+
+
+def _factors(node: Expr) -> Sequence[float] | None:
+    """How much `node` grows with each of its first operands, if it is linear but for rounding."""
+    if node.op in ("add", "sub"):
+        return 1, 1 if node.op == "add" else -1
+    if not node.args[1:] or not all(arg.is_const for arg in node.args[1:]):
+        return None
+    number = node.args[1].data
+    match node.op:
+        case "mul":
+            return (number,)
+        case "mul_high":
+            return (number / 2**31,)
+        case "shl" | "shr":
+            return (2.0 ** (number if node.op == "shl" else -number),)
+    return None
+
+
+def _slopes(root: Expr) -> _Slopes | None:
+    """The slope of `root` along each of its inputs, if all of those have few values."""
+
+    @functools.cache
+    def visit(node: Expr) -> _Slopes | None:
+        if node.is_const:
+            return {}
+        if (factors := _factors(node)) is None:
+            return {node: 1.0} if 0 < node.high - node.low < _MOST_VALUES else None
+        total: _Slopes = {}
+        for arg, factor in zip(node.args, factors, strict=False):
+            if (slopes := visit(arg)) is None:
+                return None
+            total |= {x: total.get(x, 0) + slope * factor for x, slope in slopes.items()}
+        return total
+
+    return visit(root)
+
+
+class _Line:
+    """`(sum(slope * input) + offset) >> (shift + _DIGIT_BITS)`, computed digit by digit."""
+
+    def __init__(self, slopes: Sequence[int], offset: int, shift: int) -> None:
+        self._slopes, self._offset, self._shift = slopes, offset, shift
+
+    @classmethod
+    def through(cls, table: np.ndarray, slopes: list[float], low: int) -> _Line | None:
+        """The line with the smallest offset that reaches every entry of `table` above `low`."""
+        shift = min(_DIGIT_BITS - math.frexp(max(map(abs, slopes)))[1], _LONGEST_SHIFT)
+        if shift < 0:
+            return None
+        whole = [int(slope * 2 ** (shift + _DIGIT_BITS)) for slope in slopes]
+        axes = np.indices(table.shape, sparse=True)
+        rises = sum(axis * slope for axis, slope in zip(axes, whole, strict=True))
+        gaps = ((table.astype(np.int64) << shift + _DIGIT_BITS) - rises)[table > low]
+        return cls(whole, int(gaps.max()), shift) if gaps.size else None
+
+    def at(self, inputs: Sequence[Expr]) -> Expr:
+        """`inputs` count from zero."""
+        word = inputs[0] if len(inputs) == 1 else inputs[0] + (inputs[1] << 16)
+
+        def digit(numbers: Sequence[int]) -> Expr:
+            *slopes, offset = numbers
+            packed = sum((slope & 0xFFFF) << 16 * half for half, slope in enumerate(slopes))
+            return expr.apply("dot_s16", word, packed) + offset
+
+        pairs = [divmod(number, 1 << _DIGIT_BITS) for number in (*self._slopes, self._offset)]
+        upper, lower = map(digit, zip(*pairs, strict=True))
+        return (upper + (lower >> _DIGIT_BITS)) >> self._shift
