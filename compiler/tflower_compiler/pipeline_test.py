@@ -125,6 +125,20 @@ def test_transposed_convolution(expect, size, spread, stride):
     expect(lambda a, b: hlo.convolution(a, b, windows), [x, kernel], expected)
 
 
+def expect_integer_convolution(expect, x, kernel, groups=1, weight_zero=0):
+    def convolve(x):
+        def product(value, taps, channel, output):
+            weight = core.constant(kernel)[*taps, channel, output]
+            return (expr.cast(value, expr.I32) - 7) * (expr.cast(weight, expr.I32) - weight_zero)
+
+        image, windows = core.Tensor(x.ssa), [core.Window(3, before=1, after=1)] * 2
+        filler = expr.const(7, image.scalar)
+        return core.convolve(image, core.Filter(kernel.shape[-1], product, groups), windows, filler)
+
+    centred = x.astype(np.int32) - 7, kernel.astype(np.int32) - weight_zero
+    expect(convolve, [x], correlate(*centred, 1, (1, 1), groups), tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize(
     ("inputs", "outputs", "groups", "weight_zero"),
@@ -133,18 +147,38 @@ def test_transposed_convolution(expect, size, spread, stride):
 def test_integer_convolution_is_exact(expect, dtype, inputs, outputs, groups, weight_zero):
     x = RANDOM.integers(0, 256, (1, 9, 10, inputs)).astype(dtype)
     kernel = RANDOM.integers(-128, 128, (3, 3, inputs // groups, outputs)).astype(np.int8)
+    expect_integer_convolution(expect, x, kernel, groups, weight_zero)
 
-    def convolve(x):
-        def product(value, taps, channel, output):
-            weight = core.constant(kernel)[*taps, channel, output]
-            return (expr.cast(value, expr.I32) - 7) * (expr.cast(weight, expr.I32) - weight_zero)
 
-        image, windows = core.Tensor(x.ssa), [core.Window(3, before=1, after=1)] * 2
-        filler = expr.const(7, image.scalar)
-        return core.convolve(image, core.Filter(outputs, product, groups), windows, filler)
+@pytest.mark.parametrize(
+    ("dtype", "size", "channels", "is_extreme"),
+    [(np.int8, 27, 58, False), (np.uint8, 24, 120, True), (np.int8, 7, 230, True)],
+)
+def test_integer_winograd_is_exact(expect, dtype, size, channels, is_extreme):
+    x = RANDOM.integers(0, 256, (1, size, size, channels)).astype(dtype)
+    kernel = RANDOM.integers(-128, 128, (3, 3, channels, channels)).astype(np.int8)
+    if is_extreme:
+        x[:, :5], kernel[..., 0] = np.iinfo(dtype).max, -128
+    expect_integer_convolution(expect, x, kernel)
 
-    centred = x.astype(np.int32) - 7, kernel.astype(np.int32) - weight_zero
-    expect(convolve, [x], correlate(*centred, 1, (1, 1), groups), tolerance=0)
+
+@pytest.mark.parametrize("storage", ["per column", "per tensor", "float16", "almost"])
+def test_vector_times_weights_that_were_narrow(expect, storage):
+    x, steps = floats(1, 90), RANDOM.integers(-127, 128, (90, 101)).astype(np.float32)
+    steps[0], steps[:, 3] = 127, 0
+    weights = {
+        "per column": steps * floats(101) / 1000,
+        "per tensor": steps // (1 + np.arange(101, dtype=np.float32) % 2) / 999,
+        "float16": (floats(90, 101) / 10).astype(np.float16).astype(np.float32),
+        "almost": (steps + np.float32(0.4) * (np.arange(101) == 99)) / 999,
+    }[storage]
+    expect(lambda a: hlo.matmul(a, hlo.constant(weights)), [x], x @ weights)
+
+
+def test_padding_with_a_long_border(expect):
+    x, widths = floats(60, 50, 3), [(2, 1), (0, 3), (1, 0)]
+    expected = np.pad(x * 2, widths, constant_values=5)
+    expect(lambda a: hlo.pad(a * 2, 5, *zip(*widths), [0] * 3), [x], expected)
 
 
 def test_batch_norm_and_residual_after_a_large_convolution(expect):

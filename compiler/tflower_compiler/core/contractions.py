@@ -65,6 +65,19 @@ class Contraction:
         axes = self.kernel.domain
         return [axis for axis in axes if axis in self.right.variables and axis is not self.column]
 
+    @property
+    def left_and_offset(self) -> tuple[Expr, int]:
+        """`left` apart from the whole number that it adds to each element, such as a zero point."""
+        left = self.left
+        if left.type is expr.I32 and left.op == "add" and left.args[1].is_const:
+            return left.args[0], left.args[1].data
+        return left, 0
+
+    def offset_sum(self, offset: int) -> Expr:
+        """What adding `offset` to every element of the left side adds to the result."""
+        total = expr.close_reduction("add", self.right, self.depth)
+        return self.per_column(total * offset) if offset else expr.const(0, expr.I32)
+
     def summing(self, product: Expr, depth: tuple[Expr, ...] | None = None) -> Expr:
         return expr.close_reduction(CONTRACT, product, self.depth if depth is None else depth)
 

@@ -14,6 +14,7 @@ from tflower_compiler.core import Tensor, rewriting
 from tflower_compiler.core.contractions import Contraction, fold_tail, load_of
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import is_constant, points
+from tflower_compiler.cpu.narrowing import narrowed
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import choose_tile
 from tflower_compiler.expr import F32, I32, Expr
@@ -21,6 +22,7 @@ from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BIT
 
 _FEWEST_ROWS_TO_REPACK = 4
 _FEWEST_ROWS_TO_COPY = 64
+_MOST_INTERLEAVED_CHANNELS = 3
 _EXACT_FLOAT_SUM = 2**22
 
 
@@ -42,27 +44,18 @@ def pack_contractions(module: ir.Module, unit: VectorUnit) -> ir.Module:
     return module
 
 
-def _offset_sum(contraction: Contraction, offset: int) -> Expr:
-    """What adding `offset` to every element of the left side adds to the result."""
-    total = expr.close_reduction("add", contraction.right, contraction.depth)
-    return contraction.per_column(total * offset) if offset else expr.const(0, I32)
-
-
 def _depthwise(contraction: Contraction) -> Expr | None:
     """Small integers multiply fastest as floats, which hold their sums exactly."""
-    left, right = contraction.left, contraction.right
+    (left, offset), right = contraction.left_and_offset, contraction.right
     if not is_constant(right):
         return None
-    offset = 0
-    if left.type is I32 and left.op == "add" and left.args[1].is_const:
-        left, offset = left.args[0], left.args[1].data
     largest = points(contraction.depth) * max(-left.low, left.high) * max(-right.low, right.high)
     if left.type is not I32 or largest >= _EXACT_FLOAT_SUM:
         return contraction.summing(contraction.left * contraction.per_column(right))
     weights = contraction.per_column(expr.cast(right, F32))
     total = contraction.summing(expr.cast(left, F32) * weights)
     exact = expr.bitcast(total + ROUNDING_MAGIC, I32)
-    return exact + contraction.per_column(_offset_sum(contraction, offset) - ROUNDING_MAGIC_BITS)
+    return exact + contraction.per_column(contraction.offset_sum(offset) - ROUNDING_MAGIC_BITS)
 
 
 def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
@@ -76,6 +69,10 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
         if rows < (_FEWEST_ROWS_TO_COPY if is_contiguous and not words else _FEWEST_ROWS_TO_REPACK):
             return None
     if words is None:
+        if rows < _FEWEST_ROWS_TO_REPACK and (narrow := narrowed(contraction, unit)):
+            contraction, scale = narrow
+            panels = _panels(contraction, choose_tile(contraction, unit).columns)
+            return contraction.summing(contraction.left * expr.cast(panels, F32)) * scale
         panels = _panels(contraction, choose_tile(contraction, unit).columns)
         return contraction.summing(contraction.left * panels)
     columns = choose_tile(contraction, unit, words.group).columns
@@ -84,7 +81,7 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
     product = expr.apply(
         words.op, _left_words(contraction, words, word), _panels(contraction, columns, words, word)
     )
-    return contraction.summing(product, (*outer, word)) - _offset_sum(contraction, words.offset)
+    return contraction.summing(product, (*outer, word)) - contraction.offset_sum(words.offset)
 
 
 @dataclass(frozen=True)
@@ -146,8 +143,20 @@ def _left_words(contraction: Contraction, words: _Words, word: Expr) -> Expr:
         value = _as_function(contraction.left, expr.flatten(index, shape), is_real)
         return expr.cast(expr.select(is_real, value, 0) + words.offset, words.types[0])
 
-    converted = core.compute(shape if padded == channels else (*shape[:-1], padded), element)
-    packed = core.view(converted, [converted.size // words.group], I32.dtype)
+    def pixel(*index: Expr) -> Expr:
+        """All channels as one number, so that vectors can run along the pixels."""
+        bits, number = words.types[0].bits, expr.scalar_of(f"u{word.extent * I32.size}")
+        parts = (expr.cast(element(*index, expr.const(n)), f"u{bits // 8}") for n in range(padded))
+        placed = [expr.cast(part, number) << n * bits for n, part in enumerate(parts)]
+        return sum(placed[1:], placed[0])
+
+    if padded == channels:
+        converted = core.compute(shape, element)
+    elif channels <= _MOST_INTERLEAVED_CHANNELS:
+        converted = core.compute(shape[:-1], pixel)
+    else:
+        converted = core.compute((*shape[:-1], padded), element)
+    packed = core.view(converted, [converted.type.nbytes // I32.size], I32.dtype)
     return packed.flat((load.args[0] - channel) // channels * (padded // words.group) + word)
 
 
@@ -167,5 +176,5 @@ def _panels(
     table = rewriting.tabulate(
         expr.cast(value, words.types[1]) if words else value, [*axes, member]
     )
-    table = core.view(table, table.shape[:-1], contraction.node.type.dtype)
+    table = core.view(table, table.shape[:-1], I32.dtype if words else table.dtype)
     return table[*contraction.batches, column // columns, *outer, step, column % columns]

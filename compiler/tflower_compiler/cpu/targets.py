@@ -41,6 +41,7 @@ class VectorUnit:
     dot: str = "dot_s16"
     """The widest packed dot product that is one instruction."""
     dot_accumulates: bool = False
+    converts_halves: bool = True
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
 
@@ -63,7 +64,7 @@ UNITS: dict[tuple[str, ...], VectorUnit] = {
     ("avx2",): AVX2,
     ("neon", "dotprod"): replace(NEON, name="neon-dot", dot="dot_s8", dot_accumulates=True),
     ("neon",): NEON,
-    (): VectorUnit("baseline", 16, 16),
+    (): VectorUnit("baseline", 16, 16, converts_halves=False),
 }
 """The first unit whose features a processor has is its unit."""
 
