@@ -2,6 +2,14 @@ load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_l
 
 python_library(
     name = "tflower_tools",
+    srcs = glob(
+        ["*.py"],
+        exclude = [
+            "*_test.py",
+            "conftest.py",
+        ],
+    ),
+    data = ["report.html"],
     visibility = ["//:tools_users"],
     deps = [
         "//compiler/tflower_compiler",
@@ -23,8 +31,11 @@ python_library(
 )
 
 python_tests(
+    data = ["conftest.py"],
     deps = [
         ":tflower_tools",
+        "//compiler/tflower_compiler/expr",
+        "//compiler/tflower_compiler/tosa/ops",
         "//integrations/tflite/tflower_tflite/format",
     ],
 )

@@ -16,7 +16,6 @@ import tflower
 from tflower._sources import Source
 from tflower_compiler import pipeline
 from tflower_tflite.format.writer import ModelWriter, Spec
-from tflower_tools import cli
 from tflower_tools.numerics import TOLERANCES, numerics_of
 
 A, B = np.float32([[1, 2, 3]]), np.float32([[10, 30, 50]])
@@ -67,21 +66,6 @@ def files(tmp_path, monkeypatch):
     np.savez("both", b=B, a=A)
     Image.new("RGB", (9, 7), (51, 255, 0)).save("lime.png")
     Path("cut.png").write_bytes(Path("lime.png").read_bytes()[:50])
-
-
-@pytest.fixture
-def command(capsys):
-    def run(line, status=0):
-        arguments = line.split() if isinstance(line, str) else list(map(str, line))
-        try:
-            returned = cli.main(arguments)
-        except SystemExit as exit_:
-            returned = exit_.code
-        printed = capsys.readouterr()
-        assert returned == status, printed.err
-        return printed.err if status == 2 else printed.out
-
-    return run
 
 
 @pytest.fixture
@@ -149,8 +133,8 @@ def test_compare_has_a_row_for_each_backend_and_output(command):
     lines = command("compare int8.tflite --backends cpu,interpreter").splitlines()
     assert lines[0] == "Against LiteRT; integer arithmetic, so results must be exact."
     assert [line.split() for line in lines[2:]] == [
-        ["cpu", "difference", "0", "ok"],
-        ["interpreter", "difference", "0", "ok"],
+        ["cpu", "difference", "0", "steps", "ok"],
+        ["interpreter", "difference", "0", "steps", "ok"],
     ]
 
 
@@ -161,7 +145,7 @@ def test_compare_finds_a_mismatch(command, monkeypatch):
 
     broken = types.SimpleNamespace(compile=compile_)
     monkeypatch.setitem(pipeline.BACKENDS, "broken", lambda threads: broken)
-    line = "compare sub.tflite --input both.npz --backends broken,interpreter --json"
+    line = "compare sub.tflite --input both.npz --backends broken,interpreter --json --reproducer ."
     report = json.loads(command(line, status=1))
     assert report["tolerance"] == 1e-3
     assert [(row["verdict"], row["largest_error"]) for row in report["results"]] == [
@@ -170,7 +154,7 @@ def test_compare_finds_a_mismatch(command, monkeypatch):
     ]
     command(f"{line} --tolerance 0.022")
     command(f"{line} --tolerance 0.021", status=1)
-    assert "MISMATCH" in command("compare int8.tflite --backends broken", status=1)
+    assert "MISMATCH" in command("compare int8.tflite --backends broken --reproducer .", status=1)
 
 
 def test_the_tolerance_follows_the_arithmetic_of_real_models(models):
@@ -191,6 +175,47 @@ def test_benchmark(command):
     seconds = report["seconds"]
     assert 0 < seconds["fastest"] <= seconds["median"] <= seconds["percentile_90"]
     assert "median" in command("benchmark sub.tflite --runs 1")
+
+
+def test_a_profile_has_the_work_and_the_nodes_of_each_kernel(command):
+    model = ModelWriter()
+    weights = np.random.default_rng(0).normal(size=(32, 48)).astype(np.float32)
+    dense = model.op("FULLY_CONNECTED", [model.input([16, 48]), weights, weights[:, 0]])
+    size = model.op("ABS", [dense])
+    dense.table.name, size.table.name = "dense", "size"
+    Path("dense.tflite").write_bytes(model.finish(size))
+    line = "benchmark dense.tflite --profile --runs 3 --threads 1"
+    profile = json.loads(command(f"{line} --json"))["profile"]
+    [kernel] = profile["kernels"]
+    assert (kernel["nodes"], kernel["ops"]) == (["dense", "size"], ["fully_connected", "abs"])
+    assert kernel["operations"] == 16 * 32 * (2 * 48 + 2)
+    assert kernel["bytes"] == 4 * (16 * 48 + 32 * 48 + 32 + 16 * 32)
+    assert kernel["gflops"] == pytest.approx(kernel["operations"] / kernel["seconds"] / 1e9)
+    assert 0 < kernel["seconds"] < profile["call_seconds"]
+    assert "fully_connected+abs: dense, size" in command(line)
+    assert "not of interpreter" in command(f"{line} --backend interpreter", status=2)
+
+
+def test_inspect_tells_backends_and_exports_apart(command):
+    model = ModelWriter()
+    double = model.op("CAST", [model.input([4])], np.float64)
+    double.table.name = "double"
+    Path("double.tflite").write_bytes(model.finish(double))
+    model = ModelWriter()
+    Path("where.tflite").write_bytes(model.finish(model.op("WHERE", [model.input([4], bool)], int)))
+
+    def obstacles(name):
+        [function] = json.loads(command(f"inspect {name}.tflite --json"))["functions"].values()
+        found = function["backends"] | function["exports"]
+        assert list(found) == ["interpreter", "cpu", "vulkan", "tosa", "c"]
+        return {name: obstacle for name, obstacle in found.items() if obstacle}
+
+    assert obstacles("int8") == {}
+    assert len(obstacles("odd")) == 5
+    double, where = obstacles("double"), obstacles("where")
+    assert list(double) == ["vulkan", "tosa"] and "shader-f64" in double["vulkan"]
+    assert "double" in double["vulkan"] and "tfl.cast" in double["tosa"]
+    assert list(where) == ["tosa", "c"] and "depends on data" in where["c"]
 
 
 def test_inspect(command):

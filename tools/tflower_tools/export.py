@@ -32,7 +32,7 @@ _TARGETS = {
 def main(options: Namespace) -> int:
     subject = Subject(options)
     with reports.progress(f"Converting {subject.source.name}"), subject.source.named_in_errors():
-        text = _text(subject, options.to)
+        text = exported_text(subject, options.to)
     if options.output is None or str(options.output) == "-":
         sys.stdout.write(text)
     else:
@@ -42,7 +42,7 @@ def main(options: Namespace) -> int:
     return reports.SUCCESS
 
 
-def _text(subject: Subject, target: str) -> str:
+def exported_text(subject: Subject, target: str) -> str:
     level, graph = subject.model.level, subject.graph
     if target not in _TARGETS.get(level, ()):
         choices = " or ".join(_TARGETS.get(level, ["nothing"]))

@@ -5,27 +5,32 @@ from __future__ import annotations
 import dataclasses
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from tflower._building import Instance, graphs_of, input_types
 from tflower._inputs import describe
+from tflower._sources import Source
 from tflower._specialization import host_steps
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Model, Port
 from tflower_tools import reports
 from tflower_tools.numerics import numerics_of
-from tflower_tools.subject import named_shapes, read_model
+from tflower_tools.obstacles import Obstacles, find_obstacles
+from tflower_tools.subject import Subject, named_shapes, read_model
 
 _DEFAULT = "(default)"
 
 
 def main(options: Namespace) -> int:
     source, model = read_model(options)
-    with reports.progress(f"Checking {source.name}"), source.named_in_errors():
-        failures = _failures(source.name, model, options)
     entries = dict(model.functions)
     if model.default:
         entries = {_DEFAULT: model.default, **entries}
+    with reports.progress(f"Checking {source.name}"), source.named_in_errors():
+        checker = _Checker(source, model, options)
+        functions = {name: checker.describe(entry) for name, entry in entries.items()}
+    failures = checker.failures
     modules = list({id(graph.module): graph.module for graph in graphs_of(model)}.values())
     ops = [op for module in modules for op in ir.walk(module) if not _is_structure(op)]
     variables = [op for module in modules for op in ir.declarations(module)]
@@ -33,7 +38,7 @@ def main(options: Namespace) -> int:
         "model": source.name,
         "level": model.level,
         "numerics": sorted({numerics_of(module).value for module in modules}),
-        "functions": {name: _function(entry) for name, entry in entries.items()},
+        "functions": functions,
         "ops": dict(Counter(_op_name(op) for op in ops if op.constant is None).most_common()),
         "constant_bytes": sum(op.constant.nbytes for op in ops if op.constant is not None),
         "state": {op["sym_name"]: describe(op["type"]) for op in variables},
@@ -52,10 +57,35 @@ def main(options: Namespace) -> int:
     return reports.SUCCESS
 
 
-def _failures(name: str, model: Model, options: Namespace) -> list[ir.Failure]:
-    ports = {port.name: port for graph in graphs_of(model) for port in graph.inputs}
-    types = input_types(model, named_shapes(list(ports.values()), options))
-    return Instance(name, model, pipeline.InterpreterBackend(), None).failures(types)
+class _Checker:
+    """Checks each function once, though a signature and the default are often the same one."""
+
+    def __init__(self, source: Source, model: Model, options: Namespace) -> None:
+        self._source, self._model = source, model
+        ports = {port.name: port for graph in graphs_of(model) for port in graph.inputs}
+        self._types = input_types(model, named_shapes(list(ports.values()), options))
+        self._instance = Instance(source.name, model, pipeline.InterpreterBackend(), None)
+        self._obstacles: dict[tuple[int, str], Obstacles] = {}
+        self.failures: list[ir.Failure] = []
+
+    def describe(self, entry: Entry) -> dict[str, Any]:
+        graph = entry.graph
+        if graph is None:
+            return {}
+        key = id(graph.module), graph.function
+        if key not in self._obstacles:
+            types = self._types[graph]
+            failures = self._instance.failures({graph: types})
+            self.failures += failures
+            shapes = [(p.name, t.shape) for p, t in zip(graph.inputs, types) if t.is_static]
+            alone = dataclasses.replace(self._model, default=entry)
+            subject = Subject(Namespace(function=None, input_shape=shapes), (self._source, alone))
+            self._obstacles[key] = find_obstacles(subject, failures)
+        return {
+            "inputs": [_port(port) for port in graph.inputs],
+            "outputs": [_port(port) for port in graph.outputs],
+            **self._obstacles[key],
+        }
 
 
 def _host_steps(model: Model) -> list[ir.Op]:
@@ -71,15 +101,6 @@ def _op_name(op: ir.Op) -> str:
     return f"{op.name} {op['custom_code']}" if "custom_code" in op.attributes else op.name
 
 
-def _function(entry: Entry) -> dict[str, list[dict[str, Any]]]:
-    if entry.graph is None:
-        return {}
-    return {
-        "inputs": [_port(port) for port in entry.graph.inputs],
-        "outputs": [_port(port) for port in entry.graph.outputs],
-    }
-
-
 def _port(port: Port) -> dict[str, Any]:
     quantization = port.type.quantization and dataclasses.asdict(port.type.quantization)
     return {"name": port.name, "type": describe(port.type), "quantization": quantization}
@@ -91,6 +112,14 @@ def _quantization(parameters: dict[str, Any] | None) -> str:
     if parameters["axis"] is not None:
         return f"quantized along axis {parameters['axis']}"
     return f"scale {parameters['scales'][0]:.6g}, zero point {parameters['zero_points'][0]}"
+
+
+def _obstacle_rows(function: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    for kind in ("backend", "export"):
+        for name, obstacle in function.get(f"{kind}s", {}).items():
+            first, *others = (obstacle or "supported").split("\n")
+            yield kind, name, first
+            yield from (("", "", line) for line in others)
 
 
 def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
@@ -106,7 +135,7 @@ def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
             ("constants", f"{report['constant_bytes']:,} bytes"),
         ]
     )
-    for name, sides in report["functions"].items():
+    for name, function in report["functions"].items():
         rows = [
             (
                 side.removesuffix("s"),
@@ -114,10 +143,11 @@ def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
                 port["type"],
                 _quantization(port["quantization"]),
             )
-            for side, ports in sides.items()
-            for port in ports
+            for side in ("inputs", "outputs")
+            for port in function.get(side, ())
         ]
-        section(f"function {name}", rows, "traced when it is called" if not sides else "none")
+        section(f"function {name}", rows, "traced when it is called" if not function else "none")
+        reports.print_table(_obstacle_rows(function), "  ")
     section("state", list(report["state"].items()))
     section("ops", list(report["ops"].items()))
     section("host steps", list(report["host_steps"].items()))

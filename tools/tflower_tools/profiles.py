@@ -20,8 +20,6 @@ from tflower_tools.subject import Subject
 _SECONDS = 1.0
 _FEWEST_CALLS, _MOST_CALLS = 5, 1000
 _GIGA = 1e9
-_NODES_SHOWN = 2
-_NAME_WIDTH = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,7 +168,5 @@ def print_profile(profile: Profile) -> None:
 
 
 def _origin(kernel: KernelTime) -> str:
-    names = [reports.shortened(node, _NAME_WIDTH) for node in kernel.nodes[:_NODES_SHOWN]]
-    names += ["..."] * (len(kernel.nodes) > _NODES_SHOWN)
-    parts = "+".join(dict.fromkeys(kernel.ops)), ", ".join(names)
+    parts = "+".join(dict.fromkeys(kernel.ops)), reports.some_of(kernel.nodes)
     return ": ".join(filter(None, parts)) or "(a copy)"

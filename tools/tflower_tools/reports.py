@@ -18,6 +18,7 @@ from tqdm import tqdm
 SUCCESS, MISMATCH, BAD_INPUT = 0, 1, 2
 
 _STDERR = 2
+_NODES_SHOWN, _NAME_WIDTH = 2, 48
 _PROGRESS_PERIOD = 0.5
 """In seconds. Work that ends sooner shows nothing."""
 
@@ -78,9 +79,14 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def shortened(name: str, width: int) -> str:
-    """Node names are paths, whose ends tell the most."""
-    return name if len(name) <= width else "..." + name[3 - width :]
+def some_of(nodes: Sequence[str]) -> str:
+    """The first few names. They are paths, so long ones keep their ends."""
+    shown = [
+        name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :]
+        for name in nodes[:_NODES_SHOWN]
+    ]
+    rest = len(nodes) - len(shown)
+    return ", ".join(shown) + f" and {rest} more" * (rest > 0)
 
 
 @contextmanager

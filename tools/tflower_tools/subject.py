@@ -52,19 +52,20 @@ def named_shapes(ports: Sequence[Port], options: Namespace) -> dict[str, ir.Shap
 class Subject:
     """What MODEL, `--function` and `--input-shape` name."""
 
-    def __init__(self, options: Namespace) -> None:
-        self.source, model = read_model(options)
-        self._function: str | None = options.function
+    def __init__(self, options: Namespace, read: tuple[Source, Model] | None = None) -> None:
+        """`read` saves reading the model again."""
+        self.source, model = read or read_model(options)
+        self.function: str | None = options.function
         self._device: str | None = getattr(options, "device", None)
         with self.source.named_in_errors():
-            if self._function is None and model.default is None:
+            if self.function is None and model.default is None:
                 if len(model.functions) != 1:
                     names = ", ".join(model.functions)
                     raise tflower.InputError(
                         f"choose one of its functions with --function: {names}"
                     )
-                [self._function] = model.functions
-            entry = model.functions[self._function] if self._function else model.default
+                [self.function] = model.functions
+            entry = model.functions[self.function] if self.function else model.default
             if entry is None or entry.graph is None:
                 raise tflower.InputError("the function declares no inputs: choose a signature")
             self._entry, self.graph = entry, entry.graph
@@ -96,12 +97,15 @@ class Subject:
                 self.source, backend, threads, shapes, model=self.model, device=device
             )
 
+    def open_backend(self, name: str) -> pipeline.Backend:
+        if name == "vulkan":
+            return pipeline.VulkanBackend(None, self._device)
+        return pipeline.BACKENDS[name](None)
+
     def reference(self) -> Callable[..., Any]:
         """The function as its own framework runs it."""
         module = self.source.reference()
-        function: Callable[..., Any] = (
-            module.functions[self._function] if self._function else module
-        )
+        function: Callable[..., Any] = module.functions[self.function] if self.function else module
         return function
 
     def arguments(self, arrays: Sequence[np.ndarray]) -> Arguments:

@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "profiling",
@@ -13,5 +13,7 @@ python_library(
         "//runtime/tflower_runtime",
     ],
 )
+
+python_tests(deps = [":profiling"])
 
 folder_contents()

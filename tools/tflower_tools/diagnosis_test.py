@@ -1,0 +1,269 @@
+"""`tflower compare` finds faults that are put into each level of the compiler."""
+
+import html.parser
+import json
+import shlex
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import fusion
+from tflower_compiler.cpu.llvm_expressions import Arithmetic
+from tflower_compiler.tosa import ops as tosa
+from tflower_tflite.format.writer import ModelWriter, Spec
+
+HOSTILE = '</title></svg><script>alert("x")</script><img src=x>&amp;'
+WEIGHTS = np.random.default_rng(0).uniform(-1, 1, (64, 64)).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def named(tensor, name):
+    tensor.table.name = name
+    return tensor
+
+
+def write_chain(name_of_root="root"):
+    model = ModelWriter()
+    x = model.input([4, 64], name="x")
+    dense = named(model.op("FULLY_CONNECTED", [x, WEIGHTS, None]), "dense")
+    size = named(model.op("ABS", [dense]), "size")
+    root = named(model.op("SQRT", [size]), name_of_root)
+    wave = named(model.op("SIN", [root]), "wave")
+    mixed = named(model.op("FULLY_CONNECTED", [wave, WEIGHTS.T.copy(), None]), "mixed")
+    Path("model.tflite").write_bytes(model.finish(named(model.op("ADD", [mixed, x]), "sum")))
+
+
+def lower_wrongly(monkeypatch, name, spoil):
+    lower = ir.Conversion.lower
+
+    def spoilt(self, op, operands):
+        results = lower(self, op, operands)
+        return [spoil(results[0]), *results[1:]] if op.name == name else results
+
+    monkeypatch.setattr(ir.Conversion, "lower", spoilt)
+
+
+def fuse_wrongly(monkeypatch):
+    """A square root is halved when it is fused into its reader."""
+    element = fusion._element
+
+    def spoilt(producer, position, valid):
+        value = element(producer, position, valid)
+        return value * 0.5 if value.op == "sqrt" else value
+
+    monkeypatch.setattr(fusion, "_element", spoilt)
+    monkeypatch.setattr(fusion, "_taken_over", lambda *arguments: None)
+
+
+def generate_wrongly(monkeypatch):
+    apply = Arithmetic.apply
+
+    def spoilt(self, op, scalar, args):
+        return apply(self, "neg" if op == "sqrt" and scalar is expr.F32 else op, scalar, args)
+
+    monkeypatch.setattr(Arithmetic, "apply", spoilt)
+
+
+FAULTS = {
+    "legalizing": lambda patch: lower_wrongly(patch, "tfl.sqrt", lambda root: root + root),
+    "optimizing": fuse_wrongly,
+    "generating code": generate_wrongly,
+}
+
+
+@pytest.fixture
+def diagnose(command):
+    def run(line):
+        report = json.loads(command(f"compare {line} --json --reproducer case", status=1))
+        [diagnosis] = report["diagnoses"]
+        return diagnosis
+
+    return run
+
+
+def assert_reproduces(command, monkeypatch, diagnosis):
+    """The reproducer differs while the fault is there, and no longer."""
+    program, *arguments = shlex.split(diagnosis["reproducer"])
+    assert program == "tflower"
+    command([*arguments, "--reproducer", "again"], status=1)
+    folder = Path.cwd()
+    monkeypatch.undo()
+    monkeypatch.chdir(folder)
+    command(arguments)
+
+
+@pytest.mark.parametrize(
+    ("level", "node", "op", "others"),
+    [
+        ("legalizing", "root", "SQRT", []),
+        ("optimizing", "wave", "SIN", ["root"]),
+        ("generating code", "root", "SQRT", []),
+    ],
+)
+def test_names_the_node_and_the_level(command, diagnose, monkeypatch, level, node, op, others):
+    write_chain()
+    FAULTS[level](monkeypatch)
+    found = diagnose("model.tflite")
+    assert (found["level"], found["node"], found["op"]) == (level, node, op)
+    assert found["together_with"] == others
+    assert Path("case/cpu.tflite").stat().st_size < WEIGHTS.nbytes / 10
+    Path("model.tflite").unlink()
+    assert_reproduces(command, monkeypatch, found)
+
+
+def test_quantized_differences_are_in_steps(command, monkeypatch, tmp_path):
+    model = ModelWriter()
+    x = model.input([8], name="x")
+    small = named(model.op("QUANTIZE", [x], Spec(np.int8, 0.05, 3)), "small")
+    square = named(model.op("MUL", [small, small], Spec(np.int8, 0.02, -10)), "square")
+    Path("model.tflite").write_bytes(model.finish(model.op("DEQUANTIZE", [square], np.float32)))
+    lower_wrongly(monkeypatch, "tfl.mul", lambda y: tosa.cast(tosa.cast(y, np.int32) + 3, np.int8))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    lines = [" ".join(line.split()) for line in command("compare model.tflite", 1).splitlines()]
+    assert "3 steps MISMATCH" in lines[2]
+    assert lines[5] == "first node square (MUL)"
+    assert lines[6].startswith("off by 3 steps;")
+    [folder] = tmp_path.glob("tflower-*")
+    assert sorted(path.name for path in folder.iterdir()) == ["cpu.npz", "cpu.tflite"]
+
+
+def test_a_slice_keeps_the_state_that_it_needs(command, diagnose, monkeypatch):
+    model = ModelWriter()
+    x, handle = model.input([4], name="x"), Spec("RESOURCE")
+    start = model.subgraph()
+    start.op(
+        "ASSIGN_VARIABLE", [start.op("VAR_HANDLE", [], handle, shared_name="v"), [0.0] * 4], []
+    )
+    model.op("CALL_ONCE", [], [], init_subgraph_index=start)
+    variable = model.op("VAR_HANDLE", [], handle, shared_name="v")
+    before = model.op("READ_VARIABLE", [variable], Spec(shape=[4]))
+    size = named(model.op("ABS", [x]), "size")
+    product = named(model.op("MUL", [before, size]), "product")
+    model.op("ASSIGN_VARIABLE", [variable, named(model.op("EXP", [x]), "next")], [])
+    Path("model.tflite").write_bytes(model.finish(model.op("NEG", [product])))
+    # The first call multiplies by zero, so only the later ones differ.
+    lower_wrongly(monkeypatch, "tfl.mul", lambda product: product + product)
+    found = diagnose("model.tflite")
+    assert (found["level"], found["node"]) == ("legalizing", "product")
+    assert_reproduces(command, monkeypatch, found)
+
+
+def test_a_model_that_cannot_be_cut_is_its_own_reproducer(command, diagnose, monkeypatch):
+    write_chain()
+    command("import model.tflite --to tfl -o model.mlir")
+    generate_wrongly(monkeypatch)
+    found = diagnose("model.mlir")
+    assert (found["level"], found["node"]) == ("generating code", None)
+    assert "can be cut" in found["note"]
+    assert_reproduces(command, monkeypatch, found)
+
+
+@pytest.fixture(scope="module")
+def tf():
+    return pytest.importorskip("tensorflow")
+
+
+@pytest.mark.parametrize(
+    ("level", "node"), [("legalizing", "root"), ("optimizing", "wave"), ("generating code", "root")]
+)
+def test_a_saved_model(tf, command, diagnose, monkeypatch, level, node):
+    module = tf.Module()
+    module.weights, module.total = tf.Variable(WEIGHTS), tf.Variable(np.zeros([4, 64], np.float32))
+
+    @tf.function
+    def layer(x):
+        return tf.sin(tf.sqrt(tf.abs(x @ module.weights), name="root"), name="wave")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 64])])
+    def call(x):
+        return module.total.assign_add(layer(x) @ module.weights)
+
+    tf.saved_model.save(module, "model", call)
+    if level == "legalizing":
+        lower_wrongly(monkeypatch, "tf.Sqrt", lambda root: root + root)
+    else:
+        FAULTS[level](monkeypatch)
+    found = diagnose("model --input-shape 4x64")
+    assert (found["level"], found["node"].rpartition("/")[2]) == (level, node)
+    assert Path("case/cpu.pb").stat().st_size < WEIGHTS.nbytes / 5
+    assert_reproduces(command, monkeypatch, found)
+
+
+def test_a_fault_that_shows_only_in_tensorflows_later_calls(tf, command, diagnose, monkeypatch):
+    module = tf.Module()
+    module.total = tf.Variable(np.zeros(4, np.float32))
+    pairs = tf.lookup.KeyValueTensorInitializer(tf.constant([0, 1], tf.int64), [2.0, 5.0])
+    module.table = tf.lookup.StaticHashTable(pairs, 0.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([4], tf.int64)])
+    def call(keys):
+        values = module.table.lookup(keys)
+        product = tf.multiply(module.total, values, name="product")
+        module.total.assign_add(values)
+        return -product
+
+    tf.saved_model.save(module, "model", call)
+    lower_wrongly(monkeypatch, "tf.Mul", lambda product: product + product)
+    found = diagnose("model")
+    assert (found["level"], found["node"].rpartition("/")[2]) == ("legalizing", "product")
+    assert_reproduces(command, monkeypatch, found)
+
+
+def test_a_loop_of_tensorflow_1_is_not_cut_open(tf, command, diagnose, monkeypatch):
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x = tf.exp(tf.compat.v1.placeholder(tf.float32, [4], "x"))
+            _, root = tf.while_loop(lambda n, y: n < 2, lambda n, y: (n + 1, tf.sqrt(y)), (0, x))
+            tf.sin(root, name="wave")
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+    Path("model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    generate_wrongly(monkeypatch)
+    found = diagnose("model.pb --outputs wave")
+    assert (found["level"], found["op"], found["together_with"]) == ("generating code", "Exit", [])
+    assert_reproduces(command, monkeypatch, found)
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    def values(self, attribute):
+        return [attributes[attribute] for _, attributes in self.tags if attribute in attributes]
+
+
+def test_the_report_stands_alone_and_names_stay_text(command, monkeypatch):
+    write_chain(HOSTILE + "\x1b")
+    FAULTS["legalizing"](monkeypatch)
+    command("compare model.tflite --report page.html --reproducer case", status=1)
+    page = Page("page.html")
+    assert not {"script", "img", "link"} & {tag for tag, _ in page.tags}
+    assert HOSTILE + "\\x1b" in page.texts
+    assert {link.removeprefix("#") for link in page.values("href")} <= set(page.values("id"))
+    assert {"Verdicts", "Error by layer", "Time by kernel", "Memory over time"} <= set(page.texts)
+    rows = [attributes for _, attributes in page.tags if "layer0-" in attributes.get("id", "")]
+    assert [row["class"] for row in rows] == ["", "", "bad", "bad", "bad", "bad"]
+
+
+def test_the_report_says_what_it_lacks(command):
+    write_chain()
+    command("import model.tflite --to tfl -o model.mlir")
+    command("compare model.mlir --backends interpreter --report page.html")
+    text = " ".join(Page("page.html").texts)
+    assert "could not be cut" in text and "Only the cpu backend is profiled" in text
