@@ -42,7 +42,7 @@ def _report(name: str, runs: int, folder: Path) -> None:
     source, saved, cache = tflite_file(name), folder / "model.tflower", folder / "cache"
     module = tflower.compile(source)
     module.save(saved)
-    ports = module._instance.default.graph.inputs
+    ports = module.inputs
     inputs = json.dumps([(p.recorded_shape or p.type.shape, p.type.dtype.name) for p in ports])
     rows = {
         "first compile": _median_times(1, cache, "compile", source, inputs),

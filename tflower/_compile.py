@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tflower._custom_ops import has_custom_ops
 from tflower._module import Module
 
 InputShapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
@@ -50,7 +51,9 @@ def compile(
 
     options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
     known = Source.of(source, **options)
-    if (known.format, backend, device) == ("tflite", "cpu", None) and (cache := Cache.configured()):
+    # A module keeps the custom ops that are registered now, which a cached one could not.
+    is_plain = (known.format, backend, device) == ("tflite", "cpu", None) and not has_custom_ops()
+    if is_plain and (cache := Cache.configured()):
         from tflower._model_cache import cached_module
 
         return cached_module(cache, known, threads, input_shapes)
@@ -73,6 +76,6 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Module:
       InvalidModelError: The file is missing, damaged, or of another kind.
       UnsupportedError: It has a newer format.
     """
-    from tflower._loading import LoadedInstance, read
+    from tflower import _loading
 
-    return Module(LoadedInstance(read(Path(path)), threads))
+    return Module(_loading.load(Path(path), threads))

@@ -39,8 +39,8 @@ def custom_op(name: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def registered_names() -> list[str]:
-    return sorted(_FUNCTIONS)
+def has_custom_ops() -> bool:
+    return bool(_FUNCTIONS)
 
 
 def _name_of(op: ir.Op) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from tflower_runtime import archive
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.executable import Executable
 from tflower_runtime.saved_code import SavedCode
+from tflower_runtime.support import support
 from tflower_runtime.thread_pool import ThreadPool
 
 if TYPE_CHECKING:
@@ -51,9 +53,9 @@ class LoadedInstance(BaseInstance):
             return replace(self._saved, programs=programs, state=self._host_state())
 
     def public_ports(self, ports: Sequence[SavedPort]) -> Sequence[Port]:
-        from tflower._saving import restored_port
+        from tflower_compiler.portable import port_from
 
-        return list(map(restored_port, ports))
+        return [port_from(port.record) for port in ports]
 
     def _saved_code(self, graph: SavedVariant) -> Mapping[Shapes, SavedCode]:
         return self._saved.programs[graph.program].code
@@ -72,6 +74,16 @@ class LoadedInstance(BaseInstance):
                 backend = _building.open_backend(self._saved.backend, self.threads, self._pool)
                 self._restored = _building.Instance(self.name, model, backend, None), graphs
             return self._restored
+
+
+def load(path: Path, threads: int | None) -> LoadedInstance:
+    # Building the thread pool takes as long as the checksum of a large file. Both release the GIL.
+    builder = threading.Thread(target=support)
+    builder.start()
+    try:
+        return LoadedInstance(read(path), threads)
+    finally:
+        builder.join()
 
 
 def read(path: Path) -> SavedModule:

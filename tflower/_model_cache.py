@@ -6,7 +6,6 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from tflower import _custom_ops
 from tflower._compile import InputShapes
 from tflower._instance import check_threads
 from tflower._loading import LoadedInstance
@@ -48,5 +47,5 @@ def _key(source: Source, input_shapes: InputShapes | None) -> str:
     else:
         with Path(source.value).open("rb") as file:
             content = hashlib.file_digest(file, hashlib.blake2b)
-    options = [dict(source.options), repr(input_shapes), _custom_ops.registered_names()]
+    options = [dict(source.options), repr(input_shapes)]
     return key_of("model", content.digest(), options, host_description(), source_digest(*_PACKAGES))

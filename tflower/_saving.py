@@ -10,7 +10,7 @@ from tflower import _mlir
 from tflower._instance import Shapes
 from tflower._saved import SavedEntry, SavedModule, SavedPort, SavedProgram, SavedVariant
 from tflower_compiler import portable
-from tflower_compiler.frontend import Entry, Graph, Model, Port, Variant
+from tflower_compiler.frontend import Entry, Graph, Model, Variant
 from tflower_runtime import archive
 from tflower_runtime.encoding import Document
 from tflower_runtime.errors import UnsupportedError
@@ -35,13 +35,14 @@ def to_saved(
         program = program_numbers.setdefault((module, graph.function), len(programs))
         if program == len(programs):
             programs.append(SavedProgram(module, graph.function, code_of(graph)))
-        inputs, outputs = (list(map(_saved_port, side)) for side in (graph.inputs, graph.outputs))
+        inputs = [SavedPort(portable.port_record(port)) for port in graph.inputs]
+        outputs = [SavedPort(portable.port_record(port)) for port in graph.outputs]
         return SavedVariant(program, inputs, outputs, variant.parameters, variant.results)
 
     def save(entry: Entry) -> SavedEntry:
         return SavedEntry(list(map(save_variant, entry.variants())))
 
-    default = model.default and save(model.default)
+    default = save(model.default) if model.default else None
     functions = {function: save(entry) for function, entry in model.functions.items()}
     if not programs:
         raise UnsupportedError(
@@ -54,18 +55,6 @@ def to_saved(
     )
 
 
-def _saved_port(port: Port) -> SavedPort:
-    recorded = None if port.recorded_shape is None else list(port.recorded_shape)
-    type_ = portable.type_record(port.type)
-    return SavedPort({"name": port.name, "type": type_, "recorded_shape": recorded})
-
-
-def restored_port(port: SavedPort) -> Port:
-    recorded = port.record["recorded_shape"]
-    type_ = portable.type_from(port.record["type"])
-    return Port(port.name, type_, None if recorded is None else tuple(recorded))
-
-
 def to_model(saved: SavedModule) -> tuple[Model, Mapping[SavedVariant, Graph]]:
     """The model, and its graph for each variant."""
     with archive.checked_structure():
@@ -74,12 +63,12 @@ def to_model(saved: SavedModule) -> tuple[Model, Mapping[SavedVariant, Graph]]:
         def graph(variant: SavedVariant) -> Graph:
             program = saved.programs[variant.program]
             module, function, pack = modules[program.module], program.function, variant.pack_results
-            inputs = list(map(restored_port, variant.inputs))
-            outputs = list(map(restored_port, variant.outputs))
+            inputs = [portable.port_from(port.record) for port in variant.inputs]
+            outputs = [portable.port_from(port.record) for port in variant.outputs]
             return Graph(module, function, inputs, outputs, pack, program.code)
 
         graphs = {variant: graph(variant) for variant in saved.variants}
-    default = saved.default and _Entry(saved.default, graphs)
+    default = _Entry(saved.default, graphs) if saved.default else None
     functions = {name: _Entry(entry, graphs) for name, entry in saved.functions.items()}
     model = _mlir.model_at(saved.level, modules, default, functions)
     return replace(model, initial_state=saved.initial_state, state=saved.state), graphs
@@ -93,7 +82,7 @@ class _Entry:
     @property
     def graph(self) -> Graph | None:
         declared = self.saved.graph
-        return declared and self.graphs[declared]
+        return self.graphs[declared] if declared else None
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Any]]:
         variant, values = self.saved.bind(args, kwargs)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.frontend import Port
 from tflower_compiler.ir.attributes import attribute_text
 from tflower_runtime import elements
 from tflower_runtime.encoding import Tagged
@@ -43,6 +44,16 @@ def type_from(record: Mapping[str, Any]) -> ir.Type:
         quantization = ir.Quantization(tuple(scales), tuple(zero_points), stored["axis"])
     dtype = elements.BY_NAME[record["dtype"]]
     return ir.Type(record["shape"], dtype, quantization, record.get("special"))
+
+
+def port_record(port: Port) -> Record:
+    recorded = None if port.recorded_shape is None else list(port.recorded_shape)
+    return {"name": port.name, "type": type_record(port.type), "recorded_shape": recorded}
+
+
+def port_from(record: Mapping[str, Any]) -> Port:
+    recorded = None if record["recorded_shape"] is None else tuple(record["recorded_shape"])
+    return Port(record["name"], type_from(record["type"]), recorded)
 
 
 def module_record(module: ir.Module) -> Record:

@@ -6,14 +6,12 @@ docs/deployment.md specifies it.
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import io
 import mmap
 import os
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -67,18 +65,22 @@ def write(path: Path, parts: Parts, is_durable: bool = True) -> None:
 def read(path: Path) -> Any:
     """The index of a file. Its arrays are views of a mapping, which lasts as long as they do."""
     with path.open("rb") as file:
-        size, index = _verified(file)
-        if size >= _SMALLEST_MAPPED:
-            mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-            return _decoded(np.frombuffer(mapping, np.uint8), index)
-        return _decoded(_copied(file, size), index)
+        if (size := os.fstat(file.fileno()).st_size) < _SMALLEST_MAPPED:
+            return decode(file.read(size))
+        mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+    content = np.frombuffer(mapping, np.uint8)
+    index = _verified_index(content)
+    # The checksum has touched every page, and a call needs only some of them.
+    mapping.madvise(mmap.MADV_DONTNEED)
+    return _decoded(content, index)
 
 
-def decode(content: bytes) -> Any:
+def decode(archive: bytes) -> Any:
     """The index of an archive in memory."""
-    file = io.BufferedReader(io.BytesIO(content))
-    size, index = _verified(file)
-    return _decoded(_copied(file, size), index)
+    content = aligned_bytes(len(archive))
+    content[:] = np.frombuffer(archive, np.uint8)
+    content.flags.writeable = False
+    return _decoded(content, _verified_index(content))
 
 
 @contextlib.contextmanager
@@ -91,9 +93,9 @@ def checked_structure() -> Iterator[None]:
         raise InvalidModelError(f"the file does not follow the format ({fault})") from error
 
 
-def _verified(file: io.BufferedReader) -> tuple[int, list[int]]:
-    """The size of a sound archive, and the range of its index."""
-    header = file.read(_HEADER_SIZE)
+def _verified_index(content: np.ndarray) -> list[int]:
+    """The range of the index of a sound archive."""
+    header = content[:_HEADER_SIZE].tobytes()
     if not header:
         raise InvalidModelError("the file is empty")
     if not MAGIC.startswith(header[: len(MAGIC)]):
@@ -107,22 +109,11 @@ def _verified(file: io.BufferedReader) -> tuple[int, list[int]]:
             "a newer tflower wrote it, or it is damaged"
         )
     size, *index = _EXTENTS.unpack_from(header, _PREFIX.size)
-    if (actual := file.seek(0, os.SEEK_END)) < size:
-        raise InvalidModelError(f"the file is truncated or damaged: {actual} of {size} bytes")
-    # Reading, rather than hashing the mapping, keeps what a call never uses out of our memory.
-    file.seek(_PREFIX.size)
-    hasher: Any = xxhash.xxh3_128
-    if version == 0 or hashlib.file_digest(file, hasher).digest() != checksum:
+    if content.size < size:
+        raise InvalidModelError(f"the file is truncated or damaged: {content.size} of {size} bytes")
+    if version == 0 or xxhash.xxh3_128_digest(content[_PREFIX.size :].data) != checksum:
         raise InvalidModelError("the file is damaged: its checksum does not match")
-    return size, index
-
-
-def _copied(file: BinaryIO, size: int) -> np.ndarray:
-    content = aligned_bytes(size)
-    file.seek(0)
-    content[:] = np.frombuffer(file.read(size), np.uint8)
-    content.flags.writeable = False
-    return content
+    return index
 
 
 def _decoded(content: np.ndarray, index: Sequence[int]) -> Any:

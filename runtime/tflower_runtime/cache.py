@@ -46,7 +46,8 @@ def source_digest(*packages: str) -> str:
     digest = hashlib.blake2b()
     for package in packages:
         spec = importlib.util.find_spec(package)
-        [root] = spec.submodule_search_locations or () if spec else ()
+        assert spec and spec.submodule_search_locations
+        [root] = spec.submodule_search_locations
         for folder, folders, names in os.walk(root):
             folders[:] = sorted(set(folders) - {"__pycache__"})
             for name in sorted(names):

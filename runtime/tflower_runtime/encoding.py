@@ -49,9 +49,11 @@ def record(name: str, fields: Sequence[str], items: Sequence[Any]) -> tuple[Any,
 
 @functools.lru_cache
 def _record_class(name: str, fields: tuple[str, ...]) -> Callable[..., tuple[Any, ...]]:
-    named: Any = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
-    named.__reduce__ = lambda self: (record, (name, fields, tuple(self)))
-    return named
+    def reduce(self: tuple[Any, ...]) -> tuple[Any, ...]:
+        return record, (name, fields, tuple(self))
+
+    named = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    return type(name, (named,), {"__slots__": (), "__reduce__": reduce})
 
 
 class Encoder:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -12,6 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
+import xxhash
 
 from tflower_runtime import native
 from tflower_runtime.errors import UnsupportedError
@@ -23,7 +23,7 @@ def convention() -> str:
     """Names the calling convention by the files that define it, so no change can go unnoticed."""
     files = resources.files(__package__)
     sources = (files.joinpath(name).read_bytes() for name in ("native.py", "thread_pool.ll"))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+    return xxhash.xxh3_64_hexdigest(b"".join(sources))
 
 
 @dataclass(frozen=True)
