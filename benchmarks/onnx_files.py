@@ -30,37 +30,40 @@ def _make_activations_unsigned(graph: onnx.GraphProto) -> None:
 
     No real value changes, and the model's own inputs and outputs stay int8.
     """
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    ports = {port.name for port in [*graph.input, *graph.output]}
-    nodes: list[onnx.NodeProto] = []
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    signed_inputs, signed_outputs = (
+        [port.name for port in ports if port.type.tensor_type.elem_type == onnx.TensorProto.INT8]
+        for ports in (graph.input, graph.output)
+    )
+    inner = {name: f"{name}/unsigned" for name in signed_inputs + signed_outputs}
 
-    def round_trip(source: str, parameters: list[str], result: str) -> list[onnx.NodeProto]:
-        stored = f"{result}/unsigned"
+    def constant(name: str, value: np.ndarray) -> str:
+        graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def shifted(source: str, amount: int, result: str, type_: int) -> list[onnx.NodeProto]:
+        wide, total = f"{result}/wide", f"{result}/total"
+        addend = constant(f"{result}/shift", np.array(amount, np.int32))
         return [
-            helper.make_node("QuantizeLinear", [source, *parameters], [stored]),
-            helper.make_node("DequantizeLinear", [stored, *parameters], [result]),
+            helper.make_node("Cast", [source], [wide], to=onnx.TensorProto.INT32),
+            helper.make_node("Add", [wide, addend], [total]),
+            helper.make_node("Cast", [total], [result], to=type_),
         ]
 
+    nodes: list[onnx.NodeProto] = []
+    for name in signed_inputs:
+        nodes += shifted(name, 128, inner[name], onnx.TensorProto.UINT8)
     for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [inner.get(name, name) for name in names]
         is_conversion = node.op_type in ("QuantizeLinear", "DequantizeLinear")
-        if not is_conversion or node.input[0] in constants:
-            nodes.append(node)
-            continue
-        (source, scale, zero_point), [result] = node.input, node.output
-        value, unsigned = numpy_helper.to_array(constants[zero_point]), f"{result}/zero_point"
-        if value.dtype == np.int8:
-            value = (value.astype(np.int32) + 128).astype(np.uint8)
-        graph.initializer.append(numpy_helper.from_array(np.asarray(value), unsigned))
-        real = f"{result}/real"
-        if source in ports and node.op_type == "DequantizeLinear":
-            node.output[0] = real
-            nodes += [node, *round_trip(real, [scale, unsigned], result)]
-        elif result in ports and node.op_type == "QuantizeLinear":
-            node.input[0] = real
-            nodes += [*round_trip(source, [scale, unsigned], real), node]
-        else:
-            node.input[2] = unsigned
-            nodes.append(node)
+        is_of_activation = is_conversion and node.input[0] not in constants
+        if is_of_activation and (zero_point := constants[node.input[2]]).dtype == np.int8:
+            unsigned = (zero_point.astype(np.int32) + 128).astype(np.uint8)
+            node.input[2] = constant(f"{node.output[0]}/zero_point", unsigned)
+        nodes.append(node)
+    for name in signed_outputs:
+        nodes += shifted(inner[name], -128, name, onnx.TensorProto.INT8)
     del graph.node[:], graph.value_info[:]
     graph.node.extend(nodes)
 
