@@ -3,9 +3,18 @@ load("//build_tools:python.bzl", "folder_contents", "python_library", "python_te
 python_library(
     name = "examples",
     visibility = ["//e2e:__pkg__"],
-    deps = ["//tflower"],
+    deps = [
+        "//tflower",
+        "//tflower/testing",
+    ],
 )
 
-python_tests(deps = [":examples"])
+python_tests(
+    data = ["deploy.c"],
+    deps = [
+        ":examples",
+        "//tools:everything",
+    ],
+)
 
 folder_contents()
