@@ -6,6 +6,9 @@ load(":python.bzl", "file_stem", "python_test")
 _BACKEND_FLAG = "target_backends"
 _COVERAGE_TAG = "coverage_cells"
 
+# Most shaders of a test run once, so lavapipe should compile them quickly rather than well.
+_ENVIRONMENTS = {"vulkan": {"GALLIVM_PERF": "nopt", "LP_NATIVE_VECTOR_WIDTH": "128"}}
+
 def _cell(src, flags, reason):
     """One file with one setting of its flags. `reason` says why it fails, and is None otherwise."""
     if reason == "":
@@ -50,6 +53,7 @@ def _declare(name, cells, reference_backend, sampling, tags, **attributes):
             main = cell.src,
             srcs = [cell.src],
             args = reference + ["--{}={}".format(*flag) for flag in cell.flags.items()],
+            env = _ENVIRONMENTS.get(backend, {}),
             tags = tags + run_tags,
             **attributes
         )

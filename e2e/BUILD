@@ -1,15 +1,17 @@
 load("//build_tools:e2e.bzl", "e2e_coverage", "e2e_matrix_suite", "e2e_test_suite")
 load("//build_tools:python.bzl", "folder_contents", "python_library")
+load(":export.bzl", "iree_suites")
 load(":manifest_models.bzl", "MANIFEST_MODELS")
 
 # Each backend, with n: the default run takes every nth of its tests, and `--full` takes all.
 BACKENDS = {
     "cpu": 1,
     "interpreter": 4,
+    "vulkan": 6,
 }
 
-# So far vulkan runs the TFLite ops and the manifest.
-BACKENDS_AND_VULKAN = BACKENDS | {"vulkan": 6}
+# Whole Keras models are slow, so the default run takes them on cpu alone.
+ONLY_CPU = {backend: int(backend == "cpu") for backend in BACKENDS}
 
 # These also go through the TFLite converter, and run in LiteRT. The files of op families do not:
 # they hold ops that the converter lacks.
@@ -26,6 +28,7 @@ TENSORFLOW_FAILURES = {
     "tflite": {
         "tensorflow/variables_test.py": "TensorFlow cannot save a function with ResourceCountUpTo, so the converter never gets the module.",
     },
+    "vulkan": {},
 }
 
 TFLITE_FAILURES = {
@@ -37,6 +40,7 @@ TFLITE_FAILURES = {
 MODEL_FAILURES = {
     "cpu": {},
     "interpreter": {},
+    "vulkan": {},
 }
 
 # Sorted by model. Each is {"model": ..., "reason": ...}, with "target_backends" if only one fails.
@@ -87,16 +91,16 @@ e2e_test_suite(
     name = "tensorflow_tests",
     backends_to_srcs = {backend: glob(["tensorflow/*_test.py"]) for backend in BACKENDS} | {"tflite": CONVERTED_SRCS},
     known_failures = TENSORFLOW_FAILURES,
-    sampling = BACKENDS,
+    sampling = BACKENDS | {"vulkan": 21},
     deps = [":support"],
 )
 
 e2e_test_suite(
     name = "tflite_tests",
-    backends_to_srcs = {backend: glob(["tflite/*_test.py"]) for backend in BACKENDS_AND_VULKAN},
+    backends_to_srcs = {backend: glob(["tflite/*_test.py"]) for backend in BACKENDS},
     known_failures = TFLITE_FAILURES,
     reference_backend = "tflite",
-    sampling = BACKENDS_AND_VULKAN,
+    sampling = BACKENDS,
     deps = [":support"],
 )
 
@@ -145,14 +149,14 @@ e2e_test_suite(
     backends_to_srcs = {backend: MODEL_SRCS for backend in BACKENDS},
     known_failures = MODEL_FAILURES,
     reference_backend = None,
-    sampling = {"interpreter": 0},
+    sampling = ONLY_CPU,
     deps = [":support"],
 )
 
 e2e_test_suite(
     name = "enormous_tests",
     size = "enormous",
-    backends_to_srcs = {"cpu": ENORMOUS},
+    backends_to_srcs = {backend: ENORMOUS for backend in ("cpu", "vulkan")},
     reference_backend = None,
     tags = ["enormous"],
     deps = [
@@ -169,7 +173,7 @@ e2e_matrix_suite(
         "application": KERAS_APPLICATIONS,
         "target_backends": list(BACKENDS),
     },
-    sampling = {"interpreter": 0},
+    sampling = ONLY_CPU,
     deps = [":support"],
 )
 
@@ -191,14 +195,19 @@ e2e_matrix_suite(
     failing_configurations = MANIFEST_FAILURES,
     matrix = {
         "model": MANIFEST_MODELS,
-        "target_backends": list(BACKENDS_AND_VULKAN),
+        "target_backends": list(BACKENDS),
     },
     reference_backend = None,
-    sampling = BACKENDS_AND_VULKAN | {"cpu": 2},
+    sampling = BACKENDS | {"cpu": 2},
     deps = [
         ":support",
         "//tools/tflower_tools",
     ],
+)
+
+iree_suites(
+    name = "iree",
+    applications = KERAS_APPLICATIONS + MORE_KERAS_APPLICATIONS,
 )
 
 e2e_coverage(

@@ -73,7 +73,7 @@ class TracedModuleTestCase(absltest.TestCase, metaclass=parameterized.TestGenera
                 inspect.getfile(type(self)),
                 f"--reference_backend={modules.ref_module.backend}",
                 f"--target_backends={module.backend}",
-                *flags.given_to_test(),
+                *flags.given_to_test(type(self).__module__),
                 test,
             ]
             (folder / "reproduce.sh").write_text(shlex.join(command) + "\n", "utf-8")

@@ -9,7 +9,7 @@ import numpy as np
 from iree import compiler, runtime
 
 from tflower_compiler import ir, pipeline
-from tflower_compiler.stablehlo.export import export_module
+from tflower_compiler.stablehlo.export import prepare_for_export
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
 
@@ -20,6 +20,15 @@ _OPTIONS = [
     "--iree-input-demote-f64-to-f32=false",
     # Only a system library can call the C library's float64 functions.
     "--iree-llvmcpu-link-embedded=false",
+    # The rest only saves time. IREE's parser verifies the export all the same.
+    "--iree-opt-level=O0",
+    "--iree-opt-const-eval=false",
+    "--iree-llvmcpu-debug-symbols=false",
+    "--iree-llvmcpu-disable-distribution",
+    "--iree-llvmcpu-enable-ukernels=none",
+    "--iree-llvmcpu-link-ukernel-bitcode=false",
+    "--mlir-disable-threading",
+    "--verify=false",
 ]
 
 
@@ -32,7 +41,7 @@ class IreeBackend:
     def compile(
         self, module: ir.Module, observe: pipeline.Observer = lambda level, module: None
     ) -> _Executable:
-        exported = ir.parse_module(export_module(module))
+        exported = prepare_for_export(module)
         observe("exported", exported)
         return _Executable(exported, self._config)
 

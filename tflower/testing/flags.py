@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from absl import flags
@@ -19,8 +18,6 @@ def value(name: str) -> Any:
     return flags.FLAGS[name].value
 
 
-def given_to_test() -> list[str]:
-    """The flags on the command line that the test file itself defines."""
-    return [
-        flag.serialize() for flag in flags.FLAGS.get_flags_for_module(sys.argv[0]) if flag.present
-    ]
+def given_to_test(module: str) -> list[str]:
+    """The flags on the command line that a test's module itself defines."""
+    return [flag.serialize() for flag in flags.FLAGS.get_flags_for_module(module) if flag.present]

@@ -65,7 +65,7 @@ def _thread(block: ir.Block, current: dict[str, ir.SSAValue], yielded: Sequence[
 def _thread_control_flow(op: ir.Op, current: dict[str, ir.SSAValue]) -> None:
     written = _accessed(op, (variables.STORE,))
     before = [current[name] for name in written]
-    is_loop = op.name == WHILE
+    is_loop = op.name in (WHILE, "stablehlo.while")
     if is_loop and _accessed(op.blocks[0], (variables.STORE,)):
         raise InvalidModelError("the condition of a loop writes to a variable")
     for number, block in enumerate(op.blocks):

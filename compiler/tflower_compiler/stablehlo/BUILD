@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "stablehlo",
@@ -10,6 +10,13 @@ python_library(
         "//compiler/tflower_compiler/stablehlo/expand",
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/stablehlo/to_core",
+    ],
+)
+
+python_tests(
+    deps = [
+        ":stablehlo",
+        "//compiler/tflower_compiler",
     ],
 )
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import core, ir
+from tflower_compiler.core.state import state_names, thread_state
 from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_compiler.stablehlo.portable import use_portable_forms
 from tflower_runtime.errors import UnsupportedError
 
 _PORTABLE_DIALECTS = ("stablehlo", "ml_program", "func")
@@ -15,21 +18,48 @@ _KEPT = ("stablehlo.sort",)
 
 
 def export_module(module: ir.Module) -> str:
-    """The one public function of `module` as `main`, in the generic syntax and without checks."""
+    """The text of `prepare_for_export(module)`, in the generic syntax."""
+    return ir.print_module(prepare_for_export(module), generic=True)
+
+
+def prepare_for_export(module: ir.Module) -> ir.Module:
+    """The one public function of `module` as `main`, without checks."""
     exported = FOLDER.expand(module, _KEPT)
     [function] = ir.functions(exported).values()
     function.sym_name = StringAttr("main")
-    function.attributes.clear()
     for op in list(ir.walk(function)):
         if op.name == core.CHECK and op.parent:
             op.parent.erase_op(op)
+    _access_variables_once(exported, function)
+    function.attributes.clear()
+    use_portable_forms(function)
     ir.remove_dead_ops(function.body.block)
     _require_portable(function)
     used = {op["global"] for op in ir.walk(function) if "global" in op.attributes}
     for declaration in ir.declarations(exported):
         if declaration["sym_name"] not in used:
             exported.body.block.erase_op(declaration)
-    return ir.print_module(exported, generic=True)
+    return exported
+
+
+def _access_variables_once(module: ir.Module, function: ir.Function) -> None:
+    """Loads them first and stores them last. IREE miscompiles a store inside a loop."""
+    thread_state(module)
+    loaded, stored = state_names(function)
+    block = function.body.block
+    end, arguments = ir.terminator(block), block.args[len(block.args) - len(loaded) :]
+    with ir.Builder().active() as loads:
+        for name, argument in zip(loaded, arguments, strict=True):
+            argument.replace_all_uses_with(ir.variables.load(name, ir.type_of(argument)).ssa)
+            block.erase_arg(argument)
+    count = len(end.operands) - len(stored)
+    with ir.Builder().active() as stores:
+        for name, value in zip(stored, end.operands[count:], strict=True):
+            ir.variables.store(name, ir.Value(value))
+    end.operands = end.operands[:count]
+    Rewriter.inline_block(loads.block, InsertPoint.at_start(block))
+    Rewriter.inline_block(stores.block, InsertPoint.before(end))
+    ir.refresh_signature(function)
 
 
 def _require_portable(function: ir.Function) -> None:

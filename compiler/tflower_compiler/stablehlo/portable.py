@@ -1,0 +1,110 @@
+"""Equivalent forms of the ops whose corner cases other compilers get wrong.
+
+IREE, for one, computes a power as exp(y·log x), loses the digits of a small negative angle, and
+scatters outside its buffers. Each form keeps such operands from the op, and settles them itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_compiler.stablehlo.hlo import Value
+
+_LOOKUPS = ("stablehlo.gather", "stablehlo.reverse")
+
+
+def _with_sign_of(sign: Value, x: Value) -> Value:
+    return hlo.select(hlo.is_negative(sign), -x, x)
+
+
+def _power(x: Value, y: Value) -> Value:
+    is_one = hlo.equal(y, 0) | hlo.equal(x, 1) | (hlo.equal(x, -1) & ~hlo.is_nan(y))
+    size = hlo.select(is_one, 1, hlo.power(abs(x), y))
+    is_whole = hlo.equal(hlo.floor(y), y)
+    is_odd = is_whole & hlo.not_equal(hlo.floor(y * 0.5) * 2, y)
+    is_undefined = (x < 0) & (x > -math.inf) & ~is_whole
+    return hlo.select(is_undefined, math.nan, hlo.select(is_odd, _with_sign_of(x, size), size))
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    rise, run = abs(y), abs(x)
+    diagonal = hlo.select(hlo.equal(run, 0), hlo.full_like(x, 0), math.pi / 4)
+    angle = hlo.select(hlo.equal(rise, run), diagonal, hlo.atan2(rise, run))
+    return _with_sign_of(y, hlo.select(hlo.is_negative(x), math.pi - angle, angle))
+
+
+_FLOAT_FORMS: dict[str, Callable[..., Value]] = {
+    "stablehlo.atan2": _atan2,
+    "stablehlo.power": _power,
+    "stablehlo.sine": lambda x: _with_sign_of(x, hlo.sine(abs(x))),
+    "stablehlo.tan": lambda x: _with_sign_of(x, hlo.tan(abs(x))),
+}
+
+
+def _scatter(op: ir.Op, x: Value, indices: Value, updates: Value) -> Value:
+    """Margins as wide as a window take the updates that fall outside."""
+    dimensions = op["scatter_dimension_numbers"]
+    indexed = dimensions.scatter_dims_to_operand_dims
+    windows = dict(zip(dimensions.as_gather().window_axes(x.rank), dimensions.update_window_dims))
+    margin = max((updates.shape[windows[axis]] for axis in indexed if axis in windows), default=1)
+    margins = [margin * (axis in indexed) for axis in range(x.rank)]
+    padded = hlo.pad(x, 0, margins, margins)
+    axes = range(indices.rank)
+    along_vector = [len(indexed) if axis == dimensions.index_vector_dim else 1 for axis in axes]
+    sizes = hlo.constant(np.reshape([x.shape[axis] for axis in indexed], along_vector), np.int64)
+    starts = hlo.clamp(hlo.convert(indices, np.int64), -margin, sizes) + margin
+    attributes = op.attribute_values | {"unique_indices": False}
+    combiner = op.regions[0].detach_block(0)
+    [result] = ir.emit_many(op.name, [padded, starts, updates], [padded.type], attributes, [combiner])
+    return hlo.slice_(result, margins, np.add(margins, x.shape).tolist())
+
+
+def _is_view(x: Value) -> bool:
+    while x.producer and x.producer.name == "stablehlo.reshape":
+        x = Value(x.producer.operands[0])
+    return x.producer is not None and x.producer.name.endswith((".slice", ".dynamic_slice"))
+
+
+def _behind_barrier(op: ir.Op, x: Value, *others: Value) -> Value:
+    """IREE cannot compile a lookup in a slice that it has fused with it."""
+    x = hlo.emit("optimization_barrier", [x], x.shape, x.dtype)
+    return Value(ir.emit_many(op.name, [x, *others], op.types, op.attribute_values)[0].ssa)
+
+
+def _keep_all_results(loop: ir.Op) -> None:
+    """IREE can crash once it has dropped a value that only the condition reads."""
+    barrier = ir.make_op("stablehlo.optimization_barrier", [], loop.types, node=loop.node)
+    for result, kept in zip(loop.results, barrier.results, strict=True):
+        result.replace_all_uses_with(kept)
+    barrier.operands = loop.results
+    Rewriter.insert_op(barrier, InsertPoint.after(loop))
+
+
+def use_portable_forms(function: ir.Function) -> None:
+    """Rewrites `function`, whose ops have been expanded, in place."""
+    for op in list(ir.walk(function)):
+        if op.name in _FLOAT_FORMS and ir.is_float(op.types[0].dtype):
+            _replace(op, _FLOAT_FORMS[op.name])
+        elif op.name == "stablehlo.scatter":
+            _replace(op, functools.partial(_scatter, op))
+        elif op.name in _LOOKUPS and _is_view(Value(op.operands[0])):
+            _replace(op, functools.partial(_behind_barrier, op))
+        elif op.name == "stablehlo.while" and not all(x.first_use for x in op.blocks[1].args):
+            _keep_all_results(op)
+
+
+def _replace(op: ir.Op, form: Callable[..., Value]) -> None:
+    # With the forms as its patterns, a conversion would find each op again in its own form.
+    rules = ir.Rules(ir.Patterns(), ["stablehlo"], FOLDER)
+    with ir.Conversion(rules, ir.make_module([])).active() as builder:
+        result = form(*map(Value, op.operands))
+    Rewriter.inline_block(builder.block, InsertPoint.before(op))
+    Rewriter.replace_op(op, [], [result.ssa])
