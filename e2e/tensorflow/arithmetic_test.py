@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import BFLOAT16, FunctionTestCase
-from tflower import testing
 from tflower.testing import uniform
 
 ops = tf.raw_ops
@@ -154,10 +154,12 @@ class CastTest(FunctionTestCase):
     def test_bitcast(self):
         def cast(x):
             targets = tf.int32, tf.uint8, tf.int16, tf.int64, tf.complex64
-            return [tf.bitcast(x, target) for target in targets]
+            z = tf.complex(x, -x)
+            from_complex = [tf.bitcast(z, target) for target in (tf.int16, tf.int64, tf.complex128)]
+            return [tf.bitcast(x, target) for target in targets], from_complex
 
         self.compare(cast, uniform([3, 2]))
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

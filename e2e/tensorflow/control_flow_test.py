@@ -3,9 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase, with_gradients
-from tflower import testing
 from tflower.testing import uniform
+
+ops = tf.raw_ops
 
 BOTH = [np.array(True), np.array(False)]
 
@@ -30,13 +32,32 @@ class ConditionalTest(FunctionTestCase):
 
         self.compare_calls(function, [[uniform([3]), count(n)] for n in (-1, 0, 1, 2, 9)])
 
+    def test_case_with_an_effect(self):
+        def function(x, index):
+            def checked():
+                tf.debugging.assert_positive(x)
+                return tf.math.log(x)
+
+            return tf.switch_case(index, [checked, lambda: -x])
+
+        good, bad = np.float32([[1, 2], [1, -2]])
+        self.compare_calls(function, [[good, count(0)], [bad, count(1)]], [[bad, count(0)]])
+
+    def test_a_result_that_only_one_branch_has(self):
+        def function(x, choice):
+            y = tf.cond(choice, lambda: x * 2, lambda: ops.FakeParam(dtype=x.dtype, shape=x.shape))
+            return tf.cond(choice, lambda: y + 1, lambda: x)
+
+        self.compare_calls(function, [[uniform([3]), choice] for choice in BOTH])
+
     def test_any_tensor_is_a_condition(self):
         def function(condition):
             branches = [tf.function(lambda n=n: tf.constant(n)) for n in (1, 2)]
             yes, no = (branch.get_concrete_function() for branch in branches)
-            return tf.raw_ops.If(
+            chosen = ops.If(
                 cond=condition, input=[], Tout=[tf.int32], then_branch=yes, else_branch=no
             )
+            return chosen, ops.ToBool(input=condition)
 
         conditions = [count(0), count(-3), np.array(0.5), np.zeros(2), np.zeros(0)]
         self.compare_calls(function, [[condition] for condition in conditions])
@@ -155,4 +176,4 @@ class LoopTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

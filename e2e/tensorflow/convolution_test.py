@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import HALF_TOLERANCES, FunctionTestCase, with_gradients, with_xla
-from tflower import testing
 from tflower.testing import ndarange, uniform
 
 ops = tf.raw_ops
@@ -248,4 +248,4 @@ class PatchesTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase
 from tflower import testing
 
@@ -39,6 +40,12 @@ class CompactionTest(FunctionTestCase):
         x = np.int32([[1, 2, 1], [0, 2, 0], [1, 2, 1]])
         self.compare(lambda x: [tuple(ops.UniqueV2(x=x, axis=[axis])) for axis in (0, -1)], x)
 
+    def test_other_forms_of_unique(self):
+        def function(x):
+            return tuple(tf.unique(x[0])), tuple(ops.UniqueWithCountsV2(x=x, axis=[-2]))
+
+        self.compare(function, np.float32([[1, 2, 1], [0, 2, 0], [1, 2, 1]]))
+
     def test_list_difference(self):
         calls = [[np.int32([5, 1, 5, 2, 7]), np.int32(y)] for y in ([2, 1, 9], [])]
         self.compare_calls(lambda x, y: tuple(ops.ListDiff(x=x, y=y)), calls)
@@ -62,6 +69,16 @@ class SuppressionTest(FunctionTestCase):
         tied, threshold = np.round(scores, 1), np.float32(0.2)
         accepted = [[boxes, tied, threshold], [boxes[:0], scores[:0], threshold]]
         self.compare_calls(function, accepted, [[boxes, scores, np.float32(1.5)]])
+
+    def test_first_and_third_versions(self):
+        def function(boxes, scores):
+            given = {"boxes": boxes, "scores": scores, "max_output_size": 9, "iou_threshold": 0.2}
+            return [
+                ops.NonMaxSuppression(**given),
+                ops.NonMaxSuppressionV3(**given, score_threshold=0.6),
+            ]
+
+        self.compare(function, *boxes_and_scores(20))
 
     def test_soft(self):
         def function(boxes, scores, sigma):
@@ -123,6 +140,9 @@ class SparseTest(FunctionTestCase):
                 tf.sparse.sparse_dense_matmul(x, dense, adjoint_b=True),
                 tf.sparse.add(x, dense),
                 (x * dense[0]).values,
+                ops.SparseDenseCwiseAdd(
+                    sp_indices=indices, sp_values=values, sp_shape=x.dense_shape, dense=dense[0]
+                ),
                 (x / dense[:, :1]).values,
                 tf.sparse.reduce_sum(x, 0, keepdims=True),
                 tf.sparse.reduce_sum(x),
@@ -134,9 +154,13 @@ class SparseTest(FunctionTestCase):
     def test_segments(self):
         def function(x, indices, segments):
             return [
-                tf.sparse.segment_sum(x, indices, segments),
-                tf.sparse.segment_mean(x, indices, segments),
-                tf.sparse.segment_sqrt_n(x, indices, segments, num_segments=7),
+                reduce(x, indices, segments, num_segments=count)
+                for reduce in (
+                    tf.sparse.segment_sum,
+                    tf.sparse.segment_mean,
+                    tf.sparse.segment_sqrt_n,
+                )
+                for count in (None, 7)
             ]
 
         x, (segments, indices) = testing.uniform([4, 3]), INDICES.T
@@ -192,4 +216,4 @@ class RaggedTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 import tflower
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase
 from tflower import testing
 from tflower.testing import ndarange, uniform
@@ -187,4 +188,4 @@ class StateTest(testing.TracedModuleTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import HALF_TOLERANCES, FunctionTestCase
-from tflower import testing
 from tflower.testing import uniform
 
 ops = tf.raw_ops
@@ -146,4 +146,4 @@ class ComplexTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

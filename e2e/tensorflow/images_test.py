@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase, with_gradients
 from tflower import testing
 from tflower.testing import uniform
@@ -154,4 +155,4 @@ class ColorsTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

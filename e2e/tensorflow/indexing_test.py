@@ -7,8 +7,8 @@ import tensorflow as tf
 from absl.testing import parameterized
 from tensorflow.compiler.tf2xla.python import xla
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import ELEMENT_TYPES, FunctionTestCase, with_gradients, with_xla
-from tflower import testing
 from tflower.testing import ndarange, uniform
 
 ops = tf.raw_ops
@@ -290,4 +290,4 @@ class DiagonalsTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

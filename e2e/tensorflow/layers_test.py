@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import HALF_TOLERANCES, FunctionTestCase, with_gradients
 from tflower import testing
 from tflower.testing import uniform
@@ -51,6 +52,10 @@ class ActivationsTest(FunctionTestCase):
     @parameterized.parameters(np.int8, np.uint8, np.int64)
     def test_integers(self, dtype):
         self.compare(lambda x: [tf.nn.relu(x), tf.nn.relu6(x)], uniform([20], dtype, -9, 9))
+
+    def test_softplus_gradient_as_one_op(self):
+        x = np.float32([-100, -3, 0, 0.5, 100, -np.inf, np.inf, np.nan])
+        self.compare(lambda x, dy: ops.SoftplusGrad(gradients=dy, features=x), x, uniform([8]))
 
     def test_softmax_along_another_axis(self):
         self.compare(lambda x: tf.nn.softmax(x, axis=-3), uniform([2, 3, 4], low=-50, high=50))
@@ -223,4 +228,4 @@ class FakeQuantizationTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

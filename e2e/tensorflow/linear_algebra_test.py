@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import HALF_TOLERANCES, FunctionTestCase, with_gradients
-from tflower import testing
 from tflower.testing import uniform
 
 ops = tf.raw_ops
@@ -208,4 +208,4 @@ class FourierTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

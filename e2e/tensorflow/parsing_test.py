@@ -9,6 +9,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 import tflower
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase
 from tflower import testing
 
@@ -215,4 +216,4 @@ class KerasPreprocessingTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

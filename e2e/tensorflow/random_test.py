@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import BFLOAT16, FunctionTestCase
 from tflower import testing
 from tflower.testing import uniform
@@ -140,4 +141,4 @@ class StatefulTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import BFLOAT16, HALF_TOLERANCES, FunctionTestCase
-from tflower import testing
 from tflower.testing import uniform
 
 ops = tf.raw_ops
@@ -194,4 +194,4 @@ class SegmentsTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import ELEMENT_TYPES, FunctionTestCase, with_gradients
-from tflower import testing
 from tflower.testing import ndarange, uniform
 
 ops = tf.raw_ops
@@ -61,6 +61,14 @@ class ShapesTest(FunctionTestCase):
             ]
 
         self.compare(rearrange, uniform([0, 3]), uniform([2, 3]))
+
+    def test_ops_that_pass_a_value_on(self):
+        def forward(x):
+            names = "DebugGradientIdentity", "GuaranteeConst", "PreventGradient", "Snapshot"
+            copies = [getattr(ops, name)(input=x + n) for n, name in enumerate(names)]
+            return copies, ops.PlaceholderWithDefault(input=-x, shape=None)
+
+        self.compare_calls(forward, [[uniform([2, 3])], [uniform([0], np.int64)]])
 
     def test_squeezing_chosen_axes(self):
         self.compare(lambda x: tf.squeeze(x, [-1, 0]), uniform([1, 2, 1, 1]))
@@ -215,4 +223,4 @@ class PaddingTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -8,10 +8,13 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from absl.testing import parameterized
 
+from e2e.tensorflow import op_cases
 from tflower import testing
 from tflower.testing import uniform
 
+ops = tf.raw_ops
 v1 = tf.compat.v1
 Pair = collections.namedtuple("Pair", ["left", "right"])
 VECTOR = tf.TensorSpec([None])
@@ -138,8 +141,8 @@ class VersionOneTest(SourceTestCase):
 
             first, second = tf.cond(p, nested, lambda: (x, -x))
             again = tf.cond(p, lambda: first * 2, lambda: tf.cond(p, lambda: x, lambda: second))
-            no, yes = tf.raw_ops.Switch(data=x, pred=q)
-            outputs = [first, second, again, *tf.raw_ops.Merge(inputs=[yes + 1, no])]
+            no, yes = ops.Switch(data=x, pred=q)
+            outputs = [first, second, again, *ops.Merge(inputs=[yes + 1, no])]
         choices = [[uniform([2]), p, q] for p in (True, False) for q in (True, False)]
         self.compare_graph(graph, outputs, choices)
 
@@ -186,6 +189,47 @@ class VersionOneTest(SourceTestCase):
                 outputs = [loss, total, steps + 0]
         self.compare_graph(graph, outputs, [[uniform([2])] for _ in range(3)])
 
+    def test_control_trigger(self):
+        with version_one_graph() as graph:
+            x = v1.placeholder(tf.float32, [2])
+            total = v1.Variable([1.0, 2.0], use_resource=False)
+            with tf.control_dependencies([v1.assign_add(total, x)]):
+                trigger = ops.ControlTrigger()
+            with tf.control_dependencies([trigger]):
+                outputs = [total.read_value() * 2]
+        self.compare_graph(graph, outputs, [[uniform([2])] for _ in range(2)])
+
+    @parameterized.parameters("", "V2")
+    def test_tables(self, version):
+        def op(name, **arguments):
+            return getattr(ops, name + version)(**arguments)
+
+        def find(table, default):
+            return op("LookupTableFind", table_handle=table, keys=keys, default_value=default)
+
+        with version_one_graph() as graph:
+            keys, x = v1.placeholder(tf.string, [2], "keys"), v1.placeholder(tf.float32, [2], "x")
+            types = {"key_dtype": tf.string, "value_dtype": tf.float32}
+            fixed, numbers = op("HashTable", **types), op("MutableHashTable", **types)
+            rows = op("MutableHashTableOfTensors", **types, value_shape=[2])
+            writes = [
+                op("InitializeTable", table_handle=fixed, keys=["a", "b"], values=[1.0, 2.0]),
+                op("LookupTableInsert", table_handle=numbers, keys=keys, values=x),
+                op("LookupTableImport", table_handle=rows, keys=keys[:1], values=x[None]),
+            ]
+            with tf.control_dependencies(writes):
+                exported = op(
+                    "LookupTableExport", table_handle=numbers, Tkeys=tf.string, Tvalues=tf.float32
+                )
+                outputs = [
+                    find(fixed, -1.0),
+                    find(rows, [7.0, 8.0]),
+                    op("LookupTableSize", table_handle=numbers),
+                    tf.sort(exported.values),
+                ]
+        calls = [[keys, uniform([2])] for keys in ([b"b", b"c"], [b"a", b"b"])]
+        self.compare_graph(graph, outputs, calls, inputs=["keys", "x"])
+
     def test_saved_model_with_an_asset_and_shared_state(self):
         vocabulary = self.folder / "words.txt"
         vocabulary.write_text("zero\none\ntwo\n")
@@ -222,4 +266,4 @@ class VersionOneTest(SourceTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

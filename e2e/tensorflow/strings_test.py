@@ -9,6 +9,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 import tflower
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase
 from tflower import testing
 
@@ -291,4 +292,4 @@ class EncodingTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase, with_gradients
-from tflower import testing
 from tflower.testing import uniform
 
 ops = tf.raw_ops
@@ -32,6 +32,13 @@ class TensorListTest(FunctionTestCase):
             return rows.gather([2, 0, 2]), rows.concat(), scattered.stack(), halves.read(1)
 
         self.compare(function, uniform([4, 3]))
+
+    def test_first_versions_of_scatter_and_concat(self):
+        def function(x):
+            items = ops.TensorListScatter(tensor=x, indices=[2, 0, 1], element_shape=[2, 4])
+            return tuple(ops.TensorListConcat(input_handle=items, element_dtype=tf.float32))
+
+        self.compare(function, uniform([3, 2, 4]))
 
     def test_push_pop_and_resize(self):
         def function(x):
@@ -123,4 +130,4 @@ class TensorListTest(FunctionTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 import tflower
+from e2e.tensorflow import op_cases
 from tflower import testing
 from tflower.testing import ndarange, uniform
 
@@ -28,6 +29,11 @@ class Store(tf.Module):
         self.a.assign(self.b)
         self.b.assign(old)
         return old, self.a.assign_add(x).read_value(), self.a.assign_sub(self.b).read_value()
+
+    @tf.function(input_signature=[])
+    def is_ready(self):
+        tf.raw_ops.DisableCopyOnRead(resource=self.a.handle)
+        return self.a.is_initialized(), self.a + 1
 
     @tf.function(input_signature=ROWS)
     def scatter_rows(self, indices, rows):
@@ -107,6 +113,9 @@ class VariablesTest(testing.TracedModuleTestCase):
     def test_program_order(self):
         self.check("swap_and_add", [uniform([2])], [uniform([2])])
 
+    def test_is_initialized(self):
+        self.check("is_ready", [])
+
     def test_scatter_rows(self):
         self.check("scatter_rows", [np.int32([3, 0, 1]), uniform([3, 2], low=1, high=2)])
 
@@ -150,4 +159,4 @@ class VariablesTest(testing.TracedModuleTestCase):
 
 
 if __name__ == "__main__":
-    testing.main()
+    op_cases.main()

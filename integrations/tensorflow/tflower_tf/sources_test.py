@@ -162,3 +162,17 @@ def test_a_keras_file_may_not_bring_code(tmp_path):
     model.save(tmp_path / "model.keras")
     with pytest.raises(tflower.InvalidModelError, match="Lambda"):
         tflower_tf.load(tmp_path / "model.keras")
+
+
+@pytest.mark.parametrize("inner", ["Dense", "GRU"])
+def test_time_distributed_over_unknown_steps_equals_eager_keras(inner):
+    """The `tf` reference traces as the compiler does, so it could not tell."""
+    x = keras.Input([None, 2, 3])
+    layer = keras.layers.TimeDistributed(getattr(keras.layers, inner)(4))
+    model = keras.Model(x, layer(keras.layers.Masking()(x)))
+    module = tflower.compile(model, backend="interpreter")
+    for batch, steps in [(2, 5), (3, 1)]:
+        values = np.random.default_rng(0).normal(size=[batch, steps, 2, 3]).astype(np.float32)
+        values[0, -1, 1] = 0
+        expected = model(values).numpy()
+        np.testing.assert_allclose(module(values), expected, atol=1e-5, strict=True)

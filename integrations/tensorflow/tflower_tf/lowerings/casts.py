@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ml_dtypes
+import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
@@ -36,7 +37,25 @@ def bitcast(x: Value, *, op: ir.Op) -> Value:
     parts = dtype.itemsize // x.dtype.itemsize
     if parts > 1 and x.shape[-1:] != (parts,):
         raise InvalidModelError(f"the last axis of {x.type} does not hold one {dtype}")
-    return hlo.bitcast_convert(x, dtype)
+    if "c" not in (x.dtype.kind, dtype.kind):
+        return hlo.bitcast_convert(x, dtype)
+    # StableHLO casts no bits between real and complex types, so the parts stand in.
+    count = x.dtype.itemsize // dtype.itemsize
+    shape = x.shape[:-1] if parts > 1 else (*x.shape, count) if count > 1 else x.shape
+    if x.dtype.kind == "c":
+        x = hlo.stack([hlo.real(x), hlo.imag(x)], x.rank)
+    if dtype.kind != "c":
+        return hlo.reshape(_flat_bits(x, dtype), shape)
+    pairs = _flat_bits(x, ml_dtypes.finfo(dtype).dtype)
+    real, imaginary = (hlo.slice_axis(pairs, 0, min(n, pairs.size), pairs.size, 2) for n in (0, 1))
+    return hlo.reshape(hlo.complex_(real, imaginary), shape)
+
+
+def _flat_bits(x: Value, dtype: np.dtype) -> Value:
+    """The bytes of `x` as a vector of `dtype`."""
+    parts = dtype.itemsize // x.dtype.itemsize
+    converted = hlo.bitcast_convert(hlo.reshape(x, [x.size // parts, parts]) if parts > 1 else x, dtype)
+    return hlo.reshape(converted, [converted.size])
 
 
 lower_formulas(

@@ -28,6 +28,8 @@ from tflower_tf.lowerings.windows import (
     transposed,
 )
 
+_SECOND_GRADIENTS = ("tf.MaxPoolGradGrad", "tf.MaxPoolGradGradV2", "tf.MaxPool3DGradGrad")
+
 _TIE_3D = 1e-5
 """MaxPool3DGrad passes the gradient to every element that is this close to the maximum."""
 
@@ -115,7 +117,7 @@ def summed_at(like: Value, indices: Value, gradient: Value) -> Value:
     return hlo.reshape(sum_along(0, like.size, indices, gradient), like.shape)
 
 
-@lowers("tf.MaxPoolGrad", "tf.MaxPoolGradV2")
+@lowers("tf.MaxPoolGrad", "tf.MaxPoolGradV2", *_SECOND_GRADIENTS)
 def max_pool_gradient(
     x: Value,
     pooled: Value,
@@ -125,10 +127,14 @@ def max_pool_gradient(
     *,
     op: ir.Op,
 ) -> Value:
+    """A first gradient goes to each window's maximum, and a second one comes from there."""
     x, gradient = channels_last(x, op), channels_last(gradient, op)
     windows = _windows(op, x.shape, sizes, strides)
+    _, indices = _argmax(x, windows)
+    if op.name in _SECOND_GRADIENTS:
+        return in_data_format(hlo.take(hlo.reshape(gradient, [x.size]), indices), op)
     _require_pooled(gradient, windows, x.shape)
-    return in_data_format(summed_at(x, _argmax(x, windows)[1], gradient), op)
+    return in_data_format(summed_at(x, indices, gradient), op)
 
 
 @lowers("tf.MaxPool3DGrad")
@@ -141,21 +147,6 @@ def max_pool_3d_gradient(x: Value, pooled: Value, gradient: Value, *, op: ir.Op)
     is_best = abs(values - hlo.reshape(pooled, per_window)) < _TIE_3D
     shares = hlo.select(is_best, hlo.reshape(gradient, per_window), 0)
     return in_data_format(summed_at(x, indices, shares), op)
-
-
-@lowers("tf.MaxPoolGradGrad", "tf.MaxPoolGradGradV2", "tf.MaxPool3DGradGrad")
-def max_pool_second_gradient(
-    x: Value,
-    pooled: Value,
-    gradient: Value,
-    sizes: Integers | None,
-    strides: Integers | None,
-    *,
-    op: ir.Op,
-) -> Value:
-    x, gradient = channels_last(x, op), channels_last(gradient, op)
-    _, indices = _argmax(x, _windows(op, x.shape, sizes, strides))
-    return in_data_format(hlo.take(hlo.reshape(gradient, [x.size]), indices), op)
 
 
 def _batch_offsets(x: Value, dtype: np.dtype) -> Value:

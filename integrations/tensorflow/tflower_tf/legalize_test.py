@@ -1,0 +1,36 @@
+"""What the XLA bridge lowers for us must compute what TensorFlow does."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tflower
+import tflower_tf
+from tflower_compiler import ir
+from tflower_tf.legalize import legalize_tf
+
+ROW = np.float32([[0.5, 2, 7]])
+
+
+def gamma_gradient(x):
+    return tf.raw_ops.IgammaGradA(a=x + 1, x=x * x) * 2
+
+
+def banded_product(x):
+    """One operand is a constant, which the bridge gets as such."""
+    bands = {"superdiag": x, "maindiag": ROW + 1, "subdiag": -x}
+    return tf.raw_ops.TridiagonalMatMul(**bands, rhs=tf.transpose(x) * x)
+
+
+@pytest.mark.parametrize("function", [gamma_gradient, banded_product])
+def test_the_fallback_gives_tensorflows_values(function, tmp_path):
+    source = tf.function(function, [tf.TensorSpec(ROW.shape)], autograph=False)
+    module = tflower_tf.load(source).default.graph.module
+    with pytest.raises(tflower.UnsupportedError):
+        legalize_tf(module.clone())
+    lowered = legalize_tf(module, use_tf2xla_fallback=True, device_type="XLA_CPU_JIT")
+    path = tmp_path / "lowered.mlir"
+    path.write_text(ir.print_module(lowered), "utf-8")
+    for backend in ("interpreter", "cpu"):
+        actual = tflower.compile(path, backend=backend)(ROW)
+        np.testing.assert_allclose(actual, function(ROW).numpy(), 1e-5, 1e-5, strict=True)
