@@ -175,6 +175,11 @@ def test_vector_times_weights_that_were_narrow(expect, storage):
     expect(lambda a: hlo.matmul(a, hlo.constant(weights)), [x], x @ weights)
 
 
+def test_gate_before_a_small_matrix(expect):
+    x, gate, weights = floats(2, 90, 24), floats(2, 1, 24), floats(24, 18) / 5
+    expect(lambda a, g: hlo.matmul(a * g, hlo.constant(weights)), [x, gate], x * gate @ weights)
+
+
 def test_padding_with_a_long_border(expect):
     x, widths = floats(60, 50, 3), [(2, 1), (0, 3), (1, 0)]
     expected = np.pad(x * 2, widths, constant_values=5)

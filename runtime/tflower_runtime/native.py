@@ -19,7 +19,7 @@ import numpy as np
 
 ENTRY = "tflower_run"
 RUN_TASKS = "tflower_run_tasks"
-"""`void(pool, kernel, buffers, int64_t tasks)`, the one function that the code imports from us."""
+"""`void(pool, kernel, buffers, int64_t tasks, bool backward)`, all that the code imports from us."""
 
 SUCCESS = 0
 CANCELLED = -1

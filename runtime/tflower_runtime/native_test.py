@@ -36,6 +36,21 @@ def test_every_task_runs_once_on_any_number_of_threads(threads):
         )
 
 
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_a_loop_over_large_weights_is_right_in_both_directions(threads):
+    random, row = np.random.default_rng(0), np.float32([range(600)])
+    weights = np.float32(random.permutation(np.eye(600)) + random.uniform(0, 1e-3, (600, 600)))
+
+    def shuffle(x):
+        def step(count, y):
+            return [count + 1, hlo.matmul(y, hlo.constant(weights))]
+
+        return hlo.while_loop([hlo.constant(0, np.int32), x], lambda count, _: count < 9, step)[1]
+
+    [result] = compiled(shuffle, row, threads).run([row], {})
+    np.testing.assert_allclose(result, row @ np.linalg.matrix_power(weights, 9), 1e-4)
+
+
 def test_workers_end_with_their_module():
     gc.collect()
     before = thread_count()

@@ -6,10 +6,13 @@
 ; The caller waits only for tasks that have been taken, so a worker that is asleep or has lost its
 ; core delays nothing.
 ;
+; A backward job swaps front and back, and takes its tasks in falling order. A loop that rereads more
+; weights than a cache holds alternates, so that it starts each time with those that are still there.
+;
 ; The pool is zeroed memory, 128 bytes to a line so that no two threads write to the same one:
 ;   line 0    i64 threads, i64 started workers, i32 sleepers, i32 stop
 ;   line 1    the mutex, and at byte 64 the condition that sleepers wait on
-;   line 2    ptr kernel, ptr buffers, i64 grain
+;   line 2    ptr kernel, ptr buffers, i64 grain, i64 backward
 ;   line 3    i64 tasks not yet finished
 ;   line 4+n  for thread n: i64 share (first | end << 32), pthread_t, ptr pool, i64 n
 
@@ -39,6 +42,23 @@ yield:
   ret void
 }
 
+; Runs the tasks from %from up to %to, of which there is at least one.
+define internal void @run(ptr %kernel, ptr %buffers, i64 %from, i64 %to, i1 %backward) nounwind {
+entry:
+  br i1 %backward, label %falling, label %rising
+rising:
+  call void %kernel(ptr %buffers, i64 %from, i64 %to)
+  ret void
+falling:
+  %end = phi i64 [%to, %entry], [%task, %falling]
+  %task = sub i64 %end, 1
+  call void %kernel(ptr %buffers, i64 %task, i64 %end)
+  %is_last = icmp eq i64 %task, %from
+  br i1 %is_last, label %exit, label %falling
+exit:
+  ret void
+}
+
 ; Runs tasks from the share of thread %owner until it is empty, and returns how many.
 define internal i64 @drain(ptr %pool, i64 %owner, i1 %is_own) nounwind {
 entry:
@@ -47,6 +67,7 @@ entry:
   %kernel_at = getelementptr %Line, ptr %pool, i64 2, i64 0
   %buffers_at = getelementptr %Line, ptr %pool, i64 2, i64 1
   %grain_at = getelementptr %Line, ptr %pool, i64 2, i64 2
+  %direction_at = getelementptr %Line, ptr %pool, i64 2, i64 3
   br label %look
 look:
   %done = phi i64 [0, %entry], [%done, %claim], [%more, %run]
@@ -61,10 +82,13 @@ claim:
   %grain = load atomic i64, ptr %grain_at monotonic, align 8
   %wanted = call i64 @llvm.umax.i64(i64 %half, i64 %grain)
   %count = call i64 @llvm.umin.i64(i64 %wanted, i64 %left)
+  %direction = load atomic i64, ptr %direction_at monotonic, align 8
+  %backward = trunc i64 %direction to i1
+  %takes_front = xor i1 %is_own, %backward
   %without_front = add i64 %seen, %count
   %count_high = shl i64 %count, 32
   %without_back = sub i64 %seen, %count_high
-  %rest = select i1 %is_own, i64 %without_front, i64 %without_back
+  %rest = select i1 %takes_front, i64 %without_front, i64 %without_back
   %exchange = cmpxchg ptr %share, i64 %seen, i64 %rest acq_rel monotonic
   %is_claimed = extractvalue {i64, i1} %exchange, 1
   br i1 %is_claimed, label %run, label %look
@@ -73,9 +97,9 @@ run:
   %kernel = load ptr, ptr %kernel_at
   %buffers = load ptr, ptr %buffers_at
   %back = sub i64 %end, %count
-  %from = select i1 %is_own, i64 %first, i64 %back
+  %from = select i1 %takes_front, i64 %first, i64 %back
   %to = add i64 %from, %count
-  call void %kernel(ptr %buffers, i64 %from, i64 %to)
+  call void @run(ptr %kernel, ptr %buffers, i64 %from, i64 %to, i1 %backward)
   %more = add i64 %done, %count
   br label %look
 empty:
@@ -224,13 +248,13 @@ exit:
 }
 
 ; Runs %kernel on the tasks from 0 up to %tasks, which is below 2^32.
-define void @tflower_run_tasks(ptr %pool, ptr %kernel, ptr %buffers, i64 %tasks) nounwind {
+define void @tflower_run_tasks(ptr %pool, ptr %kernel, ptr %buffers, i64 %tasks, i1 %backward) nounwind {
 entry:
   %threads = load i64, ptr %pool
   %is_alone = icmp ule i64 %threads, 1
   br i1 %is_alone, label %alone, label %publish
 alone:
-  call void %kernel(ptr %buffers, i64 0, i64 %tasks)
+  call void @run(ptr %kernel, ptr %buffers, i64 0, i64 %tasks, i1 %backward)
   ret void
 publish:
   %kernel_at = getelementptr %Line, ptr %pool, i64 2, i64 0
@@ -243,6 +267,9 @@ publish:
   store ptr %kernel, ptr %kernel_at
   store ptr %buffers, ptr %buffers_at
   store atomic i64 %grain, ptr %grain_at monotonic, align 8
+  %direction_at = getelementptr %Line, ptr %pool, i64 2, i64 3
+  %direction = zext i1 %backward to i64
+  store atomic i64 %direction, ptr %direction_at monotonic, align 8
   store atomic i64 %tasks, ptr %unfinished monotonic, align 8
   br label %share_out
 share_out:

@@ -22,6 +22,8 @@ LAP = "cpu.lap"
 
 Row 0 is where the clock is read to. Only programs that are being profiled have this op.
 """
+_FALSE = Register("i1", "false")
+_FEWEST_BYTES_OF_A_LONE_TASK = 4096
 
 
 class ProgramEmitter:
@@ -35,6 +37,7 @@ class ProgramEmitter:
         self._pointers: dict[ir.SSAValue, str] = {}
         self._constants: list[tuple[int, np.ndarray]] = []
         self._weight_bytes = 0
+        self._level2_bytes, self._odd_rounds = target.unit.level2_bytes, [_FALSE]
         self.messages: list[str] = []
         functions = [
             kernel_text(kernel, self._names[name], target, declarations)
@@ -159,9 +162,16 @@ class ProgramEmitter:
             builder.line(f"call void @{name}(ptr %arguments, i64 0, i64 1)")
             return
         pointers = [Register("ptr", pointer) for pointer in ("%pool", f"@{name}", "%arguments")]
-        builder.line(
-            builder.call_text(native.RUN_TASKS, "void", [*pointers, Register("i64", str(tasks))])
-        )
+        operands = [*pointers, Register("i64", str(tasks)), self._is_backward(op, tasks)]
+        builder.line(builder.call_text(native.RUN_TASKS, "void", operands))
+
+    def _is_backward(self, dispatch: ir.Op, tasks: int) -> Register:
+        """True every other time, for a kernel in a loop that goes through a lot of weights."""
+        producers = (ir.Value(buffer).producer for buffer in dispatch.operands)
+        weights = [op for op in producers if op and op.name == program.CONSTANT]
+        size = sum(op.types[0].nbytes for op in weights)
+        is_heavy = size > self._level2_bytes // 2 and size // tasks >= _FEWEST_BYTES_OF_A_LONE_TASK
+        return self._odd_rounds[-1] if is_heavy else _FALSE
 
     def _if(self, op: ir.Op) -> None:
         builder = self._builder
@@ -176,8 +186,14 @@ class ProgramEmitter:
     def _while(self, op: ir.Op) -> None:
         builder, (condition, step) = self._builder, op.blocks
         head, body, after = (builder.name(label) for label in ("while", "do", "after"))
+        parity = builder.name()
+        builder.scopes[0].lines.insert(0, f"{parity} = alloca i1")
+        builder.line(f"store {_FALSE}, ptr {parity}")
         builder.line(f"br label %{head}")
         builder.start_block(head)
+        was_odd = builder.pinned("i1", f"load i1, ptr {parity}")
+        self._odd_rounds.append(builder.pinned("i1", f"xor {was_odd}, true"))
+        builder.line(f"store {self._odd_rounds[-1]}, ptr {parity}")
         flag = self._offset("%context", native.Context.cancel.offset)
         cancel = builder.pinned("i32", f"load atomic i32, ptr {flag} monotonic, align 4")
         self._return_unless(builder.pinned("i1", f"icmp eq {cancel}, 0"), native.CANCELLED)
@@ -186,5 +202,6 @@ class ProgramEmitter:
         builder.line(f"br {goes_on}, label %{body}, label %{after}")
         builder.start_block(body)
         self._emit_block(step)
+        self._odd_rounds.pop()
         builder.line(f"br label %{head}")
         builder.start_block(after)
