@@ -9,6 +9,7 @@ package_group(
         "//benchmarks/...",
         "//e2e/...",
         "//examples/...",
+        "//fuzz/...",
         "//tools/...",
     ],
 )

@@ -1,0 +1,1 @@
+"""A differential fuzzer: random programs on every backend, against their framework."""
