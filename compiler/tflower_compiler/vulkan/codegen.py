@@ -65,6 +65,9 @@ class _ProgramBuilder:
         outputs = [self._buffers[value] for value in ir.terminator(block).operands]
         types = [(type_.shape, type_.dtype) for type_ in ir.result_types(function)]
         inputs, results = len(arguments) - len(read), len(outputs) - len(written)
+        # The results are read back through one buffer, with the status after them.
+        total = sum(self._sizes[number] for number in outputs[:results])
+        self._require_room("the results have", total, BUFFER_UNIT)
         return Program(
             self._sizes,
             self._constants,
@@ -76,13 +79,16 @@ class _ProgramBuilder:
             self._shared.get("status"),
         ), Signature(types[:results], read, dict(zip(written, types[results:])), self._messages)
 
+    def _require_room(self, subject: str, size: int, spare: int = 0) -> None:
+        if buffer_size(size) + spare > self._target.buffer_bytes:
+            raise UnsupportedError(
+                f"{subject} {size} bytes, and a buffer of {self._target.name} "
+                f"holds at most {self._target.buffer_bytes - spare}"
+            )
+
     def _buffer(self, size: int, key: object = None) -> int:
         """A buffer of at least `size` bytes. Those with the same `key` are one."""
-        if buffer_size(size) > self._target.buffer_bytes:
-            raise UnsupportedError(
-                f"a tensor has {size} bytes, and a buffer of {self._target.name} "
-                f"holds at most {self._target.buffer_bytes}"
-            )
+        self._require_room("a tensor has", size)
         number = len(self._sizes) if key is None else self._shared.setdefault(key, len(self._sizes))
         if number == len(self._sizes):
             self._sizes.append(0)

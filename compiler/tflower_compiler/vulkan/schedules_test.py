@@ -126,6 +126,24 @@ def test_a_tensor_larger_than_a_buffer_is_refused(run):
     run.restrict(buffer_bytes=1024)
     with pytest.raises(UnsupportedError, match="4000 bytes"):
         run(lambda x: core.elementwise(abs, x), np.ones(1000, np.float32))
+    with pytest.raises(UnsupportedError, match="the results have 1600 bytes"):
+        run.each([abs, operator.neg], np.ones(200, np.float32))
+
+
+def test_a_loop_that_the_driver_would_cut_short_is_refused(run):
+    def last(x, places):
+        def update(i):
+            return core.Update([core.clamped_index(places[i], 1)], x[i])
+
+        return core.scatter(core.constant(np.zeros(2, np.int32)), x.shape, update, unique=False)
+
+    x = np.arange(70_000, dtype=np.int32)
+    if run.backend.device.target.loop_iterations is None:
+        assert run(last, x, x % 2).tolist() == [69_998, 69_999]
+    run.restrict(loop_iterations=65535)
+    assert run(last, x[:65_000], x[:65_000] % 2).tolist() == [64_998, 64_999]
+    with pytest.raises(UnsupportedError, match=r"loops 70001 times.*install Mesa"):
+        run(last, x, x % 2)
 
 
 @pytest.mark.parametrize("is_counted", [True, False])

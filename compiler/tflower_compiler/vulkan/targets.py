@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from tflower_runtime.vulkan.program import Adapter
 
 INT64 = "shader-int64"
 FLOAT64 = "shader-f64"
+
+UNLIMITED_MESA = (26, 2)
+"""The oldest release whose lavapipe is known to run long loops to their end."""
+_LAVAPIPE_LOOP_ITERATIONS = 65535
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Target:
     bindings: int = 4
     binding_bytes: int = 1 << 27
     buffer_bytes: int = 1 << 30
+    loop_iterations: int | None = None
+    """After so many in one invocation, the driver leaves every loop, and reports nothing."""
 
     @classmethod
     def of(cls, adapter: Adapter) -> Target:
@@ -62,8 +69,19 @@ class Target:
             ),
             limits["max-compute-workgroup-storage-size"],
             limits["max-compute-workgroups-per-dimension"],
-            limits["max-storage-buffers-per-shader-stage"],
+            min(
+                limits["max-storage-buffers-per-shader-stage"],
+                limits["max-bindings-per-bind-group"],
+            ),
             limits["max-storage-buffer-binding-size"],
             # Shaders index with 32 bits.
             min(limits["max-buffer-size"], 2**31 - 1),
+            _LAVAPIPE_LOOP_ITERATIONS if _is_old_lavapipe(adapter) else None,
         )
+
+
+def _is_old_lavapipe(adapter: Adapter) -> bool:
+    release = re.search(r"Mesa (\d+)\.(\d+)", adapter.driver)
+    if release is None or adapter.kind != "software":
+        return False
+    return tuple(map(int, release.groups())) < UNLIMITED_MESA

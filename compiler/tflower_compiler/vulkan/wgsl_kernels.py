@@ -16,7 +16,7 @@ from tflower_compiler.expr import TRUE, Expr
 from tflower_compiler.loops import statements as loops
 from tflower_compiler.vulkan import statements
 from tflower_compiler.vulkan.limbs import in_limbs
-from tflower_compiler.vulkan.targets import FLOAT64, INT64, Target
+from tflower_compiler.vulkan.targets import FLOAT64, INT64, UNLIMITED_MESA, Target
 from tflower_compiler.vulkan.wgsl_expressions import ZERO, Arithmetic, is_wide, literal, type_name
 from tflower_compiler.vulkan.words import QUAD, WORD_BYTES, load_as_words
 from tflower_runtime.errors import UnsupportedError
@@ -54,7 +54,21 @@ def _invocations(kernel: ir.Op) -> ir.Op:
 
 def shader_text(kernel: ir.Op, places: Mapping[str, Place], target: Target) -> str:
     """The variables of `places` take the bindings in their order, which starts with `out`."""
+    limit = target.loop_iterations
+    if limit is not None and (iterations := _iterations(_invocations(kernel))) > limit:
+        raise UnsupportedError(
+            f"a kernel loops {iterations} times, and {target.name} ends a shader's loops after "
+            f"{limit}: install Mesa {'.'.join(map(str, UNLIMITED_MESA))} or later"
+        )
     return _Shader(_within_features(kernel, target), places, target).text()
+
+
+def _iterations(op: ir.Op) -> int:
+    """Of all the loops in a statement together. The test that ends a loop counts as one."""
+    inner = sum(_iterations(child) for block in op.blocks for child in ir.body_ops(block))
+    if op.name == loops.FOR:
+        return int(op["variable"].expression.extent + 1) * (inner + 1)
+    return inner + (op.name == statements.UPDATE)
 
 
 def _within_features(kernel: ir.Op, target: Target) -> ir.Op:
