@@ -18,7 +18,10 @@ python_library(
         "filecheck_runner.py",
         "lavapipe.py",
     ],
-    visibility = ["//:__pkg__"],
+    visibility = [
+        "//:__pkg__",
+        "//fuzz:__pkg__",
+    ],
 )
 
 py_binary(
