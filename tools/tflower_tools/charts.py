@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-WIDTH, HEIGHT = 900, 200
-"""Of the plot, without its labels. Heights count up from its floor."""
+WIDTH, HEIGHT = 100, 200
+"""Of the plot, in percent and in pixels, so that labels keep their size on any screen.
 
-_TICKS_UP, _TICKS_ACROSS = 4, 12
+Heights count up from its floor.
+"""
+
+_TICKS_UP, _TICKS_ACROSS = 4, 10
 _MOST_DECADES = 10
-_WIDEST_BAR = 40
+_WIDEST_BAR = 8
 _LOWEST_BAR = 1.5
 
 

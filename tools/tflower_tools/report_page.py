@@ -65,7 +65,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"duration": reports.duration, "size": _size, "counted": reports.count}
-    environment.globals |= {"LEVELS": LEVELS, "WIDTH": charts.WIDTH, "HEIGHT": charts.HEIGHT}
+    environment.globals |= {"LEVELS": LEVELS, "HEIGHT": charts.HEIGHT}
     return environment.from_string(
         resources.files("tflower_tools").joinpath("report.html").read_text("utf-8")
     )
