@@ -73,6 +73,8 @@ class _Recorder:
 def whole_function(subject: Subject) -> tuple[list[Port], ir.Module]:
     """The inputs with their static shapes, and the function as a backend would get it."""
     with subject.source.named_in_errors():
+        if any(is_string(port.type) for port in [*subject.inputs, *subject.graph.outputs]):
+            raise _refusal(subject.graph, subject.model, [port.type for port in subject.inputs])
         types = list(map(static_type, subject.inputs))
     recorder, shapes = _Recorder(), [type_.shape for type_ in types]
     build_module(subject.source, recorder, input_shapes=shapes, model=subject.model)
@@ -90,7 +92,8 @@ def _refusal(graph: Graph, model: Model, types: Sequence[ir.Type]) -> tflower.Un
     ]
     on_host = {(failure.name, failure.node) for failure in failures}
     conversion = ir.Conversion(model.rules, graph.module)
-    conversion.run(ir.functions(graph.module)[graph.function], types)
+    if all(type_.is_static for type_ in types):
+        conversion.run(ir.functions(graph.module)[graph.function], types)
     for failure in conversion.failures:
         for cause in failure.causes() if failure.remains else ():
             if not cause.is_blocked and (cause.name, cause.node) not in on_host:

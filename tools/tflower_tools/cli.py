@@ -71,8 +71,7 @@ def _parser() -> argparse.ArgumentParser:
         return subparser.add_argument
 
     running = (_call_options, _report_options)
-    add = command("run", "run", "Compile a model and run it once.", *running)
-    add("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
+    add = command("run", "run", "Compile a model and run it once.", _backend_option, *running)
     add("--labels", type=Path, metavar="FILE", help="class names; prints the top classes")
     add("--top", type=_positive, default=5, metavar="N", help="how many of those (default: 5)")
     add("--output", type=Path, metavar="OUT.npz", help="where to save the outputs")
@@ -88,14 +87,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--report", type=Path, metavar="OUT.html", help="write a page of errors, times and memory")
     add("--reproducer", type=Path, metavar="DIR", help="where to write a small case of a mismatch")
 
-    add = command("benchmark", "benchmark", "Time compiling and running a model.", *running)
-    add("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
+    summary = "Time compiling and running a model."
+    add = command("benchmark", "benchmark", summary, _backend_option, *running)
     add("--runs", type=_positive, metavar="N", help="default: as many as fit in 2 seconds")
     add("--profile", action="store_true", help="also time each kernel of the cpu backend")
 
-    add = command("compile", "compilation", "Compile a model to a .tflower file, or for C.")
+    summary = "Compile a model to a .tflower file, or for C."
+    add = command("compile", "compilation", summary, _backend_option)
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="a file; for C, a folder")
-    add("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
     add("--emit", choices=["c"], help="write a header and an object file instead")
     add("--name", help="for C: names the files and the functions (default: model)")
     add("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: this machine)")
@@ -117,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a SavedModel folder, or a .tflite, .keras, .pb or .mlir")
+    add("model", metavar="MODEL", help="a SavedModel, or a .tflite, .keras, .pb, .mlir or .tflower")
     add("--function", metavar="NAME", help="a signature or function other than the default")
     add(
         "--input-shape",
@@ -130,6 +129,10 @@ def _model_options(parser: argparse.ArgumentParser) -> None:
     add("--inputs", type=_names, metavar="TENSOR,...", help="where a frozen GraphDef is fed")
     add("--outputs", type=_names, metavar="TENSOR,...", help="what a frozen GraphDef returns")
     add("--tags", type=_names, metavar="TAG,...", help="which graph of a SavedModel")
+
+
+def _backend_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
 
 
 def _call_options(parser: argparse.ArgumentParser) -> None:

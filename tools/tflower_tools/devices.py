@@ -15,7 +15,7 @@ def main(options: Namespace) -> int:
         raise tflower.UnsupportedError(NO_DEVICE)
     if options.json:
         reports.print_json([a._asdict() | {"features": sorted(a.features)} for a in adapters])
-        return 0
+        return reports.SUCCESS
     rows = [(a.number, a.name, a.kind, a.driver, " ".join(sorted(a.features))) for a in adapters]
     reports.print_table([("device", "name", "kind", "driver", "features"), *rows])
-    return 0
+    return reports.SUCCESS

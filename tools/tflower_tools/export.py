@@ -14,6 +14,7 @@ import tflower
 from tflower._inputs import describe
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
+from tflower_compiler.host import is_string
 from tflower_compiler.stablehlo import export as stablehlo_export
 from tflower_compiler.tosa import export as tosa_export
 from tflower_tools import reports
@@ -58,13 +59,14 @@ def exported_text(subject: Subject, target: str) -> str:
     module = _alone(function, graph.module)
     if target == "stablehlo":
         return stablehlo_export.export_module(module)
-    source_ops = {op.node: op.name for op in ir.walk(graph.module) if op.node and op.operands}
-    return tosa_export.export_module(module, source_ops)
+    return tosa_export.export_module(module, subject.source_ops)
 
 
 def static_type(port: Port) -> ir.Type:
     if port.type.is_static:
         return port.type
+    if is_string(port.type):
+        raise tflower.UnsupportedError(f"the input {port.name!r} holds strings, which exports lack")
     if port.recorded_shape is None:
         raise tflower.InputError(
             f"the input {port.name!r} is {describe(port.type)}: give its sizes with --input-shape"

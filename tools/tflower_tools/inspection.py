@@ -89,7 +89,8 @@ class _Checker:
 
 
 def _host_steps(model: Model) -> list[ir.Op]:
-    return list(dict.fromkeys(op for graph in graphs_of(model) for op in host_steps(graph, model)))
+    graphs = {graph.identity: graph for graph in graphs_of(model)}.values()
+    return list(dict.fromkeys(op for graph in graphs for op in host_steps(graph, model)))
 
 
 def _is_structure(op: ir.Op) -> bool:

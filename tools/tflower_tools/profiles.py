@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tflower._inputs import describe
-from tflower_compiler import ir
 from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.profiling.peaks import Peaks, measure_peaks
 from tflower_compiler.profiling.timing import Dispatch, TimingBackend
@@ -99,7 +98,7 @@ def measure_profile(
     padded = [np.pad(counts, [(0, len(dispatches) - len(counts)), (0, 0)]) for counts in samples]
     medians = np.quantile(padded[1:], 0.5, axis=0, method="higher").tolist()
     ran = [(dispatch, *counts) for dispatch, counts in zip(dispatches, medians) if counts[1]]
-    ops = _source_ops(subject.graph.module)
+    ops = subject.source_ops
     return Profile(
         processor=f"{host_target().cpu} ({host_target().unit.name})",
         threads=backend.pool.threads,
@@ -113,10 +112,6 @@ def measure_profile(
     )
 
 
-def _source_ops(module: ir.Module) -> dict[str, str]:
-    return {op.node: op.name.partition(".")[2] for op in ir.walk(module) if op.node and op.operands}
-
-
 def _kernel_time(
     step: int, dispatch: Dispatch, seconds: float, runs: int, peaks: Peaks, ops: Mapping[str, str]
 ) -> KernelTime:
@@ -126,7 +121,7 @@ def _kernel_time(
     return KernelTime(
         step=step,
         nodes=dispatch.nodes,
-        ops=[ops[node] for node in dispatch.nodes if node in ops],
+        ops=[ops[node].partition(".")[2] for node in dispatch.nodes if node in ops],
         result=describe(dispatch.result),
         runs=runs,
         seconds=seconds,

@@ -86,6 +86,11 @@ class Subject:
             for position, name in enumerate(names)
         ]
 
+    @property
+    def source_ops(self) -> dict[str, str]:
+        """The name of each node's op, such as `tfl.add`."""
+        return {op.node: op.name for op in ir.walk(self.graph.module) if op.node and op.operands}
+
     def compile(
         self, backend: str | pipeline.Backend, threads: int | None, arrays: Sequence[np.ndarray]
     ) -> tflower.Module:

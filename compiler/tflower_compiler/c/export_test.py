@@ -170,6 +170,12 @@ HOST_STEPS = """
           return %1 : tensor<2xi32>
         }"""
 
+ANY_NUMBER_OF_STRINGS = """
+        func.func @main(%x: tensor<?x!tf_type.string>) -> tensor<?xi32> {
+          %0 = "tf.StringLength"(%x) : (tensor<?x!tf_type.string>) -> tensor<?xi32> loc("count")
+          return %0 : tensor<?xi32>
+        }"""
+
 
 def with_a_size_from_data():
     model = ModelWriter()
@@ -192,12 +198,14 @@ def with_an_unknown_op():
     ("model", "flags", "parts"),
     [
         (HOST_STEPS, [], ["AsString", "spell", "StringLength", "count", "on the host"]),
+        (ANY_NUMBER_OF_STRINGS, [], ["holds strings", "StringLength", "count", "on the host"]),
         (with_a_size_from_data(), [], ["where", "found", "a size depends on data"]),
         (with_strings(), [], ["the input 'text' holds strings"]),
         (with_an_unknown_op(), [], ["Odd", "not supported"]),
         (scaling(2), ["--name", "my-model"], ["'my-model' will not do in C"]),
         (scaling(2), ["--name", "../model"], ["will not do in C"]),
         (scaling(2), ["--name", "pthread"], ["the C library has a pthread_create"]),
+        (scaling(2), ["--name", "int8"], ["the C library has a type int8_t"]),
         (scaling(2), ["--backend", "vulkan"], ["cpu backend"]),
         (scaling(2), ["--target", "wasm32"], ["there is no target 'wasm32'"]),
     ],

@@ -32,12 +32,17 @@ _ELEMENTS = {
 _UNPLAIN = re.compile(rb'[^ -~]|["\\?]')
 """Question marks could form trigraphs."""
 
+_STANDARD_TYPES = re.compile(r"u?int(ptr|max|(_least|_fast)?\d+)|size|ptrdiff|wchar|max_align")
+"""What comes before `_t` in the types of the headers that ours includes."""
+
 
 def require_identifier(name: str) -> None:
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise InputError(
             f"the name {name!r} will not do in C: use a letter, then letters, digits or underscores"
         )
+    if _STANDARD_TYPES.fullmatch(name):
+        raise InputError(f"the name {name!r} will not do: the C library has a type {name}_t")
 
 
 def header_text(
