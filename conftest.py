@@ -1,6 +1,9 @@
 """Gives pytest the environment that Bazel gives its tests, and collects FileCheck files."""
 
 import os
+from pathlib import Path
+
+import pytest
 
 from build_tools import lavapipe
 from build_tools.filecheck_runner import FileCheckFile
@@ -25,3 +28,11 @@ def pytest_collect_file(parent, file_path):
     ):
         return FileCheckFile.from_parent(parent, path=file_path)
     return None
+
+
+@pytest.fixture
+def models():
+    """The folder of real models."""
+    if not os.environ.get("TFLOWER_MODELS"):
+        pytest.skip("TFLOWER_MODELS does not name the folder of models")
+    return Path(os.environ["TFLOWER_MODELS"]).absolute()

@@ -1,12 +1,10 @@
 """Installs tflower as its users do, and runs a model away from the checkout."""
 
-import os
 import shutil
 import subprocess
 import sys
 import venv
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,10 +47,8 @@ def wheel(checkout, tmp_path_factory):
 
 
 @pytest.fixture
-def model():
-    if not os.environ.get("TFLOWER_MODELS"):
-        pytest.skip("TFLOWER_MODELS does not name the folder of models")
-    return Path(os.environ["TFLOWER_MODELS"], "mlperf-tiny", "vww_96_int8.tflite").absolute()
+def model(models):
+    return models / "mlperf-tiny" / "vww_96_int8.tflite"
 
 
 def assert_runs_like_litert(command, model, folder, **variables):

@@ -1,7 +1,6 @@
 """The examples, run on real models and samples."""
 
 import io
-import os
 import shutil
 import subprocess
 import unittest
@@ -17,13 +16,6 @@ from examples import check_module, classify_photo, detect_objects, stream_audio
 from tflower import _custom_ops
 from tflower_tflite import reference
 from tflower_tools import cli
-
-
-@pytest.fixture
-def models():
-    if not os.environ.get("TFLOWER_MODELS"):
-        pytest.skip("TFLOWER_MODELS does not name the folder of models")
-    return Path(os.environ["TFLOWER_MODELS"])
 
 
 @pytest.fixture

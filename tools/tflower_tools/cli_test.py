@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import subprocess
 import sys
 import types
@@ -66,13 +65,6 @@ def files(tmp_path, monkeypatch):
     np.savez("both", b=B, a=A)
     Image.new("RGB", (9, 7), (51, 255, 0)).save("lime.png")
     Path("cut.png").write_bytes(Path("lime.png").read_bytes()[:50])
-
-
-@pytest.fixture
-def models():
-    if not os.environ.get("TFLOWER_MODELS"):
-        pytest.skip("TFLOWER_MODELS does not name the folder of models")
-    return Path(os.environ["TFLOWER_MODELS"])
 
 
 @pytest.mark.parametrize(
@@ -216,6 +208,13 @@ def test_inspect_tells_backends_and_exports_apart(command):
     assert list(double) == ["vulkan", "tosa"] and "shader-f64" in double["vulkan"]
     assert "double" in double["vulkan"] and "tfl.cast" in double["tosa"]
     assert list(where) == ["tosa", "c"] and "depends on data" in where["c"]
+
+
+def test_inspect_counts_a_host_step_once_and_asks_for_no_useless_shape(command, models):
+    report = json.loads(command(["inspect", models / "guesslang/model", "--json"]))
+    assert report["host_steps"]["tf.StringSplit"] == report["ops"]["tf.StringSplit"]
+    obstacles = report["functions"]["serving_default"]["exports"].values()
+    assert ["holds strings" in obstacle for obstacle in obstacles] == [True, True]
 
 
 def test_inspect(command):

@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -116,10 +115,3 @@ def machine(request, tmp_path):
 @pytest.fixture
 def host(tmp_path):
     return Machine(None, None, tmp_path)
-
-
-@pytest.fixture
-def models():
-    if not os.environ.get("TFLOWER_MODELS"):
-        pytest.skip("TFLOWER_MODELS does not name the folder of models")
-    return Path(os.environ["TFLOWER_MODELS"])
