@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.ir.patterns import call_with_attributes
 from tflower_runtime.executable import State
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -85,18 +86,7 @@ class Step:
         return [parameter for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
 
     def run(self, op: ir.Op, operands: Sequence[Any], state: State) -> list[Any]:
-        given = {"op": op, "state": state}
-        options = {
-            keyword.name: given[keyword.name] if keyword.name in given else op[keyword.name]
-            for keyword in self._keywords
-            if keyword.name in given
-            or keyword.name in op.attributes
-            or keyword.default is keyword.empty
-        }
-        results = self.function(*operands, **options)
-        if results is None:
-            return []
-        return list(results) if isinstance(results, list | tuple) else [results]
+        return call_with_attributes(self.function, operands, self._keywords, op=op, state=state)
 
 
 @dataclass

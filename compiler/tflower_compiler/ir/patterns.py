@@ -161,17 +161,28 @@ class Pattern:
             raise InvalidModelError(f"{len(op.operands)} operands are too many")
         if missing:
             raise NotConstant(f"its operand {' and '.join(names)} must be constant", missing)
-        options = {
-            keyword.name: op if keyword.name == "op" else op[keyword.name]
-            for keyword in keywords
-            if keyword.name == "op"
-            or keyword.name in op.attributes
-            or keyword.default is keyword.empty
-        }
-        results = self.function(*arguments, **options)
-        if results is None:
-            return []
-        return list(results) if isinstance(results, list | tuple) else [results]
+        return call_with_attributes(self.function, arguments, keywords, op=op)
+
+
+def call_with_attributes(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Sequence[inspect.Parameter],
+    **given: Any,
+) -> list[Any]:
+    """Returns a list of results. Each of `keywords` is `given`, or an attribute of its `op`."""
+    op = given["op"]
+    options = {
+        keyword.name: given[keyword.name] if keyword.name in given else op[keyword.name]
+        for keyword in keywords
+        if keyword.name in given
+        or keyword.name in op.attributes
+        or keyword.default is keyword.empty
+    }
+    results = function(*arguments, **options)
+    if results is None:
+        return []
+    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 class Patterns:
