@@ -10,6 +10,7 @@ from absl import flags
 
 import tflower
 from tflower import testing
+from tflower.testing import modules
 from tflower_compiler import ir, pipeline
 
 VECTOR = tf.TensorSpec([2], tf.float32)
@@ -86,6 +87,21 @@ def failure(*trace_functions, module_class=Counter):
 
 def each_result(change):
     return lambda run, inputs, state: [change(result) for result in run(inputs, state)]
+
+
+def test_a_backend_that_cannot_run_fails_only_if_it_is_named(set_flags, monkeypatch):
+    def without_device(threads):
+        raise tflower.UnsupportedError("there is no device")
+
+    monkeypatch.setitem(pipeline.BACKENDS, "vulkan", without_device)
+    uncached = modules._backends_that_run_here.__wrapped__
+    monkeypatch.setattr(modules, "_backends_that_run_here", uncached)
+    set_flags(target_backends=None)
+    with pytest.warns(UserWarning, match="vulkan is left out"):
+        targets = testing.compile_tf_module(Counter).tar_modules
+    assert [target.backend for target in targets] == ["interpreter", "cpu"]
+    set_flags(target_backends=["vulkan"])
+    assert "there is no device" in failure(counting)
 
 
 def test_sound_backends_pass(set_flags):

@@ -7,7 +7,7 @@ from typing import Any
 from absl import flags
 
 flags.DEFINE_string("reference_backend", None, "By default, the model's own framework.")
-flags.DEFINE_list("target_backends", None, "By default, all of tflower's backends.")
+flags.DEFINE_list("target_backends", None, "By default, all of tflower's that run here.")
 flags.DEFINE_string("artifacts_dir", None, "Where to keep the IR, inputs and outputs.")
 flags.DEFINE_bool("summarize", True, "Whether logged traces shorten large arrays.")
 flags.DEFINE_bool("log_all_traces", False, "Whether to log the traces that match as well.")

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -190,8 +191,22 @@ def _frozen(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 def _modules(model: _Model) -> Modules:
     reference = flags.value("reference_backend") or model.format
-    targets = tuple(flags.value("target_backends") or pipeline.BACKENDS)
+    targets = tuple(flags.value("target_backends") or _backends_that_run_here())
     return _cached_modules(model, reference, targets, artifacts.root())
+
+
+@functools.cache
+def _backends_that_run_here() -> list[str]:
+    """A backend that a flag names must run. One that nobody named may lack its extra or driver."""
+    names = []
+    for name, open_ in pipeline.BACKENDS.items():
+        try:
+            open_(1)
+        except UnsupportedError as error:
+            warnings.warn(f"{name} is left out of the comparisons: {error}", stacklevel=1)
+        else:
+            names.append(name)
+    return names
 
 
 @functools.lru_cache(_CACHE_SIZE)
