@@ -11,8 +11,9 @@ import numpy as np
 from xdsl.dialects.builtin import StringAttr
 
 from tflower_compiler import ir, pipeline
-from tflower_compiler.core.state import state_names
+from tflower_compiler.core.state import state_names, verify_state
 from tflower_compiler.frontend import Entry, FlatEntry, Graph, Model, Port
+from tflower_compiler.loops.program import is_program
 from tflower_compiler.tosa import variables as tosa_variables
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable
@@ -27,6 +28,7 @@ def load(path: Path) -> Model:
     text = path.read_text("utf-8-sig", errors="replace")
     module = ir.parse_module(text, path.name)
     tosa_variables.from_tosa(module)
+    ir.verify_module(module)
     dialects = _dialects([module])
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
     if level in _LEGALIZERS:
@@ -57,17 +59,27 @@ def model_at(
     return Model(level, ir.Rules(ir.Patterns(), _dialects(modules)), default, functions)
 
 
-def _graph(module: ir.Module, function: ir.Function, level: str) -> Graph:
+def signature_of(
+    module: ir.Module, function: ir.Function, level: str
+) -> tuple[list[ir.Type], list[ir.Type]]:
+    """What a caller passes to a function that comes from a file, and what it gets back."""
     name = function.sym_name.data
+    verify_state(module, function)
     read, written = state_names(function)
+    if level in _LEGALIZERS and (read or written or is_program(function)):
+        raise InvalidModelError(f"@{name} has attributes of a lower level than {level}")
     arguments, results = ir.argument_types(function), ir.result_types(function)
     for type_ in arguments + results:
-        if not isinstance(type_, ir.Type):
-            raise InvalidModelError(f"@{name} takes or returns {type_}, which is no tensor")
         if level not in _LEGALIZERS and not type_.is_static:
             raise InvalidModelError(f"@{name} has {type_}, but {level} needs static shapes")
-    inputs = _ports("input", arguments[: len(arguments) - len(read)])
-    outputs = _ports("output", results[: len(results) - len(written)])
+    return arguments[: len(arguments) - len(read)], results[: len(results) - len(written)]
+
+
+def _graph(module: ir.Module, function: ir.Function, level: str) -> Graph:
+    name = function.sym_name.data
+    arguments, results = signature_of(module, function, level)
+    inputs = _ports("input", arguments)
+    outputs = _ports("output", results)
     return Graph(module, name, inputs, outputs, _pack)
 
 

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tflower_runtime.archive import MAGIC
-from tflower_runtime.errors import Error, InputError, InvalidModelError, UnsupportedError
+from tflower_runtime.errors import Error, InputError, InvalidModelError, UnsupportedError, exhausted
 
 if TYPE_CHECKING:
     from tflower_compiler.frontend import Model
@@ -110,9 +110,15 @@ class Source:
 
 @contextmanager
 def named_in_errors(name: str) -> Iterator[None]:
-    """Starts the message of an error with a model's name, unless it has it already."""
+    """Starts the message of an error with a model's name, unless it has it already.
+
+    Running out of memory or of stack is such an error too.
+    """
     try:
-        yield
+        try:
+            yield
+        except (MemoryError, RecursionError) as error:
+            raise exhausted(error) from None
     except Error as error:
         if name not in str(error).partition(": ")[0]:
             error.args = (f"{name}: {error}",)

@@ -54,7 +54,12 @@ class BackendConversion(ir.Conversion):
     def lower(self, op: ir.Op, operands: Sequence[Any]) -> list[Any]:
         if self._program.is_host_step(op):
             raise ir.Declined(ON_HOST)
-        return super().lower(op, operands)
+        results = super().lower(op, operands)
+        # What a lowering makes on its way may be larger, since fusion never stores it.
+        for result in results if op.name.startswith(("tf.", "tfl.")) else ():
+            if isinstance(result, ir.Value) and result.type.is_ranked:
+                ir.limits.check_shape(result.shape, f"a result of {ir.place_of(op, self.node)}")
+        return results
 
     def append(self, op: ir.Op) -> list[Any]:
         if op.name not in self.rules.patterns and op.constant is None and has_strings(op):

@@ -9,16 +9,19 @@ from tflower_compiler import ir, portable
 from tflower_compiler.core.interpreter import Interpreter
 from tflower_compiler.core.lowering import convert_to_core
 from tflower_compiler.core.state import thread_state
+from tflower_compiler.core.verification import verify_core
 from tflower_compiler.cpu import passes as cpu_passes
 from tflower_compiler.cpu.codegen import native_program
 from tflower_compiler.cpu.targets import Target, host_target
 from tflower_compiler.loops.program import is_program
+from tflower_compiler.loops.statements import TASKS
+from tflower_compiler.loops.verification import verify_program
 from tflower_compiler.stablehlo.passes import expand
 from tflower_compiler.tosa import to_core as _tosa_lowerings  # noqa: F401
 from tflower_runtime.cache import Cache, key_of, source_digest
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import Executable
-from tflower_runtime.native import NativeProgram
+from tflower_runtime.native import ALIGNMENT, NativeProgram
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import ForeignExecutable, Processor, SavedCode
 from tflower_runtime.thread_pool import ThreadPool
@@ -39,7 +42,7 @@ class Backend(Protocol):
 
 
 def lower_to_core(module: ir.Module) -> ir.Module:
-    return thread_state(convert_to_core(expand(module)))
+    return verify_core(thread_state(convert_to_core(expand(module))))
 
 
 def entry_function(module: ir.Module) -> ir.Function:
@@ -49,7 +52,9 @@ def entry_function(module: ir.Module) -> ir.Function:
 
 def lower_to_loops(module: ir.Module, target: Target, observe: Observer = _ignore) -> ir.Module:
     """The program for a processor."""
-    if not is_program(entry_function(module)):
+    if is_program(function := entry_function(module)):
+        verify_program(module, function, ALIGNMENT, TASKS)
+    else:
         module = cpu_passes.optimize(lower_to_core(module), target.unit)
         observe("core", module)
         module = cpu_passes.schedule(module, target.unit)
@@ -119,7 +124,11 @@ class VulkanBackend:
         self.device = Device(device)
 
     def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
-        if not is_program(entry_function(module)):
+        if is_program(function := entry_function(module)):
+            from tflower_compiler.vulkan.statements import INVOCATIONS
+
+            verify_program(module, function, 1, INVOCATIONS)
+        else:
             module = self.device.optimize(lower_to_core(module))
             observe("core", module)
             module = self.device.schedule(module)

@@ -18,7 +18,7 @@ from tflower_compiler.core.tensors import Tensor
 from tflower_runtime.errors import InputError
 
 TO_CORE = ir.Patterns()
-RULES = ir.Rules(TO_CORE, legal_dialects=("core",))
+RULES = ir.Rules(TO_CORE, legal_dialects=("core",), keeps_types=True)
 _NO_FUNCTIONS = ir.make_module([])
 
 CONTROL_FLOW: set[str] = set()

@@ -21,15 +21,32 @@ def state_names(function: ir.Function) -> tuple[list[str], list[str]]:
     return attributes.get("state_inputs", []), attributes.get("state_outputs", [])
 
 
+def verify_state(module: ir.Module, function: ir.Function) -> None:
+    """The variables that `function` names must be its last arguments and results."""
+    declared = _declared_types(module)
+    signature = ir.argument_types(function), ir.result_types(function)
+    for names, types in zip(state_names(function), signature, strict=True):
+        is_listed = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        if not is_listed or [*map(declared.get, names)] != types[len(types) - len(names) :]:
+            raise InvalidModelError(f"the variables {names} do not end the types {types}")
+
+
+def _declared_types(module: ir.Module) -> dict[str, ir.Type]:
+    ops = (op for op in ir.declarations(module) if op.name == variables.DECLARE)
+    return {op["sym_name"]: op["type"] for op in ops}
+
+
 @ir.register_pass("core-thread-state")
 def thread_state(module: ir.Module) -> ir.Module:
     """Pass variables in and out of functions, and through their control flow."""
-    types = {op["sym_name"]: op["type"] for op in ir.declarations(module)}
+    types = _declared_types(module)
     for function in ir.functions(module).values():
         block = function.body.block
         used = _accessed(block, (variables.LOAD, variables.STORE))
         if not used:
             continue
+        if any(state_names(function)):
+            raise InvalidModelError("a function that takes its variables cannot also load them")
         if missing := [name for name in used if name not in types]:
             raise InvalidModelError(f"the variable {missing[0]!r} is not defined")
         written = _accessed(block, (variables.STORE,))
@@ -48,7 +65,10 @@ def _accessed(root: ir.Block | ir.Op, accesses: Sequence[str]) -> list[str]:
 def _thread(block: ir.Block, current: dict[str, ir.SSAValue], yielded: Sequence[str]) -> None:
     for op in ir.body_ops(block):
         if op.name in (variables.LOAD, variables.STORE):
-            name, value = op["global"], (*op.results, *op.operands)[0]
+            counts = len(op.results), len(op.operands)
+            if counts != ((1, 0) if op.name == variables.LOAD else (0, 1)):
+                raise InvalidModelError(f"{ir.place_of(op)} must move one value")
+            name, value = str(op["global"]), (*op.results, *op.operands)[0]
             if value.type != current[name].type:
                 raise InvalidModelError(f"{name!r} is a {current[name].type}, not a {value.type}")
             if op.name == variables.LOAD:

@@ -29,7 +29,6 @@ ZEROS_BYTES = 1024
 
 _LARGEST_SHUFFLED_STRIDE = 4
 _LONGEST_ANALYZED_BODY = 60
-_WRITTEN = (statements.OUTPUT, statements.TILE)
 
 
 def task_count(kernel: ir.Op) -> int:
@@ -68,11 +67,10 @@ class _KernelEmitter:
         self._changing: set[Expr] = set()
         """What depends on locals or on stores, whose value holds only within one statement."""
         for node in nodes:
-            is_written = node.op == "load" and node.data in _WRITTEN
+            is_written = node.op == "load" and node.data in statements.WRITTEN
             if node.op == "local" or is_written or not self._changing.isdisjoint(node.args):
                 self._changing.add(node)
-        tile_loads = [node for node in nodes if node.op == "load" and node.data == statements.TILE]
-        if size := max(((n.args[0].high + 1) * n.type.size for n in tile_loads), default=0):
+        if size := statements.tile_bytes(nodes):
             self._buffers[statements.TILE] = builder.pinned(
                 "ptr", f"alloca i8, i64 {size}, align 64"
             )
@@ -276,7 +274,7 @@ class _KernelEmitter:
         pointer = self._address(node.data, element, index, lane)
 
         def read(type_: str, text: str, *operands: Register) -> Register:
-            if node.data in _WRITTEN:
+            if node.data in statements.WRITTEN:
                 return builder.pinned(type_, text)
             return builder.pure(type_, text, *operands)
 

@@ -11,7 +11,9 @@ from tflower_compiler.expr.algebra import (
     minimum,
     select,
 )
+from tflower_compiler.expr.bounds import stays_inside
 from tflower_compiler.expr.evaluation import evaluate
+from tflower_compiler.expr.faults import fault_of
 from tflower_compiler.expr.indices import flatten, stride_along, strides_of, terms_of, unflatten
 from tflower_compiler.expr.nodes import FALSE, TRUE, ZERO, Expr, const, lane, load, local, variable
 from tflower_compiler.expr.scalars import (
@@ -86,6 +88,7 @@ __all__ = [
     "const",
     "evaluate",
     "expression_text",
+    "fault_of",
     "flatten",
     "fresh_variables",
     "identity_of",
@@ -104,6 +107,7 @@ __all__ = [
     "scalar_of",
     "select",
     "source_renamer",
+    "stays_inside",
     "stride_along",
     "strides_of",
     "substitute",

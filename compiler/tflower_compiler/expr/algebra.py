@@ -52,8 +52,8 @@ _MONOTONIC: dict[str, Callable[[int, int], int]] = {
     "mul": operator.mul,
     "min": min,
     "max": max,
-    "shl": lambda a, b: a << min(max(b, 0), 64),
-    "shr": lambda a, b: a >> max(b, 0),
+    "shl": operator.lshift,
+    "shr": operator.rshift,
 }
 
 
@@ -163,6 +163,9 @@ def _binary_bounds(op: str, left: Expr, right: Expr) -> tuple[int, int] | None:
         return None
     if op == "and" and right.low >= 0:
         return 0, right.high
+    if op in ("shl", "shr") and not (right.low >= 0 and right.high < left.type.bits):
+        # A processor takes only the low bits of the amount.
+        return (min(left.low, 0), max(left.high, 0)) if op == "shr" else None
     if op not in _MONOTONIC:
         return None
     corners = itertools.product((left.low, left.high), (right.low, right.high))

@@ -2,7 +2,7 @@
 
 from xdsl.ir import Block, SSAValue
 
-from tflower_compiler.ir import variables
+from tflower_compiler.ir import limits, variables
 from tflower_compiler.ir.attributes import (
     Case,
     Dense,
@@ -31,7 +31,7 @@ from tflower_compiler.ir.conversion import (
     known,
     require_constant,
 )
-from tflower_compiler.ir.failures import Failure, unsupported_error
+from tflower_compiler.ir.failures import MISFITS, Failure, blame, place_of, unsupported_error
 from tflower_compiler.ir.operations import (
     Function,
     Module,
@@ -67,9 +67,11 @@ from tflower_compiler.ir.types import (
     Type,
     is_float,
 )
+from tflower_compiler.ir.verification import verify_module, verify_type
 
 __all__ = [
     "ELEMENT_NAMES",
+    "MISFITS",
     "NONE",
     "PASSES",
     "STRING",
@@ -101,6 +103,7 @@ __all__ = [
     "Value",
     "argument_types",
     "attributes_of",
+    "blame",
     "body_ops",
     "build_block",
     "clean_up",
@@ -117,10 +120,12 @@ __all__ = [
     "is_public",
     "is_splat",
     "known",
+    "limits",
     "make_function",
     "make_module",
     "make_op",
     "parse_module",
+    "place_of",
     "print_module",
     "refresh_signature",
     "register_pass",
@@ -134,5 +139,7 @@ __all__ = [
     "type_of",
     "unsupported_error",
     "variables",
+    "verify_module",
+    "verify_type",
     "walk",
 ]

@@ -8,6 +8,8 @@ constant as it will ever be. That is the fixed point of alternating the two, in 
 from __future__ import annotations
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,10 +18,11 @@ from typing import Any, Protocol, cast
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
+from tflower_compiler.ir import limits
 from tflower_compiler.ir.attributes import identity
 from tflower_compiler.ir.builder import Builder, Value, build_block, current_builder
 from tflower_compiler.ir.cleanup import clean_up
-from tflower_compiler.ir.failures import Failure, unsupported_error
+from tflower_compiler.ir.failures import MISFITS, Failure, blame, place_of, unsupported_error
 from tflower_compiler.ir.operations import (
     Function,
     Module,
@@ -68,6 +71,8 @@ class Rules:
     patterns: Patterns
     legal_dialects: Collection[str]
     folder: Folder | None = None
+    keeps_types: bool = False
+    """Whether the types that source ops declare are exact, so that their results must have them."""
 
 
 class NestedFailure(Declined):
@@ -95,6 +100,10 @@ class Conversion(Builder):
         self._known: dict[SSAValue, np.ndarray | None] = {}
         self._evaluated: dict[Hashable, list[np.ndarray] | None] = {}
         self._inlining: list[Block] = []
+        self._inlined: list[Block] = []
+        self._undone: Counter[Block] = Counter()
+        self._converted_ops = 0
+        self._foldable = limits.FOLDED_ELEMENTS
 
     def run(self, function: Function, types: Sequence[Type] | None = None) -> Function:
         """A converted copy of `function`, with arguments of `types` if they are given."""
@@ -125,6 +134,9 @@ class Conversion(Builder):
             raise InvalidModelError(f"{len(block.args)} arguments expected, {len(arguments)} given")
         if any(block is outer for outer in self._inlining):
             raise Declined("it is recursive")
+        if not partial and self._undone[block] > limits.RETRIES:
+            raise Blocked("its regions have been tried too often")
+        self._inlined.append(block)
         self._values.update(zip(block.args, arguments, strict=True))
         first_failure, node = len(self.failures), self.node
         self._inlining.append(block)
@@ -161,7 +173,7 @@ class Conversion(Builder):
     def attempt(self) -> Iterator[None]:
         """Undoes what was emitted inside, should it raise `Declined`."""
         block, last, first_failure = self.block, self.block.last_op, len(self.failures)
-        first_block = len(self.created_blocks)
+        first_block, first_inlined = len(self.created_blocks), len(self._inlined)
         try:
             yield
         except Declined:
@@ -170,11 +182,12 @@ class Conversion(Builder):
                 self.created_blocks.pop().drop_all_references()
             while (op := block.last_op) is not last and op is not None:
                 block.detach_op(op).drop_all_references()
-            del self.failures[first_failure:]
+            self._undone.update(set(self._inlined[first_inlined:]))
+            del self.failures[first_failure:], self._inlined[first_inlined:]
             raise
 
     def known(self, value: Value) -> np.ndarray | None:
-        """The contents of `value` if constants alone decide them, however large they are."""
+        """The contents of `value` if constants alone decide them, within the limit on folding."""
         pending = [value.ssa]
         while pending:
             ssa = pending[-1]
@@ -203,14 +216,23 @@ class Conversion(Builder):
         return is_kept and op.name not in self.rules.patterns
 
     def _convert(self, op: Op, operands: list[Any]) -> list[Any]:
+        # Loops that are unrolled multiply their ops.
+        self._converted_ops += 1
+        limits.check_ops(self._converted_ops, "with its loops unrolled, the function")
         if self._is_legal(op):
-            return self._add_legal(self._copy(op, operands))
+            try:
+                return self._add_legal(self._copy(op, operands))
+            except (InvalidModelError, *MISFITS) as error:
+                blame(op, error, operands, self.node)
         try:
             results = self.lower(op, operands)
         except Declined as declined:
             return self._leave(op, operands, declined)
         if len(results) < len(op.results):
-            raise InvalidModelError(f"{op.name} cannot have {len(op.results)} results")
+            raise InvalidModelError(f"{place_of(op)} cannot have {len(op.results)} results")
+        for result, declared in zip(results, op.types) if self.rules.keeps_types else ():
+            if declared.is_static and result.type.data[:2] != declared.data[:2]:
+                raise InvalidModelError(f"{place_of(op)} gives {result.type}, not {declared}")
         return results[: len(op.results)]
 
     def lower(self, op: Op, operands: Sequence[Any]) -> list[Any]:
@@ -222,13 +244,8 @@ class Conversion(Builder):
                     return pattern.apply(op, operands, self.known)
             except Declined as declined:
                 declines.append(declined)
-            except InvalidModelError as error:
-                if hasattr(error, "op"):
-                    raise
-                place = f"{op.name} at {self.node}" if self.node else op.name
-                located = InvalidModelError(f"{place}: {error}")
-                vars(located)["op"] = op.name
-                raise located from None
+            except (InvalidModelError, *MISFITS) as error:
+                blame(op, error, operands, self.node)
         curable = [declined for declined in declines if isinstance(declined, NotConstant)]
         explained = [declined for declined in declines if str(declined)]
         raise (curable or explained or [Declined("")])[0]
@@ -282,7 +299,10 @@ class Conversion(Builder):
 
     def _add_legal(self, op: Op) -> list[Any]:
         folder = self.rules.folder
-        if folder is None or op.constant is not None:
+        if folder is None:
+            return super().append(op)
+        if (array := op.constant) is not None:
+            self._foldable += limits.FOLDED_PER_CONSTANT * _stored_size(array)
             return super().append(op)
         replacement = self._fold(op, folder)
         if replacement is None:
@@ -315,6 +335,10 @@ class Conversion(Builder):
         arrays = [operand for operand in operands if operand is not None]
         if self.rules.folder is None or len(arrays) < len(operands):
             return None
+        if (size := sum(type_.size for type_ in op.types)) > _ALWAYS_FOLDED_SIZE:
+            if size > self._foldable:
+                return None
+            self._foldable -= size
         if any(array.size > _REMEMBERED_SIZE for array in arrays):
             return self.rules.folder.evaluate(op, arrays)
         # The layers of a model repeat the same arithmetic on shapes and scalars.
@@ -322,6 +346,11 @@ class Conversion(Builder):
         if key not in self._evaluated:
             self._evaluated[key] = self.rules.folder.evaluate(op, arrays)
         return self._evaluated[key]
+
+
+def _stored_size(array: np.ndarray) -> int:
+    """The elements of `array` that take memory. A broadcast repeats the others."""
+    return math.prod(size for size, stride in zip(array.shape, array.strides) if stride)
 
 
 def _structure(op: Op, numbers: dict[SSAValue, int]) -> Hashable:

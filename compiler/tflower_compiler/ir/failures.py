@@ -1,15 +1,40 @@
-"""Why ops were left unconverted, and the one error that lists them all."""
+"""Why ops were refused or left unconverted, and the one error that lists them all."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 from tflower_compiler.ir.builder import Value
 from tflower_compiler.ir.operations import Op
-from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
 
 _NODES_SHOWN = 3
+
+MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What Python raises in code that is given an op of another rank, type or attributes than its own.
+
+Only the calls that hand one op to the code for it may catch these, for `blame`.
+"""
+
+
+def place_of(op: Op, node: str = "") -> str:
+    node = op.node or node
+    return f"{op.name} at {node}" if node else op.name
+
+
+def blame(op: Op, error: Exception, operands: Sequence[object], node: str = "") -> NoReturn:
+    """Raises an InvalidModelError that names `op`, for one that does not yet or for a misfit."""
+    if hasattr(error, "op"):
+        raise error
+    is_explained = isinstance(error, InvalidModelError)
+    misfit = f"its operands {list(operands)} and its attributes do not fit it"
+    reason = error if is_explained else f"{misfit} ({type(error).__name__}: {error})"
+    located = InvalidModelError(f"{place_of(op, node)}: {reason}")
+    vars(located)["op"] = op.name
+    # Should the fault be ours after all, the traceback still leads to it.
+    raise located from (error.__cause__ if is_explained else error)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ buffer that is private to a task.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tflower_compiler import ir
 from tflower_compiler.core.kernels import Formula
@@ -31,6 +31,7 @@ YIELD = "loops.yield"
 
 OUTPUT = "out"
 TILE = "tile"
+WRITTEN = (OUTPUT, TILE)
 
 Body = Callable[[], object]
 
@@ -79,3 +80,9 @@ def expressions_in(root: ir.Op) -> list[Expr]:
     """What the statements under `root` compute."""
     values = (value for op in ir.walk(root) for value in op.attribute_values.values())
     return [value.expression for value in values if isinstance(value, Formula)]
+
+
+def tile_bytes(nodes: Iterable[Expr]) -> int:
+    """The size of the tile of a kernel, given the nodes of its expressions."""
+    loads = (node for node in nodes if node.op == "load" and node.data == TILE)
+    return max(((load.args[0].high + 1) * load.type.size for load in loads), default=0)

@@ -15,7 +15,9 @@ def import_module(entry: Body, library: Mapping[str, Body]) -> ir.Module:
     """`entry` becomes the public function, and the library private ones."""
     functions = [ir.make_function(ENTRY, _block(entry))]
     functions += [ir.make_function(name, _block(library[name]), public=False) for name in library]
-    return ir.make_module(functions)
+    module = ir.make_module(functions)
+    ir.verify_module(module)
+    return module
 
 
 def _block(body: Body) -> ir.Block:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from tflower_tf.readers.nodes import Body, Node, Tensor, ancestors
 
 # Up to this version of GraphDef, a placeholder's empty shape also stood for an unknown one.
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
+_SMALLEST_SPLAT = 2**16
 
 op_definition = functools.cache(op_def_registry.get)
 
@@ -62,7 +64,17 @@ def _tensor(proto: Any) -> np.ndarray | None:
     type_ = tensor_type(proto.dtype)
     if type_.special:
         return None
-    return as_array(tf.make_ndarray(proto), type_)
+    shape = tuple(dim.size for dim in proto.tensor_shape.dim)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"a tensor cannot have the shape {list(shape)}")
+    lists = [values for field, values in proto.ListFields() if field.name.endswith("_val")]
+    if math.prod(shape) < _SMALLEST_SPLAT or proto.tensor_content or sum(map(len, lists)) > 1:
+        return as_array(tf.make_ndarray(proto), type_)
+    # One value stands for all, and need not be repeated in memory.
+    scalar = type(proto)()
+    scalar.CopyFrom(proto)
+    scalar.ClearField("tensor_shape")
+    return np.broadcast_to(as_array(tf.make_ndarray(scalar), type_), shape)
 
 
 def _element_type(dtype_number: int) -> np.dtype | ir.Type:
@@ -130,6 +142,8 @@ class _Definitions:
             return list(self._attribute_proto(proto, argument.type_list_attr).list.type)
         dtype = argument.type or self._attribute_proto(proto, argument.type_attr).type
         count = self._attribute_proto(proto, argument.number_attr).i if argument.number_attr else 1
+        if not 0 <= count <= ir.limits.OPS:
+            raise InvalidModelError(f"the node {proto.name!r} has a list of {count} tensors")
         return [dtype] * count
 
     def output_types(self, proto: Any) -> list[ir.Type]:
@@ -142,6 +156,9 @@ class _Definitions:
 
     def node(self, proto: Any, find: Callable[[str], Tensor]) -> Node:
         op, declared = proto.op, self._declared(proto.op)
+        if "value" in proto.attr:
+            shape = [dim.size for dim in proto.attr["value"].tensor.tensor_shape.dim]
+            ir.limits.check_shape(shape, f"the node {proto.name!r}")
         try:
             attributes = {
                 name: _attribute(proto.attr[name], declared[name].type)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tflower_compiler.ir import limits
 from tflower_runtime.errors import InvalidModelError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -19,6 +20,9 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 IDENTIFIER = b"TFL3"
 ABSENT = -1
 """The tensor index of an optional operand that is left out."""
+
+_REFERENCE_BYTES = 4
+_TABLES_PER_OP = 8
 
 _T = TypeVar("_T")
 
@@ -84,6 +88,7 @@ def open_file(source: Source) -> File:
     if content[4:8] != IDENTIFIER:
         raise InvalidModelError("not a TFLite model: it lacks the identifier TFL3")
     try:
+        _check_table_counts(schema.Model.GetRootAs(content), len(content))
         model = schema.ModelT.InitFromPackedBuf(content, 0)
     except (struct.error, IndexError, TypeError, ValueError):
         raise InvalidModelError(
@@ -92,3 +97,18 @@ def open_file(source: Source) -> File:
     if not model.subgraphs:
         raise InvalidModelError("the model has no subgraph")
     return File(content, model)
+
+
+def _check_table_counts(model: Any, size: int) -> None:
+    """Unpacking copies a table for each use, so lists that share tables would multiply them."""
+    most = min(size // _REFERENCE_BYTES, _TABLES_PER_OP * limits.OPS)
+    count = model.SubgraphsLength() + model.BuffersLength() + model.OperatorCodesLength()
+    for subgraph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        if count > most:
+            break
+        limits.check_ops(min(subgraph.OperatorsLength(), most), "a subgraph")
+        count += subgraph.TensorsLength() + subgraph.OperatorsLength()
+    if count > most:
+        raise InvalidModelError(
+            f"the file is truncated or damaged: it lists {count} tables in {size} bytes"
+        )

@@ -5,6 +5,7 @@ Names are those of upstream MLIR, where the `STABLEHLO_*` builtins belong to the
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -96,6 +97,13 @@ def builtin_of(code: Any) -> str:
 def options_name(builtin: str) -> str | None:
     """The schema's table of options for `builtin`, if it has one."""
     return _OPTIONS_BY_KEY.get(builtin.lower().replace("_", ""))
+
+
+@functools.cache
+def has_regions(builtin: str) -> bool:
+    name = options_name(builtin)
+    fields = vars(getattr(schema, f"{name}T")()) if name else ()
+    return any(snake_case(field) in REGION_OPTIONS for field in fields)
 
 
 def snake_case(field: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,19 +43,41 @@ class _Shared:
     file: File
     variables: dict[str, np.ndarray] = field(default_factory=dict)
     constants: dict[tuple[int, int], np.ndarray | None] = field(default_factory=dict)
-    open_subgraphs: list[int] = field(default_factory=list)
 
 
 def read_module(file: File, names: dict[int, str]) -> ir.Module:
     """A module with a function for each subgraph in `names`. The others become regions."""
     shared = _Shared(file)
     functions = []
+    calls = ir.limits.CallGraph(functools.partial(_contents, file), "subgraph {}".format)
     for index, name in names.items():
+        calls.check(index)
         with ir.Builder().active():
             block = _SubgraphReader(shared, index).block("func.return")
         functions.append(ir.make_function(name, block))
     declarations = [ir.variables.declare(*variable) for variable in shared.variables.items()]
     return ir.make_module([*declarations, *functions])
+
+
+def _builtin(file: File, operator: Any) -> str:
+    code = item(file.model.operatorCodes, operator.opcodeIndex, "operator code")
+    return operators.builtin_of(code)
+
+
+def _take_subgraphs(attributes: dict[str, Any]) -> list[int]:
+    """Removes the options that name subgraphs, and returns those in the order of their regions."""
+    keys = [key for key in operators.REGION_OPTIONS if key in attributes]
+    return [int(index) for key in keys for index in np.ravel(attributes.pop(key))]
+
+
+def _contents(file: File, index: int) -> tuple[int, list[int]]:
+    """How many operators a subgraph has, and the subgraphs that they run."""
+    found = file.subgraph(index).operators or ()
+    builtins = ((_builtin(file, operator), operator) for operator in found)
+    options = (
+        operators.attributes_of(*pair) for pair in builtins if operators.has_regions(pair[0])
+    )
+    return len(found), [callee for one in options for callee in _take_subgraphs(one)]
 
 
 class _SubgraphReader:
@@ -65,14 +88,13 @@ class _SubgraphReader:
         self.index = index
         self.subgraph = shared.file.subgraph(index)
         self.values: dict[int, ir.Value] = {}
+        self.constants_begun: set[int] = set()
 
     def tensor(self, index: int) -> Any:
         return item(self.subgraph.tensors, index, "tensor")
 
     def block(self, terminator: str, captured: Sequence[ir.Value | None] | None = None) -> ir.Block:
         """An input with a value in `captured` takes that from above; the rest are arguments."""
-        if self.index in self.shared.open_subgraphs:
-            raise InvalidModelError(f"subgraph {self.index} calls itself")
         inputs = integers(self.subgraph.inputs)
         if captured is not None and len(captured) != len(inputs):
             raise InvalidModelError(
@@ -88,10 +110,7 @@ class _SubgraphReader:
             results = map(self.value, integers(self.subgraph.outputs))
             return [result for result in results if result.type != RESOURCE]
 
-        self.shared.open_subgraphs.append(self.index)
-        block = ir.build_block([self.declared_type(index) for index in free], body, terminator)
-        self.shared.open_subgraphs.pop()
-        return block
+        return ir.build_block([self.declared_type(index) for index in free], body, terminator)
 
     def declared_type(self, index: int) -> ir.Type:
         tensor = self.tensor(index)
@@ -131,6 +150,9 @@ class _SubgraphReader:
     def constant(self, index: int) -> ir.Value:
         tensor, data = self.tensor(index), self.data(index)
         name = text(tensor.name)
+        if index in self.constants_begun:
+            raise InvalidModelError(f"the scales of the tensor {name!r} depend on that tensor")
+        self.constants_begun.add(index)
         if data is None:
             shape = tensors.stored_shape(tensor)
             if 0 not in shape:
@@ -159,7 +181,10 @@ class _SubgraphReader:
         type_ = self.declared_type(index)
         is_offset = type_.quantization and type_.dtype == np.int8
         start = type_.quantization.zero_points[0] if type_.quantization and is_offset else 0
-        return np.full(tensors.stored_shape(self.tensor(index)), start).astype(type_.dtype)
+        shape = tensors.stored_shape(self.tensor(index))
+        return np.broadcast_to(
+            np.array(b"" if type_.dtype == ir.STRING else start, type_.dtype), shape
+        )
 
     def variable_handle(self, index: int) -> ir.Value:
         name = f"subgraph{self.index}/tensor{index}"
@@ -169,15 +194,16 @@ class _SubgraphReader:
 
     def read_operator(self, operator: Any) -> None:
         file = self.shared.file
-        code = item(file.model.operatorCodes, operator.opcodeIndex, "operator code")
-        builtin = operators.builtin_of(code)
+        builtin = _builtin(file, operator)
         inputs = integers(operator.inputs)
         outputs = [index for index in integers(operator.outputs) if index != ABSENT]
         operands = [self.value(index) for index in inputs]
         attributes = operators.attributes_of(builtin, operator)
         if builtin == "CUSTOM":
             place = operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
-            attributes["custom_code"] = text(code.customCode)
+            attributes["custom_code"] = text(
+                file.model.operatorCodes[operator.opcodeIndex].customCode
+            )
             attributes["custom_option"] = file.bytes_at(*place, operator.customOptions).tobytes()
         for key in attributes.keys() & {"key_dtype", "value_dtype"}:
             attributes[key] = tensors.tensor_type(schema.TensorT(type=attributes[key]), ()).dtype
@@ -239,11 +265,7 @@ class _SubgraphReader:
             captured = operands
         elif builtin == "WHILE":
             captured = [operand if operand.type == RESOURCE else None for operand in operands]
-        indices = [
-            int(index)
-            for key in operators.REGION_OPTIONS
-            for index in np.ravel(attributes.pop(key, []))
-        ]
+        indices = _take_subgraphs(attributes)
         if builtin == "CALL_ONCE":
             attributes["session_init_function"] = f"subgraph{indices[0]}"
         return [_SubgraphReader(self.shared, i).block("tfl.yield", captured) for i in indices]

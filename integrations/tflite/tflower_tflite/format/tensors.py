@@ -37,11 +37,16 @@ FLOAT8 = {"FLOAT8_E4M3FN": ml_dtypes.float8_e4m3fn, "FLOAT8_E5M2": ml_dtypes.flo
 _HANDLES = {"RESOURCE": "!tf_type.resource", "VARIANT": "!tf_type.variant"}
 
 
+def _described(tensor: Any) -> str:
+    return f"the tensor {text(tensor.name)!r}"
+
+
 def stored_shape(tensor: Any) -> ir.Shape:
     """The shape in the file, which has a size even for a dimension that may vary."""
     shape = tuple(integers(tensor.shape))
     if any(size < 0 for size in shape):
-        raise InvalidModelError(f"the tensor {text(tensor.name)!r} has the shape {list(shape)}")
+        raise InvalidModelError(f"{_described(tensor)} has the shape {list(shape)}")
+    ir.limits.check_shape(shape, _described(tensor))
     return shape
 
 
@@ -62,48 +67,41 @@ def tensor_type(tensor: Any, shape: ir.Shape | None) -> ir.Type:
     elif element in DTYPES:
         dtype = DTYPES[element]
     else:
-        raise UnsupportedError(f"the tensor {text(tensor.name)!r} has elements of {element}")
-    return ir.Type(shape, dtype, _quantization(tensor) if dtype.kind in "iu" else None)
+        raise UnsupportedError(f"{_described(tensor)} has elements of {element}")
+    type_ = ir.Type(shape, dtype, _quantization(tensor) if dtype.kind in "iu" else None)
+    ir.verify_type(type_, _described(tensor))
+    return type_
 
 
 def _quantization(tensor: Any) -> ir.Quantization | None:
     parameters = tensor.quantization
     if parameters is None or parameters.scale is None or not np.any(parameters.scale):
         return None
-    name, shape = text(tensor.name), integers(tensor.shape)
-    scales = tuple(map(float, parameters.scale))
+    scales = tuple(parameters.scale.tolist())
     zero_points = tuple(integers(parameters.zeroPoint)) or (0,)
-    if not all(0 <= scale < math.inf for scale in scales):
-        raise InvalidModelError(f"the tensor {name!r} has a scale that is negative or not finite")
     if len(zero_points) == 1:
         zero_points *= len(scales)
-    if len(zero_points) != len(scales):
-        raise InvalidModelError(
-            f"the tensor {name!r} has {len(scales)} scales and {len(zero_points)} zero points"
-        )
     if len(scales) == 1:
         return ir.Quantization(scales, zero_points)
     # Old converters gave a bias the quantized dimension of its weights.
-    axis = 0 if len(shape) == 1 else parameters.quantizedDimension
-    if not 0 <= axis < len(shape) or shape[axis] != len(scales):
-        raise InvalidModelError(
-            f"the tensor {name!r} of shape {shape} has {len(scales)} scales for dimension {axis}"
-        )
+    axis = 0 if len(integers(tensor.shape)) == 1 else parameters.quantizedDimension
     return ir.Quantization(scales, zero_points, axis)
 
 
 def constant_data(file: File, tensor: Any) -> np.ndarray | None:
     """The value of a constant tensor: a view of the file, unless it is packed or sparse."""
     if tensor.externalBuffer:
-        raise UnsupportedError(f"the data of the tensor {text(tensor.name)!r} is in another file")
+        raise UnsupportedError(f"the data of {_described(tensor)} is in another file")
     raw = file.buffer(tensor.buffer)
     if raw.size == 0 and tensor.sparsity is None:
         return None
     shape = stored_shape(tensor)
     if tensor.sparsity is None:
         return _elements(tensor, raw, math.prod(shape)).reshape(shape)
+    # Each entry of a dense level leads to a segment or to a value, of 2 bits at least.
+    most = min(math.prod(max(size, 1) for size in shape), 4 * len(file.content))
     try:
-        positions = _sparse_positions(tensor.sparsity, shape)
+        positions = _sparse_positions(tensor.sparsity, shape, most)
         values = _elements(tensor, raw, len(positions[0]))
         dense = np.zeros(shape, values.dtype)
         dense[positions] = values
@@ -116,7 +114,7 @@ def constant_data(file: File, tensor: Any) -> np.ndarray | None:
 
 def _elements(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
     element = ELEMENT_NAMES.get(tensor.type, "")
-    dtype = tensor_type(tensor, ()).dtype
+    dtype = tensor_type(tensor, None).dtype
     if dtype == ir.STRING:
         return _strings(tensor, raw, count)
     bits = PACKED[element][0] if element in PACKED else 8 * dtype.itemsize
@@ -125,7 +123,7 @@ def _elements(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
     needed = -(-count * bits // 8)
     if raw.size < needed:
         raise InvalidModelError(
-            f"the tensor {text(tensor.name)!r} needs {needed} bytes, but its buffer has {raw.size}"
+            f"{_described(tensor)} needs {needed} bytes, but its buffer has {raw.size}"
         )
     if element in FLOAT8:
         return raw[:needed].view(FLOAT8[element]).astype(dtype)
@@ -139,8 +137,9 @@ def _strings(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
     """The layout is a count, that many offsets and one more, then the bytes."""
     content = raw.tobytes()
     header = np.frombuffer(content, "<i4", min(count + 2, len(content) // 4)).tolist()
-    if len(header) < count + 2 or header[0] != count or header[-1] > len(content):
-        raise InvalidModelError(f"the tensor {text(tensor.name)!r} does not hold {count} strings")
+    bounds = [4 * (count + 2), *header[1:], len(content)]
+    if len(header) < count + 2 or header[0] != count or bounds != sorted(bounds):
+        raise InvalidModelError(f"{_described(tensor)} does not hold {count} strings")
     return np.array([content[a:b] for a, b in itertools.pairwise(header[1:])], ir.STRING)
 
 
@@ -150,18 +149,25 @@ def string_bytes(strings: np.ndarray) -> bytes:
     return np.array([strings.size, *offsets], "<i4").tobytes() + b"".join(strings.flat)
 
 
-def _sparse_positions(sparsity: Any, shape: ir.Shape) -> tuple[np.ndarray, ...]:
-    """The index of each stored value. Each level is dense or compressed; blocks come last."""
+def _sparse_positions(sparsity: Any, shape: ir.Shape, most: int) -> tuple[np.ndarray, ...]:
+    """The index of each stored value. Each level is dense or compressed; blocks come last.
+
+    No level has more entries than `most`.
+    """
     order, blocked = integers(sparsity.traversalOrder), integers(sparsity.blockMap)
     coordinates: dict[int, np.ndarray] = {}
     count = 1
     for dimension, level in zip(order, sparsity.dimMetadata, strict=True):
         if level.format == schema.DimensionType.DENSE:
+            if not 0 <= count * level.denseSize <= most:
+                raise ValueError("it has more entries than the file could hold")
             children = np.full(count, level.denseSize)
             indices = np.tile(np.arange(level.denseSize), count)
         else:
             children = np.diff(level.arraySegments.values.astype(np.int64))
             indices = np.array(integers(level.arrayIndices.values), np.int64)
+            if children.sum() != len(indices) or (indices < 0).any() or (children < 0).any():
+                raise ValueError("its segments do not cover its indices")
         coordinates = {outer: np.repeat(found, children) for outer, found in coordinates.items()}
         coordinates[dimension], count = indices, len(indices)
     for inner, outer in enumerate(blocked, len(shape)):

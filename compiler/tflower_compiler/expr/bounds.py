@@ -1,0 +1,110 @@
+"""Proves that an index stays inside its buffer wherever a condition holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tflower_compiler.expr.evaluation import evaluate
+from tflower_compiler.expr.indices import linear, terms_of
+from tflower_compiler.expr.nodes import FALSE, Expr, const
+from tflower_compiler.expr.scalars import INDEX
+from tflower_compiler.expr.traversal import fresh_variables, rebuild, walk
+
+_MOST_TRIED_POINTS = 2**24
+_LARGEST_INDEX = 2**62
+"""Beyond this, index arithmetic could overflow, and its bounds would mean nothing."""
+
+
+def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool:
+    """Whether `0 <= index < size` wherever all `conditions` hold, whatever tensors contain.
+
+    False also where that is true but too costly to show.
+    """
+    if index.low >= 0 and index.high < size:
+        return True
+    parts = [part for condition in conditions for part in _conjuncts(condition)]
+    if FALSE in parts:
+        return True
+    if any(n.type is INDEX and max(-n.low, n.high) > _LARGEST_INDEX for n in walk(index)):
+        return False
+    facts = [fact for part in parts if (fact := _at_most_zero(part)) is not None]
+    if _highest(index, facts) < size and _highest(-index, facts) <= 0:
+        return True
+    return _holds_at_every_point(index, size, parts)
+
+
+def _conjuncts(condition: Expr) -> Iterator[Expr]:
+    pending, seen = [condition], set()
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            if part.op == "and":
+                pending += part.args
+            else:
+                yield part
+
+
+def _at_most_zero(condition: Expr) -> Expr | None:
+    """An index that is not positive where `condition` holds."""
+    if condition.op not in ("lt", "le") or condition.args[0].type is not INDEX:
+        return None
+    left, right = condition.args
+    if max(-left.low, left.high, -right.low, right.high) > _LARGEST_INDEX:
+        return None
+    return linear([(left, 1), (right, -1)], int(condition.op == "lt"))
+
+
+def _highest(index: Expr, facts: Sequence[Expr]) -> int:
+    """An upper bound. Subtracting a multiple of a fact can only raise `index`, and may cancel."""
+    for fact in facts:
+        terms, _ = terms_of(index)
+        multiples = {terms.get(atom, 0) // factor for atom, factor in terms_of(fact)[0].items()}
+        candidates = [linear([(index, 1), (fact, -count)]) for count in multiples if count > 0]
+        index = min([index, *candidates], key=lambda candidate: candidate.high)
+    return index.high
+
+
+def _holds_at_every_point(index: Expr, size: int, conditions: Sequence[Expr]) -> bool:
+    """Tries each value of the variables that matter. What is read from memory may be anything."""
+    unknowns = _Unknowns()
+    index = unknowns.without_reads(index)
+    known = [unknowns.without_reads(condition) for condition in conditions]
+    terms, offset = terms_of(index)
+    tied = {v for atom in terms if atom.args for v in atom.variables}
+    related = [part for part in known if not part.variables.isdisjoint(index.variables)]
+    tied.update(*(part.variables for part in related))
+    # A variable that nothing else depends on only widens the range.
+    free = linear((atom, factor) for atom, factor in terms.items() if atom.variables - tied)
+    rest = linear(((a, factor) for a, factor in terms.items() if a.variables <= tied), offset)
+    if math.prod(variable.extent for variable in tied) > _MOST_TRIED_POINTS:
+        return False
+    positions, *holds = evaluate([rest, *related], list(tied), {})
+    is_outside = (positions < -free.low) | (positions >= size - free.high)
+    for mask in holds:
+        is_outside = is_outside & mask
+    return not is_outside.any()
+
+
+class _Unknowns:
+    """Puts a variable in the place of each index or truth value that depends on memory."""
+
+    def __init__(self) -> None:
+        self._done: dict[Expr, Expr | None] = {}
+
+    def without_reads(self, root: Expr) -> Expr:
+        for node in walk(root):
+            if node not in self._done:
+                self._done[node] = self._replacement(node)
+        result = self._done[root]
+        assert result is not None
+        return result
+
+    def _replacement(self, node: Expr) -> Expr | None:
+        args = [arg for arg in map(self._done.__getitem__, node.args) if arg is not None]
+        if node.op not in ("load", "local", "reduce") and len(args) == len(node.args):
+            return rebuild(node, args)
+        if node.type is not INDEX and node.type.kind != "bool":
+            return None
+        [variable] = fresh_variables([min(node.high - node.low + 1, _LARGEST_INDEX)])
+        return variable + const(node.low) if node.type is INDEX else variable.ne(0)
