@@ -19,7 +19,7 @@ python_library(
 )
 
 python_tests(
-    data = glob(["testdata/*.tflower"]),
+    data = glob(["testdata/*"]),
     per_file = True,
     deps = [
         ":tflower",

@@ -8,22 +8,27 @@ from typing import Any
 
 from tflower import _inputs, _mlir, _saving
 from tflower._compile import InputShapes
-from tflower._instance import BaseInstance, Binder, Shapes, check_threads
+from tflower._instance import BaseInstance, Shapes, check_threads
 from tflower._module import Module
+from tflower._recent import Recent
 from tflower._saved import SavedModule
 from tflower._sources import Source
-from tflower._specialization import COMPILER_LOCK, Specializer
+from tflower._specialization import Specializer
 from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.frontend import Entry, Graph, Model
 from tflower_runtime.cache import Cache
 from tflower_runtime.errors import InputError, UnsupportedError
 from tflower_runtime.executable import Executable
+from tflower_runtime.locks import COMPILER_LOCK
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import ForeignExecutable, SavedCode
 from tflower_runtime.thread_pool import ThreadPool
 
 SOURCE_LEVELS = ("tf", "tfl")
+
+_Program = Specializer | _mlir.LoweredFunction
+_MOST_TRACES = 64
 
 
 def build_module(
@@ -127,7 +132,10 @@ class Instance(BaseInstance):
             and backend.target is host_target()
         )
         self._observed: list[ir.Module] = []
-        self._programs: dict[tuple[int, str], Specializer | _mlir.LoweredFunction] = {}
+        self._programs: dict[tuple[int, str], _Program] = {}
+        self._declared = {graph.identity for graph in graphs_of(model)}
+        self._traced: Recent[_Program] = Recent(_MOST_TRACES)
+        """The programs of the graphs that calls have brought, of which there may be no end."""
 
     def failures(self, types: Mapping[Graph, Sequence[ir.Type]]) -> list[ir.Failure]:
         """The ops of the graphs that cannot run on inputs of their `types`."""
@@ -152,25 +160,16 @@ class Instance(BaseInstance):
                 self.compiled(graph, shapes[graph])
 
     def compiled(self, graph: Graph, shapes: Shapes) -> Executable:
-        program = self._programs.get(graph.identity)
+        program = self._known_program(graph)
         if program is None:
-            with self._lock, COMPILER_LOCK:
+            with COMPILER_LOCK:
                 program = self._program(graph)
         return program.executable(shapes)
-
-    def binder(self, entry: Entry) -> Binder:
-        """`entry.bind`, which may trace and so count as compiling."""
-
-        def trace(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Any]]:
-            with COMPILER_LOCK:
-                return entry.bind(args, kwargs)
-
-        return trace if entry.graph is None else entry.bind
 
     def native_code(self, graph: Graph) -> dict[Shapes, SavedCode]:
         """The machine code that there is for `graph` by now."""
         code = dict(self._saved_code(graph))
-        program, backend = self._programs.get(graph.identity), self._backend
+        program, backend = self._known_program(graph), self._backend
         if program and isinstance(backend, pipeline.CpuBackend):
             for shapes, (executable, guesses) in program.compiled().items():
                 if isinstance(executable, NativeExecutable | ForeignExecutable):
@@ -200,15 +199,37 @@ class Instance(BaseInstance):
         for name, value in ir.variables.initial_values(graph.module).items():
             self._state.setdefault(name, self._initial.setdefault(name, value))
 
-    def _program(self, graph: Graph) -> Specializer | _mlir.LoweredFunction:
-        key = graph.identity
-        if key not in self._programs:
-            if not any(graph.module is module for module in self._observed):
-                self._observed.append(graph.module)
-                self._observe(self.model.level, graph.module)
-            self._add_variables(graph)
-            if self.model.level in SOURCE_LEVELS:
-                self._programs[key] = Specializer(graph, self.model, self._backend, self._observe)
-            else:
-                self._programs[key] = _mlir.LoweredFunction(graph, self._backend, self._observe)
-        return self._programs[key]
+    def _bind(self, entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if entry.graph is not None:
+            return entry.bind(args, kwargs)
+        # Tracing counts as compiling.
+        with COMPILER_LOCK:
+            return entry.bind(args, kwargs)
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        if isinstance(self._backend, pipeline.VulkanBackend):
+            # The code is in the parent's worker.
+            self._programs, self._traced = {}, Recent(_MOST_TRACES)
+
+    def _known_program(self, graph: Graph) -> _Program | None:
+        return self._programs.get(graph.identity) or self._traced.get(graph.identity)
+
+    def _program(self, graph: Graph) -> _Program:
+        if program := self._known_program(graph):
+            return program
+        if not any(graph.module is module for module in self._observed):
+            self._observed.append(graph.module)
+            self._observe(self.model.level, graph.module)
+        self._add_variables(graph)
+        # A new trace may write to a variable that the graphs of earlier calls took as constant.
+        self._routes.clear()
+        if self.model.level in SOURCE_LEVELS:
+            program = Specializer(graph, self.model, self._backend, self._observe)
+        else:
+            program = _mlir.LoweredFunction(graph, self._backend, self._observe)
+        if graph.identity in self._declared:
+            self._programs[graph.identity] = program
+        else:
+            self._traced.put(graph.identity, program)
+        return program

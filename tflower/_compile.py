@@ -46,21 +46,24 @@ def compile(
       InputError: The other arguments do not fit the source.
     """
     # NumPy and the compiler are slow to import, which `import tflower` must not be.
-    from tflower._sources import Source
-    from tflower_runtime.cache import Cache
+    from tflower_runtime.locks import COMPILER_LOCK
 
     options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
-    known = Source.of(source, **options)
-    # A module keeps the custom ops that are registered now, which a cached one could not.
-    is_plain = (known.format, backend, device) == ("tflite", "cpu", None) and not has_custom_ops()
-    if is_plain and (cache := Cache.configured()):
-        from tflower._model_cache import cached_module
+    with COMPILER_LOCK:
+        from tflower._sources import Source
+        from tflower_runtime.cache import Cache
 
-        return cached_module(cache, known, threads, input_shapes)
+        known = Source.of(source, **options)
+        # A module keeps the custom ops that are registered now, which a cached one could not.
+        is_plain = (known.format, backend, device) == ("tflite", "cpu", None)
+        if is_plain and not has_custom_ops() and (cache := Cache.configured()):
+            from tflower._model_cache import cached_module
 
-    from tflower._building import build_module
+            return cached_module(cache, known, threads, input_shapes)
 
-    return build_module(known, backend, threads, input_shapes, device=device)
+        from tflower._building import build_module
+
+        return build_module(known, backend, threads, input_shapes, device=device)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Module:

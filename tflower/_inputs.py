@@ -50,7 +50,7 @@ def describe(type_: Declared) -> str:
 
 def allows(type_: Declared, shape: Sequence[int]) -> bool:
     """Whether a tensor of `type_` may have `shape`."""
-    if not type_.is_ranked:
+    if not type_.is_ranked or type_.shape == shape:
         return True
     return len(shape) == len(type_.shape) and all(
         declared in (UNKNOWN, size) for declared, size in zip(type_.shape, shape)
@@ -60,6 +60,10 @@ def allows(type_: Declared, shape: Sequence[int]) -> bool:
 def convert(value: Any, port: Input) -> np.ndarray:
     """An aligned, C-contiguous array of the type of `port`. It may be `value` itself."""
     wanted = port.type
+    if type(value) is np.ndarray and value.dtype == wanted.dtype != STRING:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned and allows(wanted, value.shape):
+            return value
     # NumPy's own string types drop trailing zero bytes.
     holder = object if wanted.dtype == STRING and not isinstance(value, np.ndarray) else None
     try:

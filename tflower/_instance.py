@@ -5,8 +5,10 @@ Nothing here imports the compiler, which a loaded module may never need.
 
 from __future__ import annotations
 
-import functools
+import operator
+import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,9 +19,10 @@ import numpy as np
 from tflower import _inputs
 from tflower_runtime.elements import STRING, Shape
 from tflower_runtime.errors import InputError
-from tflower_runtime.executable import Executable, State
+from tflower_runtime.executable import Executable, Guessing, State
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import SavedCode
+from tflower_runtime.support import Form, support
 from tflower_runtime.thread_pool import ThreadPool
 
 if TYPE_CHECKING:
@@ -27,12 +30,8 @@ if TYPE_CHECKING:
     from tflower_compiler.frontend import Port
 
 Shapes = tuple[Shape, ...]
-Binder = Callable[[Sequence[Any], Mapping[str, Any]], tuple[Any, list[Any]]]
 
-_Caller = Callable[[Sequence[Any]], Any]
-_Forms = list[tuple[np.dtype | None, Shape]]
-_CONTIGUOUS_AND_ALIGNED = 0x101
-"""NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED."""
+_instances: weakref.WeakSet[BaseInstance] = weakref.WeakSet()
 
 
 def check_threads(threads: Any) -> None:
@@ -40,31 +39,16 @@ def check_threads(threads: Any) -> None:
         raise InputError(f"threads must be a positive integer, not {threads!r}")
 
 
-class _Callers(dict[Any, _Caller]):
-    """Adds a graph when it is first called, at no cost to the lookup of the others."""
+@dataclass(slots=True)
+class _Route:
+    """The way that a function's last call went, which arrays of the same `forms` can take too."""
 
-    def __init__(self, make: Callable[[Any], _Caller]) -> None:
-        self._make = make
-
-    def __missing__(self, graph: Any) -> _Caller:
-        return self.setdefault(graph, self._make(graph))
-
-
-@dataclass(frozen=True)
-class _SavedGuess:
-    """An `Executable` that was saved for a likely size, and has the compiler handle any other."""
-
-    likely: Executable
-    guesses: Sequence[str]
-    compile: Callable[[], Executable]
-
-    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-        try:
-            return self.likely.run(inputs, state)
-        except InputError as error:
-            if not any(guess in str(error) for guess in self.guesses):
-                raise
-        return self.compile().run(inputs, state)
+    graph: Any
+    forms: tuple[Form, ...]
+    run: Callable[[Sequence[np.ndarray], State], list[np.ndarray]]
+    pack: Callable[[list[np.ndarray]], Any]
+    keywords: tuple[str, ...] | None = None
+    """If the arguments were those very arrays, the names of the ones that were given by name."""
 
 
 class BaseInstance(ABC):
@@ -75,11 +59,12 @@ class BaseInstance(ABC):
 
     def __init__(self, name: str, threads: int | None, initial: State, state: State) -> None:
         self.name, self.threads = name, threads
-        self.callers = _Callers(self._caller)
-        """For each graph, what converts a call's values, runs it and packs its results."""
         self._lock = threading.RLock()
         self._initial, self._state = dict(initial), initial | state
         self._linked: dict[SavedCode, Executable] = {}
+        self._routes: dict[str | None, _Route] = {}
+        self._have_forms = support().have_forms
+        _instances.add(self)
 
     @abstractmethod
     def compiled(self, graph: Any, shapes: Shapes) -> Executable:
@@ -97,18 +82,33 @@ class BaseInstance(ABC):
     def _thread_pool(self) -> ThreadPool:
         """The threads for that code."""
 
-    def binder(self, entry: Any) -> Binder:
-        """What gives the graph for a call's arguments, and the value for each of its inputs."""
-        bind: Binder = entry.bind
-        return bind
+    def call(self, function: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls a function by name, or the default one."""
+        with self._lock:
+            # The smallest models run in microseconds, so a call like the last goes straight in.
+            route = self._routes.get(function)
+            if route and (names := route.keywords) is not None and len(names) == len(kwargs):
+                values = (*args, *map(kwargs.get, names)) if names else args
+                if self._have_forms(values, route.forms):
+                    return route.pack(route.run(values, self._state))
+            route, values = self._find_route(function, args, kwargs)
+            return route.pack(route.run(values, self._state))
+
+    def names(self) -> str:
+        return ", ".join(self.functions) or "none by name"
+
+    def ports(self, function: str | None, side: str) -> Sequence[Port] | None:
+        """The `inputs` or `outputs` of a function, or of the default one."""
+        entry = self.default if function is None else self.functions[function]
+        graph = entry and entry.graph
+        return self.public_ports(getattr(graph, side)) if graph else None
 
     def public_ports(self, ports: Sequence[Any]) -> Sequence[Port]:
         return ports
 
     def reset(self) -> None:
         with self._lock:
-            self._state.clear()
-            self._state.update(self._initial)
+            self._state = dict(self._initial)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from tflower._loading import from_bytes, to_bytes
@@ -126,41 +126,66 @@ class BaseInstance(ABC):
         code = self._saved_code(graph).get(shapes)
         if code is None or not code.processor.is_here:
             return None
-        with self._lock:
-            if code not in self._linked:
-                self._linked[code] = NativeExecutable(code.program, self._thread_pool())
-        if code.guesses:
-            compile_ = functools.partial(self.compiled, graph, shapes)
-            return _SavedGuess(self._linked[code], code.guesses, compile_)
-        return self._linked[code]
+        if code not in self._linked:
+            self._linked[code] = NativeExecutable(code.program, self._thread_pool())
+        if not code.guesses:
+            return self._linked[code]
 
-    def _caller(self, graph: Any) -> _Caller:
-        pack, lock, state, ndarray = graph.pack_results, self._lock, self._state, np.ndarray
-        recent: tuple[_Forms, Any] = [(None, ())] * len(graph.inputs), None
+        def compiled(inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+            return self.compiled(graph, shapes).run(inputs, state)
 
-        def adapt(values: Sequence[Any]) -> tuple[list[np.ndarray], Any]:
-            nonlocal recent
-            arrays = list(map(_inputs.convert, values, graph.inputs))
-            shapes = tuple(array.shape for array in arrays)
-            run = (self._from_saved_code(graph, shapes) or self.compiled(graph, shapes)).run
-            # An array of strings always has its elements checked, so its form matches no array.
-            recent = [(None if x.dtype == STRING else x.dtype, x.shape) for x in arrays], run
-            return arrays, run
+        return Guessing(self._linked[code], code.guesses, compiled)
 
-        # The smallest models run in microseconds, so arrays like the last call's go straight in.
-        def call(values: Sequence[Any]) -> Any:
-            forms, run = recent
-            for value, (dtype, shape) in zip(values, forms):
-                if not (
-                    type(value) is ndarray
-                    and value.dtype is dtype
-                    and value.shape == shape
-                    and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-                ):
-                    run = None
-            if run is None:
-                values, run = adapt(values)
-            with lock:
-                return pack(run(values, state))
+    def _bind(self, entry: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The graph for a call's arguments, and the value for each of its inputs."""
+        return entry.bind(args, kwargs)
 
-        return call
+    def _find_route(
+        self, function: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_Route, tuple[Any, ...]]:
+        """The route for any arguments, and the arrays to run it on."""
+        entry = self.default if function is None else self.functions[function]
+        if entry is None:
+            raise InputError(f"the module has no default function; call one of: {self.names()}")
+        graph, bound = self._bind(entry, args, kwargs)
+        arrays = values = tuple(bound)
+        route = self._routes.get(function)
+        if not (route and route.graph is graph and self._have_forms(values, route.forms)):
+            arrays = tuple(map(_inputs.convert, values, graph.inputs))
+            forms = tuple([(array.shape, array.dtype) for array in arrays])
+            if not (route and route.graph is graph and route.forms == forms):
+                shapes = tuple([shape for shape, _ in forms])
+                executable = self._from_saved_code(graph, shapes) or self.compiled(graph, shapes)
+                route = _Route(graph, forms, executable.run, graph.pack_results)
+                # An array of strings always has its elements checked.
+                if not any(dtype == STRING for _, dtype in forms):
+                    self._routes[function] = route
+        if arrays is values or all(map(operator.is_, arrays, values)):
+            route.keywords = _keywords(arrays, args, kwargs)
+        return route, arrays
+
+    def _after_fork(self) -> None:
+        """A thread that held the lock is not in this process, and its call changed nothing."""
+        self._lock, self._routes = threading.RLock(), {}
+
+
+def _keywords(
+    arrays: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[str, ...] | None:
+    """The names of the `arrays` that follow `args`, if those are all there is to the arguments."""
+    if len(arrays) != len(args) + len(kwargs) or not all(map(operator.is_, args, arrays)):
+        return None
+    if not kwargs:
+        return ()
+    names, named = dict(zip(map(id, kwargs.values()), kwargs)), [*map(id, arrays[len(args) :])]
+    # An array that is given twice does not show which name leads to which input.
+    is_clear = len({*map(id, arrays)}) == len(arrays) and names.keys() == {*named}
+    return tuple(map(names.__getitem__, named)) if is_clear else None
+
+
+def _after_fork() -> None:
+    for instance in _instances:
+        instance._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

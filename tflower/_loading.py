@@ -15,6 +15,7 @@ from tflower._sources import named_in_errors
 from tflower_runtime import archive
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.executable import Executable
+from tflower_runtime.locks import COMPILER_LOCK
 from tflower_runtime.saved_code import SavedCode
 from tflower_runtime.support import support
 from tflower_runtime.thread_pool import ThreadPool
@@ -65,10 +66,9 @@ class LoadedInstance(BaseInstance):
         return self._pool
 
     def _restore(self) -> tuple[Instance, Mapping[SavedVariant, Graph]]:
-        from tflower import _building, _saving
-        from tflower._specialization import COMPILER_LOCK
+        with COMPILER_LOCK, named_in_errors(self.name):
+            from tflower import _building, _saving
 
-        with self._lock, COMPILER_LOCK, named_in_errors(self.name):
             if self._restored is None:
                 model, graphs = _saving.to_model(self._saved)
                 backend = _building.open_backend(self._saved.backend, self.threads, self._pool)

@@ -5,7 +5,6 @@ Where all of its ops convert, the function is one executable. Otherwise it runs 
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -14,20 +13,20 @@ import numpy as np
 
 from tflower._custom_ops import TFLITE_CUSTOM, custom_steps
 from tflower._plans import Planner, blocks_of
+from tflower._recent import Recent, places_for
 from tflower._stage_building import ON_HOST, BackendConversion, Program
-from tflower._staged_execution import COMPILER_LOCK, Runner
+from tflower._staged_execution import Runner
 from tflower._stages import Code
 from tflower_compiler import core, frontend, ir, pipeline
 from tflower_compiler.host import is_string
-from tflower_runtime.errors import InputError, InvalidModelError
-from tflower_runtime.executable import Executable, State
+from tflower_runtime.errors import InvalidModelError
+from tflower_runtime.executable import Executable, Guessing, State
+from tflower_runtime.locks import COMPILER_LOCK
+from tflower_runtime.native_executable import NativeExecutable
 
-__all__ = ["COMPILER_LOCK", "Specializer", "host_steps"]
+__all__ = ["Specializer", "host_steps"]
 
-_CACHE_SIZE = 64
-_HEAVY_CODE_BYTES = 2**20
-_HEAVY_CODE_WEIGHT = 8
-"""A stage with that many bytes of constants takes the room of this many others in a cache."""
+_Legalized = tuple[ir.Function | None, list[ir.Failure]]
 
 
 class _Compiler:
@@ -52,10 +51,17 @@ class _Compiler:
         content = _content(function.body.block, {})
         code = self._code.get(content)
         if code is None:
-            size = sum(op.constant.nbytes for op in ir.walk(function) if op.constant is not None)
-            weight = _HEAVY_CODE_WEIGHT if size > _HEAVY_CODE_BYTES else 1
-            code = self._code[content] = Code(self.executable(function), function, weight)
+            executable = self.executable(function)
+            code = self._code[content] = Code(executable, function, _places(function, executable))
         return code
+
+
+def _places(function: ir.Function, executable: Executable) -> int:
+    if isinstance(executable, NativeExecutable):
+        program = executable.program
+        return places_for(program.weights.nbytes + program.signature.arena_bytes)
+    constants = (op.constant for op in ir.walk(function))
+    return places_for(sum(array.nbytes for array in constants if array is not None))
 
 
 def _content(block: ir.Block, numbers: dict[ir.SSAValue, int]) -> Hashable:
@@ -99,23 +105,8 @@ class _Staged:
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         return self.runner.call(self.block, inputs, state)
 
-
-@dataclass(frozen=True)
-class _Guessing:
-    """An `Executable` that is compiled for a likely size, and runs in stages for any other."""
-
-    likely: Executable
-    guesses: Sequence[str]
-    """The messages of the checks that fail for another size."""
-    staged: _Staged
-
-    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-        try:
-            return self.likely.run(inputs, state)
-        except InputError as error:
-            if not any(guess in str(error) for guess in self.guesses):
-                raise
-        return self.staged.runner.exact.call(self.staged.block, inputs, state)
+    def run_without_guesses(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        return self.runner.exact.call(self.block, inputs, state)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,30 +137,29 @@ class Specializer:
         mover = Runner(replace(self._program, compile=interpreter.code))
         self._staged = _Staged(Runner(self._program, mover), _body(graph))
         self._needs_stages = False
-        self._legalize = functools.lru_cache(1)(self._legalize_afresh)
-        self._compile = functools.lru_cache(_CACHE_SIZE)(self._compile_afresh)
-        self._kept: weakref.WeakValueDictionary[tuple[ir.Shape, ...], _Specialized]
-        self._kept = weakref.WeakValueDictionary()
+        self._checked: dict[tuple[ir.Shape, ...], _Legalized] = {}
+        """What `failures` last converted, which is mostly compiled next."""
+        self._kept: Recent[_Specialized] = Recent()
 
     def failures(self, types: Sequence[ir.Type]) -> list[ir.Failure]:
         """The ops that cannot run on inputs of `types`, as far as that can be known yet."""
         if all(type_.is_static for type_ in types):
-            return self._legalize(*(type_.shape for type_ in types))[1]
+            shapes = tuple(type_.shape for type_ in types)
+            self._checked = {shapes: self._legalize(*shapes)}
+            return self._checked[shapes][1]
         return self._without_lowering([self._function.body.block])
 
     def executable(self, shapes: Sequence[ir.Shape]) -> Executable:
         """Compiles for inputs of `shapes`. The result may take no others."""
         if self._needs_stages:
             return self._staged
-        return self._compile(*shapes).executable
+        return (self._kept.get(tuple(shapes)) or self._compile(*shapes)).executable
 
     def compiled(self) -> dict[tuple[ir.Shape, ...], tuple[Executable, Sequence[str]]]:
         """For the shapes that it keeps one executable for, that and the messages of its guesses."""
-        with COMPILER_LOCK:
-            kept = dict(self._kept)
-        return {shapes: (one.whole, one.guesses) for shapes, one in kept.items() if one.whole}
+        return {shapes: (one.whole, one.guesses) for shapes, one in self._kept.items() if one.whole}
 
-    def _legalize_afresh(self, *shapes: ir.Shape) -> tuple[ir.Function | None, list[ir.Failure]]:
+    def _legalize(self, *shapes: ir.Shape) -> _Legalized:
         """The whole function if it converts, and the failures that no stage can overcome."""
         types = list(map(ir.Type, shapes, self._dtypes))
         conversion = BackendConversion(self._program)
@@ -187,19 +177,21 @@ class Specializer:
         self._needs_stages = not failures
         return None, failures
 
-    def _compile_afresh(self, *shapes: ir.Shape) -> _Specialized:
+    def _compile(self, *shapes: ir.Shape) -> _Specialized:
         with COMPILER_LOCK:
-            function, failures = self._legalize(*shapes)
-            self._legalize.cache_clear()
+            function, failures = self._checked.pop(shapes, None) or self._legalize(*shapes)
             if failures:
                 raise ir.unsupported_error(failures)
             if function is None:
-                return _Specialized(self._staged)
+                self._kept.put(shapes, specialized := _Specialized(self._staged))
+                return specialized
             checks = [op["message"] for op in ir.walk(function) if op.name == core.CHECK]
             guesses = sorted(set(filter(self._program.host.is_guess, checks)))
             whole = self._compiler.executable(function)
-            executable = _Guessing(whole, guesses, self._staged) if guesses else whole
-            self._kept[shapes] = specialized = _Specialized(executable, whole, guesses)
+            otherwise = self._staged.run_without_guesses
+            executable = Guessing(whole, guesses, otherwise) if guesses else whole
+            specialized = _Specialized(executable, whole, guesses)
+            self._kept.put(shapes, specialized, _places(function, whole))
             return specialized
 
     def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tflower
-from tflower import _custom_ops, _stages
+from tflower import _custom_ops, _recent
 from tflower._building import build_module
 from tflower._sources import Source
 from tflower._specialization import host_steps
@@ -110,7 +110,7 @@ def test_input_that_feeds_a_shape_needs_no_split(counted):
 
 
 def test_cache_drops_what_was_not_used_for_longest(counted, monkeypatch):
-    monkeypatch.setattr(_stages, "_CAPACITY", 2)
+    monkeypatch.setattr(_recent, "CAPACITY", 2)
     fill = counted(FILL)
     assert [fill([size, 1], 0.0)[1] for size in (1, 2, 1, 3, 1)] == [1, 1, 0, 1, 0]
     gc.collect()

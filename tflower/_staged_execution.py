@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,9 +16,7 @@ from tflower_compiler import ir
 from tflower_compiler.host import Branch, Call, Loop, Resident, Step, is_string
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.executable import State
-
-COMPILER_LOCK = threading.RLock()
-"""Held while anything compiles: neither the IR nor LLVM's context is thread-safe."""
+from tflower_runtime.locks import COMPILER_LOCK
 
 _STRING_NUMBER = np.dtype(np.int32)
 
@@ -56,9 +53,9 @@ class Runner:
     def call(self, block: ir.Block, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         """As `Executable.run`."""
         pending = dict(state)
-        results = self._run(block, inputs, {}, pending)
+        results = [np.array(plain(result)) for result in self._run(block, inputs, {}, pending)]
         state.update(pending)
-        return [np.array(plain(result)) for result in results]
+        return results
 
     def _progress_of(self, block: ir.Block) -> _Progress:
         if block not in self._progress:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tflower._recent import Recent
 from tflower_compiler import ir
 from tflower_compiler.host import Resident
 from tflower_compiler.ir.attributes import identity
@@ -19,9 +19,6 @@ Scope = dict[Hashable, Any]
 
 Answers = tuple[tuple[int, "Known"], ...]
 """The values that a lowering computed and asked for, each with the number of its question."""
-
-_CAPACITY = 256
-"""How much the stages that start at one op may weigh together."""
 
 
 class Known:
@@ -91,7 +88,7 @@ class Code:
 
     executable: Executable
     function: ir.Function
-    weight: int
+    places: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +110,6 @@ class Stage:
     expires: Sequence[Hashable] = ()
     questions: Sequence[int] = ()
 
-    @property
-    def weight(self) -> int:
-        return self.code.weight if self.code else 1
-
     def run(self, leaves: list[Any], state: State) -> list[Any]:
         if self.code:
             leaves = leaves + self.code.executable.run([leaves[n] for n in self.fed], state)
@@ -132,18 +125,16 @@ def _fetch(output: Any, slots: Sequence[Any]) -> Any:
 
 
 class StageCache:
-    """The stages that start at one op. Those not used for longest make room for new ones."""
+    """The recent stages that start at one op."""
 
     def __init__(self) -> None:
-        self._stages: OrderedDict[Hashable, Stage] = OrderedDict()
+        self._stages: Recent[Stage] = Recent()
         self._interfaces: list[Interface] = []
 
     def find(self, scope: Scope, answers: Answers) -> tuple[Stage, list[Any]] | None:
         for number, interface in enumerate(self._interfaces):
             description, leaves = interface.read(scope)
-            key = number, answers, description
-            if stage := self._stages.get(key):
-                self._stages.move_to_end(key)
+            if stage := self._stages.get((number, answers, description)):
                 return stage, leaves
         return None
 
@@ -151,7 +142,6 @@ class StageCache:
         if stage.interface not in self._interfaces:
             self._interfaces.append(stage.interface)
         description, leaves = stage.interface.read(scope)
-        self._stages[self._interfaces.index(stage.interface), answers, description] = stage
-        while sum(kept.weight for kept in self._stages.values()) > _CAPACITY:
-            self._stages.popitem(last=False)
+        key = self._interfaces.index(stage.interface), answers, description
+        self._stages.put(key, stage, stage.code.places if stage.code else 1)
         return stage, leaves

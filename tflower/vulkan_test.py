@@ -6,7 +6,6 @@ import select
 import signal
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -107,31 +106,6 @@ def test_a_call_is_one_request_and_its_state_stays_on_the_device(monkeypatch):
     )
     assert [module([[1, 2]]).tolist() for _ in range(2)] == [[[2, 4]], [[3, 6]]]
     assert requests == ["call", "call"]
-
-
-def test_ctrl_c_ends_an_endless_loop_and_keeps_the_module(model):
-    module = tflower.compile(model, backend="vulkan")
-    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    threading.Timer(1, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
-    with pytest.raises(KeyboardInterrupt):
-        module(0.0)
-    signal.signal(signal.SIGUSR1, previous)
-    assert module(3.0) == 192
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_process_gets_a_worker_of_its_own(model):
-    module = tflower.compile(model, backend="vulkan")
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            with pytest.raises(tflower.Error, match="fork"):
-                module(3.0)
-            status = int(tflower.compile(model, backend="vulkan")(np.float32(5)) != 160)
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
-    assert module(3.0) == 192
 
 
 def test_the_worker_ends_with_its_parent_even_in_a_loop(model, tmp_path):

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol
+from weakref import WeakValueDictionary
+
+import numpy as np
 
 from tflower_compiler import ir, portable
 from tflower_compiler.core.interpreter import Interpreter
@@ -28,6 +32,8 @@ from tflower_runtime.thread_pool import ThreadPool
 
 Observer = Callable[[str, ir.Module], None]
 """Is shown the module at each level, with the level's name. It must not keep or change it."""
+
+_FEWEST_BYTES_TO_SHARE = 1 << 16
 
 
 def _ignore(level: str, module: ir.Module) -> None:
@@ -89,6 +95,7 @@ class CpuBackend:
         self.processor = Processor(self.target.architecture, self.target.features)
         self.pool = pool or ThreadPool(threads)
         self.cache: Cache | None = None
+        self._weights: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
     def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
         if self.cache is None:
@@ -98,9 +105,20 @@ class CpuBackend:
         else:
             program = self._generate(module, observe)
             self.cache.put(key, SavedCode(program, self.processor).to_record())
+        program = replace(program, weights=self._shared(program.weights))
         if not self.processor.is_here:
             return ForeignExecutable(program)
         return NativeExecutable(program, self.pool)
+
+    def _shared(self, weights: np.ndarray) -> np.ndarray:
+        """Code for other input shapes mostly packs its weights in the same way."""
+        for earlier in self._weights.values():
+            # Memory views compare without a temporary, and stop at the first difference.
+            if earlier.size == weights.size and earlier.data.cast("Q") == weights.data.cast("Q"):
+                return earlier
+        if weights.size >= _FEWEST_BYTES_TO_SHARE:
+            self._weights[id(weights)] = weights
+        return weights
 
     def _generate(self, module: ir.Module, observe: Observer) -> NativeProgram:
         module = lower_to_loops(module, self.target, observe)

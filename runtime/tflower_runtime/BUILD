@@ -2,7 +2,7 @@ load("//build_tools:python.bzl", "folder_contents", "python_library", "python_te
 
 python_library(
     name = "tflower_runtime",
-    data = ["thread_pool.ll"],
+    data = glob(["*.ll"]),
     visibility = ["//:runtime_users"],
 )
 

@@ -1,9 +1,12 @@
 """What every backend makes of a function with static shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+
+from tflower_runtime.errors import InputError
 
 State = dict[str, Any]
 """A module's variables by name. Values start as arrays; a backend may swap in its own handles.
@@ -21,3 +24,21 @@ class Executable(Protocol):
         The caller vouches that `inputs` are aligned, C-contiguous and of the declared shapes and
         types, and that calls do not overlap. A failed `check` op raises `InputError`.
         """
+
+
+@dataclass(frozen=True)
+class Guessing:
+    """An `Executable` that is compiled for a likely size, and has another way for any other."""
+
+    likely: Executable
+    guesses: Sequence[str]
+    """The messages of the checks that fail for another size."""
+    otherwise: Callable[[Sequence[np.ndarray], State], list[np.ndarray]]
+
+    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        try:
+            return self.likely.run(inputs, state)
+        except InputError as error:
+            if not any(guess in str(error) for guess in self.guesses):
+                raise
+        return self.otherwise(inputs, state)

@@ -19,7 +19,7 @@ import numpy as np
 
 ENTRY = "tflower_run"
 RUN_TASKS = "tflower_run_tasks"
-"""`void(pool, kernel, buffers, int64_t tasks, bool backward)`, all that the code imports from us."""
+"""`void(pool, kernel, buffers, int64_t tasks, bool backward)`, the one import of the code."""
 
 SUCCESS = 0
 CANCELLED = -1
@@ -29,13 +29,13 @@ ALIGNMENT = 64
 
 
 class Context(ctypes.Structure):
-    """Every iteration of a loop reads `cancel`, and ends the call if another thread has set it."""
+    """`poll` is null or `int32_t(context)`. Loops call it now and then, and end unless it is 0."""
 
     _fields_ = (
         ("pool", ctypes.c_void_p),
         ("weights", ctypes.c_void_p),
         ("arena", ctypes.c_void_p),
-        ("cancel", ctypes.c_int32),
+        ("poll", ctypes.c_void_p),
     )
 
 

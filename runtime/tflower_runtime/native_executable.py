@@ -2,48 +2,54 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 
 import numpy as np
 
 from tflower_runtime import linker, native
-from tflower_runtime.errors import Error, InputError
+from tflower_runtime.errors import InputError
 from tflower_runtime.executable import State
 from tflower_runtime.support import support
 from tflower_runtime.thread_pool import ThreadPool
 
+_CALL_BYTES = 2 * native.ALIGNMENT
+"""Room for the `%Call` of `python_calls.ll`, away from the lines that other threads write to."""
+
 
 class NativeExecutable:
-    """An `Executable` with an arena of its own. One call is one native call, without the GIL."""
+    """An `Executable` with an arena of its own. One call is one native call, without the GIL.
+
+    Signal handlers run during long loops, and an exception from one ends the call.
+    """
 
     def __init__(self, program: native.NativeProgram, pool: ThreadPool) -> None:
-        self.program, self._pool = program, pool
+        self.program, self._pool, signature = program, pool, program.signature
         imports = {native.RUN_TASKS: support().run_tasks_address}
         self._library = linker.link(program.code, [native.ENTRY], imports)
-        self._arena = native.aligned_bytes(program.signature.arena_bytes)
-        self._context = native.Context(
-            pool.address, program.weights.ctypes.data, self._arena.ctypes.data
-        )
-        self._entry_pointer = ctypes.c_void_p(self._library[native.ENTRY])
-        self._context_pointer = ctypes.c_void_p(ctypes.addressof(self._context))
-        self._call, self._signature = support().call, program.signature
+        self._call, self._memory = support().call, self._new_memory()
+        self._forms = tuple((tuple(shape), dtype) for shape, dtype in signature.results)
+        self._read, self._written = signature.state_inputs, signature.state_outputs
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-        signature = self._signature
-        results = [np.empty(shape, dtype) for shape, dtype in signature.results]
-        if signature.state_inputs:
-            inputs = [*inputs, *(state[name] for name in signature.state_inputs)]
-        status = self._call(self._entry_pointer, self._context_pointer, (*inputs, *results))
-        if status == native.CANCELLED:
-            self._context.cancel = 0
-            raise Error("the call was cancelled")
-        if status != native.SUCCESS:
-            raise InputError(signature.messages[status - 1])
-        for name in reversed(signature.state_outputs):
-            state[name] = results.pop()
-        return results
+        buffers = (*inputs, *map(state.__getitem__, self._read)) if self._read else tuple(inputs)
+        results: list[np.ndarray] | int = self._call(self._memory, buffers, self._forms)
+        if type(results) is list:
+            if self._written:
+                count = len(results) - len(self._written)
+                state.update(zip(self._written, results[count:]))
+                del results[count:]
+            return results
+        assert isinstance(results, int)
+        if results:
+            raise InputError(self.program.signature.messages[results - 1])
+        # This is a signal handler's call, and the one that it interrupted still needs its arena.
+        self._memory = self._new_memory()
+        return self.run(inputs, state)
 
-    def cancel(self) -> None:
-        """Ends the running call, or the next, when it next starts an iteration of a loop."""
-        self._context.cancel = 1
+    def _new_memory(self) -> np.ndarray:
+        memory = native.aligned_bytes(_CALL_BYTES + self.program.signature.arena_bytes)
+        arena = memory.ctypes.data + _CALL_BYTES
+        context = native.Context(self._pool.address, self.program.weights.ctypes.data, arena)
+        start = bytes(context) + np.uintp(self._library[native.ENTRY]).tobytes()
+        memory[: len(start)] = np.frombuffer(start, np.uint8)
+        return memory

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import threading
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ import pytest
 from tflower_compiler import ir, pipeline
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
-from tflower_runtime.errors import Error
 
 MATRIX = np.random.default_rng(0).integers(-4, 4, (160, 160)).astype(np.float32)
 
@@ -69,13 +67,3 @@ def test_a_forked_child_gets_workers_of_its_own():
         is_right = np.array_equal(executable.run([MATRIX], {})[0], expected)
         os._exit(0 if is_right and thread_count() >= 3 else 1)
     assert os.waitpid(child, 0)[1] == 0
-
-
-def test_an_endless_loop_can_be_cancelled_and_the_program_run_again():
-    executable = compiled(
-        lambda x: hlo.while_loop([x], lambda y: y > 0, lambda y: [y * 2]), np.float32(1), 1
-    )
-    threading.Timer(0.05, executable.cancel).start()
-    with pytest.raises(Error, match="cancelled"):
-        executable.run([np.array(1, np.float32)], {})
-    assert executable.run([np.array(-3, np.float32)], {}) == [-3]

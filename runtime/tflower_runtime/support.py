@@ -4,83 +4,111 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
+import re
 import string
 import threading
+import time
+from collections.abc import Callable
 from importlib import resources
+from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
-from tflower_runtime import linker
-from tflower_runtime.native import RUN_TASKS
+from tflower_runtime import linker, native
+from tflower_runtime.elements import Shape
+from tflower_runtime.locks import LLVM_LOCK
+
+Form = tuple[Shape, np.dtype]
 
 _PAUSES = {
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "aarch64": ("declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"),
 }
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_METH_FASTCALL = 0x80
 
-# Asking NumPy for an array's address costs more than a small model does. Its C interface puts the
-# address right after the object's header, and CPython's puts a tuple's items after its own.
-_CALL_WITH_ARRAYS = f"""
-define i32 @tflower_call_with_arrays(ptr %run, ptr %context, ptr %tuple) nounwind {{
-entry:
-  %count_at = getelementptr i8, ptr %tuple, i64 {object.__basicsize__}
-  %count = load i64, ptr %count_at
-  %items = getelementptr i8, ptr %tuple, i64 {tuple.__basicsize__}
-  %buffers = alloca ptr, i64 %count
-  br label %next
-next:
-  %number = phi i64 [0, %entry], [%following, %copy]
-  %is_done = icmp eq i64 %number, %count
-  br i1 %is_done, label %call, label %copy
-copy:
-  %array_at = getelementptr ptr, ptr %items, i64 %number
-  %array = load ptr, ptr %array_at
-  %data_at = getelementptr i8, ptr %array, i64 {object.__basicsize__}
-  %data = load ptr, ptr %data_at
-  %buffer_at = getelementptr ptr, ptr %buffers, i64 %number
-  store ptr %data, ptr %buffer_at
-  %following = add i64 %number, 1
-  br label %next
-call:
-  %status = call i32 %run(ptr %context, ptr %buffers)
-  ret i32 %status
-}}
-"""
+
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _text_of(name: str, **values: object) -> str:
+    source = resources.files(__package__).joinpath(name).read_text()
+    return string.Template(source).substitute(values)
 
 
 def thread_pool_text(triple: str) -> str:
     """The pool as LLVM IR for any target."""
     declaration, pause = _PAUSES.get(triple.partition("-")[0], ("", ""))
-    source = resources.files(__package__).joinpath("thread_pool.ll").read_text()
-    return f"{string.Template(source).substitute(pause=pause)}\n{declaration}\n"
+    return f"{_text_of('thread_pool.ll', pause=pause)}\n{declaration}\n"
+
+
+def _python_calls_text() -> str:
+    return _text_of(
+        "python_calls.ll",
+        header_words=object.__basicsize__ // _WORD - 1,
+        tuple_gap=tuple.__basicsize__ - object.__basicsize__ - _WORD,
+        success=native.SUCCESS,
+        cancelled=native.CANCELLED,
+        clock=time.CLOCK_MONOTONIC,
+    )
+
+
+def _run_signal_handlers() -> bool:
+    """Raises what they raise, and tells whether this thread is the one that runs them."""
+    ctypes.pythonapi.PyErr_CheckSignals()
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def _python_symbols(text: str) -> dict[str, int]:
+    """The addresses of what `python_calls.ll` declares."""
+    objects = {"ndarray": np.ndarray, "empty": np.empty}
+    symbols = {name: id(value) for name, value in objects.items()}
+    symbols["run_signal_handlers"] = id(_run_signal_handlers)
+    for name in re.findall(r"^declare \w+ @(Py\w+)", text, re.MULTILINE):
+        symbols[name] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    return symbols
 
 
 class Support:
-    """The functions release the GIL while they run."""
+    """The functions of `thread_pool.ll` and `python_calls.ll`."""
+
+    call: Callable[[np.ndarray, tuple[np.ndarray, ...], tuple[Form, ...]], Any]
+    have_forms: Callable[[tuple[Any, ...], tuple[Form, ...]], bool]
 
     def __init__(self) -> None:
         machine, address = linker.host_machine(), ctypes.c_void_p
-        with llvm.parse_assembly(thread_pool_text(machine.triple) + _CALL_WITH_ARRAYS) as module:
+        text = thread_pool_text(machine.triple) + _python_calls_text()
+        with llvm.parse_assembly(text) as module:
             code = machine.emit_object(module)
-        names = ["tflower_pool_start", "tflower_pool_stop", "tflower_call_with_arrays", RUN_TASKS]
-        self._library = linker.link(code, names, {})
-        start, stop, call, self.run_tasks_address = (self._library[name] for name in names)
+        names = [f"tflower_{name}" for name in ("pool_start", "pool_stop", "call", "have_forms")]
+        self._library = linker.link(code, [*names, native.RUN_TASKS], _python_symbols(text))
+        self.run_tasks_address = self._library[native.RUN_TASKS]
+        start, stop, call, have_forms = (self._library[name] for name in names)
         self.start_pool = ctypes.CFUNCTYPE(None, address, ctypes.c_int64)(start)
         self.stop_pool = ctypes.CFUNCTYPE(None, address)(stop)
-        self.call = ctypes.CFUNCTYPE(ctypes.c_int32, address, address, ctypes.py_object)(call)
+        self.call = _built_in(b"call", call)
+        self.have_forms = _built_in(b"have_forms", have_forms)
+
+
+def _built_in(name: bytes, address: int) -> Any:
+    """Its definition must outlive it, so that is what it is bound to."""
+    definition = _PyMethodDef(name, address, _METH_FASTCALL)
+    types = ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    create = ctypes.PYFUNCTYPE(*types)(("PyCFunction_NewEx", ctypes.pythonapi))
+    return create(ctypes.addressof(definition), definition, None)
 
 
 _build_once = functools.cache(Support)
-_building = threading.Lock()
 
 
 def support() -> Support:
     """Threads that race must get the same one, since the code of any other would be unloaded."""
-    with _building:
+    with LLVM_LOCK:
         return _build_once()
-
-
-os.register_at_fork(
-    before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
-)

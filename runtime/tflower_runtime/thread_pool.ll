@@ -157,7 +157,11 @@ busy:
   br label %look
 idle:
   ; About a millisecond, which bridges serial kernels and calls that follow each other closely.
-  %is_tired = icmp ugt i64 %rounds, 2500
+  %has_waited = icmp ugt i64 %rounds, 2500
+  ; A daemon thread may still be handing out tasks when the process exits and stops the pool.
+  %order = load atomic i32, ptr %stop_at monotonic, align 4
+  %is_dismissed = icmp ne i32 %order, 0
+  %is_tired = or i1 %has_waited, %is_dismissed
   br i1 %is_tired, label %tired, label %wait
 wait:
   call void @relax(i64 %rounds)
@@ -189,7 +193,7 @@ define internal void @wake(ptr %pool, i32 %stop) nounwind {
   %mutex = getelementptr %Line, ptr %pool, i64 1, i64 0
   %condition = getelementptr %Line, ptr %pool, i64 1, i64 8
   call i32 @pthread_mutex_lock(ptr %mutex)
-  store i32 %stop, ptr %stop_at
+  atomicrmw or ptr %stop_at, i32 %stop monotonic
   call i32 @pthread_cond_broadcast(ptr %condition)
   call i32 @pthread_mutex_unlock(ptr %mutex)
   ret void

@@ -24,6 +24,7 @@ Row 0 is where the clock is read to. Only programs that are being profiled have 
 """
 _FALSE = Register("i1", "false")
 _FEWEST_BYTES_OF_A_LONE_TASK = 4096
+_BYTES_BETWEEN_POLLS = 1 << 20
 
 
 class ProgramEmitter:
@@ -186,17 +187,17 @@ class ProgramEmitter:
     def _while(self, op: ir.Op) -> None:
         builder, (condition, step) = self._builder, op.blocks
         head, body, after = (builder.name(label) for label in ("while", "do", "after"))
-        parity = builder.name()
-        builder.scopes[0].lines.insert(0, f"{parity} = alloca i1")
-        builder.line(f"store {_FALSE}, ptr {parity}")
+        counter = builder.name()
+        builder.scopes[0].lines.insert(0, f"{counter} = alloca i32")
+        builder.line(f"store i32 0, ptr {counter}")
         builder.line(f"br label %{head}")
         builder.start_block(head)
-        was_odd = builder.pinned("i1", f"load i1, ptr {parity}")
-        self._odd_rounds.append(builder.pinned("i1", f"xor {was_odd}, true"))
-        builder.line(f"store {self._odd_rounds[-1]}, ptr {parity}")
-        flag = self._offset("%context", native.Context.cancel.offset)
-        cancel = builder.pinned("i32", f"load atomic i32, ptr {flag} monotonic, align 4")
-        self._return_unless(builder.pinned("i1", f"icmp eq {cancel}, 0"), native.CANCELLED)
+        rounds = builder.pinned(
+            "i32", f"add {builder.pinned('i32', f'load i32, ptr {counter}')}, 1"
+        )
+        builder.line(f"store {rounds}, ptr {counter}")
+        self._odd_rounds.append(builder.pinned("i1", f"trunc {rounds} to i1"))
+        self._poll(op, rounds)
         self._emit_block(condition)
         goes_on = self._is_set(ir.terminator(condition).operands[0])
         builder.line(f"br {goes_on}, label %{body}, label %{after}")
@@ -204,4 +205,25 @@ class ProgramEmitter:
         self._emit_block(step)
         self._odd_rounds.pop()
         builder.line(f"br label %{head}")
+        builder.start_block(after)
+
+    def _poll(self, loop: ir.Op, rounds: Register) -> None:
+        """Asks whether to go on, in so few of the rounds that it takes no share of the time."""
+        builder = self._builder
+        dispatches = (op for op in ir.walk(loop) if op.name == program.DISPATCH)
+        size = sum(ir.type_of(buffer).nbytes for op in dispatches for buffer in op.operands)
+        period = 1 << (_BYTES_BETWEEN_POLLS // (size + 1024)).bit_length()
+        due, ask, after = (builder.name(label) for label in ("due", "ask", "after"))
+        phase = builder.pinned("i32", f"and {rounds}, {period - 1}")
+        is_due = builder.pinned("i1", f"icmp eq {phase}, 0")
+        builder.line(f"br {is_due}, label %{due}, label %{after}")
+        builder.start_block(due)
+        address = self._offset("%context", native.Context.poll.offset)
+        poll = builder.pinned("ptr", f"load ptr, ptr {address}")
+        is_given = builder.pinned("i1", f"icmp ne {poll}, null")
+        builder.line(f"br {is_given}, label %{ask}, label %{after}")
+        builder.start_block(ask)
+        answer = builder.pinned("i32", f"call i32 {poll.name}(ptr %context)")
+        self._return_unless(builder.pinned("i1", f"icmp eq {answer}, 0"), native.CANCELLED)
+        builder.line(f"br label %{after}")
         builder.start_block(after)

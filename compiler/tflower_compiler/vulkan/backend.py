@@ -16,8 +16,7 @@ class Device:
     optimize = staticmethod(passes.optimize)
 
     def __init__(self, name: int | str | None = None) -> None:
-        self._worker = current_worker()
-        self._adapter = choose_adapter(self._worker.adapters, name)
+        self._adapter = choose_adapter(current_worker().adapters, name)
         self.target = Target.of(self._adapter)
 
     def schedule(self, module: ir.Module) -> ir.Module:
@@ -25,4 +24,4 @@ class Device:
 
     def load(self, module: ir.Module, function: ir.Function) -> VulkanExecutable:
         program, signature = device_program(module, function, self.target)
-        return VulkanExecutable(self._worker, self._adapter.number, program, signature)
+        return VulkanExecutable(current_worker(), self._adapter.number, program, signature)

@@ -6,6 +6,7 @@ import collections
 import importlib.util
 import itertools
 import os
+import pickle
 import select
 import signal
 import socket
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,8 @@ NO_DEVICE = (
     f"libvulkan-loader and mesa-lavapipe with {LAVAPIPE_VARIABLE} set to their prefix"
 )
 _LOG_LINES = 6
+_LARGEST_WHOLE_MESSAGE = 16000
+"""A connection sends up to this much in one write."""
 
 
 def worker_environment() -> dict[str, str]:
@@ -44,6 +48,10 @@ def worker_environment() -> dict[str, str]:
     return environment
 
 
+class _Reference(weakref.ref["Handle"]):
+    number: int
+
+
 class Worker:
     """Hold `lock` around a request and the use of `memory` that goes with it."""
 
@@ -54,8 +62,10 @@ class Worker:
         self.memory = SharedMemory(os.memfd_create("tflower"))
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the worker)
         self._numbers = itertools.count()
-        self._dropped: collections.deque[int] = collections.deque()
+        self._handles: dict[int, _Reference] = {}
+        self._dropped: collections.deque[_Reference] = collections.deque()
         self._ending: str | None = None
+        self._is_in_step = True
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = [theirs.fileno(), self.memory.descriptor]
@@ -78,38 +88,72 @@ class Worker:
     def is_alive(self) -> bool:
         return self._ending is None and self.process.poll() is None
 
+    def turn(self) -> threading.RLock:
+        """The lock, for a use of the device that is no part of another."""
+        if self.lock._is_owned():  # type: ignore[attr-defined]
+            raise Error("a signal handler cannot use the Vulkan device in the middle of a call")
+        return self.lock
+
+    def handles(self) -> list[Handle]:
+        """Those that are still in use."""
+        found = [reference() for reference in list(self._handles.values())]
+        return [handle for handle in found if handle is not None]
+
     def request(self, method: str, *arguments: Any) -> Any:
         """Calls a method of `worker.Server`."""
         with self.lock:
             if self._ending is not None:
                 raise Error(self._ending)
-            dropped = [self._dropped.popleft() for _ in range(len(self._dropped))]
+            dropped = [self._dropped.popleft().number for _ in range(len(self._dropped))]
+            for number in dropped:
+                del self._handles[number]
             try:
-                result, failure, interruption = self._exchange((method, arguments, dropped))
+                result, failure = self._exchange((method, arguments, dropped))
             except (EOFError, ConnectionError):
                 raise Error(self._end(self._cause_of_death())) from None
-            except BaseException:
-                self._end("it was interrupted in the middle of a message")
-                raise
-        if interruption is not None:
-            raise interruption
         if failure is not None:
             raise Error(f"the Vulkan device failed: {failure}")
         return result
 
-    def _exchange(self, message: Any) -> tuple[Any, str | None, BaseException | None]:
-        """A signal's exception during the wait cancels the request, and leaves the worker sound."""
-        connection = self._connection
-        connection.send(message)
+    def _exchange(self, message: Any) -> Any:
+        """A signal handler may raise at any point. That cancels the request, and harms no other."""
+        content = pickle.dumps(message)
+        if not self._is_in_step:
+            self._cancel()
         try:
+            self._is_in_step = False
+            self._send(content)
             self._arrival.poll()
-        except BaseException as interruption:
-            connection.send(("cancel", (), []))
-            connection.recv()
-            connection.recv()
-            return None, None, interruption
-        result, failure = connection.recv()
-        return result, failure, None
+            reply = self._connection.recv()
+            self._is_in_step = True
+            return reply
+        except (EOFError, ConnectionError):
+            raise
+        except BaseException:
+            if self._ending is None:
+                self._cancel()
+            raise
+
+    def _send(self, content: bytes) -> None:
+        try:
+            self._connection.send_bytes(content)
+        except ConnectionError:
+            raise
+        except BaseException:
+            if len(content) > _LARGEST_WHOLE_MESSAGE:
+                self._end("it was interrupted in the middle of a message")
+            raise
+
+    def _cancel(self) -> None:
+        """Reads past whatever is left of earlier replies, up to the echo of a new token."""
+        token, received = os.urandom(16), b""
+        echo = pickle.dumps((token, None))
+        self._connection.send(("cancel", (token,), []))
+        while not received.endswith(echo):
+            if not (piece := os.read(self._connection.fileno(), _LARGEST_WHOLE_MESSAGE)):
+                raise EOFError
+            received += piece
+        self._is_in_step = True
 
     def _cause_of_death(self) -> str:
         code = self.process.wait()
@@ -129,7 +173,10 @@ class Worker:
         """Leaves the worker to the process that this one was forked from."""
         self.lock = threading.RLock()
         self.memory = SharedMemory(os.memfd_create("tflower"))
-        self._ending = "a vulkan module does not survive a fork: compile it in the new process"
+        self._ending = (
+            "the module's state is on the parent's Vulkan device, which was busy at the fork: "
+            "call reset(), or fork between calls"
+        )
         self._connection.close()
 
 
@@ -138,9 +185,9 @@ class Handle:
 
     def __init__(self, worker: Worker) -> None:
         self.worker, self.number = worker, next(worker._numbers)
-
-    def __del__(self) -> None:
-        self.worker._dropped.append(self.number)
+        # A finalizer in Python would swallow a KeyboardInterrupt that came while it ran.
+        reference = worker._handles[self.number] = _Reference(self, worker._dropped.append)
+        reference.number = self.number
 
 
 _current: Worker | None = None
@@ -154,6 +201,11 @@ def current_worker() -> Worker:
         if _current is None or not _current.is_alive:
             _current = Worker()
         return _current
+
+
+def running_worker() -> Worker | None:
+    """The current worker, if there is one."""
+    return _current if _current is not None and _current.is_alive else None
 
 
 def _after_fork() -> None:

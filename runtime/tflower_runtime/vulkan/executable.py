@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +11,14 @@ import numpy as np
 
 from tflower_runtime.errors import InputError
 from tflower_runtime.executable import State
-from tflower_runtime.vulkan.client import Handle, Worker
+from tflower_runtime.locks import COMPILER_LOCK
+from tflower_runtime.vulkan.client import Handle, Worker, running_worker
 from tflower_runtime.vulkan.program import Program, buffer_size
 
 TensorType = tuple[tuple[int, ...], np.dtype]
+
+_SECONDS_FOR_A_CALL = 10
+"""How long a fork waits for another thread's call, which may never end."""
 
 
 class Signature(NamedTuple):
@@ -29,13 +35,21 @@ class DeviceArray(Handle):
     def __init__(self, worker: Worker, adapter: int, type_: TensorType) -> None:
         super().__init__(worker)
         self.adapter, (self.shape, self.dtype) = adapter, type_
+        self.has_value = False
+        self.host_copy: np.ndarray | None = None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.host_copy is not None:
+            return np.array(self.host_copy, dtype)
+        with self.worker.turn():
+            return np.asarray(self.download(), dtype)
+
+    def download(self) -> np.ndarray:
+        """The caller holds the worker's lock."""
         array = np.empty(self.shape, self.dtype)
-        with self.worker.lock:
-            self.worker.request("download", self.number, self.adapter)
-            _bytes_of(array)[:] = self.worker.memory.view(array.nbytes)[: array.nbytes]
-        return np.asarray(array, dtype)
+        self.worker.request("download", self.number, self.adapter)
+        _bytes_of(array)[:] = self.worker.memory.view(array.nbytes)[: array.nbytes]
+        return array
 
 
 def _bytes_of(array: np.ndarray) -> memoryview:
@@ -53,7 +67,8 @@ class VulkanExecutable:
         self._result_offsets = program.offsets(program.results)
         self._shared_bytes = max(self._input_offsets[-1], self._result_offsets[-1])
         self._handle = Handle(worker)
-        worker.request("load", self._handle.number, adapter, program)
+        with worker.turn():
+            worker.request("load", self._handle.number, adapter, program)
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         worker, signature = self._worker, self._signature
@@ -61,7 +76,7 @@ class VulkanExecutable:
             name: DeviceArray(worker, self._adapter, type_)
             for name, type_ in signature.state_outputs.items()
         }
-        with worker.lock:
+        with worker.turn():
             read = {name: self._on_device(state[name]) for name in signature.state_inputs}
             shared = worker.memory.view(self._shared_bytes)
             for array, start in zip(inputs, self._input_offsets):
@@ -69,6 +84,8 @@ class VulkanExecutable:
             numbers = ([value.number for value in values.values()] for values in (read, written))
             if status := worker.request("call", self._handle.number, *numbers):
                 raise InputError(signature.messages[status - 1])
+            for value in written.values():
+                value.has_value = True
             results = [np.empty(shape, dtype) for shape, dtype in signature.results]
             for array, start in zip(results, self._result_offsets):
                 _bytes_of(array)[:] = shared[start : start + array.nbytes]
@@ -84,4 +101,40 @@ class VulkanExecutable:
         size = buffer_size(array.nbytes)
         worker.memory.view(size)[: array.nbytes] = _bytes_of(array)
         worker.request("upload", uploaded.number, adapter, size)
+        uploaded.has_value = True
         return uploaded
+
+
+class _Inheritance(threading.local):
+    """Reads the variables back before a fork, since the child gets a worker of its own."""
+
+    locked: Worker | None = None
+
+    def prepare(self) -> None:
+        # A thread that compiles may need the worker, so this lock comes first.
+        COMPILER_LOCK.acquire()
+        worker = running_worker()
+        if worker and _unread(worker) and worker.lock.acquire(timeout=_SECONDS_FOR_A_CALL):
+            self.locked = worker
+            for value in _unread(worker):
+                if value.has_value:
+                    value.host_copy = value.download()
+
+    def finish(self, is_child: bool) -> None:
+        worker, self.locked = self.locked, None
+        if worker and not is_child:
+            worker.lock.release()
+        COMPILER_LOCK.release()
+
+
+def _unread(worker: Worker) -> list[DeviceArray]:
+    values = (handle for handle in worker.handles() if isinstance(handle, DeviceArray))
+    return [value for value in values if value.host_copy is None]
+
+
+_inheritance = _Inheritance()
+os.register_at_fork(
+    before=_inheritance.prepare,
+    after_in_parent=lambda: _inheritance.finish(is_child=False),
+    after_in_child=lambda: _inheritance.finish(is_child=True),
+)

@@ -72,8 +72,9 @@ class Server:
         self._objects.update(zip(new_state, buffers, strict=True))
         return 0
 
-    def cancel(self) -> None:
+    def cancel(self, token: bytes) -> bytes:
         """Does its work by arriving during a call."""
+        return token
 
     def _poll(self) -> None:
         if self._connection.poll():

@@ -1,0 +1,125 @@
+"""Nothing piles up over many calls, many shapes or many modules."""
+
+import gc
+import os
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tflower
+from tflower import _recent
+from tflower_compiler import pipeline
+from tflower_compiler.expr import nodes
+from tflower_runtime.vulkan import client
+from tflower_tflite.format.writer import ModelWriter
+
+LEDGER = Path(__file__).parent / "testdata" / "ledger.mlir"
+
+
+@pytest.fixture(params=sorted(pipeline.BACKENDS))
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def executables(backend, monkeypatch):
+    """Those that have been compiled and are still alive."""
+    alive, compile_ = weakref.WeakSet(), pipeline.BACKENDS[backend].compile
+
+    def record(*arguments):
+        alive.add(executable := compile_(*arguments))
+        return executable
+
+    monkeypatch.setattr(pipeline.BACKENDS[backend], "compile", record)
+    return alive
+
+
+def dense(size, batch=-1):
+    model, weights = ModelWriter(), np.random.default_rng(0).normal(size=(size, size))
+    return model.finish(
+        model.op("FULLY_CONNECTED", [model.input([batch, size]), np.float32(weights)])
+    )
+
+
+def census():
+    while gc.collect():
+        pass
+    worker, maps = client.running_worker(), Path("/proc/self/maps").read_bytes().splitlines()
+    return {
+        "objects": len(gc.get_objects()),
+        "expressions": len(nodes._INTERNED),
+        "threads": len(os.listdir("/proc/self/task")),
+        "files": len(os.listdir("/proc/self/fd")),
+        "executable mappings": sum(b" r-x" in line for line in maps),
+        "handles": worker and len(worker.handles()),
+    }
+
+
+def test_calls_leave_nothing_behind(backend):
+    ledger = tflower.compile(LEDGER, backend, exported_names=["pick", "double_in_stages"])
+    values, index, wrong = np.float32([1, 2]), np.array(1, np.int32), np.array(2, np.int32)
+
+    def blocks_after(count):
+        for _ in range(count):
+            ledger.pick(values, index)
+            ledger.double_in_stages(60)
+            try:
+                ledger.pick(values, wrong)
+            except tflower.InputError:
+                continue
+            raise AssertionError("the index was out of range")
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    # The interpreter's caches and free lists take a while to settle.
+    blocks, references = blocks_after(100), sys.getrefcount(values)
+    assert blocks_after(200) - blocks < 100
+    assert sys.getrefcount(values) == references
+
+
+def test_discarded_modules_leave_nothing_behind(backend, tmp_path):
+    def use(size):
+        module = tflower.compile(dense(size), backend, threads=3)
+        module(np.ones((1, size)))
+        module.save(tmp_path / "dense.tflower")
+        tflower.load(tmp_path / "dense.tflower", threads=3)(np.ones((1, size)))
+
+    use(5), use(6)
+    before = census()
+    for size in (7, 9, 10, 11):
+        use(size)
+    after = census()
+    assert after.pop("objects") - before.pop("objects") < 50
+    assert after == before
+
+
+def test_only_recent_shapes_keep_their_code(backend, executables, monkeypatch):
+    monkeypatch.setattr(_recent, "CAPACITY", 4)
+    pick = tflower.compile(LEDGER, backend, exported_names=["pick"])
+    for size in [*range(1, 8), 1]:
+        assert pick(np.arange(size), size - 1) == size - 1
+    gc.collect()
+    assert len(executables) == 4
+
+
+def test_large_code_takes_more_room():
+    def kept(size):
+        recent = _recent.Recent()
+        for key in range(300):
+            recent.put(key, key, _recent.places_for(size))
+        return len(recent.items())
+
+    assert [kept(size) for size in (1000, 100 << 20, 8 << 30)] == [256, 19, 4]
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
+def test_shapes_share_equal_packed_weights(backend, executables):
+    module = tflower.compile(dense(256))
+    weights = np.random.default_rng(0).normal(size=(256, 256))
+    for batch in (24, 48):
+        np.testing.assert_allclose(module(np.eye(batch, 256)), weights.T[:batch], 1e-6)
+    first, second = executables
+    assert first.program.weights is second.program.weights
