@@ -71,6 +71,16 @@ python_tests(
 )
 
 python_tests(
+    name = "docs_test",
+    srcs = ["docs_test.py"],
+    data = ["//:contents"],
+    deps = [
+        ":build_tools",
+        "//tools:everything",
+    ],
+)
+
+python_tests(
     name = "repository_tests",
     srcs = [
         "layout_test.py",

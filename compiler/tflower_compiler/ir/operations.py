@@ -58,7 +58,7 @@ class Op(Operation):
 
     @property
     def nodes(self) -> list[str]:
-        """The source nodes whose work this op does. Once it is fused, `node` has a line for each."""
+        """The source nodes whose work this op does. After fusion, `node` has a line for each."""
         return self.node.split("\n") if self.node else []
 
     def take_nodes(self, producer: Op) -> None:
