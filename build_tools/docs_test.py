@@ -22,7 +22,7 @@ from build_tools.repository import ROOT
 from tflower import _custom_ops
 from tflower_compiler import ir, pipeline
 from tflower_tflite.format.writer import ModelWriter, Spec
-from tflower_tools import cli
+from tflower_tools import cli, opt  # noqa: F401 (it registers passes, which must outlast a page)
 
 PAGES = manual.pages()
 ONLY_SHOWN = ["c", "mlir", "starlark", "text"]
