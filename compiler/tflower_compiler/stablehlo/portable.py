@@ -63,7 +63,9 @@ def _scatter(op: ir.Op, x: Value, indices: Value, updates: Value) -> Value:
     starts = hlo.clamp(hlo.convert(indices, np.int64), -margin, sizes) + margin
     attributes = op.attribute_values | {"unique_indices": False}
     combiner = op.regions[0].detach_block(0)
-    [result] = ir.emit_many(op.name, [padded, starts, updates], [padded.type], attributes, [combiner])
+    [result] = ir.emit_many(
+        op.name, [padded, starts, updates], [padded.type], attributes, [combiner]
+    )
     return hlo.slice_(result, margins, np.add(margins, x.shape).tolist())
 
 
@@ -79,13 +81,12 @@ def _behind_barrier(op: ir.Op, x: Value, *others: Value) -> Value:
     return Value(ir.emit_many(op.name, [x, *others], op.types, op.attribute_values)[0].ssa)
 
 
-def _keep_all_results(loop: ir.Op) -> None:
-    """IREE can crash once it has dropped a value that only the condition reads."""
-    barrier = ir.make_op("stablehlo.optimization_barrier", [], loop.types, node=loop.node)
-    for result, kept in zip(loop.results, barrier.results, strict=True):
+def _add_barrier_after(op: ir.Op) -> None:
+    barrier = ir.make_op("stablehlo.optimization_barrier", [], op.types, node=op.node)
+    for result, kept in zip(op.results, barrier.results, strict=True):
         result.replace_all_uses_with(kept)
-    barrier.operands = loop.results
-    Rewriter.insert_op(barrier, InsertPoint.after(loop))
+    barrier.operands = op.results
+    Rewriter.insert_op(barrier, InsertPoint.after(op))
 
 
 def use_portable_forms(function: ir.Function) -> None:
@@ -98,7 +99,11 @@ def use_portable_forms(function: ir.Function) -> None:
         elif op.name in _LOOKUPS and _is_view(Value(op.operands[0])):
             _replace(op, functools.partial(_behind_barrier, op))
         elif op.name == "stablehlo.while" and not all(x.first_use for x in op.blocks[1].args):
-            _keep_all_results(op)
+            # IREE can crash once it has dropped a value that only the condition reads.
+            _add_barrier_after(op)
+        elif op.name == "stablehlo.slice" and max(op["strides"][-1:], default=1) > 1:
+            # It may fuse any later lookup with this, and cannot gather from rows with gaps.
+            _add_barrier_after(op)
 
 
 def _replace(op: ir.Op, form: Callable[..., Value]) -> None:
