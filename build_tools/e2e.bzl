@@ -32,7 +32,7 @@ def _suite(name, tests, tags):
     if tests:
         native.test_suite(name = name, tests = tests, tags = tags + ["manual"])
 
-def _declare(name, cells, reference_backend, sampling, tags, **attributes):
+def _declare(name, cells, reference_backend, sampling, tags, env = {}, **attributes):
     """Declares a test for each cell, their suites, and their part of the coverage table."""
     reference = ["--reference_backend=" + reference_backend] if reference_backend else []
     passing, failing, coverage, counts = [], [], [], {}
@@ -53,7 +53,7 @@ def _declare(name, cells, reference_backend, sampling, tags, **attributes):
             main = cell.src,
             srcs = [cell.src],
             args = reference + ["--{}={}".format(*flag) for flag in cell.flags.items()],
-            env = _ENVIRONMENTS.get(backend, {}),
+            env = _ENVIRONMENTS.get(backend, {}) | env,
             tags = tags + run_tags,
             **attributes
         )

@@ -87,6 +87,14 @@ python_library(
     ],
 )
 
+# For export/cases_test.py, which runs a choice of them.
+python_library(
+    name = "tensorflow_cases",
+    testonly = True,
+    srcs = glob(["tensorflow/*_test.py"]),
+    deps = [":support"],
+)
+
 e2e_test_suite(
     name = "tensorflow_tests",
     backends_to_srcs = {backend: glob(["tensorflow/*_test.py"]) for backend in BACKENDS} | {"tflite": CONVERTED_SRCS},
@@ -101,13 +109,6 @@ e2e_test_suite(
     known_failures = TFLITE_FAILURES,
     reference_backend = "tflite",
     sampling = BACKENDS,
-    deps = [":support"],
-)
-
-e2e_test_suite(
-    name = "export_tests",
-    size = "large",
-    backends_to_srcs = {"iree": ["export/stablehlo_test.py"]},
     deps = [":support"],
 )
 
@@ -183,7 +184,10 @@ e2e_matrix_suite(
     src = "models/keras_applications_test.py",
     matrix = {
         "application": MORE_KERAS_APPLICATIONS,
-        "target_backends": ["cpu"],
+        "target_backends": [
+            "cpu",
+            "vulkan",
+        ],
     },
     tags = ["extended"],
     deps = [":support"],
@@ -199,6 +203,29 @@ e2e_matrix_suite(
     },
     reference_backend = None,
     sampling = BACKENDS | {"cpu": 2},
+    deps = [
+        ":support",
+        "//tools/tflower_tools",
+    ],
+)
+
+# Quantized models of each kind, on a device that is made to lack 64-bit types, as many GPUs do.
+e2e_matrix_suite(
+    name = "narrow_device_tests",
+    src = "models/manifest_test.py",
+    env = {"TFLOWER_VULKAN_WITHOUT": "shader-int64,shader-f64"},
+    matrix = {
+        "model": [
+            "mlperf-tiny/kws_ref_model.tflite",
+            "tflite-micro/keyword_scrambled.tflite",
+            "tflite-micro/seanet_leaky_relu0.tflite",
+            "tflite-micro/seanet_transpose_conv2.tflite",
+            "tflite-micro/trained_lstm_int8.tflite",
+        ],
+        "target_backends": ["vulkan"],
+    },
+    reference_backend = None,
+    tags = ["extended"],
     deps = [
         ":support",
         "//tools/tflower_tools",

@@ -1,9 +1,53 @@
 """The suites that export StableHLO and run it in IREE. See docs/development.md."""
 
-load("//build_tools:e2e.bzl", "e2e_matrix_suite")
+load("//build_tools:e2e.bzl", "e2e_matrix_suite", "e2e_test_suite")
+
+# The groups of export/cases_test.py.
+_GROUPS = [
+    "arrays",
+    "layers",
+    "math",
+    "models",
+]
+
+# Cases of e2e/tensorflow, as FILE.CASE, whose exports are right and which IREE fails. Sorted.
+_CASE_FAILURES = {}
+
+# The manifest's SavedModels and GraphDefs with no host step, and no size that depends on data.
+_MANIFEST_MODELS = [
+    "arm-kws/LSTM_S.pb",
+    "dtln/dtln_saved_model",
+    "mlperf-tiny/kws_ref_model",
+    "serving/saved_model_counter",
+    "tf2onnx/ae0.pb",
+]
 
 def iree_suites(name, applications):
-    """Makes the suites `<name>_case_tests`, `<name>_keras_tests` and `<name>_manifest_tests`."""
+    """Makes `<name>_command_tests`, and three suites that only `tools/test --full` runs.
+
+    Args:
+      name: How the suites' names start. The three end in `_case_tests`, `_keras_tests` and
+        `_manifest_tests`.
+      applications: The names of models in keras.applications.
+    """
+    deps = [":support", "//tools/tflower_tools"]
+    e2e_test_suite(
+        name = name + "_command_tests",
+        backends_to_srcs = {"iree": ["export/stablehlo_test.py"]},
+        deps = deps,
+    )
+    e2e_matrix_suite(
+        name = name + "_case_tests",
+        size = "large",
+        src = "export/cases_test.py",
+        failing_configurations = [
+            {"cases": case, "reason": reason}
+            for case, reason in _CASE_FAILURES.items()
+        ],
+        matrix = {"cases": _GROUPS + list(_CASE_FAILURES), "target_backends": ["iree"]},
+        tags = ["extended"],
+        deps = [":tensorflow_cases"],
+    )
     e2e_matrix_suite(
         name = name + "_keras_tests",
         size = "large",
@@ -11,4 +55,11 @@ def iree_suites(name, applications):
         matrix = {"application": applications, "target_backends": ["iree"]},
         tags = ["extended"],
         deps = [":support"],
+    )
+    e2e_matrix_suite(
+        name = name + "_manifest_tests",
+        src = "models/manifest_test.py",
+        matrix = {"model": _MANIFEST_MODELS, "target_backends": ["iree"]},
+        tags = ["extended"],
+        deps = deps,
     )
