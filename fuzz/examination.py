@@ -15,9 +15,7 @@ import numpy as np
 from fuzz import kinds
 from fuzz.programs import Program
 from fuzz.worker import WorkerLost
-from tflower._building import build_module
-from tflower._sources import Source
-from tflower.testing.comparison import compare_arrays, leaves
+from tflower.internal import Source, build_module, compare_arrays, leaves
 from tflower_compiler import pipeline
 from tflower_compiler.cpu import targets
 from tflower_compiler.vulkan.targets import PROCESSORS, SOFTWARE

@@ -7,7 +7,7 @@ import numpy as np
 from absl.testing import parameterized
 
 from tflower import testing
-from tflower._sources import Source
+from tflower.internal import Source
 from tflower_tools.images import read_image
 from tflower_tools.inputs import random_input
 

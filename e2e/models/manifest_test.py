@@ -15,7 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from PIL import Image
 
 from tflower import testing
-from tflower._sources import Source
+from tflower.internal import Source
 from tflower_tools.images import read_image
 from tflower_tools.inputs import random_input
 from tflower_tools.subject import arguments_for

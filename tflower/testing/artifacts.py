@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tflower._arrays import save_npz
+from tflower._comparison import leaves
 from tflower.testing import flags
-from tflower.testing.comparison import leaves
 from tflower_compiler import ir, pipeline
 
 _LARGEST_KEPT_WEIGHTS = 32 << 20

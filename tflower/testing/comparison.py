@@ -1,106 +1,26 @@
-"""Compares a result with the reference's: structure, shapes, types and values."""
+"""Compares a whole result with the reference's: its structure, and each array in it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tflower_compiler import ir
+from tflower._comparison import Tolerance, Verdict, compare_arrays, parts_of
 
-
-@dataclass(frozen=True)
-class Tolerance:
-    """A float may be off by `atol + rtol * |expected| + of_largest * max|expected|`."""
-
-    rtol: float = 0.0
-    atol: float = 0.0
-    of_largest: float = 0.0
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """How one output compares. `problem` is empty if it matches."""
-
-    output: str
-    problem: str = ""
-    largest_error: float | None = None
-    """None if the values could not be subtracted."""
-
-
-def leaves(structure: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The values in nested dicts, lists and tuples, each with a path such as `['boxes'][0]`."""
-    if (parts := _parts(structure)) is None:
-        yield path, structure
-    else:
-        for key, part in parts.items():
-            yield from leaves(part, f"{path}[{key!r}]")
+__all__ = ["Tolerance", "compare"]
 
 
 def compare(expected: Any, actual: Any, tolerance: Tolerance, path: str = "") -> Iterator[Verdict]:
     """A verdict for each array, and for each place where the structures differ."""
     if _outline(expected) != _outline(actual):
         yield Verdict(path, f"expected {_outline(expected)}, but got {_outline(actual)}")
-    elif (parts := _parts(expected)) is not None:
+    elif (parts := parts_of(expected)) is not None:
         for key, part in parts.items():
             yield from compare(part, actual[key], tolerance, f"{path}[{key!r}]")
     elif expected is not None:
         yield compare_arrays(_array(expected), _array(actual), tolerance, path)
-
-
-def compare_arrays(
-    expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance, output: str
-) -> Verdict:
-    """NaN equals NaN. Integers, booleans and strings must be equal, whatever the tolerance."""
-    if expected.dtype != actual.dtype:
-        return Verdict(output, f"expected the type {expected.dtype}, but got {actual.dtype}")
-    if expected.shape != actual.shape:
-        return Verdict(output, f"expected the shape {expected.shape}, but got {actual.shape}")
-    shape, expected, actual = expected.shape, expected.ravel(), actual.ravel()
-    errors, excess = _errors(expected, actual, tolerance)
-    largest = None if expected.dtype == object else float(errors.max(initial=0))
-    count = np.count_nonzero(excess > 0)
-    if not count:
-        return Verdict(output, "", largest)
-    worst = int(np.argmax(excess))
-    index = [int(position) for position in np.unravel_index(worst, shape)]
-    show = repr if expected.dtype == object else str
-    problem = (
-        f"{count} of {expected.size} elements differ; the worst is at {index}: "
-        f"expected {show(expected[worst])}, but got {show(actual[worst])}"
-    )
-    return Verdict(output, problem, largest)
-
-
-def _errors(
-    expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance
-) -> tuple[np.ndarray, np.ndarray]:
-    """The error of each element, and by how much it exceeds what is allowed."""
-    if expected.dtype.kind in "iu":
-        # The distance between two integers always fits the unsigned type of their width.
-        distance = np.maximum(expected, actual) - np.minimum(expected, actual)
-        errors = distance.view(f"u{expected.itemsize}").astype(np.float64)
-        return errors, errors
-    if expected.dtype.kind != "c" and not ir.is_float(expected.dtype):
-        errors = (expected != actual).astype(np.float64)
-        return errors, errors
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    with np.errstate(all="ignore"):
-        want, got = expected.astype(wide), actual.astype(wide)
-        is_same = (want == got) | (np.isnan(want) & np.isnan(got))
-        errors = np.where(is_same, 0, np.abs(want - got))
-        errors[np.isnan(errors)] = np.inf
-        size = np.where(np.isfinite(want), np.abs(want), 0)
-    allowed = tolerance.atol + tolerance.rtol * size + tolerance.of_largest * size.max(initial=0)
-    return errors, errors - allowed
-
-
-def _parts(structure: Any) -> Mapping[Any, Any] | None:
-    if isinstance(structure, Mapping):
-        return structure
-    return dict(enumerate(structure)) if isinstance(structure, list | tuple) else None
 
 
 def _outline(structure: Any) -> str:

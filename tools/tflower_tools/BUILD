@@ -26,7 +26,6 @@ python_library(
         "//runtime/tflower_runtime",
         "//runtime/tflower_runtime/vulkan",
         "//tflower",
-        "//tflower/testing",
     ],
 )
 

@@ -10,8 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 import tflower
-from tflower._building import build_module
-from tflower._specialization import host_steps
+from tflower.internal import build_module, host_steps
 from tflower_compiler import ir, pipeline
 from tflower_compiler.c.header import header_text, require_identifier
 from tflower_compiler.c.object_file import object_code

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import tflower
-from tflower._sources import Source
+from tflower.internal import Source
 from tflower_compiler import pipeline
 from tflower_tflite.format.writer import ModelWriter, Spec
 from tflower_tools.numerics import TOLERANCES, numerics_of
@@ -308,6 +308,21 @@ def test_the_tflite_path_never_imports_tensorflow():
             assert main([*name.split(), "sub.tflite"]) == 0
         assert "tflower_tflite" in sys.modules and not {"tensorflow", "keras"} & set(sys.modules)
     """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_only_run_and_compile_use_the_disk_cache(monkeypatch, tmp_path):
+    script = """if True:
+        import pathlib
+        from tflower_tools.cli import main
+        counts, shapes = [], "--input-shape a=2x3 --input-shape b=2x3"
+        for line in ["compare", "benchmark --runs 1", "run", f"compile -o out {shapes}"]:
+            assert main([*line.split(), "batch.tflite"]) == 0
+            counts.append(len(list(pathlib.Path("tflower/compiled").glob("*"))))
+        assert counts[:2] == [0, 0] and 0 < counts[2] < counts[3], counts
+    """
+    monkeypatch.delenv("TFLOWER_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import tflower
-from tflower._building import require_backend
+from tflower.internal import require_backend
 from tflower_tools import inputs, reports
 from tflower_tools.diagnosis import LEVELS, Diagnosis, Investigator
 from tflower_tools.report_page import write_report

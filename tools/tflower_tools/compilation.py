@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 import tflower
-from tflower._building import build_instance, graphs_of, open_backend
+from tflower.internal import build_instance, graphs_of, open_backend
 from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu.targets import target_for
 from tflower_compiler.frontend import Model

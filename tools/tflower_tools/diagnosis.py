@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import tflower
-from tflower._arrays import save_npz
+from tflower.internal import save_npz
 from tflower_compiler import ir, pipeline
 from tflower_compiler.core.interpreter import Interpreter
 from tflower_compiler.slicing import Cutter, Node, Slice, Slicer, Tensor

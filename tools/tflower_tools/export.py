@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import Rewriter
 
 import tflower
-from tflower._inputs import describe
+from tflower.internal import describe
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_compiler.host import is_string

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tflower import InputError
-from tflower._inputs import describe
+from tflower.internal import describe
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tflower import InputError
-from tflower._inputs import convert, describe
+from tflower.internal import convert, describe
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_tools import images, reports

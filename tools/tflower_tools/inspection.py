@@ -8,10 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tflower._building import Instance, graphs_of, input_types
-from tflower._inputs import describe
-from tflower._sources import Source
-from tflower._specialization import host_steps
+from tflower.internal import Instance, Source, describe, graphs_of, host_steps, input_types
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Model, Port
 from tflower_tools import reports

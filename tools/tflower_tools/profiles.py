@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tflower._inputs import describe
+from tflower.internal import describe
 from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.profiling.peaks import Peaks, measure_peaks
 from tflower_compiler.profiling.timing import Dispatch, TimingBackend

@@ -7,8 +7,7 @@ from argparse import Namespace
 
 import numpy as np
 
-from tflower._arrays import save_npz
-from tflower._inputs import describe
+from tflower.internal import describe, save_npz
 from tflower_compiler import ir
 from tflower_tools import inputs, labels, reports
 from tflower_tools.subject import Subject
@@ -22,7 +21,7 @@ def main(options: Namespace) -> int:
     subject = Subject(options)
     arrays = inputs.gather(subject.inputs, options)
     args, kwargs = subject.arguments(arrays)
-    module = subject.compile(options.backend, options.threads, arrays)
+    module = subject.compile(options.backend, options.threads, arrays, may_cache=True)
     with reports.progress(f"Running {subject.source.name}"), subject.source.named_in_errors():
         results = subject.outputs(module(*args, **kwargs))
     outputs = dict(zip(subject.output_names, results, strict=True))

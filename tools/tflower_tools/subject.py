@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 
 import tflower
-from tflower._building import build_module
-from tflower._inputs import shaped_types
-from tflower._sources import Source
-from tflower.testing.comparison import leaves
+from tflower.internal import Source, build_module, leaves, open_backend, shaped_types
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Graph, Model, Port
 from tflower_tools import reports
@@ -92,20 +89,26 @@ class Subject:
         return {op.node: op.name for op in ir.walk(self.graph.module) if op.node and op.operands}
 
     def compile(
-        self, backend: str | pipeline.Backend, threads: int | None, arrays: Sequence[np.ndarray]
+        self,
+        backend: str | pipeline.Backend,
+        threads: int | None,
+        arrays: Sequence[np.ndarray],
+        may_cache: bool = False,
     ) -> tflower.Module:
+        """A command that checks or times the compiler must not get code from the disk cache."""
         shapes = [array.shape for array in arrays]
         purpose = f" for {backend}" if isinstance(backend, str) else ""
         with reports.progress(f"Compiling {self.source.name}{purpose}"):
-            device = self._device if backend == "vulkan" else None
-            return build_module(
-                self.source, backend, threads, shapes, model=self.model, device=device
-            )
+            if isinstance(backend, str):
+                backend = self.open_backend(backend, threads, may_cache)
+            return build_module(self.source, backend, threads, shapes, model=self.model)
 
-    def open_backend(self, name: str) -> pipeline.Backend:
+    def open_backend(
+        self, name: str, threads: int | None = None, may_cache: bool = False
+    ) -> pipeline.Backend:
         if name == "vulkan":
-            return pipeline.VulkanBackend(None, self._device)
-        return pipeline.BACKENDS[name](None)
+            return pipeline.VulkanBackend(threads, self._device)
+        return open_backend(name, threads, may_cache=may_cache)
 
     def reference(self) -> Callable[..., Any]:
         """The function as its own framework runs it."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tflower.testing.comparison import Tolerance, compare_arrays
+from tflower.internal import Tolerance, compare_arrays
 from tflower_compiler import ir, pipeline
 from tflower_tools import reports
 from tflower_tools.numerics import TOLERANCES, Numerics, numerics_of, real_values

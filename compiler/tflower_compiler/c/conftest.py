@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tflower.testing.comparison import Tolerance, compare_arrays
+from tflower.internal import Tolerance, compare_arrays
 from tflower_compiler.cpu.targets import host_target, target_for
 from tflower_tflite import reference
 from tflower_tools import cli

@@ -14,7 +14,7 @@ from tflower_compiler.expr.algebra import (
 from tflower_compiler.expr.bounds import stays_inside
 from tflower_compiler.expr.evaluation import evaluate
 from tflower_compiler.expr.faults import fault_of
-from tflower_compiler.expr.indices import flatten, stride_along, strides_of, terms_of, unflatten
+from tflower_compiler.expr.indices import flatten, stride_along, terms_of, unflatten
 from tflower_compiler.expr.nodes import FALSE, TRUE, ZERO, Expr, const, lane, load, local, variable
 from tflower_compiler.expr.scalars import (
     BF16,
@@ -109,7 +109,6 @@ __all__ = [
     "source_renamer",
     "stays_inside",
     "stride_along",
-    "strides_of",
     "substitute",
     "substituter",
     "terms_of",
