@@ -71,11 +71,11 @@ def test_add_an_op(printed_by, tmp_path, monkeypatch):
     monkeypatch.setattr(_custom_ops, "_FUNCTIONS", {})
     from examples import add_an_op
 
-    Image.new("RGB", (5, 3), (10, 20, 30)).save(tmp_path / "plain.png")
-    Image.fromarray(np.uint8([[0, 255]])).save(tmp_path / "grey.png")
-    assert printed_by(add_an_op.main, tmp_path / "plain.png", tmp_path / "grey.png") == [
-        "plain.png: red 10.0, green 20.0, blue 30.0",
-        "grey.png: red 127.5, green 127.5, blue 127.5",
+    Image.new("RGB", (5, 3), (10, 20, 30)).save(tmp_path / "plain.webp", lossless=True)
+    Image.fromarray(np.uint8([[0, 255]])).save(tmp_path / "grey.webp", lossless=True)
+    assert printed_by(add_an_op.main, tmp_path / "plain.webp", tmp_path / "grey.webp") == [
+        "plain.webp: red 10.0, green 20.0, blue 30.0",
+        "grey.webp: red 127.5, green 127.5, blue 127.5",
     ]
 
 

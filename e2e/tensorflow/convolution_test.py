@@ -185,6 +185,17 @@ class PoolingTest(FunctionTestCase):
 
         self.compare(both, with_ties([2, 5, 4, 3]))
 
+    def test_maxima_of_masked_windows_are_finite(self):
+        def pool(x):
+            dilated = tf.nn.dilation2d(x, tf.zeros([2, 2, 1]), [1] * 4, "SAME", "NHWC", [1] * 4)
+            return (
+                tf.nn.max_pool2d(x, 2, 1, "SAME"),
+                tf.nn.max_pool3d(x[None], 2, 1, "SAME"),
+                dilated,
+            )
+
+        self.compare(pool, np.float32([1, -np.inf, -np.inf, -np.inf]).reshape(1, 2, 2, 1))
+
     def test_second_gradients(self):
         def pool(x, gradient):
             window = {"ksize": [1, 3, 2, 1], "strides": [1, 2, 1, 1], "padding": "SAME"}

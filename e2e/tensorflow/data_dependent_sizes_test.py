@@ -1,5 +1,7 @@
 """Ops whose results have a size that the data decides."""
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
@@ -151,6 +153,71 @@ class SparseTest(FunctionTestCase):
 
         self.compare(function, INDICES, VALUES, testing.uniform([5, 4]))
 
+    def test_two_sparse_operands(self):
+        def function(indices, values):
+            x = tf.SparseTensor(indices, values, [5, 4])
+            y = tf.SparseTensor([[0, 0], [0, 3], [4, 2]], [0.1, 2.25, 1.0], [5, 4])
+            sums = [tf.sparse.add(x, y), tf.sparse.add(x, y, 0.5)]
+            return parts([sums, tf.sparse.maximum(x, y), tf.sparse.minimum(x, y)])
+
+        self.compare_calls(function, [[INDICES, VALUES], [INDICES[:0], VALUES[:0]]])
+
+    def test_rows_and_columns(self):
+        def function(indices, values):
+            x = tf.SparseTensor(indices, values, [5, 4])
+            results = [
+                tf.sparse.reduce_max(x, 0),
+                tf.sparse.reduce_max(x, -1, keepdims=True, output_is_sparse=True),
+                tf.sparse.reduce_sum(x, 0, output_is_sparse=True),
+                tf.sparse.softmax(x),
+                tf.sparse.split(x, 2, 0),
+            ]
+            return parts(results)
+
+        self.compare(function, INDICES, VALUES)
+
+    def test_gradients(self):
+        def function(x, indices, values):
+            segments, rows = tf.unstack(indices, axis=1)
+            with tf.GradientTape() as tape:
+                tape.watch([x, values])
+                filled = [
+                    tf.sparse.fill_empty_rows(tf.SparseTensor(indices, values, [6, 4]), values[0]),
+                    ops.RaggedFillEmptyRows(
+                        value_rowids=segments, values=values, nrows=6, default_value=values[1]
+                    ),
+                ]
+                reduced = [
+                    getattr(tf.sparse, f"segment_{kind}")(x, rows, segments, sparse_gradient=form)
+                    for kind in ("sum", "mean", "sqrt_n")
+                    for form in (False, True)
+                ]
+                results = [*reduced, filled[0][0].values, filled[1].output_values]
+                loss = sum(tf.reduce_sum(tf.sin(result)) for result in results)
+            given = {"grad": reduced[0], "indices": rows, "segment_ids": segments, "output_dim0": 6}
+            dense = [
+                getattr(ops, f"SparseSegment{kind}Grad")(**given)
+                for kind in ("Sum", "Mean", "SqrtN")
+            ]
+            return [dense, *map(tf.convert_to_tensor, tape.gradient(loss, [x, values]))]
+
+        self.compare(function, testing.uniform([6, 3]), INDICES, VALUES)
+
+    def test_sets(self):
+        def function(a, b):
+            sparse_a, sparse_b = tf.sparse.from_dense(a), tf.sparse.from_dense(b)
+            results = [
+                tf.sets.intersection(a, b),
+                tf.sets.difference(a, sparse_b),
+                tf.sets.difference(a, b, aminusb=False),
+                tf.sets.union(sparse_a, sparse_b),
+                tf.sets.size(sparse_a),
+            ]
+            return parts(results)
+
+        a, b = np.int32([[[3, 1, 3], [0, 0, 0]], [[-2, 5, 4], [7, 8, 7]]]), [[3, 4], [0, 0]]
+        self.compare(function, a, np.int32([b, b]))
+
     def test_segments(self):
         def function(x, indices, segments):
             return [
@@ -183,6 +250,8 @@ class RaggedTest(FunctionTestCase):
                 x.to_tensor([-1, -2]),
                 x.to_tensor(shape=[4, 1, None, 2]),
                 by_rows.to_tensor(),
+                tf.RaggedTensor.from_row_splits(by_rows, [0, 2, 5]).to_tensor(),
+                tf.RaggedTensor.from_value_rowids(x.values, [0, 0, 2, 2]).to_tensor(),
                 parts(x.to_sparse()),
                 parts(tf.gather(x, [[2, 0], [1, 2]])),
             ]
@@ -213,6 +282,52 @@ class RaggedTest(FunctionTestCase):
 
         limits = np.int32([6, 0, 2])
         self.compare_calls(function, [[limits, np.int32(2)]], [[limits, np.int32(0)]])
+
+
+class TranscriptionTest(FunctionTestCase):
+    LOGITS, LENGTHS = testing.uniform([9, 3, 4], np.float32, -2, 2), np.int32([9, 6, 3])
+
+    def test_greedy_decoder(self):
+        def function(logits, lengths):
+            decode = functools.partial(tf.nn.ctc_greedy_decoder, logits, lengths)
+            return parts([decode(), decode(merge_repeated=False, blank_index=0)])
+
+        rejected = [[self.LOGITS, self.LENGTHS + 1]]
+        self.compare_calls(function, [[self.LOGITS, self.LENGTHS]], rejected)
+
+    @parameterized.parameters((3, True), (40, False))
+    def test_beam_search(self, width, merges):
+        def function(logits, lengths):
+            return parts(tf.compat.v1.nn.ctc_beam_search_decoder(logits, lengths, width, 2, merges))
+
+        self.compare(function, self.LOGITS, self.LENGTHS)
+
+    @parameterized.parameters(
+        {},
+        {"ctc_merge_repeated": False, "ignore_longer_outputs_than_inputs": True},
+        {"preprocess_collapse_repeated": True},
+    )
+    def test_loss(self, **options):
+        def function(logits, labels, lengths):
+            indices = tf.where(labels >= 0)
+            given = {"labels_indices": indices, "labels_values": tf.gather_nd(labels, indices)}
+            return tuple(ops.CTCLoss(inputs=logits, sequence_length=lengths, **given, **options))
+
+        labels = np.int32([[0, 1, 1, 2], [2, -1, -1, -1], [1, 1, 0, -1]])
+        too_short = [[self.LOGITS, labels, self.LENGTHS - 1]]
+        calls = [[self.LOGITS, labels, self.LENGTHS]]
+        if options.get("ignore_longer_outputs_than_inputs"):
+            self.compare_calls(function, calls + too_short)
+        else:
+            self.compare_calls(function, calls, too_short)
+
+    def test_edit_distance(self):
+        def function(guesses, truths):
+            pair = tf.sparse.from_dense(guesses), tf.sparse.from_dense(truths)
+            return tf.edit_distance(*pair), tf.edit_distance(*pair, normalize=False)
+
+        guesses = np.int32([[1, 2, 3, 4], [0, 0, 0, 0], [5, 0, 0, 0], [0, 0, 0, 0], [1, 1, 0, 2]])
+        self.compare(function, guesses, np.int32([[2, 4, 4], [1, 2, 0], [0, 0, 0], [0, 0, 0]]))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
-"""Resizing, cropping, warping and colours."""
+"""Resizing, cropping, warping, colours and image files."""
 
 import functools
+import io
+import itertools
 
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
+from PIL import Image
 
 from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase, with_gradients
@@ -152,6 +155,84 @@ class ColorsTest(FunctionTestCase):
 
         calls = [[colors(), np.float32(0.3)], [colors() * 3 - 1, np.float32(1.7)]]
         self.compare_calls(adjust, calls)
+
+
+class DrawingTest(FunctionTestCase):
+    @parameterized.parameters(1, 4)
+    def test_boxes(self, depth):
+        def draw(images, boxes):
+            colors = tf.constant([[0.1, 0.2, 0.3, 0.4], [0.5, 0.6, 0.7, 0.8]])
+            usual = ops.DrawBoundingBoxes(images=images, boxes=boxes)
+            return usual, tf.image.draw_bounding_boxes(images, boxes, colors)
+
+        corners = uniform([2, 12, 2], np.float32, -0.3, 0.9)
+        boxes = np.concatenate([corners, corners + uniform([2, 12, 2], np.float32, -0.1, 0.5)], 2)
+        self.compare(draw, uniform([2, 20, 24, depth]), boxes)
+
+
+def files(file_format, modes, sizes=((21, 13),), **options):
+    """Noise, which shows every difference in rounding, as the argument lists of a decoder."""
+    calls = []
+    for mode, (width, height) in itertools.product(modes, sizes):
+        noise = np.random.default_rng(0).integers(0, 256, (height, width, 4), np.uint8)
+        image, file = Image.fromarray(noise), io.BytesIO()
+        if mode == "I;16":
+            image = Image.fromarray(noise.view(np.uint16)[..., 0])
+        image.convert(mode).save(file, file_format, **options)
+        calls.append([np.array(file.getvalue(), object)])
+    return calls
+
+
+class FilesTest(FunctionTestCase):
+    def test_jpeg(self):
+        def decode(file):
+            return [
+                *(tf.io.decode_jpeg(file, channels) for channels in (0, 1, 3)),
+                *(tf.io.decode_jpeg(file, ratio=ratio) for ratio in (2, 8)),
+                tf.io.decode_jpeg(file, fancy_upscaling=False),
+                tf.io.decode_jpeg(file, dct_method="INTEGER_ACCURATE"),
+                tf.io.extract_jpeg_shape(file),
+            ]
+
+        calls = files("JPEG", ["L", "RGB"], progressive=True) + files(
+            "JPEG", ["RGB"], keep_rgb=True
+        )
+        for subsampling in ("4:4:4", "4:2:2", "4:2:0"):
+            calls += files("JPEG", ["RGB"], [(37, 19), (8, 16)], subsampling=subsampling)
+        rejected = [[np.array(file, object)] for file in (b"", calls[-1][0].item()[:-60])]
+        self.compare_calls(decode, calls, rejected)
+
+    def test_png(self):
+        def decode(file):
+            narrow = [tf.io.decode_png(file, channels) for channels in (0, 1, 3, 4)]
+            return [*narrow, tf.io.decode_png(file, dtype=tf.uint16)]
+
+        calls = files("PNG", ["1", "L", "LA", "I;16", "P", "RGB", "RGBA"])
+        self.compare_calls(decode, calls + files("PNG", ["L"], transparency=95))
+
+    def test_any_format(self):
+        def decode(file):
+            still = functools.partial(tf.io.decode_image, file, 3, expand_animations=False)
+            return tf.io.decode_image(file), still(tf.float32), still(tf.uint16)
+
+        frames = {"save_all": True, "append_images": [Image.new("RGB", (21, 13), "teal")]}
+        calls = files("JPEG", ["RGB", "CMYK"], [(21, 13), (3, 2)]) + files("PNG", ["RGBA"])
+        self.compare_calls(decode, calls + files("BMP", ["RGB"]) + files("GIF", ["RGB"], **frames))
+        self.compare_calls(tf.io.decode_gif, files("GIF", ["RGB"], **frames) + files("PNG", ["L"]))
+        self.compare_calls(tf.io.decode_bmp, files("BMP", ["L", "RGB"]))
+
+    @parameterized.parameters(1, 3)
+    def test_encoding(self, depth):
+        def encode(image, quality):
+            options = {"quality": 50, "chroma_downsampling": False, "optimize_size": True}
+            return [
+                tf.io.encode_jpeg(image),
+                tf.io.encode_jpeg(image, progressive=True, x_density=72, **options),
+                tf.image.adjust_jpeg_quality(image, quality),
+                tf.io.decode_png(tf.io.encode_png(image)),
+            ]
+
+        self.compare(encode, uniform([11, 18, depth], np.uint8, 0, 255), np.int32(30))
 
 
 if __name__ == "__main__":

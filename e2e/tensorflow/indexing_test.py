@@ -215,6 +215,14 @@ class ScatteringTest(FunctionTestCase):
         indices = np.int64([[[1, 2], [0, 0]], [[1, 2], [0, 1]]])
         self.compare_calls(scatter, [[x, indices, updates]], [[x, indices[..., ::-1], updates]])
 
+    def test_extremes_leave_a_new_nan_out(self):
+        def scatter(x, updates):
+            combiners = tf.tensor_scatter_nd_min, tf.tensor_scatter_nd_max
+            return [combine(x, [[0], [1]], updates) for combine in combiners]
+
+        rows = np.float32([[1, np.nan, 3] * 6, [np.nan, 2, 4] * 6])
+        self.compare(scatter, rows, rows[::-1])
+
     def test_booleans_combine_with_or(self):
         updates = np.array([True, True, False])
         self.compare(lambda i, x: tf.scatter_nd(i, x, [3]), np.int32([[1], [1], [2]]), updates)

@@ -151,6 +151,41 @@ class FactorizationTest(FunctionTestCase):
         x = uniform([2, 5, 5], dtype)
         self.compare(compute, np.tril(x + x.conj().swapaxes(1, 2)))
 
+    @parameterized.parameters(np.float32, np.complex128)
+    def test_general_eigenvalues(self, dtype):
+        """Neither the order of the values nor the phase of a vector is defined."""
+
+        def compute(a):
+            values, vectors = tf.linalg.eig(a)
+            residual = tf.cast(a, values.dtype) @ vectors - vectors * values[..., None, :]
+            turned = tf.sort(tf.math.real(values * (0.8 + 0.6j)))
+            return tf.sort(abs(values)), turned, abs(residual), tf.norm(vectors, axis=-2)
+
+        cycle = np.roll(np.eye(3, dtype=dtype), 1, 0)
+        self.compare(compute, np.stack([uniform([3, 3], dtype), cycle, np.eye(3, dtype=dtype)]))
+
+    def test_square_root(self):
+        self.compare(tf.linalg.sqrtm, uniform([2, 3, 3]) + 3 * np.eye(3, dtype=np.float32))
+
+    def test_least_squares_of_any_rank(self):
+        a = np.float32([[[1, 2, 0], [2, 4, 0]], [[1, 0, 3], [0, 2, 1]]])
+        self.compare(lambda a, b: tf.linalg.lstsq(a, b, fast=False), a, uniform([2, 2, 2]))
+
+    @parameterized.parameters(1, 6)
+    def test_banded_systems(self, size):
+        def solve(bands, b):
+            dominant = bands + np.array([[0], [4], [0]])
+            return [
+                tf.linalg.tridiagonal_solve(bands + np.array([[0], [0.5], [2]]), b),
+                tf.linalg.tridiagonal_solve(dominant, b, partial_pivoting=False),
+                tf.linalg.banded_triangular_solve(dominant[:, 1 : 1 + size], b),
+                tf.linalg.banded_triangular_solve(
+                    dominant[:, max(2 - size, 0) : 2], b, False, True
+                ),
+            ]
+
+        self.compare(solve, uniform([2, 3, size], np.float64), uniform([2, size, 2], np.float64))
+
     def test_compositions(self):
         def compute(a):
             return [tf.linalg.pinv(a), tf.linalg.expm(a), tf.linalg.matrix_rank(a)]

@@ -38,14 +38,21 @@ OPS_BY_FILE = {
         MaxPoolWithArgmax SpaceToBatch SpaceToBatchND SpaceToDepth
     """,
     "data_dependent_sizes_test.py": """
-        CombinedNonMaxSuppression DynamicPartition ListDiff NonMaxSuppression NonMaxSuppressionV2
-        NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps
-        RaggedBincount RaggedGather RaggedRange RaggedTensorFromVariant RaggedTensorToSparse
-        RaggedTensorToTensor RaggedTensorToVariant SparseBincount SparseConcat SparseDenseCwiseAdd
-        SparseDenseCwiseDiv SparseDenseCwiseMul SparseFillEmptyRows SparseReduceSum SparseReorder
-        SparseReshape SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN
-        SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumWithNumSegments
-        SparseSlice SparseTensorDenseAdd SparseTensorDenseMatMul SparseToDense Unique UniqueV2
+        CTCBeamSearchDecoder CTCGreedyDecoder CTCLoss CombinedNonMaxSuppression
+        DenseToDenseSetOperation DenseToSparseSetOperation DynamicPartition EditDistance ListDiff
+        NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4
+        NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps RaggedBincount RaggedFillEmptyRows
+        RaggedFillEmptyRowsGrad RaggedGather RaggedRange RaggedTensorFromVariant
+        RaggedTensorToSparse RaggedTensorToTensor RaggedTensorToVariant SetSize SparseAdd
+        SparseBincount SparseConcat SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul
+        SparseFillEmptyRows SparseFillEmptyRowsGrad SparseReduceMax SparseReduceMaxSparse
+        SparseReduceSum SparseReduceSumSparse SparseReorder SparseReshape SparseSegmentMean
+        SparseSegmentMeanGrad SparseSegmentMeanGradV2 SparseSegmentMeanWithNumSegments
+        SparseSegmentSqrtN SparseSegmentSqrtNGrad SparseSegmentSqrtNGradV2
+        SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumGrad
+        SparseSegmentSumGradV2 SparseSegmentSumWithNumSegments SparseSlice SparseSoftmax
+        SparseSparseMaximum SparseSparseMinimum SparseSplit SparseTensorDenseAdd
+        SparseTensorDenseMatMul SparseToDense SparseToSparseSetOperation Unique UniqueV2
         UniqueWithCounts UniqueWithCountsV2 Where
     """,
     "dynamic_shapes_test.py": """
@@ -59,8 +66,10 @@ OPS_BY_FILE = {
     """,
     "images_test.py": """
         AdjustContrastv2 AdjustHue AdjustSaturation CropAndResize CropAndResizeGradBoxes
-        CropAndResizeGradImage HSVToRGB ImageProjectiveTransformV2 ImageProjectiveTransformV3
-        RGBToHSV ResizeArea ResizeBicubic ResizeBicubicGrad ResizeBilinear ResizeBilinearGrad
+        CropAndResizeGradImage DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng
+        DrawBoundingBoxes DrawBoundingBoxesV2 EncodeJpeg EncodeJpegVariableQuality EncodePng
+        ExtractJpegShape HSVToRGB ImageProjectiveTransformV2 ImageProjectiveTransformV3 RGBToHSV
+        ResizeArea ResizeBicubic ResizeBicubicGrad ResizeBilinear ResizeBilinearGrad
         ResizeNearestNeighbor ResizeNearestNeighborGrad ScaleAndTranslate ScaleAndTranslateGrad
     """,
     "indexing_test.py": """
@@ -84,21 +93,22 @@ OPS_BY_FILE = {
         SparseSoftmaxCrossEntropyWithLogits
     """,
     "linear_algebra_test.py": """
-        BatchMatMul BatchMatMulV2 BatchMatMulV3 Cholesky Cross Einsum FFT FFT2D FFT3D IFFT IFFT2D
-        IFFT3D IRFFT IRFFT2D IRFFT3D LogMatrixDeterminant Lu MatMul MatrixDeterminant MatrixInverse
-        MatrixSolve MatrixSolveLs MatrixTriangularSolve Qr RFFT RFFT2D RFFT3D SelfAdjointEigV2
-        SparseMatMul Svd
+        BandedTriangularSolve BatchMatMul BatchMatMulV2 BatchMatMulV3 Cholesky Cross Eig Einsum FFT
+        FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D LogMatrixDeterminant Lu MatMul
+        MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs MatrixSquareRoot
+        MatrixTriangularSolve Qr RFFT RFFT2D RFFT3D SelfAdjointEigV2 SparseMatMul Svd
+        TridiagonalSolve
     """,
     "parsing_test.py": """
         Assert AudioSpectrogram DecodeCSV DecodePaddedRaw DecodeRaw DecodeWav EncodeWav
         LookupTableExportV2 LookupTableInsertV2 LookupTableRemoveV2 LookupTableSizeV2 Mfcc
-        ParseExample ParseExampleV2 ParseSingleExample StringToNumber
+        ParseExample ParseExampleV2 ParseSequenceExampleV2 ParseSingleExample StringToNumber
     """,
     "random_test.py": """
         Multinomial RandomGamma RandomPoissonV2 RandomShuffle RandomStandardNormal RandomUniform
         RandomUniformInt RngReadAndSkip RngSkip StatefulStandardNormalV2 StatefulTruncatedNormal
         StatefulUniform StatefulUniformFullInt StatefulUniformInt StatelessMultinomial
-        StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomGetAlg
+        StatelessRandomBinomial StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomGetAlg
         StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg StatelessRandomNormal
         StatelessRandomNormalV2 StatelessRandomPoisson StatelessRandomUniform
         StatelessRandomUniformFullInt StatelessRandomUniformFullIntV2 StatelessRandomUniformInt
@@ -130,8 +140,8 @@ OPS_BY_FILE = {
     """,
     "strings_test.py": """
         AsString DecodeBase64 EncodeBase64 Fingerprint Print PrintV2 ReduceJoin RegexFullMatch
-        RegexReplace SparseCross StaticRegexFullMatch StaticRegexReplace StringFormat StringJoin
-        StringLength StringLower StringNGrams StringSplit StringSplitV2 StringStrip
+        RegexReplace SparseCross SparseCrossV2 StaticRegexFullMatch StaticRegexReplace StringFormat
+        StringJoin StringLength StringLower StringNGrams StringSplit StringSplitV2 StringStrip
         StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringUpper Substr
         UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeTranscode UnsortedSegmentJoin
     """,

@@ -71,7 +71,7 @@ class DecodingTest(FunctionTestCase):
             return [*columns, *tf.io.decode_csv(x, [0, ""], select_cols=[0, 2])]
 
         good = strings('1,2.5,"a,""b"""', "2,,", "3,NA,é")
-        self.compare_calls(function, [[good]], [[strings("1,2")], [strings(",2,a")]])
+        self.compare_calls(function, [[good]], [[strings(x)] for x in ("1,2", ",2,a", '1,2,a"b')])
 
     def test_examples(self):
         def function(x):
@@ -80,6 +80,34 @@ class DecodingTest(FunctionTestCase):
 
         bad = [example(weight=[1]), example(point=[1]), example(point=[1, 2], ids=[1]), b"\xff"]
         self.compare_calls(function, [[EXAMPLES], [EXAMPLES[1:2]]], [[strings(x)] for x in bad])
+
+    def test_sequence_examples(self):
+        def sequence(*steps):
+            message = tf.train.SequenceExample(
+                context=tf.train.Example.FromString(EXAMPLES[0]).features
+            )
+            for step in steps:
+                for name, feature in tf.train.Example.FromString(step).features.feature.items():
+                    message.feature_lists.feature_list[name].feature.append(feature)
+            return message.SerializeToString()
+
+        def function(x):
+            context = {name: FEATURES[name] for name in ("weight", "words", "other")}
+            steps = {
+                "point": tf.io.FixedLenSequenceFeature([2], tf.float32),
+                "other": tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True),
+                "words": FEATURES["words"],
+                "ids": tf.io.RaggedFeature(tf.int64),
+            }
+            parsed = [
+                tf.io.parse_sequence_example(x, context, steps),
+                tf.io.parse_single_sequence_example(x[0], context, steps),
+            ]
+            return tf.nest.flatten(parsed, expand_composites=True)
+
+        good = strings(sequence(*EXAMPLES), sequence(EXAMPLES[1]))
+        bad = [sequence(), sequence(example(point=[1]))]
+        self.compare_calls(function, [[good]], [[strings(x)] for x in bad])
 
     def test_older_example_ops(self):
         def function(x):

@@ -37,6 +37,13 @@ class StatelessTest(FunctionTestCase):
         seed = np.array([3, 4], dtype)
         self.compare_calls(sample, [[seed, dtype(-10)]], [[seed, dtype(np.iinfo(dtype).max)]])
 
+    def test_binomial(self):
+        def sample(seed, counts, chances):
+            return tf.random.stateless_binomial([4, 3, 5], seed, counts, chances)
+
+        chances = np.float32([0, 0.1, 0.5, 0.8, 1])
+        self.compare(sample, *SEEDS[0], np.float32([[0], [12], [400]]), chances)
+
     def test_ops_that_take_the_seed_itself(self):
         def sample(seed):
             given = {"shape": [5], "seed": seed}

@@ -286,7 +286,7 @@ class EncodingTest(FunctionTestCase):
                 indices=[], values=[], shapes=[], dense_inputs=[x, x], hashed_output=False,
                 num_buckets=0, hash_key=0, out_type=tf.string, internal_type=tf.string,
             )  # fmt: skip
-            return [parts(hashed), tuple(raw)]
+            return [parts(hashed), tuple(raw), parts(tf.sparse.cross(columns, separator="+"))]
 
         self.compare(function, GRID, np.int64([[3], [-4]]))
 

@@ -36,7 +36,8 @@ class TensorListTest(FunctionTestCase):
     def test_first_versions_of_scatter_and_concat(self):
         def function(x):
             items = ops.TensorListScatter(tensor=x, indices=[2, 0, 1], element_shape=[2, 4])
-            return tuple(ops.TensorListConcat(input_handle=items, element_dtype=tf.float32))
+            elements = {"element_dtype": tf.float32, "element_shape": [None, 4]}
+            return tuple(ops.TensorListConcat(input_handle=items, **elements))
 
         self.compare(function, uniform([3, 2, 4]))
 

@@ -93,10 +93,12 @@ def window_attributes(windows: Sequence[Window]) -> dict[str, Any]:
     }
 
 
-def reduce_window(combiner: str, x: ir.Value, windows: Sequence[Window]) -> Value:
-    """Pools with one `Window` for every axis. Padding takes no part."""
+def reduce_window(
+    combiner: str, x: ir.Value, windows: Sequence[Window], initial: ir.Value | None = None
+) -> Value:
+    """Pools with one `Window` for every axis. Padding holds `initial`, or else takes no part."""
     shape = [window.count(size) for window, size in zip(windows, x.shape, strict=True)]
-    operands = [x, identity(combiner, x.dtype)]
+    operands = [x, identity(combiner, x.dtype) if initial is None else initial]
     return _combining("reduce_window", operands, shape, combiner, **window_attributes(windows))
 
 

@@ -11,16 +11,11 @@ import numpy as np
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor, arithmetic
 from tflower_compiler.expr import Expr
+from tflower_compiler.stablehlo.hlo import COMBINERS
 
 _PRIMITIVES = {
-    "add": "add",
+    **COMBINERS,
     "subtract": "sub",
-    "multiply": "mul",
-    "maximum": "max",
-    "minimum": "min",
-    "and": "and",
-    "or": "or",
-    "xor": "xor",
     "atan2": "atan2",
     "negate": "neg",
     "abs": "abs",

@@ -89,6 +89,9 @@ def decode_csv(
     select_cols: Sequence[int] = (),
 ) -> list[np.ndarray]:
     quoting: Any = csv.QUOTE_MINIMAL if use_quote_delim else csv.QUOTE_NONE
+    between = re.escape(as_bytes(field_delim))
+    one_field = rb'(?:(?:"[^"]*")+|[^"\r\n%s]*)' % between
+    well_formed = re.compile(b"%s(?:%s%s)*" % (one_field, between, one_field))
 
     def value(field: bytes, default: np.ndarray) -> Any:
         if field and field != as_bytes(na_value):
@@ -103,6 +106,8 @@ def decode_csv(
             [fields] = csv.reader(lines, delimiter=field_delim, quoting=quoting, strict=True)
         except csv.Error as error:
             raise InputError(f"{record!r} is not a CSV record: {error}") from None
+        if use_quote_delim and not well_formed.fullmatch(record):
+            raise InputError(f"{record!r} has a quote or a line break outside quotes")
         chosen = [field for n, field in enumerate(fields) if not select_cols or n in select_cols]
         if len(chosen) != len(defaults):
             raise InputError(f"{record!r} has {len(chosen)} fields, not {len(defaults)}")

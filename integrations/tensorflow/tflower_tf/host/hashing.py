@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import farmhash
@@ -80,9 +80,8 @@ def fingerprint(x: np.ndarray, method: np.ndarray) -> np.ndarray:
     return hashes.reshape(-1, 1).view(np.uint8)
 
 
-@runs("tf.SparseCross")
-def cross(
-    *operands: np.ndarray, hashed_output: bool, num_buckets: int, hash_key: int, op: ir.Op
+def _crossed(
+    operands: Sequence[np.ndarray], combine: Callable[[Sequence[Any]], Any], op: ir.Op
 ) -> list[np.ndarray]:
     """Every combination of one feature from each column, for each row."""
     count = len(op["sparse_types"])
@@ -99,12 +98,26 @@ def cross(
     if len(set(map(len, columns))) > 1:
         raise InputError("the columns to cross must have the same number of rows")
 
-    def combine(features: Sequence[Any]) -> Any:
-        if not hashed_output:
-            return b"_X_".join(f if isinstance(f, bytes) else b"%d" % f for f in features)
-        hashes = [farmhash.fingerprint64(f) if isinstance(f, bytes) else f for f in features]
-        total = functools.reduce(_chain, hashes, hash_key & _MASK)
-        return total % (num_buckets or 2**63 - 1)
-
     rows = [list(map(combine, itertools.product(*row))) for row in zip(*columns)]
     return sparse(rows, op.types[1].dtype)
+
+
+def _joined(separator: bytes, features: Sequence[Any]) -> bytes:
+    return separator.join(f if isinstance(f, bytes) else b"%d" % f for f in features)
+
+
+@runs("tf.SparseCross")
+def cross(
+    *operands: np.ndarray, hashed_output: bool, num_buckets: int, hash_key: int, op: ir.Op
+) -> list[np.ndarray]:
+    def hashed(features: Sequence[Any]) -> int:
+        hashes = [farmhash.fingerprint64(f) if isinstance(f, bytes) else f for f in features]
+        return functools.reduce(_chain, hashes, hash_key & _MASK) % (num_buckets or 2**63 - 1)
+
+    return _crossed(operands, hashed if hashed_output else functools.partial(_joined, b"_X_"), op)
+
+
+@runs("tf.SparseCrossV2")
+def cross_with_separator(*operands: np.ndarray, op: ir.Op) -> list[np.ndarray]:
+    separator = scalar(operands[-1], "the separator")
+    return _crossed(operands[:-1], functools.partial(_joined, separator), op)

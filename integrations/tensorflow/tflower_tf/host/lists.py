@@ -220,7 +220,14 @@ def scatter(
 
 
 @runs("tf.TensorListConcat", "tf.TensorListConcatV2")
-def concat(tensors: HostList, shape: np.ndarray | None = None, *_: np.ndarray) -> list[np.ndarray]:
+def concat(
+    tensors: HostList,
+    shape: np.ndarray | None = None,
+    *_: np.ndarray,
+    element_shape: ir.Type | None = None,
+) -> list[np.ndarray]:
+    if element_shape is not None and element_shape.is_ranked:
+        shape = np.array(element_shape.shape)
     items = tensors.read(range(len(tensors.items)), shape)
     lengths = np.array([len(item) if item.ndim else -1 for item in items], np.int64)
     if not items:

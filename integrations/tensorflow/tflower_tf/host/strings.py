@@ -20,12 +20,15 @@ from tflower_tf.host.registry import HOST, as_bytes, each, ragged, rows_of, runs
 _MOVES = """
     BatchToSpaceND BroadcastTo Concat ConcatV2 DepthToSpace DynamicPartition DynamicStitch
     EnsureShape ExpandDims Fill Gather GatherNd GatherV2 MirrorPad OneHot Pack Pad PadV2
-    ParallelDynamicStitch RaggedGather RaggedTensorToSparse RaggedTensorToTensor Reshape Reverse
-    ReverseSequence ReverseV2 Roll Select SelectV2 Slice SpaceToBatchND SpaceToDepth SparseConcat
-    SparseFillEmptyRows SparseReorder SparseSlice SparseToDense Split SplitV Squeeze StridedSlice
-    TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unpack ZerosLike
+    ParallelDynamicStitch RaggedFillEmptyRows RaggedGather RaggedTensorToSparse RaggedTensorToTensor
+    Reshape Reverse ReverseSequence ReverseV2 Roll Select SelectV2 Slice SpaceToBatchND SpaceToDepth
+    SparseConcat SparseFillEmptyRows SparseReorder SparseSlice SparseSplit SparseToDense Split
+    SplitV Squeeze StridedSlice TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unpack
+    ZerosLike
 """
-_MATCHES = "Equal ListDiff NotEqual Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"
+_MATCHES = (
+    "EditDistance Equal ListDiff NotEqual Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"
+)
 
 HOST.moves.update(f"tf.{name}" for name in _MOVES.split())
 HOST.matches.update(f"tf.{name}" for name in _MATCHES.split())

@@ -59,12 +59,12 @@ class Table(Resident):
     *_both_versions("MutableHashTable"),
     *_both_versions("MutableHashTableOfTensors"),
 )
-def table(*, shared_name: str = "", op: ir.Op) -> Table:
+def table(*, shared_name: str = "", value_shape: ir.Type | None = None, op: ir.Op) -> Table:
     """The reader puts what a table held at load time in `table_keys` and `table_values`."""
     name = f"table {shared_name or op.node}"
     if "table_keys" in op.attributes:
         return Table(name, op["table_keys"], op["table_values"])
-    shape = op["value_shape"].shape if "value_shape" in op.attributes else ()
+    shape = () if value_shape is None else value_shape.shape
     return Table(name, np.empty(0, op["key_dtype"]), np.empty((0, *shape), op["value_dtype"]))
 
 

@@ -32,7 +32,7 @@ def assign(variable: Variable, strings: np.ndarray, *, state: State) -> None:
     state[variable.name] = strings.copy()
 
 
-@runs("tf.ResourceGather", when=lambda op: has_strings(op) and not op.get("batch_dims"))
+@runs("tf.ResourceGather", when=lambda op: has_strings(op) and not op.get("batch_dims", 0))
 def gather(variable: Variable, indices: np.ndarray, *, state: State) -> np.ndarray:
     strings = read(variable, state=state)
     return strings[_checked(indices, strings), ...]

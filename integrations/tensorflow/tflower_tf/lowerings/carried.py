@@ -105,8 +105,7 @@ def _tensors(item: Any, layout: Layout) -> Iterator[ir.Value]:
             item = item or TensorList(layout.element, 0)
             if layout.has_buffer:
                 rows = item.rows(layout.element)
-                spare = [layout.capacity - rows.shape[0], *[0] * (rows.rank - 1)]
-                yield hlo.pad(rows, 0, [0] * rows.rank, spare)
+                yield hlo.pad_axis(rows, 0, 0, 0, layout.capacity - rows.shape[0])
             if layout.size is None:
                 yield item.length
         case _OptionalLayout(layouts) if layouts:

@@ -18,7 +18,7 @@ def cast(x: Value, *, Truncate: bool = False, op: ir.Op) -> Value:
     require_numbers(x)
     dtype = op.types[0].dtype
     if x.dtype.kind == "c" and dtype.kind != "c":
-        x = hlo.real(x)
+        return hlo.convert(hlo.real(x), dtype)
     if Truncate and ir.is_float(x.dtype) and ir.is_float(dtype):
         x = _without_low_bits(x, ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(dtype).nmant)
     return hlo.convert(x, dtype)
@@ -54,7 +54,9 @@ def bitcast(x: Value, *, op: ir.Op) -> Value:
 def _flat_bits(x: Value, dtype: np.dtype) -> Value:
     """The bytes of `x` as a vector of `dtype`."""
     parts = dtype.itemsize // x.dtype.itemsize
-    converted = hlo.bitcast_convert(hlo.reshape(x, [x.size // parts, parts]) if parts > 1 else x, dtype)
+    converted = hlo.bitcast_convert(
+        hlo.reshape(x, [x.size // parts, parts]) if parts > 1 else x, dtype
+    )
     return hlo.reshape(converted, [converted.size])
 
 

@@ -1,13 +1,19 @@
-"""Conversions between RGB and HSV, and adjustments of hue, saturation and contrast."""
+"""Conversions between RGB and HSV, adjustments of colour, and boxes drawn in colour."""
 
 from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.registry import lowers
+from tflower_tf.lowerings.windows import image_shape
+
+# Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in halves.
+_BOX_COLORS = "220 002 200 020 101 110 100 001 022 202"
 
 
 def _channels(x: Value) -> list[Value]:
@@ -74,3 +80,24 @@ def adjust_contrast(images: Value, factor: Value) -> Value:
     wide = hlo.convert(images, factor.dtype)
     mean = hlo.reduce_sum(wide, [-3, -2], keep_dims=True) / (wide.shape[-3] * wide.shape[-2])
     return hlo.convert((wide - mean) * factor + mean, images.dtype)
+
+
+@lowers("tf.DrawBoundingBoxes", "tf.DrawBoundingBoxesV2")
+def draw_boxes(images: Value, boxes: Value, colors: Value | None) -> Value:
+    """Outlines of one pixel. The boxes take the colours in turn, and the last is on top."""
+    batch, height, width, depth = image_shape(images)
+    if boxes.rank != 3 or boxes.shape[::2] != (batch, 4) or depth not in (1, 3, 4):
+        raise InvalidModelError(f"cannot draw {boxes.type} on {images.type}")
+    if colors is None or colors.size == 0:
+        usual = [[*(int(digit) / 2 for digit in color), 1] for color in _BOX_COLORS.split()]
+        colors = hlo.constant([[1]] if depth == 1 else usual, np.float32)
+    corners = hlo.convert(boxes * np.subtract([height, width] * 2, 1), np.int32)
+    top, left, bottom, right = (
+        hlo.reshape(hlo.take(corners, n, 2), [batch, 1, 1, boxes.shape[1]]) for n in range(4)
+    )
+    y, x = hlo.iota([height, 1, 1], 0, np.int32), hlo.iota([width, 1], 0, np.int32)
+    is_inside = (y >= top) & (y <= bottom) & (x >= left) & (x <= right)
+    is_drawn = is_inside & ~((y > top) & (y < bottom) & (x > left) & (x < right))
+    last = hlo.reduce_max(hlo.select(is_drawn, hlo.iota(is_drawn.shape, 3, np.int32), -1), [3])
+    ink = hlo.take(hlo.slice_axis(colors, 1, 0, depth), hlo.remainder(last, colors.shape[0]))
+    return hlo.select(hlo.expand_dims(last >= 0, 3), hlo.convert(ink, images.dtype), images)

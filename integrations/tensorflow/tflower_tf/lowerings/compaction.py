@@ -89,6 +89,14 @@ def true_positions(mask: Value) -> Value:
     return hlo.slice_axis(buffer, 0, 0, count)
 
 
+def distinct(keys: Value) -> tuple[Value, Value]:
+    """The rank of each key among the different ones, and for each rank where it first occurs."""
+    order = held(sorting_order(keys))
+    is_new = hlo.equal(run_starts(rows_at(keys, order)), positions(keys.size))
+    ranks = held(placed(running_sum(hlo.convert(is_new, np.int32)) - 1, order))
+    return ranks, rows_at(order, true_positions(is_new))
+
+
 def unravel(offsets: Value, shape: ir.Shape) -> Value:
     """The index in `shape` of each row-major offset, as the rows of a matrix."""
     sizes = np.maximum(np.array(shape, np.int64), 1)

@@ -31,7 +31,7 @@ def _geometry(op: ir.Op, image: ir.Shape, kernel: ir.Shape) -> tuple[Sequence[Wi
     is_shaped = len(image) == len(kernel) > 2 and 0 not in (image[-1], kernel[-2])
     if not is_shaped or image[-1] % kernel[-2] or kernel[-1] % (image[-1] // kernel[-2]):
         raise InvalidModelError(f"cannot convolve the shape {image} with a filter of {kernel}")
-    strides, dilations = (reordered(op.get(name, ()), op) for name in ("strides", "dilations"))
+    strides, dilations = reordered(op["strides"], op), reordered(op.get("dilations", ()), op)
     windows = sliding_windows(op, image, [1, *kernel[:-2], 1], strides, dilations)
     return spatial(windows), image[-1] // kernel[-2]
 

@@ -12,6 +12,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.filling import zeros
+from tflower_tf.lowerings.linear_algebra import coordinates
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.shapes import Integers
 
@@ -71,7 +72,7 @@ class _Band:
         stored_rank = len(self.stored_shape)
         if diagonals.shape[-stored_rank:] != self.stored_shape:
             raise InvalidModelError(f"{diagonals.type} does not end in {self.stored_shape}")
-        row, column = _coordinates(self.rows, self.columns)
+        row, column = coordinates(self.rows, self.columns)
         offset = column - row
         if self.lowest == self.highest == 0 and self.longest == self.columns:
             return hlo.select(hlo.equal(offset, 0), hlo.expand_dims(diagonals, -2), elsewhere)
@@ -91,10 +92,6 @@ def _limits(offsets: tuple[int, ...] | None) -> tuple[int, int]:
     if len(offsets) not in (1, 2) or offsets[0] > offsets[-1]:
         raise InvalidModelError(f"{offsets} is not a diagonal or a range of diagonals")
     return offsets[0], offsets[-1]
-
-
-def _coordinates(rows: int, columns: int) -> tuple[Value, Value]:
-    return hlo.iota([rows, columns], 0, np.int32), hlo.iota([rows, columns], 1, np.int32)
 
 
 def _take_flat(x: Value, rank: int, indices: Value) -> Value:
@@ -163,6 +160,6 @@ def band_part(x: Value, below: Value, above: Value) -> Value:
     rows, columns = _matrix_shape(x.shape)
     hlo.check((below <= rows) & (above <= columns), "the band is wider than the matrix")
     below, above = hlo.convert(below, np.int32), hlo.convert(above, np.int32)
-    row, column = _coordinates(rows, columns)
+    row, column = coordinates(rows, columns)
     is_kept = ((below < 0) | (row - column <= below)) & ((above < 0) | (column - row <= above))
     return hlo.select(is_kept, x, zeros((), x.dtype))

@@ -1,4 +1,4 @@
-"""Singular values, and the eigenvalues of self-adjoint matrices, with their vectors."""
+"""Singular values and eigenvalues, with their vectors."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tflower_tf.lowerings.linear_algebra import (
 from tflower_tf.lowerings.registry import lowers
 
 _MOST_SWEEPS = 30
+_STEPS_BETWEEN_ODD_SHIFTS = 10
 
 
 def _column_products(x: Value, y: Value) -> Value:
@@ -101,3 +102,76 @@ def self_adjoint_eigenvalues(a: Value, *, compute_v: bool = True) -> list[Value]
     negated, order = chlo.top_k(-values, size)
     vectors = _take_columns(v, order) if compute_v else hlo.full([0], 0, a.dtype)
     return [hlo.convert(-negated, a.dtype), vectors]
+
+
+def _shift(triangle: Value, last: Value, number: Value) -> Value:
+    """Wilkinson's: of the last open 2x2 block, the eigenvalue that is nearer to its corner."""
+    rows, columns = coordinates(*triangle.shape[-2:])
+
+    def element(up: int, left: int) -> Value:
+        is_chosen = hlo.equal(rows, last - up) & hlo.equal(columns, last - left)
+        return hlo.reduce_sum(hlo.select(is_chosen, triangle, 0), [-2, -1], keep_dims=True)
+
+    corner = element(0, 0)
+    gap = (element(1, 1) - corner) * 0.5
+    root = hlo.sqrt(gap * gap + element(0, 1) * element(1, 0))
+    nearer = corner + hlo.select(abs(gap - root) < abs(gap + root), gap - root, gap + root)
+    # Some matrices, such as permutations, stay as they are under that shift.
+    is_odd = hlo.equal(hlo.remainder(number + 1, _STEPS_BETWEEN_ODD_SHIFTS), 0)
+    return hlo.select(is_odd, nearer + (0.4 + 0.3j), nearer)
+
+
+def schur(a: Value) -> tuple[Value, Value]:
+    """A complex upper triangle `t` and a unitary `u` with `a = u t u*`, by shifted QR steps."""
+    size = hlo.require_square(a)
+    rows, columns = coordinates(size, size)
+    a = hlo.convert(a, np.result_type(a.dtype, np.complex64))
+    scale, identity = _largest_element(a), identity_like(a, size, size)
+    negligible = np.finfo(a.dtype).eps
+
+    def last_open_row(triangle: Value) -> Value:
+        is_open = (rows > columns) & (abs(triangle) > negligible)
+        return hlo.reduce_max(hlo.select(is_open, rows, 0), [-2, -1], keep_dims=True)
+
+    def step(number: Value, triangle: Value, basis: Value) -> list[Value]:
+        last = last_open_row(triangle)
+        shifted = triangle - identity * _shift(triangle, last, number)
+        q, _ = qr(hlo.select((rows <= last) & (columns <= last), shifted, identity))
+        triangle = hlo.select((rows > last) & (rows > columns), 0, triangle)
+        return [
+            number + 1,
+            hlo.matmul(adjoint_of(q), hlo.matmul(triangle, q)),
+            hlo.matmul(basis, q),
+        ]
+
+    def is_open(number: Value, triangle: Value, _: Value) -> Value:
+        return hlo.reduce_any(last_open_row(triangle) > 0) & (number < _MOST_SWEEPS * size)
+
+    initial = [hlo.constant(0, np.int32), a / scale, identity]
+    _, triangle, basis = hlo.while_loop(initial, is_open, step)
+    is_found = hlo.is_finite(abs(triangle)) & hlo.equal(last_open_row(triangle), 0)
+    hlo.check(is_found, "the eigenvalues cannot be found")
+    return hlo.select(rows > columns, 0, triangle * scale), basis
+
+
+@lowers("tf.Eig")
+def eigenvalues(a: Value, *, compute_v: bool = True) -> list[Value]:
+    """In the order of their magnitudes. The vectors have the length 1."""
+    triangle, basis = schur(a)
+    size, values = a.shape[-1], diagonal(triangle)
+    _, order = chlo.top_k(-abs(values), size)
+    if not compute_v:
+        return [hlo.take_in_rows(values, order), hlo.full([0], 0, values.dtype)]
+    least_gap = _largest_element(triangle) * np.finfo(values.dtype).eps
+
+    def substitute(step: Value, vectors: Value) -> list[Value]:
+        number = size - 1 - step
+        row, old = (hlo.element_at(x, -2, number) for x in (triangle, vectors))
+        gaps = hlo.expand_dims(values, -2) - hlo.element_at(row, -1, number)
+        found = hlo.matmul(row, vectors) / hlo.select(abs(gaps) < abs(least_gap), least_gap, gaps)
+        new = hlo.select(coordinates(size, size)[1] > number, found, old)
+        return [hlo.with_element_at(vectors, -2, number, new)]
+
+    vectors = hlo.matmul(basis, *hlo.for_loop(size, [identity_like(basis, size, size)], substitute))
+    vectors /= hlo.sqrt(_column_products(vectors, vectors))
+    return [hlo.take_in_rows(values, order), _take_columns(vectors, order)]

@@ -91,7 +91,7 @@ def quantize_and_dequantize(
     op: ir.Op,
 ) -> Value:
     """Symmetric: the side of the range that needs the coarser steps decides them."""
-    is_range_given = op.get("range_given", bits is not None)
+    is_range_given = op.get("range_given", op.name.endswith("V3"))
     bits = op.get("num_bits", 8) if bits is None else bits
     if is_range_given:
         low, high = _per_channel(low, x, axis), _per_channel(high, x, axis)

@@ -176,19 +176,3 @@ def qr(a: Value, *, full_matrices: bool = False) -> list[Value]:
 
 def _reflected(x: Value, vector: Value, weight: Value) -> Value:
     return x - (vector * weight) * hlo.matmul(adjoint_of(vector), x)
-
-
-@lowers("tf.MatrixSolveLs")
-@hlo.widened
-def least_squares(a: Value, b: Value, penalty: Value, *, fast: bool = True) -> Value:
-    """Solves the normal equations. With more unknowns than rows, the least solution."""
-    if not fast:
-        raise ir.Declined("only fast=True is lowered")
-    height, width = matrix_size(a)
-    size, flipped = min(height, width), adjoint_of(a)
-    gram = hlo.matmul(flipped, a) if height >= width else hlo.matmul(a, flipped)
-    factor = hlo.cholesky(gram + identity_like(a, size, size) * hlo.convert(penalty, a.dtype))
-    hlo.check(hlo.real(diagonal(factor)) > 0, "the matrix is rank deficient or ill-conditioned")
-    halfway = hlo.triangular_solve(factor, hlo.matmul(flipped, b) if height >= width else b, True)
-    solution = hlo.triangular_solve(factor, halfway, lower=True, adjoint=True)
-    return solution if height >= width else hlo.matmul(flipped, solution)

@@ -12,6 +12,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.pooling import candidates, first_largest, summed_at
+from tflower_tf.lowerings.reductions import finite_limit
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.windows import image_shape, patches, sliding_windows, spatial
 
@@ -41,7 +42,7 @@ def _dilation_candidates(x: Value, kernel: Value, op: ir.Op) -> tuple[Value, Val
 @lowers("tf.Dilation2D")
 def dilate(x: Value, kernel: Value, *, op: ir.Op) -> Value:
     values, _, tap_axes = _dilation_candidates(x, kernel, op)
-    return hlo.reduce_max(values, tap_axes)
+    return hlo.maximum(hlo.reduce_max(values, tap_axes), finite_limit("maximum", x.dtype))
 
 
 @lowers("tf.Dilation2DBackpropInput")

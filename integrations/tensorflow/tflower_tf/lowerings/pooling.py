@@ -13,6 +13,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.gathering import check_indices
+from tflower_tf.lowerings.reductions import finite_limit
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import sum_along
 from tflower_tf.lowerings.shapes import Integers, checked_shape
@@ -83,7 +84,8 @@ def average_pool_gradient(shape: Integers, gradient: Value, *, op: ir.Op) -> Val
 @lowers("tf.MaxPool", "tf.MaxPoolV2", "tf.MaxPool3D")
 def max_pool(x: Value, sizes: Integers | None, strides: Integers | None, *, op: ir.Op) -> Value:
     x = channels_last(x, op)
-    pooled = hlo.reduce_window("maximum", x, _windows(op, x.shape, sizes, strides))
+    windows, lowest = _windows(op, x.shape, sizes, strides), finite_limit("maximum", x.dtype)
+    pooled = hlo.reduce_window("maximum", x, windows, lowest)
     return in_data_format(pooled, op)
 
 

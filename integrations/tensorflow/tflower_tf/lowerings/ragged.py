@@ -25,7 +25,8 @@ from tflower_tf.lowerings.compaction import (
 from tflower_tf.lowerings.gathering import check_indices
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import scatter_slices
-from tflower_tf.lowerings.sparse import count_by_row
+from tflower_tf.lowerings.sparse import fill_empty_rows
+from tflower_tf.lowerings.sparse_arithmetic import count_by_row
 
 
 @dataclass(frozen=True)
@@ -126,13 +127,25 @@ def to_dense(
     row_partition_types: Sequence[str],
 ) -> Value:
     """A negative size in `wanted` is as large as needed, and a smaller one crops."""
-    if set(row_partition_types) == {"ROW_SPLITS"}:
-        count, axes = partitions[0].size - 1, _nested_axes(partitions, values)
-    elif set(row_partition_types[1:]) == {"VALUE_ROWIDS"}:
+    kinds, count = list(row_partition_types), partitions[0].size - 1
+    if kinds[0] == "FIRST_DIM_SIZE":
         count = required_size(partitions[0], "the number of rows")
-        axes = list(map(_Axis.of_rows, partitions[1:]))
-    else:
+        kinds, partitions = kinds[1:], partitions[1:]
+    if not kinds or set(kinds) - {"ROW_SPLITS", "VALUE_ROWIDS"} or len(kinds) != len(partitions):
         raise ir.Declined(f"its rows are partitioned by {row_partition_types}")
+
+    def axis_at(level: int) -> _Axis:
+        if kinds[level] == "VALUE_ROWIDS":
+            return _Axis.of_rows(partitions[level])
+        if level == len(kinds) - 1:
+            size = values.shape[0]
+        elif kinds[level + 1] == "ROW_SPLITS":
+            size = partitions[level + 1].size - 1
+        else:
+            size = required_size(hlo.reduce_max(partitions[level]), "the number of inner rows")
+        return _Axis.of_splits(partitions[level], size)
+
+    axes = list(map(axis_at, range(len(kinds))))
     indices = held(_indices(axes))
     needed: list[int | _Axis] = [count, *axes, *values.shape[1:]]
     sizes = wanted.tolist() if wanted.ndim else [-1] * len(needed)
@@ -152,3 +165,9 @@ def bincount(
 ) -> Value:
     rows = _Axis.of_splits(splits, bins.size).rows
     return count_by_row(splits.size - 1, rows, bins, size, weights, binary_output)
+
+
+@lowers("tf.RaggedFillEmptyRows")
+def fill_rows(rows: Value, values: Value, count: Value, default: Value) -> list[Value]:
+    indices, *rest = fill_empty_rows(hlo.expand_dims(rows, 1), values, hlo.stack([count]), default)
+    return [hlo.reshape(indices, [indices.size]), *rest]

@@ -18,14 +18,15 @@ from tflower_tf.lowerings import distributions, rejection
 from tflower_tf.lowerings.distributions import RESERVED_PER_SAMPLE, Stream
 from tflower_tf.lowerings.handles import Variable
 from tflower_tf.lowerings.registry import lowers
+from tflower_tf.lowerings.shapes import Integers
 
-Shape = Constant[tuple[int, ...]]
 _Sampler = Callable[..., Value]
 
 _PHILOX, _AUTO_SELECT = 1, 3
 _SCRAMBLING_KEY = 0x02461E29_3EC8F720
 
 _FROM_SEED: dict[str, _Sampler] = {
+    "tf.StatelessRandomBinomial": rejection.binomial,
     "tf.StatelessRandomGammaV2": rejection.gamma,
     "tf.StatelessRandomNormal": distributions.normal,
     "tf.StatelessRandomPoisson": rejection.poisson,
@@ -101,13 +102,13 @@ def key_and_counter(seed: Value, *, op: ir.Op) -> list[Value]:
 
 
 @lowers(*_FROM_SEED)
-def sample_from_seed(shape: Shape, seed: Value, *parameters: Value, op: ir.Op) -> Value:
+def sample_from_seed(shape: Integers, seed: Value, *parameters: Value, op: ir.Op) -> Value:
     return _FROM_SEED[op.name](_seeded(seed), shape, op.types[0].dtype, *parameters)
 
 
 @lowers(*_FROM_KEY)
 def sample_from_key(
-    shape: Shape, key: Value, counter: Value, algorithm: Constant[int], *rest: Value, op: ir.Op
+    shape: Integers, key: Value, counter: Value, algorithm: Constant[int], *rest: Value, op: ir.Op
 ) -> Value:
     return _FROM_KEY[op.name](_keyed(key, counter, algorithm), shape, op.types[0].dtype, *rest)
 
@@ -135,7 +136,7 @@ def read_and_skip(generator: Variable, algorithm: Constant[int], samples: Value)
 
 @lowers(*_FROM_GENERATOR)
 def sample_from_generator(
-    generator: Variable, algorithm: Constant[int], shape: Shape, *parameters: Value, op: ir.Op
+    generator: Variable, algorithm: Constant[int], shape: Integers, *parameters: Value, op: ir.Op
 ) -> Value:
     *counter, key = _words(read_and_skip(generator, algorithm, hlo.constant(math.prod(shape))), 3)
     return _FROM_GENERATOR[op.name](Stream(key, counter), shape, op.types[0].dtype, *parameters)
@@ -167,13 +168,13 @@ def continued_stream(op: ir.Op, blocks: int) -> Stream:
 
 
 @lowers(*_FROM_COUNTER)
-def sample(shape: Shape, *parameters: Value, op: ir.Op) -> Value:
+def sample(shape: Integers, *parameters: Value, op: ir.Op) -> Value:
     stream = continued_stream(op, math.prod(shape) * RESERVED_PER_SAMPLE)
     return _FROM_COUNTER[op.name](stream, shape, op.types[0].dtype, *parameters)
 
 
 @lowers(*_FOR_EACH_PARAMETER)
-def sample_for_each(shape: Shape, parameters: Value, *, op: ir.Op) -> Value:
+def sample_for_each(shape: Integers, parameters: Value, *, op: ir.Op) -> Value:
     whole = (*shape, *parameters.shape)
     stream = continued_stream(op, math.prod(whole) * RESERVED_PER_SAMPLE)
     return _FOR_EACH_PARAMETER[op.name](stream, whole, op.types[0].dtype, parameters)

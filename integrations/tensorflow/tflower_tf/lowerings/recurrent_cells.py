@@ -31,20 +31,19 @@ def gru_cell(
 def lstm_cell(x: Value, cell: Value, state: Value, *parameters: Value, op: ir.Op) -> list[Value]:
     """The second version of the op has another order of gates, and other defaults."""
     weights, input_peephole, forget_peephole, output_peephole, bias = parameters
-    is_first_version = op.name != "tf.BlockLSTMV2"
     admit, candidate, forget, show = _gates([x, state], weights, bias, 4)
-    if is_first_version:
+    if op.name != "tf.BlockLSTMV2":
         forget = forget + op.get("forget_bias", 1.0)
     else:
         candidate, forget = forget, candidate
 
     def gate(total: Value, seen: Value, peephole: Value) -> Value:
-        return hlo.logistic(total + seen * peephole if op.get("use_peephole") else total)
+        return hlo.logistic(total + seen * peephole if op.get("use_peephole", False) else total)
 
     admit, forget = gate(admit, cell, input_peephole), gate(forget, cell, forget_peephole)
     candidate = hlo.tanh(candidate)
     cell = admit * candidate + forget * cell
-    if (limit := op.get("cell_clip", 3.0 if is_first_version else 0.0)) > 0:
+    if (limit := op.get("cell_clip", 0.0 if op.name == "tf.BlockLSTMV2" else 3.0)) > 0:
         cell = hlo.clamp(cell, -limit, limit)
     show, squashed = gate(show, cell, output_peephole), hlo.tanh(cell)
     return [admit, cell, forget, show, candidate, squashed, show * squashed]

@@ -90,10 +90,10 @@ def cumulative(
     return hlo.cumulative(combiner, x, axis, reverse)
 
 
-def _log_add_exp(a: Value, b: Value) -> list[Value]:
+def log_add_exp(a: Value, b: Value) -> Value:
     high, low = hlo.maximum(a, b), hlo.minimum(a, b)
     total = high + hlo.log_plus_one(hlo.exponential(low - high))
-    return [hlo.select(hlo.equal(high, -np.inf), high, total)]
+    return hlo.select(hlo.equal(high, -np.inf), high, total)
 
 
 @lowers("tf.CumulativeLogsumexp")
@@ -105,4 +105,4 @@ def cumulative_logsumexp(
     if exclusive:
         x = _shifted(x, nothing, axis, reverse)
     windows = hlo.running_windows(x.shape, axis, reverse)
-    return hlo.fold_windows([x], [nothing], windows, _log_add_exp)
+    return hlo.fold_windows([x], [nothing], windows, lambda a, b: [log_add_exp(a, b)])

@@ -1,4 +1,4 @@
-"""Gamma and Poisson samples, for which each element draws until it accepts."""
+"""Gamma, Poisson and binomial samples, for which each element draws until it accepts."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ from tflower_tf.lowerings.distributions import (
     normal_floats,
     unit_floats,
 )
+
+_RESERVED_FOR_INVERSION = 42
+"""How many blocks TensorFlow keeps for a binomial sample with a small mean."""
 
 _Transform = Callable[[Value, np.dtype], Value]
 
@@ -117,3 +120,44 @@ def poisson(stream: Stream, shape: Sequence[int], dtype: np.dtype, rates: Value)
     state = _Draws.initial_state(shape, rates.size, 1)
     count, *_ = _until_accepted(is_small | hlo.is_finite(rate), [*initial, *state], attempt)
     return hlo.convert(count, dtype)
+
+
+def binomial(
+    stream: Stream, shape: Sequence[int], dtype: np.dtype, counts: Value, chances: Value
+) -> Value:
+    """Adds up waiting times for a mean below 10, else takes Hörmann's transformed rejection."""
+    wide = np.dtype(np.float64)
+    counts, chances = hlo.broadcast_all(counts, chances)
+    rarer = hlo.minimum(chances, 1 - chances)
+    n, p = _spread(counts, shape, wide), _spread(rarer, shape, wide)
+    is_small = _spread(counts * rarer, shape, wide) < 10
+    deviation = hlo.sqrt(n * p * (1 - p))
+    b = 1.15 + 2.53 * deviation
+    a = -0.0873 + 0.0248 * b + 0.01 * p
+
+    def log_weight(k: Value) -> Value:
+        return k * hlo.log(p / (1 - p)) - log_gamma(k + 1) - log_gamma(n - k + 1)
+
+    at_mode = log_weight(hlo.floor((n + 1) * p))
+
+    def attempt(is_open: Value, sample: Value, waited: Value, *state: Value) -> list[Value]:
+        draws = _Draws(stream, wide, state)
+        u, v = (draws.take(0, unit_floats, mask) for mask in (is_open, is_open & ~is_small))
+        waited += hlo.ceil(hlo.log(u) / hlo.log_plus_one(-p))
+        margin = 0.5 - abs(u - 0.5)
+        k = hlo.floor((2 * a / margin + b) * (u - 0.5) + (n * p + 0.5))
+        height = hlo.log(v * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b))
+        is_under = (k >= 0) & (k <= n) & (height <= log_weight(k) - at_mode)
+        is_squeezed = (margin >= 0.07) & (v <= 0.92 - 4.2 / b)
+        accepts = hlo.select(is_small, waited > n, is_squeezed | is_under)
+        sample = hlo.select(is_open, hlo.select(is_small, sample + 1, k), sample)
+        return [is_open & ~accepts, sample, waited, *draws.state]
+
+    start, *state = _Draws.initial_state(shape, counts.size, 1)
+    start = hlo.select(is_small, start / RESERVED_PER_SAMPLE * _RESERVED_FOR_INVERSION, start)
+    is_open = (n > 0) & (p > 0) & hlo.is_finite(n)
+    unsampled = hlo.select(hlo.is_finite(n * p), hlo.full_like(n, 0), np.nan)
+    initial = [hlo.select(is_open, -1, unsampled), hlo.full_like(n, 0), start, *state]
+    sample, *_ = _until_accepted(is_open, initial, attempt)
+    is_mirrored = (_spread(chances, shape, wide) > 0.5) & (n > 0)
+    return hlo.convert(hlo.select(is_mirrored, n - sample, sample), dtype)

@@ -38,6 +38,9 @@ def scatter_slices(x: Value, indices: Value, updates: Value, combiner: str) -> V
         index_vector_dim=batch_rank,
     )
     combiner = "or" if combiner == "add" and x.dtype == bool else combiner
+    if combiner in ("maximum", "minimum") and ir.is_float(x.dtype):
+        # TensorFlow keeps the old value where the new one is NaN.
+        updates = hlo.select(hlo.is_nan(updates), hlo.identity(combiner, x.dtype), updates)
     return hlo.scatter(x, indices, updates, dimensions, combiner, unique=indices.size == depth)
 
 
@@ -77,7 +80,7 @@ def sum_along(axis: int, size: int, indices: Value, addends: Value) -> Value:
 def _scatter_nd(x: Value, indices: Value, updates: Value, combiner: str, op: ir.Op) -> Value:
     if indices.rank == 1 and updates.shape == indices.shape + x.shape[1:]:
         indices = hlo.expand_dims(indices, 1)
-    if op.get("bad_indices_policy") != "IGNORE":
+    if op.get("bad_indices_policy", "") != "IGNORE":
         check_indices(indices, x.shape[: index_depth(x, indices)])
     return scatter_slices(x, indices, updates, combiner)
 

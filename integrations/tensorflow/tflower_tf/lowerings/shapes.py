@@ -77,9 +77,7 @@ def transpose(x: Value, permutation: Integers) -> Value:
 
 @lowers("tf.ConjugateTranspose")
 def conjugate_transpose(x: Value, permutation: Integers) -> Value:
-    if x.dtype.kind == "c":
-        x = hlo.complex_(hlo.real(x), -hlo.imag(x))
-    return hlo.transpose(x, permutation)
+    return hlo.transpose(hlo.conjugate(x), permutation)
 
 
 @lowers("tf.BroadcastTo")

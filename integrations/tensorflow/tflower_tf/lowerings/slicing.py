@@ -78,9 +78,10 @@ class _Selection:
 
 
 class _Bounds:
-    """A vector of bounds, of which some may be constant."""
+    """A vector of bounds, of which some may be constant. `omitted` has a bit for each unused."""
 
-    def __init__(self, vector: Value) -> None:
+    def __init__(self, vector: Value, omitted: int = 0) -> None:
+        self.omitted = omitted
         self.vector = hlo.reshape(vector, [vector.size])
         self.forms = linear_forms(self.vector)
 
@@ -120,11 +121,9 @@ def _moving(begin: Value, end: Value, count: int, step: int, size: int) -> _Rang
     return _Range(begin if step > 0 else begin - reach, count, step)
 
 
-def _range(
-    begins: _Bounds, ends: _Bounds, position: int, step: int, size: int, op: ir.Op
-) -> _Range:
-    begin = None if _is_set(op, "begin_mask", position) else begins[position]
-    end = None if _is_set(op, "end_mask", position) else ends[position]
+def _range(begins: _Bounds, ends: _Bounds, position: int, step: int, size: int) -> _Range:
+    begin = None if _is_set(begins.omitted, position) else begins[position]
+    end = None if _is_set(ends.omitted, position) else ends[position]
     if not isinstance(begin, Value) and not isinstance(end, Value):
         return _fixed(begin, end, step, size)
     distance = (ends.forms[position] - begins.forms[position]).constant
@@ -138,8 +137,8 @@ def _range(
     raise ir.NotConstant("the size of its result depends on its bounds", unknown)
 
 
-def _is_set(op: ir.Op, mask: str, position: int) -> bool:
-    return bool(op.get(mask, 0) >> position & 1)
+def _is_set(mask: int, position: int) -> bool:
+    return bool(mask >> position & 1)
 
 
 def _strided(
@@ -149,12 +148,14 @@ def _strided(
     if not begin.size == end.size == len(steps) or 0 in steps:
         raise InvalidModelError(f"{begin.type}, {end.type} and the steps {steps} are no slice")
     positions = range(len(steps))
-    ellipses = [n for n in positions if _is_set(op, "ellipsis_mask", n)]
-    new_axes = [n for n in positions if _is_set(op, "new_axis_mask", n) and n not in ellipses]
+    ellipses = [n for n in positions if _is_set(op.get("ellipsis_mask", 0), n)]
+    new_axes = [
+        n for n in positions if _is_set(op.get("new_axis_mask", 0), n) and n not in ellipses
+    ]
     skipped = len(shape) - (len(steps) - len(ellipses) - len(new_axes))
     if len(ellipses) > 1 or skipped < 0:
         raise InvalidModelError(f"the subscript has too many parts for the shape {shape}")
-    begins, ends = _Bounds(begin), _Bounds(end)
+    begins, ends = _Bounds(begin, op.get("begin_mask", 0)), _Bounds(end, op.get("end_mask", 0))
     ranges: list[_Range] = []
     result: list[int] = []
     for position in range(len(steps) + (not ellipses)):
@@ -164,10 +165,10 @@ def _strided(
             result += whole
         elif position in new_axes:
             result.append(1)
-        elif _is_set(op, "shrink_axis_mask", position):
+        elif _is_set(op.get("shrink_axis_mask", 0), position):
             ranges.append(_single(begins[position], shape[len(ranges)]))
         else:
-            ranges.append(_range(begins, ends, position, steps[position], shape[len(ranges)], op))
+            ranges.append(_range(begins, ends, position, steps[position], shape[len(ranges)]))
             result.append(ranges[-1].count)
     return _Selection(ranges, tuple(result))
 

@@ -51,8 +51,7 @@ def _resized(items: TensorList, size: int) -> TensorList:
     if items.buffer is None:
         return replace(items, size=size)
     rows = _trimmed(items)
-    added = [size - rows.shape[0], *[0] * (rows.rank - 1)]
-    return items.with_rows(hlo.pad(rows, 0, [0] * rows.rank, added), size)
+    return items.with_rows(hlo.pad_axis(rows, 0, 0, 0, size - rows.shape[0]), size)
 
 
 def _grown_to_hold(items: TensorList, indices: Value) -> TensorList:
@@ -198,8 +197,12 @@ def scatter(
 
 
 @lowers("tf.TensorListConcat", "tf.TensorListConcatV2")
-def concat(items: TensorList, *shapes: Any) -> tuple[Value, Value]:
-    rows = _trimmed(items)
+def concat(
+    items: TensorList, *shapes: Any, element_shape: ir.Type | None = None
+) -> tuple[Value, Value]:
+    """The first version has the shape of the elements as an attribute."""
+    told = None if element_shape is None else items.element.with_shape(element_shape.data[0])
+    rows = _trimmed(items, told)
     if rows.rank < 2:
         raise InvalidModelError("scalars cannot be concatenated")
     count, each, *rest = rows.shape

@@ -20,7 +20,8 @@ ir.declare_effects(
 
 
 @lowers(VARIABLE_HANDLE)
-def var_handle(*, shared_name: str, frozen: np.ndarray | None = None) -> Variable:
+def var_handle(*, shared_name: str = "", frozen: np.ndarray | None = None, op: ir.Op) -> Variable:
+    shared_name = shared_name or op.node
     if frozen is not None:
         return Variable(shared_name, ir.Type.of(frozen), frozen)
     conversion = ir.current_conversion()

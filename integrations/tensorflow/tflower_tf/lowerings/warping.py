@@ -165,14 +165,9 @@ def crop_boxes_gradient(gradient: Value, images: Value, boxes: Value, box_images
     return hlo.stack([top, left, bottom, right], 1)
 
 
-def _whole(x: Value) -> Value:
-    """Rounds toward zero."""
-    return hlo.sign(x) * hlo.floor(abs(x))
-
-
 def _reflect(position: Value, size: int) -> Value:
     period = 2 * size
-    folded = position - _whole(position / period) * period
+    folded = position - hlo.truncate(position / period) * period
     below = hlo.select(folded < -size, folded + period, -folded - 1)
     above = hlo.select(folded >= size, period - folded - 1, folded)
     return hlo.select(position < 0, below, above)
@@ -180,7 +175,7 @@ def _reflect(position: Value, size: int) -> Value:
 
 def _wrap(position: Value, size: int) -> Value:
     """TensorFlow counts the turns by `size - 1`, and then takes them off by `size`."""
-    turns = _whole(position / (size - 1))
+    turns = hlo.truncate(position / (size - 1))
     above = hlo.select(position > size - 1, position - turns * size, position)
     return hlo.select(position < 0, position + (1 - turns) * size, above)
 

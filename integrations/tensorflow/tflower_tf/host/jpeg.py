@@ -1,0 +1,79 @@
+"""Decodes JPEG files to the very pixels that TensorFlow gets.
+
+TensorFlow asks libjpeg for its fast transform and for smooth colours. Pillow offers the fast
+transform only with blocky colours, so the last two steps of decoding are done here, with
+libjpeg's rounding.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tflower_runtime.errors import InputError, UnsupportedError
+
+_RATIOS = (1, 2, 4, 8)
+_ADOBE_RGB = 0
+_CHROMA_TO_RGB = np.int32([[0, -22554, 116130], [91881, -46802, 0]])
+"""The matrix of the JFIF standard, for the blue and the red difference, with 16 fraction bits."""
+
+
+def decode(
+    image: Any, channels: int, ratio: int = 1, is_smooth: bool = True, is_accurate: bool = False
+) -> np.ndarray:
+    """`image` is open, but not loaded. `ratio` shrinks it, and 0 `channels` are the file's own."""
+    if ratio not in _RATIOS:
+        raise InputError(f"the ratio must be one of {_RATIOS}, not {ratio}")
+    if is_accurate and not is_smooth:
+        raise UnsupportedError("INTEGER_ACCURATE needs fancy_upscaling")
+    if ratio > min(image.size):
+        raise UnsupportedError(f"an image of {image.size} is too small for the ratio {ratio}")
+    channels = channels or min(len(image.getbands()), 3)
+    has_chroma = image.mode == "RGB" and image.info.get("adobe_transform") != _ADOBE_RGB
+    is_finished_here = has_chroma and channels == 3 and is_smooth and not is_accurate
+    mode = "YCbCr" if is_finished_here else "L" if channels == 1 else None
+    image.draft(mode, (image.width // ratio, image.height // ratio))
+    image.decoderconfig = (ratio, not is_accurate)
+    pixels = np.atleast_3d(np.asarray(image))
+    if is_finished_here:
+        return _with_smooth_colours(pixels, image.layer, ratio)
+    if image.mode == "CMYK":
+        return _without_black(pixels, "adobe" in image.info, channels)
+    return np.repeat(pixels, channels // pixels.shape[2], 2)
+
+
+def _without_black(inks: np.ndarray, is_adobes: bool, channels: int) -> np.ndarray:
+    if channels != 3:
+        raise InputError(f"a CMYK file cannot be read with {channels} channels")
+    light = (255 - inks if is_adobes else inks).astype(np.int32)
+    return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+
+
+def _with_smooth_colours(pixels: np.ndarray, layers: list[Any], ratio: int) -> np.ndarray:
+    """RGB for YCbCr. Each of `layers` has a component's name, then its samples across and down."""
+    rates = np.array([layer[1:3] for layer in layers])
+    planes = []
+    for plane, steps in zip(np.moveaxis(pixels, 2, 0).astype(np.int32), rates.max(0) // rates):
+        # Where it shrinks an image, libjpeg shrinks a coarse component less.
+        across, down = steps // np.gcd.reduce([*steps, ratio])
+        coarse = plane[::down, ::across]
+        is_smoothed = max(across, down) == 2 and (across == 1 or coarse.shape[1] > 2) and ratio < 8
+        smooth = _interpolated(coarse, across == 2, down == 2) if is_smoothed else plane
+        planes.append(smooth[: plane.shape[0], : plane.shape[1]])
+    luma, *chroma = planes
+    differences = (np.stack(chroma, -1) - 128) @ _CHROMA_TO_RGB + (1 << 15) >> 16
+    return (luma[..., np.newaxis] + differences).clip(0, 255).astype(np.uint8)
+
+
+def _doubled(rows: np.ndarray, biases: tuple[int, int]) -> np.ndarray:
+    """Two rows for each: three parts of it, one part of the nearer neighbour, and a bias."""
+    padded = np.pad(rows, [(1, 1), (0, 0)], "edge")
+    halves = [3 * rows + other + bias for other, bias in zip((padded[:-2], padded[2:]), biases)]
+    return np.stack(halves, 1).reshape(-1, rows.shape[1])
+
+
+def _interpolated(plane: np.ndarray, is_across: bool, is_down: bool) -> np.ndarray:
+    if is_across and is_down:
+        return _doubled(_doubled(plane, (0, 0)).T, (8, 7)).T >> 4
+    return (_doubled(plane, (1, 2)) if is_down else _doubled(plane.T, (1, 2)).T) >> 2
