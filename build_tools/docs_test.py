@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -19,7 +20,7 @@ from PIL import Image
 import tflower
 from build_tools import manual, repository
 from build_tools.repository import ROOT
-from tflower import _custom_ops
+from tflower import _custom_ops, testing
 from tflower_compiler import ir, pipeline
 from tflower_tflite.format.writer import ModelWriter, Spec
 from tflower_tools import cli, opt  # noqa: F401 (it registers passes, which must outlast a page)
@@ -180,3 +181,16 @@ def test_links(page):
             if not target.exists() or (anchor and anchor not in manual.Page(target).anchors):
                 broken.append(link)
     assert broken == []
+
+
+def test_the_manual_has_every_public_name():
+    module = tflower.compile(classifier(), "interpreter")
+    function = module.functions["serving_default"]
+    members = {name for name in dir(module) + dir(function) if not name.startswith("_")}
+    public = {
+        "api.md": {*tflower.__all__, *members} - module.functions.keys(),
+        "testing.md": set(testing.__all__),
+    }
+    for page, names in public.items():
+        code = re.findall(r"(?s)```.*?```|`.*?`", (ROOT / "docs" / page).read_text("utf-8"))
+        assert names - set(re.findall(r"\w+", " ".join(code))) == set()

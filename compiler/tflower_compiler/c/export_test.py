@@ -141,6 +141,26 @@ def test_the_header_describes_inputs_and_outputs(host, compiler, standard, suffi
     )
 
 
+def test_a_long_loop_runs_with_nobody_to_poll(host):
+    host.load("""
+        func.func @main(%limit: tensor<i32>) -> tensor<i32> {
+          %one = "stablehlo.constant"() {value = dense<1> : tensor<i32>} : () -> tensor<i32>
+          %count = "stablehlo.while"(%one) ({
+          ^condition(%n: tensor<i32>):
+            %more = "stablehlo.compare"(%n, %limit) {
+              comparison_direction = #stablehlo<comparison_direction LT>
+            } : (tensor<i32>, tensor<i32>) -> tensor<i1>
+            "stablehlo.return"(%more) : (tensor<i1>) -> ()
+          }, {
+          ^step(%m: tensor<i32>):
+            %next = "stablehlo.add"(%m, %one) : (tensor<i32>, tensor<i32>) -> tensor<i32>
+            "stablehlo.return"(%next) : (tensor<i32>) -> ()
+          }) : (tensor<i32>) -> tensor<i32>
+          return %count : tensor<i32>
+        }""")
+    assert host.call([np.int32(5_000_000)]) == [[5_000_000]]
+
+
 def test_a_function_may_have_no_inputs(host):
     host.load("""
         func.func @main() -> tensor<f32> {
