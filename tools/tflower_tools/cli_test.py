@@ -130,6 +130,11 @@ def test_compare_has_a_row_for_each_backend_and_output(command):
     ]
 
 
+def test_compare_takes_the_models_own_reference_as_a_backend(command):
+    assert command("compare int8.tflite --backends tflite").split()[-1] == "ok"
+    assert "TensorFlow does not run" in command("compare int8.tflite --backends tf", status=2)
+
+
 def test_compare_finds_a_mismatch(command, monkeypatch):
     def compile_(module, observe):
         run = pipeline.InterpreterBackend().compile(module, observe).run

@@ -13,12 +13,13 @@ from tflower_tools import inputs, reports
 from tflower_tools.diagnosis import LEVELS, Diagnosis, Investigator
 from tflower_tools.report_page import write_report
 from tflower_tools.subject import Subject
-from tflower_tools.trials import ERROR, MISMATCH, OK, Difference, Row, Trial
+from tflower_tools.trials import ERROR, MISMATCH, OK, REFERENCES, Difference, Row, Trial
 
 
 def main(options: Namespace) -> int:
     for backend in options.backends:
-        require_backend(backend)
+        if backend not in REFERENCES:
+            require_backend(backend)
     subject = Subject(options)
     trial = Trial(
         subject, inputs.gather(subject.inputs, options), options.tolerance, options.threads

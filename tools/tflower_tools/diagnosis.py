@@ -143,7 +143,7 @@ class Investigator:
             path = Path(tempfile.mkdtemp(dir=self._scratch.name), f"slice{self._slicer.suffix}")
         path.write_bytes(self._slicer.write(part, values))
         unset = dict.fromkeys(["function", "inputs", "outputs", "tags"])
-        changes = {**unset, "model": str(path), "input_shape": []}
+        changes: dict[str, object] = {**unset, "model": str(path), "input_shape": []}
         subject = Subject(Namespace(**vars(self._options) | changes))
         arrays = [values[tensor] for tensor in part.inputs]
         return Trial(subject, arrays, self._trial.given_tolerance, self._trial.threads)

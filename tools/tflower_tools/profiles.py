@@ -97,7 +97,7 @@ def measure_profile(
     # A stage that was compiled late has no counts from the calls before it.
     padded = [np.pad(counts, [(0, len(dispatches) - len(counts)), (0, 0)]) for counts in samples]
     medians = np.quantile(padded[1:], 0.5, axis=0, method="higher").tolist()
-    ran = [(dispatch, *counts) for dispatch, counts in zip(dispatches, medians) if counts[1]]
+    ran = [(step, spent, runs) for step, (spent, runs) in zip(dispatches, medians) if runs]
     ops = subject.source_ops
     return Profile(
         processor=f"{host_target().cpu} ({host_target().unit.name})",

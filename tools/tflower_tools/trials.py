@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tflower import UnsupportedError
 from tflower.internal import Tolerance, compare_arrays
 from tflower_compiler import ir, pipeline
 from tflower_tools import reports
@@ -16,9 +17,9 @@ from tflower_tools.numerics import TOLERANCES, Numerics, numerics_of, real_value
 from tflower_tools.subject import Subject
 
 OK, MISMATCH, ERROR = "ok", "MISMATCH", "ERROR"
+REFERENCES = {"tf": "TensorFlow", "tflite": "LiteRT"}
 
 _CALLS_WITH_STATE = 3
-_REFERENCES = {"tf": "TensorFlow", "tflite": "LiteRT"}
 
 Calls = list[list[np.ndarray]]
 """The outputs of each call."""
@@ -88,11 +89,11 @@ class Trial:
 
     @property
     def has_framework(self) -> bool:
-        return self.subject.source.format in _REFERENCES
+        return self.subject.source.format in REFERENCES
 
     @property
     def reference_name(self) -> str:
-        return _REFERENCES.get(self.subject.source.format, "the interpreter backend")
+        return REFERENCES.get(self.subject.source.format, "the interpreter backend")
 
     @property
     def demand(self) -> str:
@@ -110,6 +111,10 @@ class Trial:
         return self.compare(self.run(backend))
 
     def run(self, backend: str | pipeline.Backend) -> Calls:
+        if backend == self.subject.source.format:
+            return self._run(self.subject.reference())
+        if backend in REFERENCES:
+            raise UnsupportedError(f"{REFERENCES[backend]} does not run this format")
         return self._run(self.subject.compile(backend, self.threads, self.arrays))
 
     def compare(self, actual: Calls) -> list[Difference]:

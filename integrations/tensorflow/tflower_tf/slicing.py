@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -95,7 +95,8 @@ class Slicer:
         for position, tensor in enumerate(part.outputs):
             name = unique_name(f"result_{position}", self._reader.protos)
             proto = result.node.add(name=name, op="Identity", input=[_reference(tensor), *previous])
-            proto.attr["T"].type = tf.as_dtype(self._reader.type_of(tensor).dtype).as_datatype_enum
+            dtype = self._reader.type_of(cast(Tensor, tensor)).dtype
+            proto.attr["T"].type = tf.as_dtype(dtype).as_datatype_enum
         if any(map(_calls_function, result.node)):
             result.library.CopyFrom(whole.library)
         return bytes(result.SerializeToString())
