@@ -7,6 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+_CLOSE_ENOUGH = 1.05
+_MOST_ATTEMPTS = 40
+_MOST_PLACEMENTS = 8000
+
 
 class Lifetime(NamedTuple):
     """A buffer's size in bytes, and the first and last steps that need it."""
@@ -19,17 +23,37 @@ class Lifetime(NamedTuple):
 def plan_arena(lifetimes: Sequence[Lifetime], alignment: int) -> tuple[list[int], int]:
     """An offset for each buffer, and the total size.
 
-    The largest go first, each into the lowest gap among those that it is live with.
+    The largest go first. While that takes much more room than is ever live at once, the buffers
+    that ended too high move to the front of the order, and all are placed again.
     """
     sizes, firsts, lasts = np.array(lifetimes, np.int64).reshape(-1, 3).T
     sizes = -(-sizes // alignment) * alignment
+    changes = np.zeros(lasts.max(initial=0) + 2, np.int64)
+    np.add.at(changes, firsts, sizes)
+    np.subtract.at(changes, lasts + 1, sizes)
+    goal = changes.cumsum().max() * _CLOSE_ENOUGH
+    order, plans = np.argsort(-sizes, kind="stable"), []
+    for _ in range(min(_MOST_PLACEMENTS // (len(sizes) + 1) + 1, _MOST_ATTEMPTS)):
+        offsets = _place(order, sizes, firsts, lasts)
+        ends = offsets + sizes
+        plans.append((offsets.tolist(), int(ends.max(initial=0))))
+        if plans[-1][1] <= goal:
+            break
+        order = order[np.argsort(ends[order] <= goal, kind="stable")]
+    return min(plans, key=lambda plan: plan[1])
+
+
+def _place(
+    order: np.ndarray, sizes: np.ndarray, firsts: np.ndarray, lasts: np.ndarray
+) -> np.ndarray:
+    """Puts each buffer into the lowest gap among those that it is live with."""
     offsets = np.zeros_like(sizes)
     is_placed = np.zeros(len(sizes), bool)
-    for buffer in np.argsort(-sizes, kind="stable"):
+    for buffer in order:
         others = np.flatnonzero(is_placed & (firsts <= lasts[buffer]) & (lasts >= firsts[buffer]))
         others = others[np.argsort(offsets[others])]
         gap_starts = np.maximum.accumulate(np.append(0, offsets[others] + sizes[others]))
         fits = np.append(offsets[others] - gap_starts[:-1] >= sizes[buffer], True)
         offsets[buffer] = gap_starts[fits.argmax()]
         is_placed[buffer] = True
-    return offsets.tolist(), int((offsets + sizes).max(initial=0))
+    return offsets

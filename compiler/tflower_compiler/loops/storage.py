@@ -108,15 +108,17 @@ class StoragePlan:
     def _writable(self, op: ir.Op, operand: int, carried: Sequence[Storage]) -> Storage:
         """Storage that holds an operand of `op`, and that `op` may overwrite."""
         value = op.operands[operand]
+        producer = ir.Value(value).producer
+        # Several ops may start from one empty tensor, long after it was made.
+        if producer and producer.name == tensors.EMPTY:
+            return self._fresh(ir.type_of(value), op, op.parent)
         storage = self.storage(value)
         is_ours = storage.block is op.parent or storage in carried
         is_shared = sum(self.storage(other) is storage for other in op.operands) > 1
         if is_ours and not is_shared and storage.last <= self._starts[op]:
             return storage
         copy = self._fresh(ir.type_of(value), op, op.parent)
-        producer = ir.Value(value).producer
-        if producer is None or producer.name != tensors.EMPTY:
-            self.copies[op].append((storage, copy))
+        self.copies[op].append((storage, copy))
         return copy
 
     def _loop(self, op: ir.Op, outer: Sequence[Storage]) -> list[Storage]:
