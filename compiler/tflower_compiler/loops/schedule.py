@@ -45,6 +45,7 @@ def counters(extents: Sequence[int], tiles: Sequence[int]) -> list[Expr]:
 def offsets_of(width: int, lanes: int, may_overlap: bool = False) -> list[Expr]:
     """The scalars or vectors that cover `range(width)`. The last overlaps, or else is narrower."""
     starts = range(0, width, lanes)
-    if may_overlap and width > lanes:
+    # Half a vector is a register of its own, which some processors get through in half the time.
+    if may_overlap and width > lanes and 2 * (width % lanes) != lanes:
         return [expr.lane(lanes) + min(start, width - lanes) for start in starts]
     return [expr.lane(min(lanes, width - start)) + start for start in starts]
