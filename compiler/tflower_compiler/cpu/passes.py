@@ -6,6 +6,7 @@ from typing import Any
 
 from tflower_compiler import ir
 from tflower_compiler.core.contractions import fold_into_weights
+from tflower_compiler.core.demand import compute_demand
 from tflower_compiler.core.fusion import fuse
 from tflower_compiler.core.gating import gate_weights
 from tflower_compiler.core.hoisting import hoist_products
@@ -23,7 +24,7 @@ from tflower_runtime.native import ALIGNMENT
 
 
 def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
-    module = fold_into_weights(hoist_products(fit_rescales(fuse(module))))
+    module = fold_into_weights(hoist_products(fit_rescales(compute_demand(fuse(module)))))
     module = pack_contractions(use_winograd(gate_weights(module), unit), unit)
     # Packing brings conversions and splitting brings copies, and producers can take over both.
     module = split_padding(fuse(module, into_contractions=False))

@@ -7,6 +7,7 @@ from typing import Any
 from tflower_compiler import ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.contractions import fold_into_weights
+from tflower_compiler.core.demand import compute_demand
 from tflower_compiler.core.fusion import fuse
 from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
@@ -23,7 +24,7 @@ from tflower_runtime.vulkan.program import BUFFER_UNIT
 
 
 def optimize(module: ir.Module) -> ir.Module:
-    module = inline_padding(fold_into_weights(hoist_products(fuse(module))))
+    module = inline_padding(fold_into_weights(hoist_products(compute_demand(fuse(module)))))
     return split_reductions(pack_contractions(module))
 
 

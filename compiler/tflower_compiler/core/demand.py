@@ -1,0 +1,100 @@
+"""Computes only the part of a tensor that is read.
+
+A strided 1x1 convolution reads one pixel in four, and a classifier one token of a sequence. The
+layers before them need not compute the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from tflower_compiler import expr, ir
+from tflower_compiler.core import rewriting
+from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, inputs_of
+from tflower_compiler.core.rewriting import points
+from tflower_compiler.expr import Expr
+
+_LARGEST_SHARE = 0.75
+_SMALLEST_SIZE = 256
+
+
+@ir.register_pass("core-compute-demand")
+def compute_demand(module: ir.Module) -> ir.Module:
+    """Shrink each map to the slice of it that its readers load."""
+    # Going backwards, a kernel that has shrunk asks less of those before it.
+    for op in reversed(rewriting.kernel_ops(module)):
+        if op.name == MAP and op.types[0].size >= _SMALLEST_SIZE and (ranges := _demand(op)):
+            _shrink(op, ranges)
+    return module
+
+
+def _users(value: ir.SSAValue) -> Iterator[tuple[ir.Op, int]]:
+    for use in value.uses:
+        if rewriting.is_reshape(use.operation):
+            yield from _users(use.operation.results[0])
+        else:
+            yield use.operation, use.index
+
+
+def _demand(op: ir.Op) -> list[range] | None:
+    """For each axis, a range that holds all that is read. None if that is most of the tensor."""
+    [result], [type_], positions = op.results, op.types, []
+    for user, operand in _users(result):
+        if not (user.name == MAP or (user.name == SCATTER and operand > 0)):
+            return None
+        sources = inputs_of(user)
+        for load in expr.loads_in(*Kernel.of(user).expressions):
+            if rewriting.underlying(sources[load.data]) is result:
+                position, valid = load.args
+                if valid is not expr.TRUE or points(position.variables) >= type_.size:
+                    return None
+                positions.append(position)
+    if not positions:
+        return None
+    axes = zip(*(expr.unflatten(position, type_.shape) for position in positions), strict=True)
+    ranges = list(map(_covering, axes, type_.shape))
+    # Vectors run along the last axis.
+    ranges[-1] = range(ranges[-1].start, ranges[-1].stop)
+    return ranges if 0 < math.prod(map(len, ranges)) <= _LARGEST_SHARE * type_.size else None
+
+
+def _covering(indices: Sequence[Expr], extent: int) -> range:
+    low, high = min(index.low for index in indices), max(index.high for index in indices)
+    if low < 0 or high >= extent:
+        return range(extent)
+    steps = (expr.terms_of(index - low) for index in indices)
+    step = math.gcd(*(factor for terms, offset in steps for factor in (offset, *terms.values())))
+    return range(low, high + 1, max(step, 1))
+
+
+def _shrink(op: ir.Op, ranges: Sequence[range]) -> None:
+    kernel, [result] = rewriting.read_kernel(op), op.results
+    extents = list(map(len, ranges))
+    places = (
+        new * axis.step + axis.start for new, axis in zip(domain_of(extents), ranges, strict=True)
+    )
+    value = expr.substitute(kernel.value, dict(zip(kernel.domain, places, strict=True)))
+    with rewriting.before(op):
+        part = Kernel.dense(extents, value).emit()
+
+    def moved(node: Expr) -> Expr | None:
+        if node.op != "load" or node.data is not result:
+            return None
+        pairs = zip(expr.unflatten(node.args[0], kernel.extents), ranges, strict=True)
+        index = [(old - axis.start) // axis.step for old, axis in pairs]
+        return expr.load(part.ssa, node.type, expr.flatten(index, extents))
+
+    for user in dict.fromkeys(user for user, _ in list(_users(result))):
+        reader = rewriting.read_kernel(user).rewritten(expr.rewriter(moved))
+        rewriting.replace_with(user, partial(rewriting.emit_like, user, reader))
+    _erase(op)
+
+
+def _erase(op: ir.Op) -> None:
+    """With the views of it, which nothing reads."""
+    for use in list(op.results[0].uses):
+        _erase(use.operation)
+    op.detach()
+    op.drop_all_references()
