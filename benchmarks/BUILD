@@ -8,6 +8,7 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
         "//integrations/tensorflow/tflower_tf",
+        "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime",
         "//runtime/tflower_runtime/vulkan",
         "//tflower",

@@ -31,10 +31,10 @@ def load(path: Path, setting: engines.Setting, inputs: Sequence[np.ndarray]) -> 
 
     result = workers.hold(engines.tflower(path, setting, observe), inputs)
     seconds = time.perf_counter() - start
-    return result, Build(path.stem, seconds, _peak_bytes(), sum(arenas), sum(live_sets))
+    return result, Build(path.stem, seconds, peak_bytes(), sum(arenas), sum(live_sets))
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     """`getrusage` would count the parent's peak too."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 

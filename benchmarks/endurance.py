@@ -1,0 +1,179 @@
+"""The cost of a call, memory over many calls and many compiles, and the compile of large models.
+
+tools/python -m benchmarks.endurance calls|rounds|large [--backend B] [--count N] [--megabytes N]
+
+Each row comes from a new process, and LiteRT is the peer. Memory is resident memory, that of a
+Vulkan worker included.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import tempfile
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import engines
+from benchmarks.cold_start import peak_bytes
+from benchmarks.workers import Worker
+
+LITERT = "LiteRT"
+_WIDTH = 2000
+_LARGE_KINDS = ("layers", "one layer", "dynamic range", "int8", "embedding", "tf.Module")
+
+
+def _resident_megabytes() -> float:
+    own = os.getpid()
+    children = Path(f"/proc/{own}/task/{own}/children").read_text().split()
+    pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in (own, *children))
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def _open(engine: str, source: Any, threads: int) -> engines.Call:
+    if engine == LITERT:
+        return engines.litert(source, threads)
+    import tflower
+
+    return tflower.compile(source, engine, threads)
+
+
+def _weights(shape: tuple[int, ...], seed: int, dtype: type = np.float32) -> np.ndarray:
+    random = np.random.default_rng(seed)
+    if dtype is np.int8:
+        return random.integers(-127, 128, shape, np.int8)
+    return (random.random(shape, np.float32) - 0.5) / np.float32(math.sqrt(shape[-1] / 12))
+
+
+def _write_layers(path: Path, width: int, count: int, kind: str = "layers") -> np.ndarray:
+    """Writes a model of square weights, and returns an input for it."""
+    from tflower_tflite.format.writer import ModelWriter
+
+    model = ModelWriter()
+    if kind == "embedding":
+        table = model.constant(_weights((width, width), 0))
+        path.write_bytes(
+            model.finish(model.op("GATHER", [table, model.input([4], np.int32)], table.spec))
+        )
+        return np.arange(4, dtype=np.int32)
+    dtype = np.int8 if kind == "int8" else np.float32
+    x = model.input([1, width], dtype, **({"scale": 0.05} if kind == "int8" else {}))
+    for layer in range(count):
+        if kind in ("int8", "dynamic range"):
+            weights = model.constant(_weights((width, width), layer, np.int8), scale=3e-4)
+        else:
+            weights = model.constant(_weights((width, width), layer))
+        x = model.op("FULLY_CONNECTED", [x, weights], x.spec)
+    path.write_bytes(model.finish(x))
+    return np.ones((1, width), dtype)
+
+
+def _memory_at_quarters(step: Callable[[int], object], count: int) -> list[str]:
+    sizes = []
+    for number in range(count):
+        step(number)
+        if number == 0 or (number + 1) % (count // 4) == 0:
+            sizes.append(f"{_resident_megabytes():.1f}")
+    return sizes
+
+
+def _calls(engine: str, path: Path, x: np.ndarray, count: int) -> list[str]:
+    call = _open(engine, path, 1)
+    sizes = _memory_at_quarters(lambda _: call(x), count)
+    seconds = min(timeit.repeat("call(x)", number=100, repeat=count // 1000, globals=locals()))
+    return [f"{seconds / 100 * 1e6:.2f}", *sizes]
+
+
+def _rounds(engine: str, path: Path, count: int) -> list[str]:
+    """No two models are alike, so that nothing which remembers them can level off."""
+
+    def step(number: int) -> None:
+        x = _write_layers(path, 300 + number * 67 % count, 2)
+        _open(engine, path, 2)(x)
+
+    return _memory_at_quarters(step, count)
+
+
+def _module(count: int) -> Any:
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.weights = [tf.Variable(_weights((_WIDTH, _WIDTH), layer)) for layer in range(count)]
+
+    @tf.function(input_signature=[tf.TensorSpec((1, _WIDTH))])
+    def layers(x: Any) -> Any:
+        for weights in module.weights:
+            x = x @ weights
+        return x
+
+    module.layers = layers
+    return module
+
+
+def _large(engine: str, source: Path | int, x: np.ndarray) -> list[str]:
+    """The cost of a compile and a first call, over what the process had before."""
+    import tflower._building  # noqa: F401
+
+    model = source if isinstance(source, Path) else _module(source)
+    before, start = _resident_megabytes(), time.process_time()
+    call = _open(engine, model, 1)
+    call(x)
+    seconds, sizes = time.process_time() - start, (peak_bytes() / 1e6, _resident_megabytes())
+    return [f"{seconds:.1f}", *(f"{size - before:.0f}" for size in sizes)]
+
+
+def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    worker = Worker(engines.Setting(1))
+    try:
+        return worker.run(function, *arguments)
+    finally:
+        worker.close()
+
+
+def _table(options: argparse.Namespace, path: Path) -> Iterator[list[str]]:
+    rivals = [options.backend, LITERT]
+    quarters = ["MB at first", *(f"after {quarter}/4" for quarter in range(1, 5))]
+    if options.subject == "calls":
+        yield ["engine", "µs a call", *quarters]
+        x = _write_layers(path, 4, 1)
+        for engine in rivals:
+            yield [engine, *_apart(_calls, engine, path, x, options.count or 100_000)]
+    elif options.subject == "rounds":
+        yield ["engine", *quarters]
+        for engine in rivals:
+            yield [engine, *_apart(_rounds, engine, path, options.count or 200)]
+    else:
+        yield [f"{options.megabytes} MB of", "engine", "CPU seconds", "peak MB", "MB held"]
+        for kind in options.kinds:
+            numbers = options.megabytes * 10**6 // (1 if kind in ("int8", "dynamic range") else 4)
+            width = math.isqrt(numbers) if kind in ("one layer", "embedding") else _WIDTH
+            count = round(numbers / width**2)
+            if kind == "tf.Module":
+                x = np.ones((1, width), np.float32)
+                yield [kind, options.backend, *_apart(_large, options.backend, count, x)]
+                continue
+            x = _apart(_write_layers, path, width, count, kind)
+            for engine in rivals:
+                yield [kind, engine, *_apart(_large, engine, path, x)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measures calls, and memory under load.")
+    parser.add_argument("subject", choices=["calls", "rounds", "large"])
+    parser.add_argument("--backend", default="cpu")
+    parser.add_argument("--count", type=int, help="default: 100,000 calls, or 200 rounds")
+    parser.add_argument("--megabytes", type=int, default=1000, help="of a large model")
+    parser.add_argument("--kinds", nargs="+", choices=_LARGE_KINDS, default=_LARGE_KINDS)
+    with tempfile.TemporaryDirectory() as folder:
+        for number, row in enumerate(_table(parser.parse_args(), Path(folder, "model.tflite"))):
+            print(f"| {' | '.join(row)} |" + ("" if number else "\n" + "|---" * len(row) + "|"))
+
+
+if __name__ == "__main__":
+    main()
