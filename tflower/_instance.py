@@ -18,7 +18,7 @@ import numpy as np
 
 from tflower import _inputs
 from tflower_runtime.elements import STRING, Shape
-from tflower_runtime.errors import InputError
+from tflower_runtime.errors import InputError, exhausted
 from tflower_runtime.executable import Executable, Guessing, State
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import SavedCode
@@ -84,15 +84,18 @@ class BaseInstance(ABC):
 
     def call(self, function: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Calls a function by name, or the default one."""
-        with self._lock:
-            # The smallest models run in microseconds, so a call like the last goes straight in.
-            route = self._routes.get(function)
-            if route and (names := route.keywords) is not None and len(names) == len(kwargs):
-                values = (*args, *map(kwargs.get, names)) if names else args
-                if self._have_forms(values, route.forms):
-                    return route.pack(route.run(values, self._state))
-            route, values = self._find_route(function, args, kwargs)
-            return route.pack(route.run(values, self._state))
+        try:
+            with self._lock:
+                # The smallest models run in microseconds, so a call like the last goes straight in.
+                route = self._routes.get(function)
+                if route and (names := route.keywords) is not None and len(names) == len(kwargs):
+                    values = args + tuple(map(kwargs.get, names)) if names else args
+                    if self._have_forms(values, route.forms):
+                        return route.pack(route.run(values, self._state))
+                route, values = self._find_route(function, args, kwargs)
+                return route.pack(route.run(values, self._state))
+        except (MemoryError, RecursionError) as error:
+            raise exhausted(error) from None
 
     def names(self) -> str:
         return ", ".join(self.functions) or "none by name"

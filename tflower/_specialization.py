@@ -19,6 +19,7 @@ from tflower._staged_execution import Runner
 from tflower._stages import Code
 from tflower_compiler import core, frontend, ir, pipeline
 from tflower_compiler.host import is_string
+from tflower_compiler.ir import reclaiming
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable, Guessing, State
 from tflower_runtime.locks import COMPILER_LOCK
@@ -56,12 +57,16 @@ class _Compiler:
         return code
 
 
+def _constant_bytes(function: ir.Function) -> int:
+    constants = (op.constant for op in ir.walk(function))
+    return sum(array.nbytes for array in constants if array is not None)
+
+
 def _places(function: ir.Function, executable: Executable) -> int:
     if isinstance(executable, NativeExecutable):
         program = executable.program
         return places_for(program.weights.nbytes + program.signature.arena_bytes)
-    constants = (op.constant for op in ir.walk(function))
-    return places_for(sum(array.nbytes for array in constants if array is not None))
+    return places_for(_constant_bytes(function))
 
 
 def _content(block: ir.Block, numbers: dict[ir.SSAValue, int]) -> Hashable:
@@ -192,6 +197,9 @@ class Specializer:
             executable = Guessing(whole, guesses, otherwise) if guesses else whole
             specialized = _Specialized(executable, whole, guesses)
             self._kept.put(shapes, specialized, _places(function, whole))
+            size = _constant_bytes(function)
+            del function
+            reclaiming.note_garbage(size)
             return specialized
 
     def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:

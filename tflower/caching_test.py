@@ -37,13 +37,13 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def generated(monkeypatch):
     """Has an item for each time that machine code was generated."""
-    targets, generate = [], pipeline.native_program
+    targets, generate = [], pipeline.draft_program
 
     def record(module, function, target):
         targets.append(target)
         return generate(module, function, target)
 
-    monkeypatch.setattr(pipeline, "native_program", record)
+    monkeypatch.setattr(pipeline, "draft_program", record)
     return targets
 
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import tracemalloc
 import weakref
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import tflower
 from tflower import _recent
 from tflower_compiler import pipeline
 from tflower_compiler.expr import nodes
+from tflower_compiler.ir import reclaiming
 from tflower_runtime.vulkan import client
 from tflower_tflite.format.writer import ModelWriter
 
@@ -94,6 +96,25 @@ def test_discarded_modules_leave_nothing_behind(backend, tmp_path):
     after = census()
     assert after.pop("objects") - before.pop("objects") < 50
     assert after == before
+
+
+def test_a_large_compile_frees_its_copies_and_discarded_modules(backend, executables, monkeypatch):
+    size, ones = 700, np.ones((1, 700), np.float32)
+    content = dense(size)
+    monkeypatch.setattr(reclaiming, "_BYTES_WORTH_A_COLLECTION", 4 * size**2)
+    tflower.compile(content, backend)(ones)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            module = tflower.compile(content, backend)
+            module(ones)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert len(executables) == 1
+    assert held < 1.5 * len(content)
 
 
 def test_only_recent_shapes_keep_their_code(backend, executables, monkeypatch):

@@ -15,7 +15,7 @@ from tflower_compiler.core.lowering import convert_to_core
 from tflower_compiler.core.state import thread_state
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.cpu import passes as cpu_passes
-from tflower_compiler.cpu.codegen import native_program
+from tflower_compiler.cpu.codegen import draft_program
 from tflower_compiler.cpu.targets import Target, host_target
 from tflower_compiler.loops.program import is_program
 from tflower_compiler.loops.statements import TASKS
@@ -122,7 +122,9 @@ class CpuBackend:
 
     def _generate(self, module: ir.Module, observe: Observer) -> NativeProgram:
         module = lower_to_loops(module, self.target, observe)
-        return native_program(module, entry_function(module), self.target)
+        draft = draft_program(module, entry_function(module), self.target)
+        del module
+        return draft.finish()
 
     def _key(self, module: ir.Module) -> str:
         target = [

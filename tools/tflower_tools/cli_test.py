@@ -305,6 +305,50 @@ def test_bad_arguments(command, line, message):
     assert message in command(line, status=2)
 
 
+def test_paths_may_have_spaces_and_any_script(command, monkeypatch):
+    folder = Path("мои модели", "写真 [1] = é")
+    folder.mkdir(parents=True)
+    monkeypatch.setenv("TFLOWER_CACHE", str(folder / "cache"))
+    model, photo, labels, saved = (
+        folder / name for name in ["ä b", "猫 1.png", "λέξεις.txt", "ب.tflower"]
+    )
+    Path("colour.tflite").rename(model)
+    Path("lime.png").rename(photo)
+    labels.write_bytes("\ufeff赤\r\n緑\r\n青\r\n".encode())
+    command(["compile", model, "-o", saved])
+    command(["compare", model, "--backends", "cpu", "--input", photo])
+    for source, value in [(model, photo), (saved, f"image={photo}")]:
+        options = ["--input", value, "--labels", labels, "--output", folder / "结果 1.npz"]
+        assert command(["run", source, *options]).split("\n")[1].split() == ["1", "1.0000", "緑"]
+        assert (folder / "结果 1.npz").exists()
+
+
+def test_ctrl_c_ends_an_endless_run_quietly():
+    model = ModelWriter()
+    condition, body = model.subgraph(), model.subgraph()
+    same = condition.input([])
+    condition.outputs(condition.op("EQUAL", [same, same], Spec(bool)))
+    body.outputs(body.op("NEG", [body.input([])]))
+    loop = model.op(
+        "WHILE", [model.input([])], cond_subgraph_index=condition, body_subgraph_index=body
+    )
+    Path("endless.tflite").write_bytes(model.finish(loop))
+    script = """if True:
+        import os, signal, sys, threading, tflower
+        from tflower_tools.cli import main
+
+        def call(*arguments, call=tflower.Module.__call__):
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+            return call(*arguments)
+
+        tflower.Module.__call__ = call
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.exit(main(["run", "endless.tflite"]))
+    """
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (130, b"", b"")
+
+
 def test_the_tflite_path_never_imports_tensorflow():
     script = """if True:
         import sys

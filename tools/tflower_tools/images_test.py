@@ -47,10 +47,46 @@ def test_transparent_pixels_are_white(read):
     np.testing.assert_array_equal(read(np.dstack([PIXELS, alpha]))[0], expected)
 
 
-def test_a_photo_is_turned_upright(read):
+def test_a_palette_may_have_a_transparent_colour(read):
+    image = Image.fromarray(GREY % 3).convert("P")
+    image.putpalette(PIXELS[0, :3].tobytes())
+    colours = PIXELS[0, GREY % 3]
+    np.testing.assert_array_equal(read(image)[0], colours)
+    expected = np.where(GREY[:, :, None] % 3 == 1, 255, colours)
+    np.testing.assert_array_equal(read(image, transparency=1)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("image", "saving", "expected"),
+    [
+        (GREY > 100, {}, np.dstack([np.where(GREY > 100, 255, 0)] * 3)),
+        (np.dstack([GREY, np.full_like(GREY, 255)]), {}, np.dstack([GREY] * 3)),
+        ((GREY.astype(np.uint16) * 257).astype(">u2"), {"format": "TIFF"}, np.dstack([GREY] * 3)),
+        (Image.fromarray(PIXELS).convert("CMYK"), {"format": "TIFF"}, PIXELS),
+        (PIXELS, {"format": "WEBP", "lossless": True}, PIXELS),
+    ],
+    ids=["black and white", "grey with alpha", "big-endian", "CMYK", "WebP"],
+)
+def test_other_kinds_of_pixels(read, image, saving, expected):
+    np.testing.assert_array_equal(read(image, **saving)[0], expected)
+
+
+@pytest.mark.parametrize("saving", [{}, {"format": "JPEG", "quality": 100}])
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [
+        (2, GREY[:, ::-1]),
+        (3, GREY[::-1, ::-1]),
+        (5, GREY.T),
+        (6, np.rot90(GREY)),
+        (8, GREY[::-1].T),
+    ],
+)
+def test_a_photo_is_turned_upright(read, orientation, stored, saving):
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    np.testing.assert_array_equal(read(np.rot90(PIXELS), exif=exif)[0], PIXELS)
+    exif[ExifTags.Base.Orientation] = orientation
+    upright = read(stored, (1, -1, -1), exif=exif, **saving)[0]
+    np.testing.assert_allclose(upright.astype(int), GREY, atol=2 if saving else 0)
 
 
 def test_scaling(read):

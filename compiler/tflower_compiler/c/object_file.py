@@ -46,7 +46,7 @@ def object_code(
     name: str, program: ProgramEmitter, inputs: int, state: Mapping[str, np.ndarray], target: Target
 ) -> bytearray:
     """`inputs` counts the program's own. `state` has the initial value of each variable."""
-    signature, weights = program.signature(), program.weights()
+    signature, weights = program.signature(), program.weights.gather()
     written, unchanging = signature.state_outputs, _unchanging(signature)
     # Constants would triple in size as text, so they go where LLVM has put a marker instead.
     marker = hashlib.sha256(program.text.encode()).hexdigest()

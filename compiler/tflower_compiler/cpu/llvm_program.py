@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import time
 
-import numpy as np
-
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
 from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register, integer
 from tflower_compiler.cpu.llvm_kernels import ZEROS, ZEROS_BYTES, kernel_text, task_count
 from tflower_compiler.cpu.targets import Target
+from tflower_compiler.cpu.weights import Weights
 from tflower_compiler.loops import program
 from tflower_runtime import native
 
@@ -36,8 +35,7 @@ class ProgramEmitter:
         self._names = {name: f"kernel{number}" for number, name in enumerate(self._kernels)}
         self._builder = FunctionBuilder(declarations)
         self._pointers: dict[ir.SSAValue, str] = {}
-        self._constants: list[tuple[int, np.ndarray]] = []
-        self._weight_bytes = 0
+        self.weights = Weights()
         self._level2_bytes, self._odd_rounds = target.unit.level2_bytes, [_FALSE]
         self.messages: list[str] = []
         functions = [
@@ -63,14 +61,6 @@ class ProgramEmitter:
         results = [(type_.shape, type_.dtype) for type_ in ir.result_types(self._function)]
         arena_bytes = ir.attributes_of(self._function)["arena_bytes"]
         return native.Signature(results, read, written, arena_bytes, self.messages)
-
-    def weights(self) -> np.ndarray:
-        block = native.aligned_bytes(self._weight_bytes)
-        for offset, array in self._constants:
-            block[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = (
-                array
-            )
-        return block
 
     def _entry(self) -> str:
         builder, block = self._builder, self._function.body.block
@@ -111,11 +101,8 @@ class ProgramEmitter:
         for op in ir.body_ops(block):
             match op.name:
                 case program.CONSTANT:
-                    self._pointers[op.results[0]] = self._offset("%weights", self._weight_bytes)
-                    self._constants.append((self._weight_bytes, op["value"]))
-                    self._weight_bytes += (
-                        -(-op["value"].nbytes // native.ALIGNMENT) * native.ALIGNMENT
-                    )
+                    offset = self.weights.add(op["value"])
+                    self._pointers[op.results[0]] = self._offset("%weights", offset)
                 case program.SCRATCH:
                     self._pointers[op.results[0]] = self._offset("%arena", op["offset"])
                 case program.OUTPUT:

@@ -1,0 +1,31 @@
+"""Frees the large constants of IR that is no longer used.
+
+The IR is full of cycles, and Python schedules their collection by counting objects, not bytes. So
+left alone, each form that a model's weights have taken could stay in memory.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+
+_BYTES_WORTH_A_COLLECTION = 128 << 20
+
+_uncollected = 0
+
+
+def note_garbage(size: int) -> None:
+    """Tells that IR with `size` bytes of constants has been dropped."""
+    global _uncollected
+    _uncollected += size
+    if _uncollected >= _BYTES_WORTH_A_COLLECTION:
+        _uncollected = 0
+        # The table of expressions holds the values that they load, until the first pass frees them.
+        gc.collect()
+        gc.collect()
+        return_free_memory()
+
+
+def return_free_memory() -> None:
+    """The C library keeps what is freed in the middle of its heap, unless it is asked not to."""
+    ctypes.CDLL(None).malloc_trim(0)
