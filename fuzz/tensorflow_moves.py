@@ -23,7 +23,7 @@ _TRIES = 8
 
 def draw_program(chance: random.Random) -> Block:
     """Programs keep to a theme, since the faults worth finding lie between ops that fit well."""
-    [theme] = chance.choices(list(_THEMES), [3, 4, 3, 2, 2])
+    [theme] = chance.choices(list(_THEMES), [3, 4, 2, 3, 2])
     room = 40_000 if theme == "layers" else chance.choice([100, 600, 600, 3000, 40_000])
     draft = Draft(chance, room, chance.choice([1, 2, 3, 4]) if chance.random() < 0.2 else None)
     if theme == "layers":
@@ -37,7 +37,7 @@ def draw_program(chance: random.Random) -> Block:
         x = draft.visible[0]
         draft.variables += [draft.leaf(x.shape, x.dtype, "variable") for _ in range(2)]
         draft.visible[:0] = draft.variables
-    _go_on(draft, _THEMES[theme], chance.randint(2, 4 if theme == "control" else 9))
+    _go_on(draft, _THEMES[theme], chance.randint(*(2, 4) if theme == "control" else (3, 10)))
     return draft.finish()
 
 
@@ -179,6 +179,7 @@ _OTHERS: dict[Move, float] = {
     steps.mask: 0.2,
     steps.matmul: 1.5,
     steps.einsum: 1,
+    steps.multiply_bytes: 0.7,
     steps.convolve: 1,
     steps.pool: 0.5,
     _write: 3,
@@ -196,10 +197,14 @@ _IN_REGIONS = (
     | _favouring(_CONTROL, 8)
     | {steps.binary: 20, steps.scatter: 10, steps.set_slice: 4, steps.rearrange: 8, _write: 20}
 )
+_TAILS: dict[Move, float] = {steps.unary: 8, steps.pad: 6, steps.join: 6, steps.scatter: 3}
+"""What a contraction takes over, and then stores for."""
 _THEMES: dict[str, dict[Move, float]] = {
     "anything": _ALL,
     "layouts": _ALL | _favouring(_LAYOUTS, 5) | {steps.reduce: 8},
     "control": _ALL | _favouring(_CONTROL, 60) | {steps.scatter: 8, _write: 25},
-    "products": _ALL | {steps.matmul: 20, steps.einsum: 12, steps.per_channel: 10},
-    "layers": _ALL | {steps.convolve: 40, steps.pool: 12, steps.per_channel: 25, steps.unary: 10},
+    "products": _ALL
+    | _TAILS
+    | {steps.matmul: 20, steps.einsum: 12, steps.multiply_bytes: 8, steps.per_channel: 10},
+    "layers": _ALL | _TAILS | {steps.convolve: 45, steps.pool: 12, steps.per_channel: 25},
 }

@@ -289,6 +289,22 @@ def einsum(draft: Draft, x: Name) -> Name:
     )
 
 
+def multiply_bytes(draft: Draft, x: Name) -> Name:
+    """Integers that are known to be narrow go through the packed dot products."""
+
+    def widened(y: Name) -> Name:
+        return draft.emit("cast", y, dtype="int32")
+
+    x = widened(draft.fitted(x, x.shape, draft.one_of("int8", "int8", "uint8", "int16")))
+    if draft.maybe(0.3):
+        x = draft.emit("subtract", x, draft.leaf([], "int32", "constant"))
+    taps = [draft.one_of(1, 2, 3) for _ in range(2 * (x.rank == 4))]
+    w = widened(draft.leaf([*taps, x.shape[-1], draft.size()], "int8", wide=True))
+    if taps:
+        return draft.emit("conv2d", x, w, strides=draft.one_of(1, 2), padding="SAME")
+    return draft.emit("matmul", x, w)
+
+
 def convolve(draft: Draft, x: Name) -> Name:
     rank, channels = x.rank - 2, x.shape[-1]
     taps = draft.one_of([1] * rank, [3] * rank, [draft.one_of(1, 2, 3, 5) for _ in range(rank)])
