@@ -47,8 +47,10 @@ class _Route:
     forms: tuple[Form, ...]
     run: Callable[[Sequence[np.ndarray], State], list[np.ndarray]]
     pack: Callable[[list[np.ndarray]], Any]
-    keywords: tuple[str, ...] | None = None
-    """If the arguments were those very arrays, the names of the ones that were given by name."""
+    keywords: tuple[str, ...] = ()
+    """The names of the last inputs, which were given by name."""
+    keyword_count: int = -1
+    """How many those are, or -1 until a call's arguments are the very arrays that it runs on."""
 
 
 class BaseInstance(ABC):
@@ -88,12 +90,18 @@ class BaseInstance(ABC):
             with self._lock:
                 # The smallest models run in microseconds, so a call like the last goes straight in.
                 route = self._routes.get(function)
-                if route and (names := route.keywords) is not None and len(names) == len(kwargs):
-                    values = args + tuple(map(kwargs.get, names)) if names else args
-                    if self._have_forms(values, route.forms):
-                        return route.pack(route.run(values, self._state))
-                route, values = self._find_route(function, args, kwargs)
-                return route.pack(route.run(values, self._state))
+                values = args
+                if kwargs and route is not None:
+                    values += tuple(map(kwargs.get, route.keywords))
+                if (
+                    route is None
+                    or route.keyword_count != len(kwargs)
+                    or not self._have_forms(values, route.forms)
+                ):
+                    route, values = self._find_route(function, args, kwargs)
+                # Python would look for methods of these names first, if they were called in place.
+                run, pack = route.run, route.pack
+                return pack(run(values, self._state))
         except (MemoryError, RecursionError) as error:
             raise exhausted(error) from None
 
@@ -163,8 +171,8 @@ class BaseInstance(ABC):
                 # An array of strings always has its elements checked.
                 if not any(dtype == STRING for _, dtype in forms):
                     self._routes[function] = route
-        if arrays is values or all(map(operator.is_, arrays, values)):
-            route.keywords = _keywords(arrays, args, kwargs)
+        if (keywords := _keywords(arrays, args, kwargs)) is not None:
+            route.keywords, route.keyword_count = keywords, len(keywords)
         return route, arrays
 
     def _after_fork(self) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from tflower_compiler import frontend, ir
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tflite.format.flatbuffer import File, Source, describe, integers, open_file
@@ -45,4 +47,6 @@ def _graph(file: File, module: ir.Module, signature: Signature) -> frontend.Grap
     output_names = [labels.get(place, f"output_{place}") for place in range(len(results))]
     inputs = map(port, signature.inputs, integers(subgraph.inputs), ir.argument_types(function))
     outputs = map(port, output_names, integers(subgraph.outputs), results)
-    return frontend.Graph(module, name, list(inputs), list(outputs), signature.pack)
+    is_single = signature.key is None and len(results) == 1
+    pack = operator.itemgetter(0) if is_single else signature.pack
+    return frontend.Graph(module, name, list(inputs), list(outputs), pack)

@@ -157,6 +157,7 @@ class TracedProgram(Program):
         self._result_leaves = tf.nest.flatten(function.structured_outputs, expand_composites=True)
         self._fetches = function.outputs[: sum(leaf is not None for leaf in self._result_leaves)]
         self.outputs = self._output_ports()
+        self._result_positions = _positions_by_name(function.structured_outputs)
         for port in (*self.inputs, *self.outputs):
             if port.type in (RESOURCE, VARIANT):
                 raise UnsupportedError(f"{port.name!r} of {function.graph.name} is not a tensor")
@@ -222,6 +223,8 @@ class TracedProgram(Program):
         structure = self.function.structured_outputs
         if len(results) == 1 and structure is self._result_leaves[0]:
             return results[0]
+        if (positions := self._result_positions) is not None:
+            return {name: results[position] for name, position in positions.items()}
         remaining = iter(results)
         leaves = [None if leaf is None else next(remaining) for leaf in self._result_leaves]
         return tf.nest.pack_sequence_as(structure, leaves, expand_composites=True)
@@ -246,6 +249,15 @@ class TracedProgram(Program):
         results = self.function(*[given.pop(name) for name in self._positional], **given)
         leaves = tf.nest.flatten(results, expand_composites=True)
         return [_contents(leaf) for leaf in leaves if leaf is not None]
+
+
+def _positions_by_name(structure: Any) -> dict[Any, int] | None:
+    """For a plain dict of tensors, which `tf.nest` takes longer to fill than a small model runs."""
+    if type(structure) is not dict or not all(
+        isinstance(leaf, tf.Tensor | tf.TensorSpec) for leaf in structure.values()
+    ):
+        return None
+    return {name: sorted(structure).index(name) for name in structure}
 
 
 def _as_tensor_like(leaf: Any) -> Any:
