@@ -26,6 +26,7 @@ CANCELLED = -1
 
 ALIGNMENT = 64
 """Of the weights, the arena, and each buffer in them."""
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 class Context(ctypes.Structure):
@@ -61,6 +62,8 @@ class NativeProgram:
 
 
 def aligned_bytes(size: int) -> np.ndarray:
-    block = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
+    """Zeros. NumPy asks for huge pages for large blocks, which pays only if they cover them."""
+    alignment = _HUGE_PAGE_BYTES if size >= _HUGE_PAGE_BYTES // 2 else ALIGNMENT
+    block = np.zeros(size + 2 * alignment, np.uint8)
+    start = -block.ctypes.data % alignment
     return block[start : start + size]
