@@ -67,9 +67,12 @@ class BinaryTest(TosaTestCase):
     def test_power_prelu_and_logic(self):
         model = ModelWriter()
         x, slopes = random_input(model, "float32", 2, 3, 4), random_values("float32", 1, 4)
+        exponents = model.feed(np.float32([-2, -1, 0, 0.5, 3]))
         flags = [random_input(model, "bool", 4, 1), random_input(model, "bool", 6)]
         results = [
             model.op("POW", [model.op("ABS", [x]), slopes]),
+            model.op("POW", [x, [-3.0, 2.0, 3.0, 0.0]]),
+            model.op("POW", [model.feed(np.float32([[-1.5], [0], [2]])), exponents]),
             model.op("PRELU", [x, slopes]),
             model.op("DIV", [x, model.feed(np.float32(0))]),
             *(

@@ -30,6 +30,11 @@ class Op(Operation):
 
     traits = OpTraits(tuple)
 
+    @classmethod
+    def parse(cls, parser: Any) -> Any:
+        """xDSL calls this for an op that is not in the generic syntax."""
+        return parser.parse_custom_syntax(cls.name)
+
     def __getitem__(self, name: str) -> Any:
         if name not in self.attributes:
             raise InvalidModelError(f"{self.name} needs the attribute {name!r}")

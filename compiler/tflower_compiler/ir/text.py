@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import re
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
+from tflower_compiler.ir import tosa_syntax
 from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Literal, Symbol
 from tflower_compiler.ir.operations import Module, Op, op_class
 from tflower_compiler.ir.types import (
@@ -42,6 +44,12 @@ _QUANTIZED = re.compile(
     r"!quant\.uniform<\s*(?P<sign>[iu])i?(?P<bits>\d+)(<[-\d:]+>)?:f\d+(:(?P<axis>\d+))?\s*,"
     r"\s*\{?(?P<pairs>[^{}]*)\}?\s*>"
 )
+_RESOURCE = re.compile(
+    r'(?:(?<![\w$.])([\w$.]++)|"([^"\n]*+)")\s*:\s*"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*)"'
+)
+"""An entry of the metadata at the end of a file: a name, an alignment, and the bytes."""
+_NAMED_LOCATION = re.compile(r'^(#\w+) = loc\("([^"\n]*)"[()]', re.MULTILINE)
+_ODD_WIDTHS = {"i4": 4, "i48": 48}
 
 
 def print_module(module: Operation, *, generic: bool = False, locations: bool = False) -> str:
@@ -84,9 +92,11 @@ def _adopt(op: Operation, filename: str) -> None:
         op.attributes |= op.properties
         op.properties.clear()
     try:
-        op.attributes = {name: Literal(_value(item)) for name, item in op.attributes.items()}
+        values = {name: _value(item) for name, item in op.attributes.items()}
     except ValueError as error:
         raise InvalidModelError(f"{filename}: bad attribute of {op.name}: {error}") from None
+    values = tosa_syntax.with_enumerations(op.name, values)
+    op.attributes = {name: Literal(value) for name, value in values.items()}
 
 
 def _value(attribute: Attribute) -> Any:
@@ -160,8 +170,35 @@ def _element(item: Any, dtype: np.dtype) -> Any:
     return float(item)
 
 
+def _raw_elements(content: bytes, type_: Type) -> np.ndarray:
+    """Each element fills whole bytes, but older versions of MLIR pack booleans into bits."""
+    raw = np.frombuffer(content, np.uint8)
+    if type_.dtype == bool:
+        is_packed = raw.size == -(-type_.size // 8)
+        return (np.unpackbits(raw, count=type_.size, bitorder="little") if is_packed else raw) != 0
+    if type_.special not in _ODD_WIDTHS:
+        return raw.view(type_.dtype)
+    bits, size = _ODD_WIDTHS[type_.special], type_.dtype.itemsize
+    rows = raw.reshape(-1, -(-bits // 8))
+    wide = np.pad(rows, [(0, 0), (0, size - rows.shape[1])]).view(type_.dtype).ravel()
+    return (wide << (8 * size - bits)) >> (8 * size - bits)
+
+
+def _tensor_literal(flat: np.ndarray, type_: Type, may_repeat: bool) -> Literal:
+    if flat.size == 1 and may_repeat:
+        array = np.broadcast_to(flat.reshape(()), type_.shape)
+    else:
+        array = flat.reshape(type_.shape)
+    return Literal(array if type_ == Type.of(array) else Dense(array, type_))
+
+
 class _Parser(Parser):
     """xDSL's parser, building our own types, tensors and ops."""
+
+    def parse_custom_syntax(self, name: str) -> Op:
+        if not name.startswith("tosa."):
+            self.raise_error(f"{name} must be in the generic syntax (--mlir-print-op-generic)")
+        return tosa_syntax.parse_op(self, name)
 
     def parse_operation(self) -> Operation:
         try:
@@ -198,21 +235,54 @@ class _Parser(Parser):
         self.parse_punctuation("<")
         is_empty = self._current_token.kind == MLIRTokenKind.GREATER
         content = [] if is_empty else self._parse_dense_content()
+        type_ = self._parse_end_of_literal()
+        if isinstance(content, bytes) and type_.dtype != STRING:
+            flat = _raw_elements(bytes.fromhex(content[2:].decode()), type_)
+        else:
+            items = content if isinstance(content, list) else [content]
+            flat = np.array([_element(item, type_.dtype) for item in items], type_.dtype)
+        return _tensor_literal(flat, type_, may_repeat=not isinstance(content, list))
+
+    def _parse_builtin_dense_resource_attr(self) -> Any:
+        self.parse_punctuation("<")
+        name = self.parse_identifier_or_str_literal()
+        if name not in self._resources:
+            self.raise_error(f"the file does not hold the resource {name!r}")
+        type_ = self._parse_end_of_literal()
+        flat = _raw_elements(bytes.fromhex(self._resources[name]), type_)
+        return _tensor_literal(flat, type_, may_repeat=False)
+
+    @functools.cached_property
+    def _resources(self) -> dict[str, str]:
+        """They are needed before the parser reaches them."""
+        metadata = self.lexer.input.content.rpartition("{-#")[2]
+        return {bare or quoted: digits for bare, quoted, digits in _RESOURCE.findall(metadata)}
+
+    def _parse_location(self) -> Any:
+        """MLIR defines most aliases of locations after their uses. Only names are of use."""
+        alias = self._parse_optional_token(MLIRTokenKind.HASH_IDENT)
+        if alias is None:
+            return super()._parse_location()
+        if name := self._location_names.get(alias.text):
+            return builtin.NameLoc(builtin.StringAttr(name), builtin.NoneAttr())
+        return builtin.UnknownLoc()
+
+    @functools.cached_property
+    def _location_names(self) -> dict[str, str]:
+        return dict(_NAMED_LOCATION.findall(self.lexer.input.content))
+
+    def _parse_file_metadata_dictionary(self) -> None:
+        ends = (MLIRTokenKind.FILE_METADATA_END, MLIRTokenKind.EOF)
+        while self._consume_token().kind not in ends:
+            pass
+
+    def _parse_end_of_literal(self) -> Type:
         self.parse_punctuation(">")
         self.parse_punctuation(":")
         type_ = self.parse_type()
         if not isinstance(type_, Type) or not type_.is_static:
             self.raise_error("a dense literal needs a tensor type with a static shape")
-        if isinstance(content, bytes) and type_.dtype != STRING:
-            flat = np.frombuffer(bytes.fromhex(content[2:].decode()), type_.dtype)
-        else:
-            items = content if isinstance(content, list) else [content]
-            flat = np.array([_element(item, type_.dtype) for item in items], type_.dtype)
-        if flat.size == 1 and not isinstance(content, list):
-            array = np.broadcast_to(flat.reshape(()), type_.shape)
-        else:
-            array = flat.reshape(type_.shape)
-        return Literal(array if type_ == Type.of(array) else Dense(array, type_))
+        return type_
 
     def _parse_dense_content(self) -> Any:
         """A flat list of elements, or one element: bytes, a number's text, or a pair of those."""

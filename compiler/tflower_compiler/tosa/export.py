@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
@@ -49,6 +49,27 @@ def concat(*parts: tosa.Value, op: ir.Op) -> tosa.Value:
     wide = [tosa.cast(part, dtype) for part in parts]
     joined = ir.emit_unconverted(op.name, wide, ir.Type(result.shape, dtype), **op.attribute_values)
     return tosa.cast(joined, result.dtype)
+
+
+@_PATTERNS.lowers("tosa.transpose")
+def transpose(x: tosa.Value, *, perms: Iterable[int], op: ir.Op) -> ir.Value:
+    """A permutation that was parsed has lost its element type."""
+    return ir.emit_unconverted(op.name, [x], op.types[0], perms=tosa.Permutation.of(perms))
+
+
+@_PATTERNS.lowers("tosa.pow")
+def power(x: tosa.Value, y: tosa.Value, *, op: ir.Op) -> tosa.Value:
+    """C's `pow` of finite numbers. TOSA's is not defined below zero, nor for 0 ** y if y <= 0."""
+    is_zero = tosa.equal(x, 0)
+    base = tosa.select(is_zero, 1, abs(x)) if x.constant is None or x.constant.min() <= 0 else x
+    size = tosa.Value(ir.emit_unconverted(op.name, [base, y], op.types[0]).ssa)
+    if base is x:
+        return size
+    ones = tosa.full(y.shape, 1, y.dtype)
+    is_whole, is_even = (tosa.equal(tosa.floor(part), part) for part in (y, y * 0.5))
+    signs = tosa.select(is_whole, tosa.select(is_even, ones, -1), np.nan)
+    of_zero = tosa.select(y > 0, 0, tosa.select(y < 0, np.inf, ones))
+    return size * tosa.select(is_zero, of_zero, tosa.select(x < 0, signs, 1))
 
 
 @ir.register_pass("tosa-prepare-for-export")
@@ -121,7 +142,7 @@ def _why_foreign(op: ir.Op) -> str | None:
         return None
     if not op.name.startswith("tosa."):
         return "TOSA cannot express it"
-    return tosa.why_not(op.name, list(map(ir.type_of, op.operands)), op.types)
+    return tosa.why_not(op.name, list(map(ir.type_of, op.operands)), op.types, op.attribute_values)
 
 
 def _differences(module: ir.Module) -> Iterator[str]:

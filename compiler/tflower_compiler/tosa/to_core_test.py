@@ -3,6 +3,7 @@
 The TFLite suites cover the forms that their lowerings emit. These are the other ops and modes.
 """
 
+import math
 import os
 
 import numpy as np
@@ -142,7 +143,7 @@ def test_nan_modes():
         ]
 
     x = floats(4, 4)
-    x[0], x[1, 2], x[2, 0] = np.nan, np.nan, np.nan
+    x[0], x[1, 2], x[2, 0], x[3] = np.nan, np.nan, np.nan, [np.nan, -np.inf, np.nan, -np.inf]
     check(extremes, x, x.T.copy())
 
 
@@ -161,6 +162,36 @@ def test_erf_conv3d_scatter_and_fourier_transforms():
         ]
 
     check(others, floats(2, 4, 8), floats(1, 3, 4, 5, 2), floats(3, 2, 2, 2, 2))
+
+
+def run_everywhere(function, x):
+    for name, backend in pipeline.BACKENDS.items():
+        yield name, *backend(1).compile(trace(function, [x])).run([x], {})
+
+
+def test_erf_is_close_in_relative_terms():
+    x = np.float32([1e-30, -1e-8, 3e-5, 0.01, -0.5, 1, 2.5, 7])
+    for name, actual in run_everywhere(lambda x: [tosa.emit("erf", [x], x.type)], x):
+        np.testing.assert_allclose(actual, list(map(math.erf, x)), 5 * 2.0**-23, err_msg=name)
+
+
+@needs_arm_tools
+def test_a_16_bit_multiplier_takes_values_of_any_size():
+    def rescaled(x):
+        zero, mode = tosa.constant([0], np.int32), ir.Case("tosa.rounding_mode", "SINGLE_ROUND")
+        operands = [x, tosa.constant([12345], np.int16), tosa.constant([14], np.int8), zero, zero]
+        flags = dict.fromkeys(
+            ["scale32", "per_channel", "input_unsigned", "output_unsigned"], False
+        )
+        return [tosa.emit("rescale", operands, x.type, rounding_mode=mode, **flags)]
+
+    check(rescaled, integers(2**30, 40))
+
+
+def test_the_average_of_a_large_int16_window():
+    x = np.full([1, 160, 160, 2], [32767, -30000], np.int16)
+    for name, actual in run_everywhere(lambda x: [tosa.avg_pool2d(x, [Window(160)] * 2)], x):
+        assert actual.ravel().tolist() == [32767, -30000], name
 
 
 @needs_arm_tools

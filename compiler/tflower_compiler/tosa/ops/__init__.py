@@ -11,6 +11,7 @@ from tflower_compiler.tosa.ops.scaling import (
     to_unsigned,
 )
 from tflower_compiler.tosa.ops.shapes import (
+    Permutation,
     argmax,
     broadcast_to,
     concatenate,
@@ -78,6 +79,7 @@ __all__ = [
     "REMAINDER",
     "SCALE",
     "Multiplier",
+    "Permutation",
     "Sampling",
     "Spelled",
     "Value",

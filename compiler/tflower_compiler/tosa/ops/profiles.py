@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from tflower_compiler import ir
 
@@ -51,7 +52,7 @@ ELEMENTS = {
 
 @contextmanager
 def any_shapes() -> Iterator[None]:
-    """Inside, ops may be built on empty tensors and on those of any rank."""
+    """Inside, ops may be built on empty tensors, on those of any rank, and with any window."""
     token = _LIMITS_SHAPES.set(False)
     try:
         yield
@@ -63,8 +64,29 @@ def element_name(type_: ir.Type) -> str:
     return str(ir.Type((), type_.dtype, special=type_.special))[len("tensor<") : -1]
 
 
-def why_not(name: str, operands: Sequence[ir.Type], results: Sequence[ir.Type]) -> str | None:
-    """The reason why TOSA has no op `name` of these types, or None if it has."""
+def _largest_window(name: str, operands: Sequence[ir.Type], attributes: Mapping[str, Any]) -> int:
+    """Of the kernels with their dilations, the strides and the padding."""
+    if "stride" not in attributes:
+        return 0
+    if "kernel" in attributes:
+        kernel = attributes["kernel"]
+    else:
+        kernel = (
+            operands[1].shape[:2] if name == "tosa.depthwise_conv2d" else operands[1].shape[1:-1]
+        )
+    dilations = attributes.get("dilation", [1] * len(kernel))
+    padding = attributes.get("pad") or attributes.get("out_pad", ())
+    extents = [size * dilation for size, dilation in zip(kernel, dilations, strict=True)]
+    return int(max(*extents, *attributes["stride"], *padding))
+
+
+def why_not(
+    name: str,
+    operands: Sequence[ir.Type],
+    results: Sequence[ir.Type],
+    attributes: Mapping[str, Any] | None = None,
+) -> str | None:
+    """The reason why TOSA has no op `name` of these types and attributes, or None if it has."""
     tensors = [type_ for type_ in (*operands, *results) if type_.special != "!tosa.shape"]
     for type_ in tensors if _LIMITS_SHAPES.get() else ():
         if not type_.is_static:
@@ -73,6 +95,8 @@ def why_not(name: str, operands: Sequence[ir.Type], results: Sequence[ir.Type]) 
             return f"TOSA has no tensors of rank {len(type_.shape)}"
         if type_.size == 0:
             return "TOSA has no empty tensors"
+    if _LIMITS_SHAPES.get() and _largest_window(name, operands, attributes or {}) > MAX_WINDOW:
+        return f"TOSA has no windows or strides over {MAX_WINDOW}"
     if name in ("tosa.cast", "tosa.custom", "tosa.select") or name not in ELEMENTS:
         checked = tensors
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,10 @@ from tflower_runtime.errors import InvalidModelError
 class Permutation(Spelled):
     """TOSA wants an array of i32 here, where a tuple would print as i64."""
 
+    @classmethod
+    def of(cls, axes: Iterable[int]) -> Permutation:
+        return cls(f"array<i32: {', '.join(map(str, axes))}>")
+
     def __iter__(self) -> Any:
         return map(int, self.spelling.removeprefix("array<i32:").removesuffix(">").split(","))
 
@@ -40,8 +44,7 @@ def transpose(x: ir.Value, permutation: Sequence[int]) -> Value:
     moved = [axis for axis in permutation if x.shape[axis] != 1]
     if moved == sorted(moved):
         return reshape(x, shape)
-    perms = Permutation(f"array<i32: {', '.join(map(str, permutation))}>")
-    return emit("transpose", [x], x.type.with_shape(shape), perms=perms)
+    return emit("transpose", [x], x.type.with_shape(shape), perms=Permutation.of(permutation))
 
 
 def slice_(x: ir.Value, starts: Sequence[int], sizes: Sequence[int]) -> Value:

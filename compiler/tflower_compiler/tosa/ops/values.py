@@ -46,7 +46,8 @@ class Spelled(ir.DialectAttribute):
 def emit(name: str, operands: Sequence[ir.Value], type_: ir.Type, /, **attributes: Any) -> Value:
     """Adds `tosa.<name>`, or the op `name` of another dialect if it has a dot."""
     full_name = name if "." in name else f"tosa.{name}"
-    if reason := profiles.why_not(full_name, [operand.type for operand in operands], [type_]):
+    types = [operand.type for operand in operands]
+    if reason := profiles.why_not(full_name, types, [type_], attributes):
         raise ir.Declined(reason)
     return Value(ir.emit(full_name, operands, type_, **attributes).ssa)
 

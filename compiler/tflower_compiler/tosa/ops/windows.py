@@ -10,7 +10,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import Window
-from tflower_compiler.tosa.ops.profiles import MAX_WINDOW, element_name
+from tflower_compiler.tosa.ops.profiles import element_name
 from tflower_compiler.tosa.ops.shapes import slice_
 from tflower_compiler.tosa.ops.values import Spelled, Value, constant, emit, shape_constant
 from tflower_runtime.errors import InvalidModelError
@@ -47,8 +47,6 @@ def _fit(x: ir.Value, windows: Sequence[Window]) -> tuple[Value, list[int], dict
     """Trims what no window reaches, as TOSA demands. Also gives output sizes and attributes."""
     counts, sizes, fitted = [], [], []
     for window, size in zip(windows, x.shape[1:-1], strict=True):
-        if max(window.size * window.dilation, window.stride) > MAX_WINDOW:
-            raise ir.Declined(f"TOSA has no windows or strides over {MAX_WINDOW}")
         counts.append(window.count(size))
         reach = (counts[-1] - 1) * window.stride + (window.size - 1) * window.dilation + 1
         sizes.append(min(size, reach - window.before))
@@ -99,7 +97,7 @@ def transpose_conv2d(
     for axis, (stride, crop, size) in enumerate(zip(strides, crops, sizes, strict=True), 1):
         taps = weights.shape[axis]
         out_pad += [-crop, crop + size - (x.shape[axis] - 1) * stride - taps]
-        if min(out_pad[-2:]) <= -taps or max(taps, stride, *out_pad) > MAX_WINDOW:
+        if min(out_pad[-2:]) <= -taps:
             raise ir.Declined("the output's size is outside what tosa.transpose_conv2d allows")
     result = accumulator(x, [x.shape[0], *sizes, bias.size])
     return emit(

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor, arithmetic
 from tflower_compiler.expr import Expr
+from tflower_compiler.stablehlo import chlo, hlo
+from tflower_compiler.stablehlo import to_core as _stablehlo_lowerings  # noqa: F401
 from tflower_compiler.tosa import ops as tosa
 
 _PRIMITIVES = {
@@ -19,23 +21,10 @@ _PRIMITIVES = {
     "tanh": "tanh",
 }
 
-# Abramowitz and Stegun, formula 7.1.26, whose error is below 1.5e-7.
-_ERF_STEP = 0.3275911
-_ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
-
-
-def _erf(x: Expr) -> Expr:
-    wide = expr.cast(x, expr.F64)
-    t = 1 / (1 + _ERF_STEP * abs(wide))
-    series = functools.reduce(lambda total, c: (total + c) * t, _ERF_COEFFICIENTS, 0 * t)
-    return expr.cast(arithmetic.sign(wide) * (1 - series * expr.apply("exp", -wide * wide)), x.type)
-
-
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{f"tosa.{name}": functools.partial(expr.apply, op) for name, op in _PRIMITIVES.items()},
     "tosa.bitwise_not": operator.invert,
     "tosa.equal": Expr.eq,
-    "tosa.erf": _erf,
     "tosa.greater": operator.gt,
     "tosa.greater_equal": operator.ge,
     "tosa.intdiv": arithmetic.divide,
@@ -54,6 +43,11 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
 @TO_CORE.lowers(*FUNCTIONS)
 def elementwise(*operands: Tensor, op: ir.Op) -> Tensor:
     return core.elementwise(FUNCTIONS[op.name], *operands)
+
+
+@TO_CORE.lowers("tosa.erf")
+def erf(x: hlo.Value) -> hlo.Value:
+    return chlo.apply("erf", x)
 
 
 def ignores_nan(op: ir.Op) -> bool:
@@ -130,11 +124,17 @@ def mul(x: Tensor, y: Tensor, shift: ir.Constant[int], *, op: ir.Op) -> Tensor:
     return core.elementwise(element, x, y)
 
 
+def with_sign(scalar: expr.Scalar, is_unsigned: bool) -> expr.Scalar:
+    """TOSA's types are signless, and an attribute says which are unsigned."""
+    return expr.scalar_of(f"u{scalar.size}") if is_unsigned else scalar
+
+
 @TO_CORE.lowers("tosa.cast")
-def cast(x: Tensor, *, op: ir.Op) -> Tensor:
+def cast(x: Tensor, *, input_unsigned: bool = False, op: ir.Op) -> Tensor:
     result = Tensor(op.results[0]).scalar
 
     def element(value: Expr) -> Expr:
+        value = expr.cast(value, with_sign(value.type, input_unsigned))
         rounds = value.type.is_float and result.is_signed
         return expr.cast(expr.apply("round_even", value) if rounds else value, result)
 

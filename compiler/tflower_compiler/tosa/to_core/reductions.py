@@ -57,11 +57,15 @@ def argmax(x: Tensor, *, axis: int, op: ir.Op) -> Tensor:
     largest = _along(axis, "max", numbers)
 
     def position(*index: Expr) -> Expr:
-        value = numbers[index]
-        is_chosen = value.eq(largest.broadcast(index)) | value.ne(value)
-        return expr.select(is_chosen, expr.cast(index[axis], expr.I32), size - 1)
+        value = x[index]
+        is_chosen = value.eq(largest.broadcast(index))
+        is_chosen = is_chosen if skips_nan else is_chosen | value.ne(value)
+        return expr.select(is_chosen, expr.cast(index[axis], expr.I32), size)
 
-    return core.view(_along(axis, "min", core.compute(x.shape, position)), op.types[0].shape)
+    first = _along(axis, "min", core.compute(x.shape, position))
+    # Nothing is chosen where every element is a NaN that is left out.
+    found = core.elementwise(lambda place: expr.select(place < size, place, 0), first)
+    return core.view(found, op.types[0].shape)
 
 
 def _transform(parts: list[Tensor], axis: int, count: int, sign: int) -> list[Tensor]:

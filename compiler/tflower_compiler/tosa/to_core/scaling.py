@@ -11,7 +11,7 @@ from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
 from tflower_compiler.expr import Expr
 from tflower_compiler.tosa import ops as tosa
-from tflower_compiler.tosa.to_core.elementwise import saturate
+from tflower_compiler.tosa.to_core.elementwise import saturate, with_sign
 from tflower_runtime.errors import InvalidModelError
 
 Scaler = Callable[[Expr, Expr], Expr]
@@ -66,10 +66,6 @@ def _wide_scaler(multiplier: np.ndarray, shift: np.ndarray, zero_point: int) -> 
     return scaled
 
 
-def _with_sign(scalar: expr.Scalar, is_unsigned: bool) -> expr.Scalar:
-    return expr.scalar_of(f"u{scalar.size}") if is_unsigned else scalar
-
-
 @TO_CORE.lowers("tosa.rescale")
 def rescale(
     x: Tensor,
@@ -78,13 +74,14 @@ def rescale(
     input_zero_point: ir.Constant[int],
     output_zero_point: ir.Constant[int],
     *,
+    scale32: bool,
     rounding_mode: ir.Case,
     input_unsigned: bool = False,
     output_unsigned: bool = False,
     op: ir.Op,
 ) -> Tensor:
     stored = Tensor(op.results[0]).scalar
-    source, result = _with_sign(x.scalar, input_unsigned), _with_sign(stored, output_unsigned)
+    source, result = with_sign(x.scalar, input_unsigned), with_sign(stored, output_unsigned)
     zero_point = expr.const(output_zero_point, result).data
     multiplier, shift = multiplier.astype(np.int64).ravel(), shift.astype(np.int64).ravel()
     if (
@@ -93,7 +90,8 @@ def rescale(
         or not np.isin(shift, range(2, 63)).all()
     ):
         raise InvalidModelError("each multiplier must be positive, with a shift from 2 to 62")
-    if source is expr.I64:
+    # Only with a 32-bit multiplier does TOSA promise that the shifted value fits in 32 bits.
+    if source is expr.I64 or not scale32:
         wide, scaled = expr.I64, _wide_scaler(multiplier, shift, zero_point)
     else:
         doubles = rounding_mode.value == "DOUBLE_ROUND"
@@ -124,7 +122,8 @@ def _short_product(scales: np.ndarray, largest: int) -> Scaler | None:
     lefts, rights = np.maximum(exponent + 1, 0), np.clip(-exponent - 1, 0, 31)
     limits = expr.I32.high >> lefts
     halves = np.arange(largest)[:, None] + 0.5
-    inputs = np.minimum(np.rint(halves / scales), limits).astype(np.int64)
+    with np.errstate(divide="ignore"):
+        inputs = np.minimum(np.rint(halves / scales), limits).astype(np.int64)
     raised = inputs << lefts
     doubled = (raised * highs + (raised * lows >> 31)) >> (31 + rights)
     if not np.array_equal((doubled + 1) >> 1, (np.floor(2 * inputs * scales) + 1) // 2):

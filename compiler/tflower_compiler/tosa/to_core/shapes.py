@@ -42,7 +42,10 @@ def reverse(x: Tensor, *, axis: int) -> Tensor:
 
 @TO_CORE.lowers("tosa.slice")
 def slice_(x: Tensor, starts: Sizes, sizes: Sizes) -> Tensor:
-    return core.strided(x, starts, [1] * x.rank, sizes)
+    """MLIR writes -1 for the rest of an axis."""
+    axes = zip(x.shape, starts, sizes, strict=True)
+    counts = [whole - start if size == -1 else size for whole, start, size in axes]
+    return core.strided(x, starts, [1] * x.rank, counts)
 
 
 @TO_CORE.lowers("tosa.tile")

@@ -162,14 +162,15 @@ def avg_pool2d(
         return core.elementwise(lambda total, n: expr.cast(total / n, x.scalar), totals, divisors)
 
     def average(total: Expr, multiplier: Expr, shift: Expr) -> Expr:
-        # The total is made 4 times as large, so that a count of 1 still leaves a bit to round.
-        doubled = expr.apply("mul_high", total << 2, multiplier, 0) >> shift
+        doubled = expr.apply("mul_high", total << lift, multiplier, 0) >> shift
         return saturate(((doubled + 1) >> 1) + expr.cast(output_zero_point[0], expr.I32), x.scalar)
 
     # The specification's `reciprocal_scale`: a little more than 2**(30 + bits) / count.
     bits = np.ceil(np.log2(counts)).astype(np.int64)
     multipliers = core.constant(((2**30 + 1) << bits) // counts, np.int32)
-    return core.elementwise(average, totals, multipliers, core.constant(bits, np.int32))
+    # The totals of small windows are shifted up, so that even a count of 1 leaves a bit to round.
+    lift = max(2 - int(bits.min()), 0)
+    return core.elementwise(average, totals, multipliers, core.constant(bits + lift - 2, np.int32))
 
 
 def _lookup(positions: np.ndarray, size: int) -> Callable[[Expr], Expr]:
