@@ -97,6 +97,17 @@ def run_time_operands(model):
     ]
 
 
+def starts_that_litert_settles_first(model):
+    x, begin = model.feed(wide(2, 3, 5)), model.feed(np.int32([-1, 0, -3]))
+    masks = {"new_axis_mask": 1, "ellipsis_mask": 2, "shrink_axis_mask": 4, "begin_mask": 4}
+    return [
+        model.op("STRIDED_SLICE", [x, begin, [1, 2, 3], [1] * 3], offset=True),
+        model.op("STRIDED_SLICE", [x, [1, -9, -1], [1, 2, -2], [1, 1, -1]], offset=True),
+        model.op("STRIDED_SLICE", [x, [1, 1, 1], [1, 2, 3], [1] * 3], offset=True, begin_mask=4),
+        model.op("STRIDED_SLICE", [x, [0, 0, 3, -2], [0, 0, 4, 5], [1] * 4], **masks),
+    ]
+
+
 def high_ranks(model):
     x = model.feed(floats(2, 1, 2, 1, 2, 3, 2))
     return [
@@ -198,6 +209,9 @@ def quantized_empty_operands(model):
         model.op("TRANSPOSE_CONV", [[0, 2, 2, 4], kernel, x], x.spec, stride_h=1, stride_w=1),
         model.op("BATCH_MATMUL", [rows, rows], adj_y=True),
         model.op("CONCATENATION", parts),
+        model.op(
+            "FULLY_CONNECTED", [model.feed(floats(2, 0)), model.feed(floats(3, 0)), floats(3)]
+        ),
     ]
 
 
@@ -218,7 +232,7 @@ FAMILIES = [
     *(int64_arithmetic, int32_arithmetic, int64_movement, int64_blocks, int64_indices),
     *(run_time_operands, high_ranks, grouped_convolution, other_floats),
     *(int16_weights, shuffled_weights, scalars, empty_batches),
-    *(quantized_high_ranks, quantized_empty_operands),
+    *(quantized_high_ranks, quantized_empty_operands, starts_that_litert_settles_first),
 ]
 
 

@@ -108,10 +108,11 @@ class OtherMovesTest(TosaTestCase):
         inverses = model.op("DIV", [1.0, zeros], np.float32)
         self.check(model, [model.op("GREATER", [inverses, 0.0], bool)])
 
-    def test_uint8_concatenation_rescales(self):
+    @parameterized.parameters("uint8", "int16")
+    def test_concatenation_rescales_only_uint8(self, dtype):
         model = ModelWriter()
         encodings = [(0.05, 3), (0.025, -128), (0.0713, 41), (0.1, 0)]
-        parts = [feed(model, every_value("uint8"), encoded("uint8", *each)) for each in encodings]
+        parts = [feed(model, every_value(dtype)[:256], encoded(dtype, *each)) for each in encodings]
         self.check(
             model, [model.op("CONCATENATION", parts, part.spec, axis=0) for part in parts[:2]]
         )

@@ -2,6 +2,7 @@
 
 import numpy as np
 from absl.testing import parameterized
+from flatbuffers import flexbuffers
 
 from tflower import testing
 from tflower_tflite.format.writer import ModelWriter, Spec
@@ -52,6 +53,7 @@ def bits(model):
     return [
         model.op("BITWISE_XOR", [x, amounts]),
         model.op("RIGHT_SHIFT", [x, amounts]),
+        *each(model, "BITWISE_XOR RIGHT_SHIFT", [quantized(model, 3, 2), np.int8([1, 5])]),
         model.op("BITCAST", [x], np.uint8),
         model.op("BITCAST", [model.feed(floats(3))], np.uint32),
         model.op("SIGN", [x]),
@@ -121,6 +123,7 @@ def shapes(model):
         model.op("BROADCAST_ARGS", [shape, [2, 1, 4]]),
         model.op("RANGE", [10, 1, -3]),
         model.op("RANGE", [0.5, 2.0, 0.25]),
+        model.op("RANGE", [0.0, 2000.0, 0.1]),
     ]
 
 
@@ -147,7 +150,7 @@ def lookups(model):
 
 
 def windows(model):
-    x = model.feed(floats(1, 5, 6, 4))
+    x, counts = model.feed(floats(1, 5, 6, 4)), model.feed(integers(1, 5, 6, 4, low=0, high=9))
     pool = {"stride_h": 2, "stride_w": 1, "filter_height": 3, "filter_width": 2}
     geometry = [vector(*sizes, dtype=np.int64) for sizes in [(1, 2, 2, 1), (1, 2, 1, 1)] * 2][:3]
     return [
@@ -156,6 +159,8 @@ def windows(model):
         model.op("L2_NORMALIZATION", [model.feed(np.zeros([1, 3], np.float32))]),
         model.op("REDUCE_WINDOW", [x, 1.0, *geometry], reduce_function="ADD"),
         model.op("REDUCE_WINDOW", [x, 0.5, *geometry], reduce_function="MAXIMUM"),
+        model.op("REDUCE_WINDOW", [counts, 2, *geometry], reduce_function="ALL"),
+        model.op("AVERAGE_POOL_2D", [model.feed(integers(1, 5, 6, 1, dtype=np.uint8))], **pool),
     ]
 
 
@@ -252,6 +257,19 @@ class OtherBuiltinsTest(testing.TracedModuleTestCase):
             model.op("MULTINOMIAL", [logits, 7], WIDE_INDEX, **seeds),
         ]
         self.check(model, results, calls=3)
+
+    def test_numeric_verify_measures_or_fails(self):
+        model, stored = ModelWriter(), vector(-7, 3, dtype=np.int8)
+        operands = [model.feed(stored, scale=0.1, zero_point=-7), model.input([2])]
+        options = bytes(flexbuffers.Dumps({"tolerance": 2.0, "log_if_failed": True}))
+        error = model.op("CUSTOM:NumericVerify", operands, FLOAT, custom_options=options)
+
+        def trace(module):
+            module(stored, vector(0.1, 1.15, dtype=np.float32))
+            with self.assertRaisesRegex(Exception, "Mismatch|off by over 2 steps"):
+                module(stored, vector(0.1, 1.25, dtype=np.float32))
+
+        self.compare_backends(trace, testing.compile_tflite_model(model.finish(error)))
 
     def test_an_index_out_of_range_fails_the_call(self):
         model = ModelWriter()

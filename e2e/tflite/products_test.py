@@ -167,6 +167,41 @@ class OtherProductsTest(TosaTestCase):
         specs = [Spec("int8", 1.0, zero_point) for zero_point in (-128, 0, 20)]
         self.check(model, [model.op("CONV_2D", [x, weights, bias], spec, **same) for spec in specs])
 
+    @parameterized.parameters(
+        ((0.004, 0, 0.002, 0.003), 0), ((0.004,) * 4, (1, 2, 3, 4)), (0.004, 9)
+    )
+    def test_weights_with_a_zero_scale_or_with_zero_points(self, scales, zero_points):
+        model, same = ModelWriter(), options((1, 1), (), "SAME", "NONE")
+        x = random_input(model, "int8", 1, 4, 4, 2)
+        bias = model.constant(np.int32([900, 5, -70, 0]), scale=np.float32(scales) * 0.02)
+
+        def weights(*shape, axis=0):
+            values = random_values("int8", *shape)
+            return model.constant(values, scale=scales, zero_point=zero_points, axis=axis)
+
+        spread = [[1, 4, 4, 4], weights(4, 2, 2, 2), x]
+        results = [
+            model.op("FULLY_CONNECTED", [x, weights(4, 8), bias]),
+            model.op("DEPTHWISE_CONV_2D", [x, weights(1, 2, 2, 4, axis=3), bias], **same),
+            model.op("TRANSPOSE_CONV", spread, x.spec, **same),
+        ]
+        self.check(model, results)
+
+    def test_batch_matmul_to_int32_ignores_zero_points(self):
+        model = ModelWriter()
+        operands = [random_input(model, "int8", 3, 4), random_input(model, "int8", 4, 2)]
+        self.check(model, [model.op("BATCH_MATMUL", operands, Spec("int32", 0.0004))])
+
+    def test_windows_beyond_the_8k_level(self):
+        model, steps = ModelWriter(), options((9000, 1), (), "VALID", "NONE")
+        x = random_input(model, "int8", 1, 9001, 1, 1)
+        window = {"filter_height": 9000, "filter_width": 1, **steps}
+        results = [
+            model.op("CONV_2D", [x, *parameters(model, x, (2, 1, 1, 1))], **steps),
+            *(model.op(f"{kind}_POOL_2D", [x], **window) for kind in ("AVERAGE", "MAX")),
+        ]
+        self.check_beyond_tosa(model, results)
+
     @parameterized.parameters("float32", "int8", "int16")
     def test_batch_matmul(self, dtype):
         model, results = ModelWriter(), []

@@ -5,7 +5,7 @@ from absl.testing import parameterized
 from ai_edge_litert import schema_py_generated as schema
 
 from tflower import testing
-from tflower_tflite.format.writer import ModelWriter
+from tflower_tflite.format.writer import ModelWriter, Spec
 
 # LiteRT rounds the inputs of these layers to 8 bits, and tflower does not.
 DYNAMIC_RANGE_TOLERANCE = 5e-2
@@ -33,8 +33,8 @@ def dense(size):
     return schema.DimensionMetadataT(denseSize=size)
 
 
-def sparse(model, values, shape, *parameters):
-    tensor = model.constant(values)
+def sparse(model, values, shape, *parameters, **quantization):
+    tensor = model.constant(values, **quantization)
     tensor.table.shape, tensor.table.sparsity = shape, schema.SparsityParametersT(*parameters)
     return tensor
 
@@ -53,6 +53,7 @@ class WeightsTest(testing.TracedModuleTestCase):
         results = [
             model.op("FULLY_CONNECTED", [rows, matrix, floats(6)], asymmetric_quantize_inputs=True),
             model.op("FULLY_CONNECTED", [rows, matrix, None], fused_activation_function="RELU"),
+            model.op("FULLY_CONNECTED", [rows, matrix, None], fused_activation_function="TANH"),
             model.op("CONV_2D", [image, kernel, floats(3)], **STRIDES),
         ]
         self.check(model, results, tolerance=DYNAMIC_RANGE_TOLERANCE)
@@ -113,6 +114,14 @@ class WeightsTest(testing.TracedModuleTestCase):
         results = [model.op("DENSIFY", [tensor]) for tensor in (by_rows, by_columns, blocked)]
         results.append(model.op("FULLY_CONNECTED", [model.feed(floats(2, 4)), by_rows, None]))
         self.check(model, results)
+
+    def test_sparse_integer_weights_round_twice(self):
+        model, levels = ModelWriter(), [dense(4), compressed([0, 1, 1, 2, 3], [0, 1, 1]), dense(16)]
+        x = model.feed((floats(1000, 32) * 127).astype(np.int8), scale=0.05, zero_point=3)
+        values = (floats(48) * 127).astype(np.int8)
+        weights = sparse(model, values, [4, 32], [0, 1, 2], [1], levels, scale=0.004)
+        operands = [x, weights, model.constant(np.int32([5, 0, -90, 700]), scale=0.0002)]
+        self.check(model, [model.op("FULLY_CONNECTED", operands, Spec(np.int8, 0.021))])
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ python_library(
     ],
 )
 
-python_tests(deps = [":tflower_tflite"])
+python_tests(deps = ["//tools:everything"])
 
 filecheck_tests()
 

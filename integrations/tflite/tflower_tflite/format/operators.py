@@ -74,11 +74,12 @@ REGION_OPTIONS = (
 )
 """Options that name subgraphs, in the order of the regions that those become."""
 
-_IMPLIED_OPTIONS = frozenset(
-    {"idx_out_type", "in_data_type", "out_data_type", "out_type", "output_type"}
-    | {"quantized_bias_type", "quant_spec"}
-)
+_IMPLIED_OPTIONS = frozenset({"idx_out_type", "in_data_type", "out_data_type"})
 """These only repeat what the tensors' types say."""
+
+_INTEGER_TYPE_OPTIONS = frozenset({"out_type", "output_type", "quantized_bias_type"})
+_INTEGER_TYPES = {schema.TensorType.INT32: np.int32, schema.TensorType.INT64: np.int64}
+"""What those options can name. With anything else, they count as not given."""
 
 
 def op_name(builtin: str) -> str:
@@ -115,7 +116,10 @@ def text(name: bytes | str | None) -> str:
 
 
 def attributes_of(builtin: str, operator: Any) -> dict[str, Any]:
-    """The options of `operator` as attributes. Missing options take the schema's defaults."""
+    """The options of `operator` as attributes.
+
+    A missing field takes the schema's default, but without the whole table LiteRT takes zeros.
+    """
     name = options_name(builtin)
     if name is None:
         return {}
@@ -125,11 +129,10 @@ def attributes_of(builtin: str, operator: Any) -> dict[str, Any]:
     attributes = {}
     for field, value in vars(options or table()).items():
         key = snake_case(field)
+        if key in _INTEGER_TYPE_OPTIONS:
+            value = np.dtype(_INTEGER_TYPES[value]) if value in _INTEGER_TYPES else None
         if value is not None and key not in _IMPLIED_OPTIONS:
-            attributes[key] = _attribute(key, value)
-    if options is None and "pot_scale_int16" in attributes:
-        # LiteRT zeroes the parameters of an operator that has no options.
-        attributes["pot_scale_int16"] = False
+            attributes[key] = _attribute(key, value if options else type(value)())
     return attributes
 
 

@@ -209,6 +209,8 @@ class _SubgraphReader:
             attributes[key] = tensors.tensor_type(schema.TensorT(type=attributes[key]), ()).dtype
         if builtin in ("CAST", "QUANTIZE") and outputs:
             attributes |= self.narrowing(builtin, outputs[0])
+        if builtin == "FULLY_CONNECTED":
+            attributes |= self.weights_form(inputs, attributes.pop("quant_spec", b""))
         if builtin == "RESHAPE":
             operands = self.reshape_operands(operands, attributes.pop("new_shape", ()))
         if intermediates := integers(operator.intermediates):
@@ -226,6 +228,10 @@ class _SubgraphReader:
         states = _BASIC_LSTM_STATES if is_basic else STATE_OPERANDS.get(builtin, ())
         updated = [position for position in states if position < len(inputs)]
         types = [*map(self.result_type, outputs), *(operands[i].type for i in updated)]
+        for key in attributes.keys() & {"out_type", "output_type"}:
+            # LiteRT lets the option overrule the tensor.
+            dtype = attributes.pop(key)
+            types = [ir.Type(type_.shape if type_.is_ranked else None, dtype) for type_ in types]
         ir.current_builder().node = text(self.tensor(outputs[0]).name) if outputs else ""
         results = ir.emit_many(operators.op_name(builtin), operands, types, attributes, blocks)
         for index, result in zip([*outputs, *(inputs[i] for i in updated)], results):
@@ -240,6 +246,16 @@ class _SubgraphReader:
         if element in tensors.FLOAT8:
             raise UnsupportedError(f"{builtin} to float8 is not supported")
         return {"packed_bits": tensors.PACKED[element][0]} if element in tensors.PACKED else {}
+
+    def weights_form(self, inputs: list[int], quant_spec: bytes) -> dict[str, bool]:
+        """What FULLY_CONNECTED must know of its weights besides their values."""
+        weights = self.tensor(item(inputs, 1, "operand"))
+        if quant_spec:
+            raise UnsupportedError(
+                f"the FULLY_CONNECTED with the weights {text(weights.name)!r} has a quant_spec, "
+                "which is not supported"
+            )
+        return {"sparse_weights": True} if weights.sparsity else {}
 
     def reshape_operands(self, operands: list[ir.Value], new_shape: ir.Shape) -> list[ir.Value]:
         """LiteRT takes the shape from the options unless it is given a vector of int32."""

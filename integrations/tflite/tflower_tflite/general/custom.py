@@ -9,8 +9,12 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from tflower_compiler import ir
+from tflower_compiler.stablehlo import hlo
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general.registry import PATTERNS, lowered, lowers
+from tflower_tflite.general.registry import PATTERNS, Tensor, lowered, lowers
+
+_SMALLEST_TOLERANCE = 0.1
+"""Below it, NumericVerify only measures."""
 
 
 def read_numbers(options: bytes) -> dict[str, float]:
@@ -44,3 +48,14 @@ def audio(*operands: ir.Value, options: bytes, op: ir.Op) -> ir.Value:
     """LiteRT ships these two copies of TensorFlow's ops."""
     name = op.name.replace("custom:", "tf.")
     return lowered(name, operands, np.float32, **read_numbers(options))
+
+
+@lowers("custom:NumericVerify")
+def numeric_verify(x: Tensor, expected: hlo.Value, *, options: bytes) -> hlo.Value:
+    """The quantization debugger's op: the error of `x`, which may be held to a number of steps."""
+    given, error = read_numbers(options), x.real() - hlo.reshape(expected, x.shape)
+    tolerance = given.get("tolerance", 0)
+    if given.get("log_if_failed") and tolerance >= _SMALLEST_TOLERANCE:
+        limit = np.float32(tolerance) * x.scale if x.is_quantized else 0
+        hlo.check(~(abs(error) > limit), f"a quantized value is off by over {tolerance:g} steps")
+    return error

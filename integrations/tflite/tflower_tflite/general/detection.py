@@ -62,10 +62,6 @@ def non_max_suppression(
     return [indices, count] if sigma is None else [indices, selected_scores, count]
 
 
-def _real(x: Tensor) -> Value:
-    return (hlo.convert(x, np.float32) - x.zero_point) * x.scale if x.is_quantized else x
-
-
 def _decode(encodings: Value, anchors: Value, options: _Options) -> Value:
     """Corners, from the offsets of centers and the logarithms of sizes relative to anchors."""
     offsets = hlo.slice_axis(encodings, 1, 0, 2) / np.array([options.y_scale, options.x_scale])
@@ -128,8 +124,8 @@ def post_process(
         )
     if encodings.shape[0] != 1:
         raise ir.Declined("LiteRT defines it only for a batch of 1")
-    boxes = _decode(hlo.reshape(_real(encodings), encodings.shape[1:]), _real(anchor_boxes), parsed)
-    scores = hlo.reshape(_real(class_scores), class_scores.shape[1:])
+    boxes = _decode(hlo.reshape(encodings.real(), encodings.shape[1:]), anchor_boxes.real(), parsed)
+    scores = hlo.reshape(class_scores.real(), class_scores.shape[1:])
     scores = hlo.slice_axis(scores, 1, scores.shape[1] - parsed.num_classes, scores.shape[1])
     select = _within_classes if parsed.use_regular_nms else _across_classes
     anchors, classes, scores, is_filled, is_counted = select(boxes, scores, parsed)

@@ -1,6 +1,8 @@
-"""Quantized arithmetic on empty tensors, such as those behind a detector that found nothing."""
+"""Arithmetic on empty tensors, such as those behind a detector that found nothing."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -41,6 +43,17 @@ def empty(*operands: Tensor | None, op: ir.Op) -> hlo.Value:
         if 0 not in shape and op.name not in routes.REDUCING:
             raise ir.Declined("")
     return hlo.full(shape, 0, result.dtype)
+
+
+@lowers("tfl.fully_connected", benefit=2)
+def fully_connected_without_depth(
+    x: Tensor, weights: Tensor, bias: Tensor | None, *, keep_num_dims: bool = False, op: ir.Op
+) -> hlo.Value:
+    """LiteRT clears the result, and adds no bias."""
+    if weights.shape[1:] != (0,):
+        raise ir.Declined("")
+    leading = x.shape[:-1] if keep_num_dims else [math.prod(x.shape[:-1])]
+    return hlo.full([*leading, weights.shape[0]], 0, op.types[0].dtype)
 
 
 @lowers("tfl.transpose_conv")

@@ -12,7 +12,7 @@ import numpy as np
 
 from tflower_tflite.lowerings.fixed_point import as_in_c
 
-_ONE = 2**15 - 1
+ONE = 2**15 - 1
 _INPUTS = np.arange(-(2**15), 2**15, dtype=np.int32)
 _NEWTON_STEPS = 3
 
@@ -22,13 +22,13 @@ def _fixed(real: float, integer_bits: int = 0) -> int:
 
 
 def _times(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
-    return np.minimum((a * b + 2**14) >> 15, _ONE)
+    return np.minimum((a * b + 2**14) >> 15, ONE)
 
 
 def _scaled(a: np.ndarray, exponent: int) -> np.ndarray:
     """`a * 2**exponent`, saturated or rounded away from zero."""
     if exponent >= 0:
-        return np.clip(a << exponent, -_ONE - 1, _ONE)
+        return np.clip(a << exponent, -ONE - 1, ONE)
     return np.sign(a) * ((np.abs(a) + (1 << (-exponent - 1))) >> -exponent)
 
 
@@ -41,17 +41,17 @@ def _exp_of_negative(a: np.ndarray, integer_bits: int) -> np.ndarray:
     higher = _scaled(_times(square, square), -2) + _times(square, x)
     series = x + _scaled(_times(higher, _fixed(1 / 3)) + square, -1)
     center = _fixed(math.exp(-1 / 8))
-    result = np.minimum(center + _times(series, center), _ONE)
+    result = np.minimum(center + _times(series, center), ONE)
     for exponent in range(-2, min(integer_bits, 5)):
         is_set = (rest - a) & _fixed(2.0**exponent, integer_bits)
         result = np.where(is_set, _times(result, _fixed(math.exp(-(2.0**exponent)))), result)
     result = np.where(a < _fixed(-32, integer_bits), 0, result)
-    return np.where(a == 0, _ONE, result)
+    return np.where(a == 0, ONE, result)
 
 
 def _two_over_one_plus(a: np.ndarray) -> np.ndarray:
     """By Newton's method, with two integer bits."""
-    half = (a + _ONE + 1) >> 1
+    half = (a + ONE + 1) >> 1
     x = _fixed(48 / 17, 2) + _times(half, _fixed(-32 / 17, 2))
     for _ in range(_NEWTON_STEPS):
         x = x + _scaled(_times(x, _fixed(1, 2) - _times(half, x)), 2)
@@ -62,7 +62,7 @@ def _two_over_one_plus(a: np.ndarray) -> np.ndarray:
 def logistic_table() -> np.ndarray:
     """For inputs with three integer bits, from the lowest up."""
     positive = _scaled(_two_over_one_plus(_exp_of_negative(-np.abs(_INPUTS), 3)), 1)
-    table = np.select([_INPUTS > 0, _INPUTS < 0], [positive, _ONE - positive], _fixed(1 / 2))
+    table = np.select([_INPUTS > 0, _INPUTS < 0], [positive, ONE - positive], _fixed(1 / 2))
     return table.astype(np.int16)
 
 
@@ -74,7 +74,7 @@ def tanh_table(integer_bits: int) -> np.ndarray:
 
 
 def _truncated(reals: np.ndarray) -> np.ndarray:
-    return np.minimum(reals * 2**15, _ONE).astype(np.int16)
+    return np.minimum(reals * 2**15, ONE).astype(np.int16)
 
 
 @functools.cache

@@ -55,12 +55,37 @@ def gather(x: Value, indices: Value, *, axis: int, batch_dims: int = 0) -> Value
     return lowered("tf.GatherV2", [x, indices, axis], x.dtype, batch_dims=batch_dims)
 
 
+def _mask(op: ir.Op, name: str, count: int) -> np.ndarray:
+    return (op.get(f"{name}_mask", 0) >> np.arange(count)) % 2 == 1
+
+
+def _named_sizes(x: Value, count: int, op: ir.Op) -> np.ndarray:
+    """For each of the `count` places of a subscript, the size of the axis that it names, or 0."""
+    is_ellipsis = _mask(op, "ellipsis", count)
+    places = np.flatnonzero(~is_ellipsis & ~_mask(op, "new_axis", count))
+    skipped = np.cumsum(is_ellipsis)[places] * (x.rank - len(places))
+    sizes = np.zeros(count, int)
+    sizes[places] = np.take(x.shape, np.arange(len(places)) + skipped)
+    return sizes
+
+
 @lowers("tfl.strided_slice")
 def strided_slice(
     x: Value, begin: Value, end: Value, strides: Value, *, offset: bool = False, op: ir.Op
 ) -> Value:
-    operands = [x, begin, begin + end if offset else end, strides]
-    return lowered("tf.StridedSlice", operands, x.dtype, **op.attribute_values)
+    """Unlike TensorFlow, LiteRT applies `begin_mask` to an axis that it shrinks."""
+    masks = op.attribute_values
+    if offset or op.get("begin_mask", 0) & op.get("shrink_axis_mask", 0):
+        is_forward = ir.require_constant(strides, "its strides") > 0
+        sizes = _named_sizes(x, is_forward.size, op)
+        lowest = is_forward - 1
+        start = hlo.clamp(hlo.select(begin < 0, begin + sizes, begin), lowest, lowest + sizes)
+        is_masked = hlo.constant(_mask(op, "begin", is_forward.size))
+        start = hlo.select(is_masked, np.where(is_forward, 0, sizes - 1), start)
+        # A start of -1 lies before the axis, where TensorFlow would count it from the end.
+        begin = start if is_forward.all() else hlo.select(start < 0, -1 - sizes, start)
+        end, masks = start + end if offset else end, masks | {"begin_mask": 0}
+    return lowered("tf.StridedSlice", [x, begin, end, strides], x.dtype, **masks)
 
 
 @lowers("tfl.resize_nearest_neighbor")
@@ -97,10 +122,12 @@ def embedding_lookup(ids: Value, table: Tensor, *, op: ir.Op) -> Value:
     rows, dtype = take_rows(table, ids), op.types[0].dtype
     if table.quantization is None or not ir.is_float(dtype):
         return hlo.convert(rows, dtype)
-    scales = hlo.constant(table.quantization.scales, dtype)
+    if table.quantization.axis or table.dtype.itemsize > 1:
+        raise ir.Declined("it takes 8 bits at most, with one scale or one for each row")
+    scales = hlo.constant(table.quantization.scales, np.float32)
     if scales.size > 1:
         scales = hlo.broadcast_in_dim(hlo.take(scales, ids), rows.shape, range(ids.rank))
-    return hlo.convert(hlo.convert(rows, np.int8), dtype) * scales
+    return hlo.convert(hlo.convert(hlo.convert(rows, np.int8), np.float32) * scales, dtype)
 
 
 @lowers("tfl.embedding_lookup_sparse")

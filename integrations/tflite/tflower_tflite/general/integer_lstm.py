@@ -14,7 +14,7 @@ from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general.gate_tables import logistic_table, tanh_table
+from tflower_tflite.general.gate_tables import ONE, logistic_table, tanh_table
 from tflower_tflite.general.integers import (
     clamp_to,
     divide_by_root,
@@ -28,11 +28,10 @@ from tflower_tflite.general.integers import (
 from tflower_tflite.general.lstm_operands import GATES, Gate, Layer
 from tflower_tflite.general.registry import Tensor, scale_of
 from tflower_tflite.general.sequences import recur, split
+from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET
 
 _GATE_SCALE = np.float32(2**-12)
-_ONE = 2**15 - 1
 _NORM_RESOLUTION = 1024
-_UNSIGNED_ZERO = 128
 
 
 def look_up(table: np.ndarray, x: Value) -> Value:
@@ -123,7 +122,7 @@ def run(layer: Layer, x: Tensor, states: list[Tensor], op: ir.Op) -> list[Value]
 
         cell = widen(cell)
         forget = _logistic(gate("forget", cell))
-        admit = _logistic(gate("input", cell)) if "input" in gates else _ONE - forget
+        admit = _logistic(gate("input", cell)) if "input" in gates else ONE - forget
         update = shift_rounding(admit * _tanh(gate("cell", cell)), 15 + cell_bits)
         cell = clamp_to(shift_rounding(forget * cell, 15) + update, np.int16)
         cell = clipped(cell, op["cell_clip"], cell_state.scale, np.int16)
@@ -159,11 +158,11 @@ def basic_cell(joined: Value, weights: Tensor, bias: Tensor, cell: Tensor) -> li
         return hlo.shift_right_arithmetic(a * b + 2**14, 15)
 
     centered = widen(weights) - weights.zero_point
-    sums = integer_product(widen(joined), _UNSIGNED_ZERO, centered) + bias
+    sums = integer_product(widen(joined), UNSIGNED_OFFSET, centered) + bias
     products = clamp_to(rescale_upward(sums, float(bias.scale / _GATE_SCALE)), np.int16)
     admit, update, forget, reveal = split(products, 4)
     admitted = shift_rounding(times(_logistic(admit), _tanh(update)), 4)
     new_cell = clamp_to(admitted + times(_logistic(forget), widen(cell)), np.int16)
     revealed = times(_logistic(reveal), _tanh(clamp_to(2 * new_cell, np.int16)))
-    output = saturate(shift_rounding(revealed, 8) + _UNSIGNED_ZERO, np.uint8)
+    output = saturate(shift_rounding(revealed, 8) + UNSIGNED_OFFSET, np.uint8)
     return [hlo.convert(products, np.int16), output, hlo.convert(new_cell, np.int16)]

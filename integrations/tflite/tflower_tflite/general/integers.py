@@ -40,9 +40,8 @@ def rescale_upward(x: Value, real: float) -> Value:
 
 def rescale_wide(x: Value, real: ArrayLike) -> Value:
     """As `rescale` for int64, where LiteRT keeps 15 bits of the multiplier and rounds once."""
-    fraction, exponent = tosa.Multiplier.of(real)
-    short, shift = np.minimum((fraction + 2**15) >> 16, 2**15 - 1), 15 - exponent.astype(np.int64)
-    return hlo.shift_right_arithmetic(x * short + (1 << shift >> 1), shift)
+    fraction, shift = tosa.Multiplier.of(real).in_16_bits()
+    return hlo.shift_right_arithmetic(x * fraction + (np.int64(1) << shift >> 1), shift)
 
 
 def integer_product(x: Value, zero_point: int, weights: Value) -> Value:

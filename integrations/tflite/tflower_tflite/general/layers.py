@@ -28,10 +28,10 @@ from tflower_tflite.general.registry import (
     require_floats,
     require_real,
 )
+from tflower_tflite.lowerings.activations import RELU_RANGES
 from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET, Encoding
 from tflower_tflite.lowerings.quantized import activate
 
-_RELU_RANGES = {"tfl.relu_n1_to_1": (-1, 1), "tfl.relu_0_to_1": (0, 1)}
 _WINDOW_COMBINERS = {
     "ADD": "add",
     "ALL": "and",
@@ -177,9 +177,11 @@ def reduce_window(
         raise InvalidModelError(f"its function is {reduce_function}")
     if {len(sizes), len(strides), len(dilations)} != {x.rank}:
         raise InvalidModelError(f"its window does not have the rank of {x.type}")
-    combiner = _WINDOW_COMBINERS[reduce_function]
+    combiner, dtype = _WINDOW_COMBINERS[reduce_function], x.dtype
+    if reduce_function in ("ALL", "ANY"):
+        x, initial = hlo.convert(x, bool), hlo.convert(initial, bool)
     pooled = hlo.reduce_window(combiner, x, list(map(hlo.Window, sizes, strides, dilations)))
-    return hlo.BINARY[combiner](hlo.reshape(initial, ()), pooled)
+    return hlo.convert(hlo.BINARY[combiner](hlo.reshape(initial, ()), pooled), dtype)
 
 
 @lowers("tfl.l2_normalization")
@@ -201,10 +203,10 @@ def softmax(x: Tensor, *, beta: float = 1.0) -> Value:
     return lowered("tf.Softmax", [x * beta], x.dtype)
 
 
-@lowers(*_RELU_RANGES)
+@lowers("tfl.relu_0_to_1", "tfl.relu_n1_to_1")
 def bounded_relu(x: Tensor, *, op: ir.Op) -> Value:
     require_floats(x)
-    return hlo.clamp(x, *_RELU_RANGES[op.name])
+    return hlo.clamp(x, *RELU_RANGES[op.name])
 
 
 @lowers("tfl.prelu")
@@ -228,8 +230,9 @@ def gelu(x: Tensor, *, approximate: bool = False) -> Value:
 
 
 @lowers("tfl.fake_quant")
-def fake_quant(x: Value, *, num_bits: int, op: ir.Op) -> Value:
+def fake_quant(x: Tensor, *, num_bits: int, op: ir.Op) -> Value:
     """Unlike TensorFlow, LiteRT ignores `narrow_range` and rounds the zero point's halves up."""
+    require_floats(x)
     low, high, steps = np.float32(op["min"]), np.float32(op["max"]), np.float32(2**num_bits - 1)
     if not low < high or num_bits < 1:
         raise InvalidModelError(f"it has no {num_bits}-bit range from {low} to {high}")

@@ -11,7 +11,7 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_tflite.general.gate_tables import float_logistic_table, float_tanh_table
+from tflower_tflite.general.gate_tables import ONE, float_logistic_table, float_tanh_table
 from tflower_tflite.general.integer_lstm import clipped, look_up
 from tflower_tflite.general.integers import (
     clamp_to,
@@ -29,7 +29,6 @@ from tflower_tflite.general.sequences import recur, split
 INTERMEDIATE_COUNT = 3 * len(GATES)
 """Each gate has the type of its sum, of its input's product and of its state's product."""
 
-_ONE = 2**15 - 1
 _BIAS_STEP = np.float32(2**-10)
 _VARIANCE_FLOOR = np.float32(1e-8)
 
@@ -77,7 +76,7 @@ def run(layer: Layer, x: Tensor, states: list[Tensor], op: ir.Op) -> list[Value]
         steps = widen(clamp_to(hlo.round_nearest_afz(reals * 2**12), np.int16))
         forget, update, reveal = split(hlo.reshape(steps, [steps.shape[0], -1]), len(gates))
         forget = look_up(float_logistic_table(), forget)
-        admitted = shift_rounding((_ONE - forget) * look_up(float_tanh_table(3), update), 15)
+        admitted = shift_rounding((ONE - forget) * look_up(float_tanh_table(3), update), 15)
         cell = clamp_to(shift_rounding(forget * widen(cell), 15) + admitted, np.int16)
         if op["cell_clip"] < 1:
             cell = clipped(cell, op["cell_clip"], cell_state.scale, np.int16)

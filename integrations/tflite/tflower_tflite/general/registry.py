@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,13 +13,12 @@ from numpy.typing import DTypeLike
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.lowerings.quantized import ACTIVATION_RANGES
 
 PATTERNS = ir.Patterns()
 
 # No pattern lowers the op that these claim to generate, so they rank after every way to TOSA.
 lowers = functools.partial(PATTERNS.lowers, generates=["stablehlo"])
-
-ACTIVATION_RANGES = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
 
 class Tensor(hlo.Value):
@@ -46,6 +46,11 @@ class Tensor(hlo.Value):
     def is_quantized(self) -> bool:
         """Wider integers are plain numbers, even where a converter left a scale on them."""
         return self.quantization is not None and self.dtype.itemsize <= 2
+
+    def real(self) -> hlo.Value:
+        """The numbers that it stands for, in float32."""
+        stored = hlo.convert(self, np.float32)
+        return (stored - self.zero_point) * self.scale if self.is_quantized else stored
 
 
 def scale_of(quantization: ir.Quantization | None) -> np.float32:
@@ -80,6 +85,7 @@ def lowered(name: str, operands: Sequence[Any], dtype: DTypeLike, /, **attrs: An
 
 def fused(x: hlo.Value, activation: str) -> hlo.Value:
     """Applies a fused activation. Outside recurrent cells, LiteRT knows only those that clamp."""
-    low, high = ACTIVATION_RANGES.get(activation, (None, None))
-    x = x if low is None else hlo.maximum(x, low)
-    return x if high is None else hlo.minimum(x, high)
+    if activation not in ACTIVATION_RANGES:
+        return x
+    low, high = ACTIVATION_RANGES[activation]
+    return hlo.maximum(x, low) if high == math.inf else hlo.minimum(hlo.maximum(x, low), high)

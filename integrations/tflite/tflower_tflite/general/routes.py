@@ -48,6 +48,7 @@ MOVING = _routes(
         "arg_min": "tf.ArgMin",
         "batch_to_space_nd": "tf.BatchToSpaceND",
         "bitcast": "tf.Bitcast",
+        "bitwise_xor": "tf.BitwiseXor",
         "broadcast_args": "tf.BroadcastArgs",
         "broadcast_to": "tf.BroadcastTo",
         "depth_to_space": "tf.DepthToSpace",
@@ -66,6 +67,7 @@ MOVING = _routes(
         "reshape": "tf.Reshape",
         "reverse_sequence": "tf.ReverseSequence",
         "reverse_v2": "tf.ReverseV2",
+        "right_shift": "tf.RightShift",
         "scatter_nd": "tf.ScatterNd",
         "select_v2": "tf.SelectV2",
         "shape": "tf.Shape",
@@ -94,7 +96,6 @@ COMPUTING = _routes(
         "add": "tf.AddV2",
         "add_n": "tf.AddN",
         "batch_matmul": "tf.BatchMatMulV2",
-        "bitwise_xor": "tf.BitwiseXor",
         "bucketize": "tf.Bucketize",
         "ceil": "tf.Ceil",
         "complex_abs": "tf.ComplexAbs",
@@ -120,7 +121,6 @@ COMPUTING = _routes(
         "real": "tf.Real",
         "relu": "tf.Relu",
         "relu6": "tf.Relu6",
-        "right_shift": "tf.RightShift",
         "round": "tf.Round",
         "segment_sum": "tf.SegmentSum",
         "sign": "tf.Sign",
@@ -188,6 +188,20 @@ def cast(x: Tensor, *, packed_bits: int | None = None, op: ir.Op) -> hlo.Value:
     if ir.is_float(x.dtype) and result.dtype.kind in "iu":
         return hlo.select(hlo.equal(x, x), result, np.iinfo(result.dtype).max)
     return result
+
+
+@lowers("tfl.range", benefit=2)
+def float_range(
+    start: ir.Constant[np.ndarray], limit: Tensor, delta: ir.Constant[np.ndarray]
+) -> hlo.Value:
+    """LiteRT adds the step again and again, so its rounding errors pile up."""
+    if not ir.is_float(start.dtype):
+        raise ir.Declined("")
+    exact = lowered("tf.Range", [hlo.constant(start), limit, hlo.constant(delta)], start.dtype)
+    ir.limits.check_shape(exact.shape, "its result")
+    steps = np.full(exact.shape, delta.item(), start.dtype)
+    steps[:1] = start.item()
+    return hlo.constant(np.cumsum(steps))
 
 
 @lowers(*PADDING)

@@ -11,6 +11,7 @@ from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_runtime.errors import InvalidModelError
 from tflower_tflite.general.registry import PATTERNS, Tensor
+from tflower_tflite.general.sequences import activate
 
 _INPUT_AND_WEIGHTS = {
     "tfl.batch_matmul": (0, 1),
@@ -50,7 +51,12 @@ def dynamic_range(*operands: Tensor | None, op: ir.Op) -> list[ir.Value]:
     if x.dtype != np.float32 or weights.dtype == np.float32:
         raise ir.Declined("")
     present[positions[1]] = as_float(weights)
-    return ir.emit_many(op.name, present, op.types, op.attribute_values)
+    results = ir.emit_many(op.name, present, op.types, op.attribute_values)
+    activation = op.get("fused_activation_function")
+    if op.name == "tfl.fully_connected" and activation in ("SIGN_BIT", "TANH"):
+        # This kernel knows the activations of the recurrent cells.
+        return [activate(hlo.Value(results[0].ssa), activation)]
+    return results
 
 
 @PATTERNS.lowers("tfl.blockwise_dequantize")

@@ -19,17 +19,17 @@ from tflower_tflite.lowerings.quantized import (
 )
 from tflower_tflite.lowerings.registry import lowers
 
-_RELU_RANGES = {
+RELU_RANGES = {
     **{f"tfl.{name.lower()}": bounds for name, bounds in ACTIVATION_RANGES.items()},
     "tfl.relu_0_to_1": (0, 1),
 }
 
 
-@lowers(*_RELU_RANGES)
+@lowers(*RELU_RANGES)
 def relu(x: Operand, *, op: ir.Op, out: Encoding) -> Value:
     moves = all_quantized(x, out) and not x.encoding.agrees_with(out)
     value = rescale(x.centered(), x.scale / out.scale, out) if moves else x
-    return clamp_real(value, *_RELU_RANGES[op.name], out)
+    return clamp_real(value, *RELU_RANGES[op.name], out)
 
 
 def _two_slopes(x: Operand, slope: Value | int, slope_scale: float, out: Encoding) -> Value:

@@ -1,4 +1,4 @@
-"""Quantized ops on shapes that TOSA forbids: empty ones, and those of a high rank.
+"""Quantized ops on shapes that TOSA forbids: empty ones, high ranks and very large windows.
 
 StableHLO has no quantized lowerings to take these, and the TOSA ops mean the same on any shape.
 The export refuses them.
@@ -17,6 +17,7 @@ from tflower_tflite.lowerings import (
     conversions,
     functions,
     joining,
+    pooling,
     products,
     reductions,
     registry,
@@ -35,7 +36,7 @@ def _patterns_in(*families: ModuleType) -> dict[str, Pattern]:
     }
 
 
-_SUMMING = _patterns_in(products, reductions, softmax)
+_SUMMING = _patterns_in(pooling, products, reductions, softmax)
 """`general.empty` takes the empty forms of these."""
 _ALL = _SUMMING | _patterns_in(activations, arithmetic, conversions, functions, joining)
 

@@ -24,8 +24,8 @@ from tflower_tflite.lowerings.registry import lowers
 
 
 def _in_encoding(x: Operand, out: Encoding) -> Value:
-    """LiteRT brings uint8 operands to the result's scale in float32."""
-    if x.encoding.agrees_with(out) or not all_quantized(x, out):
+    """LiteRT brings uint8 operands to the result's scale in float32, and copies int16 ones."""
+    if x.encoding.agrees_with(out) or not all_quantized(x, out) or x.dtype == np.int16:
         return x
     if not out.is_unsigned:
         return requantize(x, out)

@@ -40,11 +40,14 @@ class Encoding:
 
     @property
     def scales(self) -> np.ndarray:
-        """In float32, as LiteRT holds them. It combines them into multipliers in float64."""
+        """In float32, as LiteRT holds them. It combines them into multipliers in float64.
+
+        A channel whose weights are all zero may have the scale zero.
+        """
         if self.declared.quantization is None:
             raise ir.Declined(f"its {self.declared.dtype} tensors must be quantized")
         scales = np.array(self.declared.quantization.scales, np.float32)
-        if not np.all(np.isfinite(scales) & (scales > 0)):
+        if not (np.all(np.isfinite(scales) & (scales >= 0)) and scales.any()):
             raise InvalidModelError("a quantized tensor's scale must be a positive number")
         return scales
 

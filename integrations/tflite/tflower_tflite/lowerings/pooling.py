@@ -13,7 +13,8 @@ from tflower_tflite.lowerings.registry import lowers
 
 @lowers("tfl.average_pool_2d", "tfl.max_pool_2d")
 def pool(x: Operand, *, filter_height: int, filter_width: int, op: ir.Op, out: Encoding) -> Value:
-    all_quantized(x, out)
+    if x.dtype != out.dtype:
+        all_quantized(x, out)
     windows = windows_of(op, x.shape, [int(filter_height), int(filter_width)])
     if op.name == "tfl.max_pool_2d":
         return activate(tosa.max_pool2d(x, windows), op, out)

@@ -34,10 +34,16 @@ def windows_of(op: ir.Op, image: ir.Shape, sizes: Sequence[int]) -> list[Window]
     return windows
 
 
-def _zero_points(x: Operand, weights: Operand, out: Encoding) -> tuple[int, int]:
+def _zero_points(
+    x: Operand, weights: Operand, out: Encoding, is_convolution: bool = True
+) -> tuple[int, int]:
+    """LiteRT takes signed weights as symmetric, but in a matrix product with a single scale."""
     if ir.is_float(x.dtype) and not ir.is_float(weights.dtype):
         raise ir.Declined("its weights are quantized and its input is not")
-    return (x.zero_point, weights.zero_point) if all_quantized(x, weights, out) else (0, 0)
+    if not all_quantized(x, weights, out):
+        return 0, 0
+    has_offset = not is_convolution and len(weights.encoding.scales) == 1
+    return x.zero_point, weights.zero_point if has_offset or weights.encoding.is_unsigned else 0
 
 
 def _biases(bias: Value | None, x: Operand, count: int, groups: int = 1) -> list[Value]:
@@ -71,7 +77,8 @@ def _finish(
 ) -> Value:
     """Brings the sums of each group of a convolution to the type of its result, and joins them."""
     if x.is_quantized:
-        if x.dtype == np.int16 and bias is not None and bias.dtype == np.int32:
+        bias_type = op.get("quantized_bias_type") if bias is None else bias.dtype
+        if x.dtype == np.int16 and bias_type == np.int32:
             # Such a bias makes LiteRT accumulate, and round, in 32 bits.
             totals = [quantized.rescale(total, 1) for total in totals]
         ratios = _ratios(x, weights, out, sum(total.shape[-1] for total in totals))
@@ -151,20 +158,26 @@ def fully_connected(
     *,
     keep_num_dims: bool = False,
     weights_format: str = "DEFAULT",
+    sparse_weights: bool = False,
     op: ir.Op,
     out: Encoding,
 ) -> Value:
+    """LiteRT scales the sums in float64, but those of sparse weights as a convolution's."""
     if weights_format != "DEFAULT":
         raise ir.Declined(f"its weights are in the format {weights_format}")
-    zero_points = _zero_points(x, weights, out)
-    if weights.rank != 2 or x.size % max(weights.shape[1], 1):
+    zero_points = _zero_points(x, weights, out, is_convolution=False)
+    if 0 in (x.size, weights.size):
+        raise ir.Declined("TOSA has no empty tensors")
+    if weights.rank != 2 or x.size % weights.shape[1]:
         raise InvalidModelError(f"cannot multiply {x.type} by {weights.type}")
     outputs, depth = weights.shape
     kernel = tosa.reshape(weights, [outputs, 1, 1, depth])
     rows = tosa.reshape(x, [x.size // depth, 1, 1, depth])
     [addend] = _biases(bias, x, outputs)
     total = tosa.convolve("conv2d", rows, kernel, addend, [Window(1)] * 2, zero_points)
-    if x.is_quantized:
+    if x.is_quantized and sparse_weights:
+        total = quantized.rescale(total, _ratios(x, weights, out, outputs), out)
+    elif x.is_quantized:
         total = tosa.scale(total, _ratios(x, weights, out, outputs), out.dtype, out.zero_point)
     leading = x.shape[:-1] if keep_num_dims else rows.shape[:1]
     return tosa.reshape(quantized.activate(total, op, out), [*leading, outputs])
@@ -182,8 +195,11 @@ def _matrices(x: Value, is_transposed: bool, batch: ir.Shape) -> Value:
 def batch_matmul(
     a: Operand, b: Operand, *, adj_x: bool = False, adj_y: bool = False, out: Encoding
 ) -> Value:
-    is_raw = a.is_quantized and out.dtype == np.int32
-    zero_points = _zero_points(a, b, a.encoding if is_raw else out)
+    """A result of int32 holds the products of the stored values, whatever their zero points."""
+    is_raw = (
+        out.dtype == np.int32 and a.encoding.declared.dtype == b.encoding.declared.dtype == np.int8
+    )
+    zero_points = (0, 0) if is_raw else _zero_points(a, b, out, is_convolution=False)
     if min(a.rank, b.rank) < 2:
         raise InvalidModelError(f"cannot multiply {a.type} by {b.type}")
     if 0 in (a.size, b.size):
