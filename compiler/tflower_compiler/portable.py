@@ -151,7 +151,7 @@ def _attribute_record(value: Any) -> Any:
             return Tagged("dense", [value.array, type_record(value.type)])
         case list():
             return list(map(_attribute_record, value))
-        case tuple():
+        case tuple() if not isinstance(value, ir.Int32s):
             return tuple(map(_attribute_record, value))
         case dict():
             return {name: _attribute_record(item) for name, item in value.items()}

@@ -9,7 +9,6 @@ Statements declare the variables and name shared nodes; the last one is the expr
 from __future__ import annotations
 
 import ast
-import math
 from collections import Counter
 
 from tflower_compiler.expr.algebra import apply, bitcast, cast, select
@@ -52,8 +51,10 @@ def _node_text(expr: Expr, args: list[str]) -> str:
         case "const" if expr.type is INDEX:
             return str(expr.data)
         case "const":
-            is_single = type_ == "f32" and math.isfinite(expr.data)
-            return f"{type_}({expr.type.dtype.type(expr.data) if is_single else expr.data!s})"
+            short = str(expr.type.dtype.type(expr.data) if type_ == "f32" else expr.data)
+            # Reading rounds to float64 first, which not every shortest decimal survives.
+            is_kept = type_ != "f32" or const(float(short), expr.type) is expr
+            return f"{type_}({short if is_kept else expr.data})"
         case "local":
             return f"{expr.data}.{type_}" + "".join(f"({arg})" for arg in args)
         case "load":

@@ -6,6 +6,7 @@
 | NumPy scalar | `1 : i32`, `1.0 : f64` |
 | `str`, `bytes` | a string |
 | tuple of integers (or of booleans) | `array<i64: 1, 2>` |
+| `Int32s` | `array<i32: 1, 2>` |
 | `list`, `dict` | `[...]`, `{...}` |
 | `np.ndarray`, `Dense` | `dense<...> : tensor<...>` |
 | `np.dtype`, `Type` | `f32`, `tensor<2xf32>` |
@@ -32,6 +33,12 @@ _BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 
 class Symbol(str):
     """The name of a function or a global."""
+
+    __slots__ = ()
+
+
+class Int32s(tuple[int, ...]):
+    """Integers for an attribute that a dialect wants in 32 bits."""
 
     __slots__ = ()
 
@@ -150,7 +157,8 @@ def attribute_text(value: Any) -> str:
         case tuple() if value and isinstance(value[0], bool):
             return f"array<i1: {', '.join(map(attribute_text, value))}>"
         case tuple():
-            return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
+            element = "i32" if isinstance(value, Int32s) else "i64"
+            return f"array<{element}{': ' * bool(value)}{', '.join(map(str, value))}>"
         case list():
             return f"[{', '.join(map(attribute_text, value))}]"
         case dict():
@@ -205,11 +213,9 @@ def _element_text(element: Any) -> str:
         return str(element)
     if not np.isfinite(element):
         return f"0x{element.tobytes()[::-1].hex().upper()}"
-    short = f"{float(element):.6e}"
-    if element.dtype.type(float(short)) == element:
-        return short
-    exact = element if element.dtype.itemsize > 2 else np.float32(element)
-    return np.format_float_scientific(exact, trim="0")
+    # A parser reads a float64 and rounds again, which not every shortest decimal survives.
+    texts = (f"{float(element):.{digits}e}" for digits in range(6, 17))
+    return next(text for text in texts if element.dtype.type(float(text)) == element)
 
 
 def _nested_text(array: Any) -> str:

@@ -18,10 +18,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.mlir_lexer import MLIRTokenKind
+from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
 from tflower_compiler.ir import tosa_syntax
-from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Literal, Symbol
+from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Int32s, Literal, Symbol
 from tflower_compiler.ir.operations import Module, Op, op_class
 from tflower_compiler.ir.types import (
     ELEMENTS,
@@ -102,11 +102,7 @@ def _adopt(op: Operation, filename: str) -> None:
 def _value(attribute: Attribute) -> Any:
     """The Python value of one of xDSL's attributes."""
     match attribute:
-        case Literal() | builtin.StringAttr():
-            return attribute.data
-        case builtin.BytesAttr():
-            with contextlib.suppress(UnicodeDecodeError):
-                return attribute.data.decode()
+        case Literal() | builtin.StringAttr() | builtin.BytesAttr():
             return attribute.data
         case builtin.UnitAttr():
             return None
@@ -122,8 +118,9 @@ def _value(attribute: Attribute) -> Any:
         case builtin.DictionaryAttr():
             return {name: _value(item) for name, item in attribute.data.items()}
         case builtin.DenseArrayBase():
-            is_boolean = str(attribute.elt_type) == "i1"
-            return tuple(bool(item) if is_boolean else item for item in attribute.get_values())
+            element, items = str(attribute.elt_type), attribute.get_values()
+            kind: Any = Int32s if element == "i32" else tuple
+            return kind(map(bool, items) if element == "i1" else items)
         case builtin.SymbolRefAttr():
             return Symbol(attribute.string_value())
     return ELEMENTS.get(str(attribute), attribute)
@@ -205,6 +202,15 @@ class _Parser(Parser):
             return super().parse_operation()
         except (ValueError, OverflowError) as error:
             self.raise_error(str(error))
+
+    def parse_optional_str_literal(self) -> str | None:
+        """xDSL prints a name outside ASCII with escapes, and then takes it for bytes."""
+        if self._current_token.kind == MLIRTokenKind.BYTES_LIT:
+            with contextlib.suppress(UnicodeDecodeError):
+                text = StringLiteral.from_span(self._current_token.span).string_contents
+                self._consume_token()
+                return text
+        return super().parse_optional_str_literal()
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         return _CUSTOM_SYNTAX.get(name) or op_class(name)

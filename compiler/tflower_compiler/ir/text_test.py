@@ -3,9 +3,12 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from tflower_compiler import ir
 from tflower_compiler.ir.attributes import identity
+from tflower_compiler.ir.types import ELEMENTS
 from tflower_runtime.errors import InvalidModelError
 
 SPECIAL_FLOATS = [0.1, -0.0, 1e-7, np.inf, -np.inf, np.nan]
@@ -31,6 +34,7 @@ ATTRIBUTES = [
     ir.Symbol("while/body"),
     (),
     (1, -2),
+    ir.Int32s([2, 0, 1]),
     (True, False),
     [1, "two", [ir.Symbol("f")]],
     {"key with spaces": (3,)},
@@ -70,6 +74,53 @@ def test_types_regions_and_locations(generic):
     op = ir.make_op("test.op", types=TYPES, blocks=[inner], node='scope/"odd" name')
     parsed = reparsed(op, generic=generic, locations=True)
     assert (parsed.types, list(parsed.blocks[0].arg_types), parsed.node) == (TYPES, TYPES, op.node)
+
+
+@st.composite
+def arrays(draw):
+    """Any bits at all, in tensors that print as a splat, as a list, or in hexadecimal."""
+    dtype = draw(st.sampled_from(list(ELEMENTS.values())))
+    if dtype in (ir.STRING, bool):
+        element = st.binary() if dtype == ir.STRING else st.booleans()
+        values = np.array(draw(st.lists(element, min_size=1, max_size=3)), dtype)
+    else:
+        size = dtype.itemsize * draw(st.integers(1, 3))
+        values = np.frombuffer(draw(st.binary(min_size=size, max_size=size)), dtype)
+    return np.resize(values, draw(st.sampled_from([(), (0,), (2, 0, 1), (1, 1), (2, 3), (101,)])))
+
+
+SCALES = st.floats(0, exclude_min=True, allow_infinity=False)
+QUANTIZED_TYPES = st.builds(
+    lambda dtype, pairs, axis: ir.Type(
+        [len(pairs)], dtype, ir.Quantization(*zip(*pairs), axis if len(pairs) == 1 else 0)
+    ),
+    st.sampled_from([np.int8, np.uint8, np.int16, np.int32, np.int64]),
+    st.lists(st.tuples(SCALES, st.integers(-128, 255)), min_size=1, max_size=3),
+    st.sampled_from([None, 0]),
+)
+NAMES = st.text(min_size=1)
+VALUES = st.recursive(
+    st.one_of(
+        arrays(),
+        QUANTIZED_TYPES,
+        st.text(),
+        NAMES.map(ir.Symbol),
+        st.floats(width=32),
+        st.floats().map(np.float64),
+        st.lists(st.integers(-(2**63), 2**63 - 1)).map(tuple),
+    ),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(NAMES, VALUES, st.text(), st.booleans())
+@example("its shortest decimal rounds twice", np.array(0x15AE43FD, "i4").view("f4"), "", False)
+def test_any_name_and_value(name, value, node, generic):
+    op = ir.make_op("test.op", attributes={name: value}, node=node)
+    parsed = reparsed(op, generic=generic, locations=True)
+    assert (identity(parsed.attribute_values), parsed.node) == (identity({name: value}), node)
 
 
 def test_properties_are_attributes():

@@ -53,8 +53,8 @@ def concat(*parts: tosa.Value, op: ir.Op) -> tosa.Value:
 
 @_PATTERNS.lowers("tosa.transpose")
 def transpose(x: tosa.Value, *, perms: Iterable[int], op: ir.Op) -> ir.Value:
-    """A permutation that was parsed has lost its element type."""
-    return ir.emit_unconverted(op.name, [x], op.types[0], perms=tosa.Permutation.of(perms))
+    """TOSA wants i32 here, whatever a file had."""
+    return ir.emit_unconverted(op.name, [x], op.types[0], perms=ir.Int32s(perms))
 
 
 @_PATTERNS.lowers("tosa.pow")

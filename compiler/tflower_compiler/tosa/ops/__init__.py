@@ -11,7 +11,6 @@ from tflower_compiler.tosa.ops.scaling import (
     to_unsigned,
 )
 from tflower_compiler.tosa.ops.shapes import (
-    Permutation,
     argmax,
     broadcast_to,
     concatenate,
@@ -79,7 +78,6 @@ __all__ = [
     "REMAINDER",
     "SCALE",
     "Multiplier",
-    "Permutation",
     "Sampling",
     "Spelled",
     "Value",

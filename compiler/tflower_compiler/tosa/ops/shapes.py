@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from tflower_compiler import ir
 from tflower_compiler.core import replaced
 from tflower_compiler.tosa.ops.profiles import MAX_OPERANDS
 from tflower_compiler.tosa.ops.values import (
-    Spelled,
     Value,
     cast,
     constant,
@@ -26,17 +24,6 @@ from tflower_compiler.tosa.ops.values import (
 from tflower_runtime.errors import InvalidModelError
 
 
-class Permutation(Spelled):
-    """TOSA wants an array of i32 here, where a tuple would print as i64."""
-
-    @classmethod
-    def of(cls, axes: Iterable[int]) -> Permutation:
-        return cls(f"array<i32: {', '.join(map(str, axes))}>")
-
-    def __iter__(self) -> Any:
-        return map(int, self.spelling.removeprefix("array<i32:").removesuffix(">").split(","))
-
-
 def transpose(x: ir.Value, permutation: Sequence[int]) -> Value:
     if sorted(permutation) != list(range(x.rank)):
         raise InvalidModelError(f"{tuple(permutation)} does not permute the axes of {x.type}")
@@ -44,7 +31,7 @@ def transpose(x: ir.Value, permutation: Sequence[int]) -> Value:
     moved = [axis for axis in permutation if x.shape[axis] != 1]
     if moved == sorted(moved):
         return reshape(x, shape)
-    return emit("transpose", [x], x.type.with_shape(shape), perms=Permutation.of(permutation))
+    return emit("transpose", [x], x.type.with_shape(shape), perms=ir.Int32s(permutation))
 
 
 def slice_(x: ir.Value, starts: Sequence[int], sizes: Sequence[int]) -> Value:
