@@ -3,7 +3,7 @@
 import numpy as np
 from absl.testing import parameterized
 
-from e2e.tflite.tosa_case import ALL_TYPES, EIGHT_BITS, TosaTestCase, encoded, random_input
+from e2e.tflite.tosa_case import ALL_TYPES, EIGHT_BITS, TosaTestCase, encoded, feed, random_input
 from tflower import testing
 from tflower_tflite.format.writer import ModelWriter, Spec
 
@@ -76,6 +76,26 @@ class ReductionsTest(TosaTestCase):
             for (shape, scale), beta in zip(SOFTMAX_INPUTS, [1.0, 1.0, 2.5, 0.3])
         ]
         self.check(model, results)
+
+    @parameterized.parameters(
+        ("SOFTMAX", "int8", Spec("int8", 2.0**-8, -128)),
+        ("SOFTMAX", "int8", Spec("int16", 2.0**-16, -32768)),
+        ("SOFTMAX", "int16", Spec("int16", 2.0**-15)),
+        ("LOG_SOFTMAX", "int8", Spec("int8", 2.0**-4, 127)),
+    )
+    def test_rows_whose_exponentials_add_up_to_more_than_32_bits(self, builtin, dtype, spec):
+        """LiteRT overflows on these, so the definition is the reference."""
+        counts = np.array([[4095], [4097], [9000], [66000], [70000]])
+        is_high = np.arange(70000) < counts
+        model, limits = ModelWriter(), np.iinfo(dtype)
+        x = feed(
+            model, np.where(is_high, limits.max, limits.min).astype(dtype), encoded(dtype, 0.2)
+        )
+        result = model.op(builtin, [x], spec, **({"beta": 1.0} if builtin == "SOFTMAX" else {}))
+        reals = is_high / counts if builtin == "SOFTMAX" else -np.log(counts)
+        for module in testing.compile_tflite_model(model.finish(result)).tar_modules:
+            steps = module(*model.samples).astype(np.int32) - spec.zero_point
+            np.testing.assert_allclose((steps - reals / spec.scale)[is_high], 0, atol=1)
 
     @parameterized.parameters("float32", *EIGHT_BITS)
     def test_log_softmax(self, dtype):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -19,6 +20,7 @@ _DIFFERENCE_BITS = 5
 """The integer bits of the exponent, in the 8-bit kernels."""
 _SUM_BITS = 12
 """The integer bits of the sum of exponentials."""
+_LARGEST_TERM = fixed_point.fixed(1, _SUM_BITS)
 _LOG_FRACTION_BITS = 4
 
 
@@ -26,6 +28,18 @@ def _reduce_last(kind: str, x: Value) -> Value:
     if x.rank == 0:
         raise InvalidModelError("its input needs at least one axis")
     return tosa.reduce(kind, x, [x.rank - 1])
+
+
+def _total(powers: Value, largest: int) -> tuple[Value, Value | int]:
+    """Each row's sum, and how many low bits it has lost to fit an i32. LiteRT overflows there."""
+    excess = (powers.shape[-1] * largest).bit_length() - 31
+    if excess <= 0:
+        return _reduce_last("sum", powers), 0
+    mask, limit = 2**excess - 1, fixed_point.LARGEST >> excess
+    low = _reduce_last("sum", powers & mask)
+    high = _reduce_last("sum", powers >> excess) + (low >> excess)
+    whole = (tosa.minimum(high, limit) << excess) + (low & mask)
+    return tosa.select(high > limit, high, whole), tosa.cast(high > limit, np.int32) * excess
 
 
 def _distances(x: Operand) -> Value:
@@ -57,8 +71,9 @@ def _looked_up(function: Callable[[Value], Value], distances: Value) -> Value:
 
 def _softmax_8_bit(x: Operand, beta: float, out: Encoding) -> Value:
     powers = _looked_up(_Exponents(beta * x.scale).exponentials, _distances(x))
-    inverse, zeros = fixed_point.reciprocal(_reduce_last("sum", shift_rounding(powers, _SUM_BITS)))
-    bits = (_SUM_BITS + 30 - 8 * out.dtype.itemsize) - zeros
+    total, lost = _total(shift_rounding(powers, _SUM_BITS), _LARGEST_TERM)
+    inverse, zeros = fixed_point.reciprocal(total)
+    bits = (_SUM_BITS + 30 - 8 * out.dtype.itemsize + lost) - zeros
     halves = fixed_point.times(powers, inverse) >> tosa.minimum(bits - 1, 31)
     return saturate(((halves + 1) >> 1) + out.low, out)
 
@@ -68,11 +83,11 @@ def _softmax_16_bit(x: Operand, beta: float, out: Encoding) -> Value:
     exp_step, q15 = 10 / 65535, (2 / 65535, 0)
     exponents = saturate(rescale(-_distances(x), x.scale * beta / exp_step) + out.high, out)
     powers = fixed_point.interpolate(exponents, np.exp, (exp_step, out.high), q15)
-    total = _reduce_last("sum", powers)
+    total, lost = _total(powers, out.high)
     zeros = tosa.leading_zeros(total)
     fraction = saturate(((((total << (zeros - 1)) >> 13) + 1) >> 1) - 3 * 2**15, out)
     inverse = fixed_point.interpolate(fraction, lambda v: 1 / (1 + v), (1 / 65535, out.low), q15)
-    return saturate((((powers * inverse) >> (30 - zeros)) + 1) >> 1, out)
+    return saturate((((powers * inverse) >> tosa.minimum(30 + lost - zeros, 31)) + 1) >> 1, out)
 
 
 @lowers("tfl.softmax")
@@ -87,7 +102,10 @@ def softmax(x: Operand, *, beta: float = 1.0, out: Encoding) -> Value:
 def _log_softmax_8_bit(x: Operand, out: Encoding) -> Value:
     exponents, distances = _Exponents(x.scale), _distances(x)
     powers = shift_rounding(_looked_up(exponents.exponentials, distances), _SUM_BITS)
-    log_total = fixed_point.log(_reduce_last("sum", powers), _SUM_BITS, _DIFFERENCE_BITS)
+    total, lost = _total(powers, _LARGEST_TERM)
+    log_total = fixed_point.log(total, _SUM_BITS, _DIFFERENCE_BITS)
+    if isinstance(lost, Value):
+        log_total += lost * fixed_point.fixed(math.log(2), _DIFFERENCE_BITS)
     # The result saturates at -16, so stopping a little lower only keeps the sum from overflowing.
     floor = fixed_point.fixed(-17, _DIFFERENCE_BITS)
     logs = tosa.maximum(exponents.of(distances), floor) - log_total
