@@ -202,6 +202,25 @@ class OtherProductsTest(TosaTestCase):
         ]
         self.check_beyond_tosa(model, results)
 
+    def test_int16_channels_too_steep_for_a_rescale(self):
+        model = ModelWriter()
+        x = model.feed(np.arange(-6, 7, dtype=np.int16).reshape(1, 1, -1, 1), scale=1.0)
+        scales = np.array([0.3, 1, 8191, 8192, 9000.5, 16383], np.float32)
+        weights = model.constant(np.ones((6, 1, 1, 1), np.int8), scale=scales)
+        bias = model.constant(np.zeros(6, np.int64), scale=scales)
+        same = options(*GEOMETRIES[0][1:])
+        self.check(model, [model.op("CONV_2D", [x, weights, bias], Spec("int16", 1.0), **same)])
+
+    @parameterized.parameters(("MUL", "int8"), ("BATCH_MATMUL", "int16"))
+    def test_a_multiplier_that_litert_cannot_shift_by_saturates(self, builtin, dtype):
+        model, limits = ModelWriter(), np.iinfo(dtype)
+        x = model.feed(np.array([[-100], [-1], [0], [1], [100]], dtype), scale=1.0)
+        one = model.constant([[1]], dtype, scale=1.0)
+        content = model.finish(model.op(builtin, [x, one], Spec(dtype, 1e-12)))
+        for module in testing.compile_tflite_model(content).tar_modules:
+            expected = [limits.min, limits.min, 0, limits.max, limits.max]
+            self.assertEqual(module(*model.samples).ravel().tolist(), expected)
+
     @parameterized.parameters("float32", "int8", "int16")
     def test_batch_matmul(self, dtype):
         model, results = ModelWriter(), []

@@ -20,6 +20,9 @@ ACTIVATION_RANGES = {
 }
 """The fused activations. Outside recurrent cells, LiteRT ignores the others that the schema has."""
 
+_LARGEST_EXPONENTS = (29, 13)
+"""Those of the multipliers that `tosa.rescale` takes for i32, and for i48."""
+
 _BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
@@ -69,9 +72,23 @@ def rescale(x: Value, multiplier: Multiplier | ArrayLike, out: Encoding | None =
         multiplier = Multiplier.of(multiplier)
     if out is None:
         return tosa.rescale(x, multiplier, np.int32)
+    is_steep = multiplier.exponent > _LARGEST_EXPONENTS[x.type.special == "i48"]
+    if is_steep.any() and out.dtype != np.int32:
+        return _rescale_steeply(x, multiplier, is_steep, out)
     if out.dtype != np.int8 and out.zero_point:
         return saturate(rescale(x, multiplier) + out.zero_point, out)
     return tosa.rescale(x, multiplier, out.dtype, output_zero_point=out.zero_point)
+
+
+def _rescale_steeply(
+    x: Value, multiplier: Multiplier, is_steep: np.ndarray, out: Encoding
+) -> Value:
+    """Steep channels pass the rescale as they are. A product follows, no larger than saturates."""
+    gentle = Multiplier(*np.where(is_steep, Multiplier.of(1), multiplier))
+    steps = tosa.clamp(rescale(x, gentle), 1 - 2**16, 2**16 - 1)
+    fraction, shift = multiplier.in_16_bits()
+    doubled = np.where(is_steep, np.minimum(fraction << np.clip(1 - shift, 0, 2), 2**16), 2)
+    return saturate(tosa.multiply(steps, doubled.squeeze(), 1) + out.zero_point, out)
 
 
 def requantize(x: Operand, out: Encoding) -> Value:
