@@ -1,4 +1,4 @@
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 python_library(
     name = "fuzz",
@@ -7,8 +7,21 @@ python_library(
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/vulkan",
+        "//integrations/tflite/tflower_tflite",
+        "//integrations/tflite/tflower_tflite/format",
+        "//runtime/tflower_runtime",
         "//tflower",
         "//tflower/testing",
+    ],
+)
+
+python_tests(
+    per_file = True,
+    deps = [
+        ":fuzz",
+        "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/loops",
+        "//tools:everything",
     ],
 )
 

@@ -12,7 +12,7 @@ import numpy as np
 from fuzz.programs import Block
 from tflower.testing.comparison import Tolerance
 
-KINDS = {"tensorflow": "fuzz.tensorflow_programs"}
+KINDS = {"tensorflow": "fuzz.tensorflow_programs", "tflite": "fuzz.tflite_programs"}
 """The module for each kind. Only the worker imports it."""
 
 
