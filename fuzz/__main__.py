@@ -16,14 +16,10 @@ from build_tools import lavapipe
 from fuzz.examination import examine, generate
 from fuzz.kinds import KINDS
 from fuzz.programs import Program
+from fuzz.seeds import seed_range
 from fuzz.shrinking import shrink
 from fuzz.worker import Worker, WorkerLost
 from tflower_compiler.pipeline import BACKENDS
-
-
-def _seeds(text: str) -> range:
-    start, _, stop = text.partition(":")
-    return range(int(start), int(stop or int(start) + 1))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("cases", nargs="*", type=Path, help="case files to run in place of new programs")
     add("--kind", choices=KINDS, default="tensorflow")
-    add("--seeds", type=_seeds, default="0:100", metavar="START[:STOP]")
+    add("--seeds", type=seed_range, default="0:100", metavar="START[:STOP]")
     add("--backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
     add("--output", type=Path, default=Path("fuzz-findings"), help="the folder for new cases")
     add("--attempts", type=int, default=300, help="how many smaller programs to try for a finding")

@@ -58,7 +58,8 @@ def custom_steps() -> Host:
         return _call(functions[_name_of(op)], op, operands)
 
     names = [TFLITE_CUSTOM, *(f"tf.{name}" for name in functions)]
-    host.runs(*names, when=lambda op: _name_of(op) in functions, is_last_resort=True)(step)
+    options = {"is_last_resort": True, "is_users": True}
+    host.runs(*names, when=lambda op: _name_of(op) in functions, **options)(step)
     return host
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tflower_compiler import ir
 from tflower_compiler.host import Branch, Call, Flow, Forward, Host, Loop
+from tflower_runtime.errors import InvalidModelError
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,26 @@ def blocks_of(flow: Flow | None) -> Sequence[ir.Block]:
     return []
 
 
+def _verify_flow(op: ir.Op, flow: Flow) -> None:
+    """The host passes values by position, so their numbers must agree."""
+    operands, results = len(op.operands), len(op.results)
+    found = [(len(block.args), len(ir.terminator(block).operands)) for block in blocks_of(flow)]
+    match flow:
+        case Forward():
+            fits = operands >= results
+        case Call():
+            fits = found == [(operands, results)]
+        case Branch():
+            fits = operands > 0 and {(0, results), (operands - 1, results)}.issuperset(found)
+        case Loop():
+            fits = operands == results and found == [(operands, 1), (operands, results)]
+    if not fits:
+        raise InvalidModelError(
+            f"it has {operands} operands and {results} results, "
+            f"and what it runs takes and gives {found}"
+        )
+
+
 def _free_values(root: ir.Op | ir.Block) -> list[ir.SSAValue]:
     """What the ops under `root` use and do not define."""
     used: dict[ir.SSAValue, None] = {}
@@ -59,7 +80,14 @@ class Planner:
 
     def flow(self, op: ir.Op) -> Flow | None:
         describe = self._host.flows.get(op.name)
-        return describe(op, self._functions) if describe else None
+        if describe is None:
+            return None
+        try:
+            flow = describe(op, self._functions)
+            _verify_flow(op, flow)
+        except (InvalidModelError, *ir.MISFITS) as error:
+            ir.blame(op, error, list(op.operand_types))
+        return flow
 
     def plan(self, block: ir.Block) -> Plan:
         if block not in self._plans:

@@ -8,11 +8,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import json
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from tflower import _inputs
 from tflower._instance import Shapes
@@ -23,6 +26,7 @@ from tflower_runtime.executable import State
 from tflower_runtime.saved_code import SavedCode
 
 Record = Mapping[str, Any]
+_Seal = Callable[[Shapes, SavedCode], str]
 
 
 class SavedType:
@@ -31,7 +35,7 @@ class SavedType:
     def __init__(self, record: Record) -> None:
         self.dtype = elements.BY_NAME[record["dtype"]]
         self.is_ranked = record["shape"] is not None
-        self.shape = tuple(map(int, record["shape"] or ()))
+        self.shape = tuple(map(operator.index, record["shape"] or ()))
 
 
 class SavedPort:
@@ -48,20 +52,21 @@ class SavedProgram:
     function: str
     code: Mapping[Shapes, SavedCode]
 
-    def to_record(self) -> Record:
+    def to_record(self, seal: _Seal) -> Record:
         code = [
-            {"shapes": list(map(list, shapes)), **code.to_record()}
+            {"shapes": list(map(list, shapes)), **code.to_record(), "seal": seal(shapes, code)}
             for shapes, code in self.code.items()
         ]
         return {"module": self.module, "function": self.function, "code": code}
 
     @classmethod
-    def from_record(cls, record: Record) -> SavedProgram:
-        code = {
-            tuple(map(tuple, item["shapes"])): usable
-            for item in record["code"]
-            if (usable := SavedCode.from_record(item))
-        }
+    def from_record(cls, record: Record, seal: _Seal) -> SavedProgram:
+        """Leaves out code that was compiled for other calls than the file describes."""
+        code = {}
+        for item in record["code"]:
+            shapes, usable = tuple(map(tuple, item["shapes"])), SavedCode.from_record(item)
+            if usable and item.get("seal") == seal(shapes, usable):
+                code[shapes] = usable
         return cls(record["module"], record["function"], code)
 
 
@@ -183,7 +188,10 @@ class SavedModule:
     def to_record(self) -> Record:
         return {
             **vars(self),
-            "programs": [program.to_record() for program in self.programs],
+            "programs": [
+                program.to_record(functools.partial(self._seal, number))
+                for number, program in enumerate(self.programs)
+            ],
             "default": self.default and self.default.to_record(),
             "functions": {name: entry.to_record() for name, entry in self.functions.items()},
         }
@@ -196,14 +204,43 @@ class SavedModule:
                 str(record["level"]),
                 str(record["backend"]),
                 list(record["modules"]),
-                list(map(SavedProgram.from_record, record["programs"])),
+                [],
                 None if record["default"] is None else SavedEntry.from_record(record["default"]),
                 {name: SavedEntry.from_record(item) for name, item in record["functions"].items()},
                 dict(record["initial_state"]),
                 dict(record["state"]),
             )
+            programs = [
+                SavedProgram.from_record(item, functools.partial(saved._seal, number))
+                for number, item in enumerate(record["programs"])
+            ]
+            saved = dataclasses.replace(saved, programs=programs)
             for variant in saved.variants:
-                if not isinstance(saved.modules[saved.programs[variant.program].module], Document):
+                if variant.program < 0 or not isinstance(
+                    saved.modules[saved.programs[variant.program].module], Document
+                ):
                     raise TypeError("a module is not a document")
                 variant.pack_results(variant.outputs)
+                variant.parameters.verify()
             return saved
+
+    def _seal(self, program: int, shapes: Shapes, code: SavedCode) -> str:
+        """A hash of `code` and of every size and type in the file that it takes on trust."""
+        native, signature = code.program, code.program.signature
+        calls = {
+            (len(variant.outputs), *(port.type.dtype.name for port in variant.inputs))
+            for variant in self.variants
+            if variant.program == program
+        }
+        states = self.initial_state, self.initial_state | self.state
+        variables = [state.get(name) for state in states for name in signature.state_inputs]
+        facts = [
+            shapes,
+            sorted(calls),
+            [(np.shape(value), getattr(value, "dtype", None)) for value in variables],
+            dataclasses.asdict(signature),
+            list(code.guesses),
+            [native.weights.nbytes, code.processor.architecture, sorted(code.processor.features)],
+        ]
+        text = json.dumps(facts, default=str)
+        return xxhash.xxh3_64_hexdigest(text.encode() + native.code)

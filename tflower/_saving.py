@@ -9,11 +9,11 @@ from typing import Any
 from tflower import _mlir
 from tflower._instance import Shapes
 from tflower._saved import SavedEntry, SavedModule, SavedPort, SavedProgram, SavedVariant
-from tflower_compiler import portable
-from tflower_compiler.frontend import Entry, Graph, Model, Variant
+from tflower_compiler import ir, portable
+from tflower_compiler.frontend import Entry, Graph, Model, Port, Variant
 from tflower_runtime import archive
 from tflower_runtime.encoding import Document
-from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_runtime.saved_code import SavedCode
 
 
@@ -59,12 +59,17 @@ def to_model(saved: SavedModule) -> tuple[Model, Mapping[SavedVariant, Graph]]:
     """The model, and its graph for each variant."""
     with archive.checked_structure():
         modules = [portable.module_from(document.read()) for document in saved.modules]
+        for module in modules:
+            ir.verify_module(module)
+        _verify_state(saved, modules)
 
         def graph(variant: SavedVariant) -> Graph:
             program = saved.programs[variant.program]
             module, function, pack = modules[program.module], program.function, variant.pack_results
             inputs = [portable.port_from(port.record) for port in variant.inputs]
             outputs = [portable.port_from(port.record) for port in variant.outputs]
+            signature = _mlir.signature_of(module, ir.functions(module)[function], saved.level)
+            _verify_ports(inputs, outputs, *signature)
             return Graph(module, function, inputs, outputs, pack, program.code)
 
         graphs = {variant: graph(variant) for variant in saved.variants}
@@ -72,6 +77,31 @@ def to_model(saved: SavedModule) -> tuple[Model, Mapping[SavedVariant, Graph]]:
     functions = {name: _Entry(entry, graphs) for name, entry in saved.functions.items()}
     model = _mlir.model_at(saved.level, modules, default, functions)
     return replace(model, initial_state=saved.initial_state, state=saved.state), graphs
+
+
+def _verify_ports(
+    inputs: Sequence[Port], outputs: Sequence[Port], takes: list[ir.Type], gives: list[ir.Type]
+) -> None:
+    """A call is checked against the ports, and the code is compiled for the function."""
+    for port in (*inputs, *outputs):
+        ir.verify_type(port.type, repr(port.name))
+    is_alike = (len(inputs), len(outputs)) == (len(takes), len(gives)) and all(
+        port.type.dtype == type_.dtype and (not type_.is_static or port.type.data[0] == type_.shape)
+        for port, type_ in zip(inputs, takes)
+    )
+    if not is_alike:
+        raise InvalidModelError(f"its function takes {takes} and gives {gives}, unlike its ports")
+
+
+def _verify_state(saved: SavedModule, modules: Sequence[ir.Module]) -> None:
+    """Code takes a variable's type on trust. Only one that the host holds may change its shape."""
+    for module in modules:
+        may_resize = any(ir.variables.RESIZES in op.attributes for op in ir.walk(module))
+        for name, declared in ir.variables.initial_values(module).items():
+            for value in saved.initial_state[name], (saved.initial_state | saved.state)[name]:
+                is_free = may_resize or declared.dtype == ir.STRING
+                if value.dtype != declared.dtype or not (is_free or value.shape == declared.shape):
+                    raise InvalidModelError(f"the variable {name!r} is no {ir.Type.of(declared)}")
 
 
 @dataclass(frozen=True)

@@ -230,6 +230,8 @@ class StageBuilder(BackendConversion):
             raise InputError(str(error)) from None
         if self.failures:
             raise ir.NestedFailure(list(self.failures))
+        if len(results) < len(op.results):
+            raise InvalidModelError(f"{ir.place_of(op)} cannot have {len(op.results)} results")
         self._values.update(zip(op.results, results))
 
     def _needs(self, op: ir.Op, declined: ir.Declined) -> list[ir.SSAValue]:

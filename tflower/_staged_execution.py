@@ -129,7 +129,10 @@ class Runner:
                 return self._run(blocks[choose(plain(operands[0]))], operands[1:], scope, state)
             case Loop() as loop:
                 return self._run_loop(loop, operands, scope, state)
-        return self._move_strings(op, operands)
+        try:
+            return self._move_strings(op, operands)
+        except ir.MISFITS as error:
+            ir.blame(op, error, list(op.operand_types))
 
     def _run_loop(self, loop: Loop, values: list[Any], scope: Scope, state: State) -> list[Any]:
         body = self._progress_of(loop.body).plan
@@ -169,6 +172,12 @@ def _run_step(op: ir.Op, step: Step, operands: Sequence[Any], state: State) -> l
         results = step.run(op, list(map(plain, operands)), state)
     except (InputError, InvalidModelError) as error:
         raise type(error)(f"{op.node or op.name}: {error}") from error.__cause__
+    except ir.MISFITS as error:
+        if step.is_users:
+            raise
+        ir.blame(op, error, list(op.operand_types))
+    if len(results) < len(op.results):
+        raise InvalidModelError(f"{ir.place_of(op)} cannot have {len(op.results)} results")
     return [
         result if isinstance(result, ir.Handle) else np.require(result, requirements=["C", "A"])
         for result in results

@@ -79,6 +79,8 @@ class Step:
     when: Callable[[ir.Op], bool] = lambda op: True
     is_last_resort: bool = False
     """It runs only where the op's lowering declines."""
+    is_users: bool = False
+    """What it raises is the user's own, and says nothing of the model."""
 
     @functools.cached_property
     def _keywords(self) -> list[inspect.Parameter]:

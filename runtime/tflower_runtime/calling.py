@@ -101,6 +101,17 @@ class Parameters:
         templates = (self.templates or {}).values()
         return all(isinstance(item, Tagged) and item.tag == TENSOR for item in templates)
 
+    def verify(self) -> None:
+        """For those that a file describes: raises ValueError unless each input has one place."""
+        if not (isinstance(self.positional, list) and isinstance(self.defaults, Mapping)):
+            raise ValueError("its parameters are not listed by name")
+        if not all(isinstance(name, str) for name in (*self.positional, *(self.templates or ()))):
+            raise ValueError("a parameter has no name")
+        if self.templates is not None:
+            places = sorted(map(operator.index, _positions({**self.templates})))
+            if places != list(range(len(self.inputs))):
+                raise ValueError(f"its parameters hold the inputs {places}")
+
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The caller's value for each input."""
         if args and self.is_keyword_only:
@@ -158,6 +169,16 @@ class Parameters:
         if self.is_trace:
             return type(value) is type(literal) and value == literal
         return not isinstance(literal, LITERAL) or np.array_equal(literal, value)
+
+
+def _positions(template: Any) -> Iterator[int]:
+    match template:
+        case Tagged(tag, position) if tag == TENSOR:
+            yield position
+        case Tagged(tag, [_, positions]) if tag == COMPOSITE:
+            yield from positions
+    for child in (children(template) or {}).values():
+        yield from _positions(child)
 
 
 def _has_tensors(template: Any) -> bool:

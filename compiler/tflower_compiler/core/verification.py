@@ -53,7 +53,11 @@ def attribute(op: ir.Op, name: str, kind: Any) -> Any:
 def verify_storable(type_: ir.Type) -> None:
     if not type_.is_ranked or min(type_.shape, default=0) < 0:
         raise InvalidModelError(f"{type_} has no static shape")
-    if type_.size > _LARGEST_SIZE or type_.dtype == ir.STRING:
+    if (
+        type_.size > _LARGEST_SIZE
+        or type_.dtype == ir.STRING
+        or type_.dtype not in ir.ELEMENT_NAMES
+    ):
         raise UnsupportedError(f"no backend can hold {type_}")
 
 

@@ -102,7 +102,7 @@ class Conversion(Builder):
         self._inlining: list[Block] = []
         self._inlined: list[Block] = []
         self._undone: Counter[Block] = Counter()
-        self._converted_ops = 0
+        self._converted_ops = self._all_or_nothing = 0
         self._foldable = limits.FOLDED_ELEMENTS
 
     def run(self, function: Function, types: Sequence[Type] | None = None) -> Function:
@@ -140,6 +140,7 @@ class Conversion(Builder):
         self._values.update(zip(block.args, arguments, strict=True))
         first_failure, node = len(self.failures), self.node
         self._inlining.append(block)
+        self._all_or_nothing += not partial
         try:
             for op in body_ops(block):
                 self.node = op.node or node
@@ -147,6 +148,7 @@ class Conversion(Builder):
                 self._values.update(zip(op.results, results, strict=True))
         finally:
             self._inlining.pop()
+            self._all_or_nothing -= not partial
             self.node = node
         if not partial and len(self.failures) > first_failure:
             raise NestedFailure(self.failures[first_failure:])
@@ -221,13 +223,14 @@ class Conversion(Builder):
         limits.check_ops(self._converted_ops, "with its loops unrolled, the function")
         if self._is_legal(op):
             try:
-                return self._add_legal(self._copy(op, operands))
+                results = self._add_legal(self._copy(op, operands))
             except (InvalidModelError, *MISFITS) as error:
                 blame(op, error, operands, self.node)
-        try:
-            results = self.lower(op, operands)
-        except Declined as declined:
-            return self._leave(op, operands, declined)
+        else:
+            try:
+                results = self.lower(op, operands)
+            except Declined as declined:
+                return self._leave(op, operands, declined)
         if len(results) < len(op.results):
             raise InvalidModelError(f"{place_of(op)} cannot have {len(op.results)} results")
         for result, declared in zip(results, op.types) if self.rules.keeps_types else ():
@@ -257,7 +260,13 @@ class Conversion(Builder):
             for operand, old in zip(operands, op.operands, strict=True)
         ]
         first_failure = len(self.failures)
-        copy = self._copy(op, inputs)
+        if self._all_or_nothing and isinstance(declined, NestedFailure):
+            # This copy will be undone, and its regions have told why they fail.
+            copy = make_op(
+                op.name, [x.ssa for x in inputs], op.types, op.attribute_values, (), self.node
+            )
+        else:
+            copy = self._copy(op, inputs)
         del self.failures[first_failure:]
         results = super().append(copy)
         self.failures.append(

@@ -14,14 +14,16 @@ from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
 
 from tflower_compiler.ir import tosa_syntax
 from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Int32s, Literal, Symbol
+from tflower_compiler.ir.failures import MISFITS
 from tflower_compiler.ir.operations import Module, Op, op_class
 from tflower_compiler.ir.types import (
     ELEMENTS,
@@ -62,13 +64,12 @@ def print_module(module: Operation, *, generic: bool = False, locations: bool = 
 def parse_module(text: str, filename: str = "<input>", first_line: int = 1) -> Module:
     """Raises InvalidModelError, with the line and column, if `text` is not a module."""
     try:
-        parser = _Parser(Context(allow_unregistered=True), "\n" * (first_line - 1) + text, filename)
-        module = parser.parse_module()
+        module = _Parser("\n" * (first_line - 1) + text, filename).parse_module()
     except ParseError as error:
         place = error.span.get_location()
         raise InvalidModelError(f"{filename}:{place.line}:{place.col}: {error.msg}") from None
-    except (DiagnosticException, RecursionError) as error:
-        raise InvalidModelError(f"{filename}: {error}") from None
+    except RecursionError:
+        raise InvalidModelError(f"{filename}: it is nested too deeply to be read") from None
     for op in list(module.walk()):
         _adopt(op, filename)
     return module
@@ -93,7 +94,7 @@ def _adopt(op: Operation, filename: str) -> None:
         op.properties.clear()
     try:
         values = {name: _value(item) for name, item in op.attributes.items()}
-    except ValueError as error:
+    except (OverflowError, ValueError) as error:
         raise InvalidModelError(f"{filename}: bad attribute of {op.name}: {error}") from None
     values = tosa_syntax.with_enumerations(op.name, values)
     op.attributes = {name: Literal(value) for name, value in values.items()}
@@ -189,19 +190,31 @@ def _tensor_literal(flat: np.ndarray, type_: Type, may_repeat: bool) -> Literal:
     return Literal(array if type_ == Type.of(array) else Dense(array, type_))
 
 
+class _Lexer(MLIRLexer):
+    # xDSL's own pattern takes exponential time over a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+
 class _Parser(Parser):
     """xDSL's parser, building our own types, tensors and ops."""
+
+    def __init__(self, text: str, filename: str) -> None:
+        super().__init__(Context(allow_unregistered=True), "", filename)
+        self._parser_state = ParserState(_Lexer(Input(text, filename)))
 
     def parse_custom_syntax(self, name: str) -> Op:
         if not name.startswith("tosa."):
             self.raise_error(f"{name} must be in the generic syntax (--mlir-print-op-generic)")
         return tosa_syntax.parse_op(self, name)
 
-    def parse_operation(self) -> Operation:
+    def parse_module(self, allow_implicit_module: bool = True) -> Module:
         try:
-            return super().parse_operation()
-        except (ValueError, OverflowError) as error:
-            self.raise_error(str(error))
+            return super().parse_module(allow_implicit_module)
+        except ParseError:
+            raise
+        except (AssertionError, DiagnosticException, NotImplementedError, *MISFITS) as error:
+            # xDSL builds attributes and types as it reads, and their constructors refuse so.
+            self.raise_error(str(error) or "this is not valid here")
 
     def parse_optional_str_literal(self) -> str | None:
         """xDSL prints a name outside ASCII with escapes, and then takes it for bytes."""

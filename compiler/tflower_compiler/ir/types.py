@@ -143,7 +143,7 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
             return "none"
         if self.special == "!tosa.shape":
             return f"!tosa.shape<{self.size}>"
-        element = self.special or ELEMENT_NAMES[self.dtype]
+        element = self.special or ELEMENT_NAMES.get(self.dtype, str(self.dtype))
         if self.quantization:
             element = self.quantization.text(element)
         if not self.is_ranked:

@@ -13,6 +13,9 @@ DECLARE = "ml_program.global"
 LOAD = "ml_program.global_load"
 STORE = "ml_program.global_store"
 
+RESIZES = "resizes"
+"""Marks each access, at a source's level, to a variable whose shape may change."""
+
 declare_effects(LOAD)
 
 

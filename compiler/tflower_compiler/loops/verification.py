@@ -98,8 +98,8 @@ class _Program:
                 with _blaming(ir.place_of(op)):
                     self._verify_op(op)
         for number, result in enumerate(self._results):
-            op = ir.Value(result).producer
-            is_output = op is not None and op.name == program.OUTPUT and op["number"] == number
+            maker = ir.Value(result).producer
+            is_output = maker and maker.name == program.OUTPUT and maker["number"] == number
             require(is_output, f"result {number} is not its {program.OUTPUT}")
 
     def _verify_op(self, op: ir.Op) -> None:

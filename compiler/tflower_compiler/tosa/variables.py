@@ -6,6 +6,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.ir import variables
+from tflower_runtime.errors import InvalidModelError
 
 DECLARE = "tosa.variable"
 
@@ -43,5 +44,18 @@ def from_tosa(module: ir.Module) -> None:
         if op.name in accesses:
             _replace(op, accesses[op.name], {"global": ir.Symbol(op["name"])})
         elif op.name == DECLARE:
-            initial = op.get("initial_value", np.zeros(op["var_shape"].array, op["type"]))
-            ir.replace_op(op, variables.declare(op["sym_name"], initial))
+            ir.replace_op(op, variables.declare(op["sym_name"], _initial_value(op)))
+
+
+def _initial_value(declaration: ir.Op) -> np.ndarray:
+    sizes, dtype = declaration["var_shape"], declaration["type"]
+    if not (isinstance(sizes, ir.Dense) and sizes.array.ndim == 1 and isinstance(dtype, np.dtype)):
+        raise InvalidModelError(f"{DECLARE} needs a list of sizes and an element type")
+    type_ = ir.Type(sizes.array, dtype)
+    ir.verify_type(type_, f"the variable {declaration['sym_name']!r}")
+    if not type_.is_static:
+        raise InvalidModelError(f"{DECLARE} needs a static shape, not {type_}")
+    initial = declaration.get("initial_value", np.broadcast_to(np.zeros((), dtype), type_.shape))
+    if not isinstance(initial, np.ndarray) or ir.Type.of(initial) != type_:
+        raise InvalidModelError(f"the variable {declaration['sym_name']!r} is no {type_}")
+    return initial

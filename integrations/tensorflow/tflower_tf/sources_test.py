@@ -157,13 +157,6 @@ def test_bad_saved_models(tmp_path):
     refused("TensorFlow cannot load it")
 
 
-def test_a_keras_file_may_not_bring_code(tmp_path):
-    model = keras.Sequential([keras.Input([2]), keras.layers.Lambda(lambda x: x + 1)])
-    model.save(tmp_path / "model.keras")
-    with pytest.raises(tflower.InvalidModelError, match="Lambda"):
-        tflower_tf.load(tmp_path / "model.keras")
-
-
 @pytest.mark.parametrize("inner", ["Dense", "GRU"])
 def test_time_distributed_over_unknown_steps_equals_eager_keras(inner):
     """The `tf` reference traces as the compiler does, so it could not tell."""

@@ -14,7 +14,6 @@ from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_tf.host import HOST as TENSORFLOW_HOST
 from tflower_tf.host import variables
 from tflower_tflite.format.tensors import string_bytes
-from tflower_tflite.rewrites.resources import RESIZES
 
 _MOVES = """
     broadcast_to concatenation expand_dims fill gather gather_nd hashtable_lookup pack reshape
@@ -38,7 +37,7 @@ def while_(op: ir.Op, functions: Functions) -> Loop:
 
 
 def _is_held_by_host(access: ir.Op) -> bool:
-    return has_strings(access) or bool(access.get(RESIZES))
+    return has_strings(access) or bool(access.get(ir.variables.RESIZES))
 
 
 HOST.runs("tfl.read_variable", when=_is_held_by_host)(variables.read)

@@ -28,4 +28,7 @@ def expands(*names: str, when: Condition = lambda op: True) -> Callable[[_Functi
 
 def expansion_of(op: ir.Op) -> ir.Patterns | None:
     """The one pattern that expands `op`, if it needs that."""
-    return next((found for when, found in _EXPANSIONS.get(op.name, ()) if when(op)), None)
+    try:
+        return next((found for when, found in _EXPANSIONS.get(op.name, ()) if when(op)), None)
+    except ir.MISFITS as error:
+        ir.blame(op, error, list(op.operand_types))

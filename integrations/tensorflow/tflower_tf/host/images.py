@@ -138,6 +138,8 @@ def _encoded(
 ) -> bytes:
     if pixels.ndim != 3 or not pixels.size or pixels.shape[2] not in depths:
         raise InputError(f"a {file_format} file cannot hold an image of the shape {pixels.shape}")
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise InputError(f"a {file_format} file cannot hold {pixels.dtype} pixels")
     file = io.BytesIO()
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.save(file, file_format, **options)

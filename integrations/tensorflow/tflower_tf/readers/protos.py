@@ -65,8 +65,6 @@ def _tensor(proto: Any) -> np.ndarray | None:
     if type_.special:
         return None
     shape = tuple(dim.size for dim in proto.tensor_shape.dim)
-    if min(shape, default=0) < 0:
-        raise ValueError(f"a tensor cannot have the shape {list(shape)}")
     lists = [values for field, values in proto.ListFields() if field.name.endswith("_val")]
     if math.prod(shape) < _SMALLEST_SPLAT or proto.tensor_content or sum(map(len, lists)) > 1:
         return as_array(tf.make_ndarray(proto), type_)
@@ -107,6 +105,13 @@ def _attribute(proto: Any, declared_type: str) -> Any:
     return tuple(items) if declared_type == "list(int)" else items
 
 
+def called_functions(proto: Any) -> list[str]:
+    """The names that a node may call functions by: its op, and those in its attributes."""
+    values = proto.attr.values()
+    named = [[value.func] if value.HasField("func") else value.list.func for value in values]
+    return [proto.op, *(function.name for functions in named for function in functions)]
+
+
 class _Definitions:
     """The signatures of TensorFlow's ops and of a library's functions, which serve as ops too."""
 
@@ -142,8 +147,6 @@ class _Definitions:
             return list(self._attribute_proto(proto, argument.type_list_attr).list.type)
         dtype = argument.type or self._attribute_proto(proto, argument.type_attr).type
         count = self._attribute_proto(proto, argument.number_attr).i if argument.number_attr else 1
-        if not 0 <= count <= ir.limits.OPS:
-            raise InvalidModelError(f"the node {proto.name!r} has a list of {count} tensors")
         return [dtype] * count
 
     def output_types(self, proto: Any) -> list[ir.Type]:
@@ -156,9 +159,6 @@ class _Definitions:
 
     def node(self, proto: Any, find: Callable[[str], Tensor]) -> Node:
         op, declared = proto.op, self._declared(proto.op)
-        if "value" in proto.attr:
-            shape = [dim.size for dim in proto.attr["value"].tensor.tensor_shape.dim]
-            ir.limits.check_shape(shape, f"the node {proto.name!r}")
         try:
             attributes = {
                 name: _attribute(proto.attr[name], declared[name].type)

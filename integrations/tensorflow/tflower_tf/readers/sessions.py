@@ -15,24 +15,30 @@ from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tf.readers import v1_state
+from tflower_tf.readers.file_access import FileAccess
 from tflower_tf.readers.nodes import Body, Tensor
 from tflower_tf.readers.programs import Export, Program, Source
 from tflower_tf.readers.protos import GraphReader, as_array, as_tensor, tensor_type
 from tflower_tf.readers.v1_control_flow import functionalize
+from tflower_tf.readers.verification import verify_graph
 
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("legacy_init_op", "saved_model_main_op")
 
 
 class SessionGraph:
     """A graph, and the session that holds its variables and tables.
 
     `initialize` fills a new session. None is started unless there is state to read or a reference
-    to run.
+    to run. `files` is None for a graph that came from no file.
     """
 
-    def __init__(self, reader: GraphReader, initialize: Callable[[Any], object]) -> None:
-        self.reader = reader
+    def __init__(
+        self, reader: GraphReader, initialize: Callable[[Any], object], files: FileAccess | None
+    ) -> None:
+        self.reader, self._files = reader, files
         self._initialize = initialize
         self._variables: dict[str, np.ndarray] = {}
 
@@ -52,6 +58,8 @@ class SessionGraph:
         """The values of the tensors that `reader` builds on the handle `name`."""
         if name not in self.reader.protos:
             raise UnsupportedError(f"{name!r} is created inside a function")
+        if self._files:
+            self._files.verify_nodes([name])
         graph = self.session.graph
         with graph.as_default():
             tensors = list(reader(graph.get_tensor_by_name(f"{name}:0")))
@@ -179,12 +187,27 @@ def signatures_of(meta_graph: Any) -> dict[str, Any]:
     return {name: signatures[name] for name in sorted(signatures) if not name.startswith("__")}
 
 
-def load_saved_model(folder: Path, meta_graph: Any) -> SessionGraph:
+def _main_ops(meta_graph: Any) -> list[str]:
+    """The nodes that the loader may run once the variables are restored."""
+    signatures, collections = meta_graph.signature_def, meta_graph.collection_def
+    found = [signatures[_INIT_SIGNATURE]] if _INIT_SIGNATURE in signatures else []
+    names = [info.name for signature in found for info in signature.outputs.values()]
+    lists = (collections[key].node_list.value for key in _INIT_COLLECTIONS if key in collections)
+    return names + [name for listed in lists for name in listed]
+
+
+def load_saved_model(folder: Path, meta_graph: Any, assets: Sequence[str]) -> SessionGraph:
+    """The loader feeds the tensors `assets`."""
+    reader, saver = GraphReader(meta_graph.graph_def), meta_graph.saver_def
+    files = FileAccess(reader, folder)
+    files.verify_nodes(filter(None, [saver.restore_op_name]), [saver.filename_tensor_name])
+    files.verify_nodes(_main_ops(meta_graph), assets)
+
     def initialize(session: Any) -> None:
         tags = list(meta_graph.meta_info_def.tags)
         loader_impl.SavedModelLoader(str(folder)).load(session, tags, clear_devices=True)
 
-    return SessionGraph(GraphReader(meta_graph.graph_def), initialize)
+    return SessionGraph(reader, initialize, files)
 
 
 def _initializers(reader: GraphReader) -> list[str]:
@@ -211,12 +234,16 @@ def _sinks(reader: GraphReader) -> list[str]:
 
 
 def open_graph_def(
-    graph_def: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None
+    graph_def: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None, folder: Path | None
 ) -> Source:
     """Without names, the outputs are the nodes that nothing uses, and the inputs what they need."""
+    verify_graph(graph_def)
     reader = GraphReader(graph_def)
+    files = folder and FileAccess(reader, folder)
 
     def initialize(session: Any) -> None:
+        if files:
+            files.verify_nodes(_initializers(reader))
         tf.import_graph_def(graph_def, name="")
         for name in _initializers(reader):
             session.run(session.graph.get_operation_by_name(name))
@@ -231,6 +258,6 @@ def open_graph_def(
     if inputs is None:
         needed = reader.needed(tensor.node for _, tensor in fetches)
         inputs = [proto.name for proto in needed if proto.op == "Placeholder"]
-    graph = SessionGraph(reader, initialize)
+    graph = SessionGraph(reader, initialize, files)
     export = Export(SessionProgram(graph, named(inputs), fetches, returns_dict=False))
     return Source(graph, export)

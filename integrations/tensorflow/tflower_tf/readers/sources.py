@@ -16,7 +16,10 @@ from tensorflow.python.saved_model import loader_impl
 
 from tflower_runtime.errors import Error, InvalidModelError
 from tflower_tf.readers import sessions, traced
+from tflower_tf.readers.file_access import FileAccess, verify_assets
 from tflower_tf.readers.programs import Export, Overload, Program, Source
+from tflower_tf.readers.protos import GraphReader
+from tflower_tf.readers.verification import verify_graph
 
 _T = TypeVar("_T")
 
@@ -38,10 +41,11 @@ def open_source(
     GraphDef, and `tags` choose among the graphs of a SavedModel.
     """
     names = [exported_names] if isinstance(exported_names, str) else list(exported_names or ())
+    folder = None
     if isinstance(source, str | os.PathLike):
-        source = _read_path(Path(source))
+        folder, source = Path(source).parent, _read_path(Path(source))
     if isinstance(source, tf.compat.v1.GraphDef):
-        return sessions.open_graph_def(source, inputs, outputs)
+        return sessions.open_graph_def(source, inputs, outputs, folder)
     if inputs or outputs:
         raise InvalidModelError("inputs and outputs can be chosen only in a GraphDef")
     if isinstance(source, Path):
@@ -194,11 +198,14 @@ def _open_saved_model(folder: Path, names: Sequence[str], tags: Iterable[str] | 
     try:
         graphs = loader_impl.parse_saved_model(str(folder)).meta_graphs
         chosen = _meta_graph(graphs, tags, folder)
+        verify_graph(chosen.graph_def)
+        assets = verify_assets(chosen, folder)
         if not chosen.HasField("object_graph_def"):
             signatures = _selected(sessions.signatures_of(chosen), names, str(folder))
-            session = sessions.load_saved_model(folder, chosen)
+            session = sessions.load_saved_model(folder, chosen, assets)
             functions = {name: session.export(signatures[name]) for name in signatures}
             return Source(session, _default(functions, signatures), functions)
+        FileAccess(GraphReader(chosen.graph_def), folder).verify_objects(chosen.object_graph_def)
         loaded = _load_objects(folder, chosen.object_graph_def.nodes)
     except Error:
         raise

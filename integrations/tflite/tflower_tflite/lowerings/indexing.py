@@ -68,5 +68,6 @@ def gather_nd(x: Operand, indices: Value) -> Value:
 def one_hot(indices: Value, depth: Constant[int], on: Operand, off: Operand, *, axis: int) -> Value:
     axis = axis_of(int(axis), indices.rank + 1)
     spread = tosa.reshape(_as_i32(indices), [*indices.shape[:axis], 1, *indices.shape[axis:]])
+    ir.limits.check_shape([*indices.shape, max(depth, 0)], "a one-hot tensor")
     positions = np.arange(depth).reshape(max(depth, 0), *[1] * (indices.rank - axis))
     return tosa.select(tosa.equal(spread, positions), tosa.reshape(on, ()), tosa.reshape(off, ()))

@@ -6,6 +6,7 @@ import numpy as np
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import ir
+from tflower_runtime.errors import InvalidModelError
 from tflower_tflite.format.reader import RESOURCE
 
 TABLE_OPS = {
@@ -13,13 +14,26 @@ TABLE_OPS = {
     "tfl.hashtable_import": "tf.InitializeTableV2",
     "tfl.hashtable_size": "tf.LookupTableSizeV2",
 }
-RESIZES = "resizes"
-"""Marks each access to a variable whose shape may change."""
 
 _TABLE_FILLS = ("tf.InitializeTableV2", "tf.LookupTableImportV2")
 
 
+_COUNTS = {
+    "tfl.call_once": (0, 0),
+    "tfl.hashtable": (0, 1),
+    "tfl.hashtable_find": (3, 1),
+    "tfl.hashtable_import": (3, 0),
+    "tfl.hashtable_size": (1, 1),
+}
+"""Of the operands and the results of the ops that are replaced here, and so never lowered."""
+
+
 def declare_resources(module: ir.Module) -> None:
+    for op in _ops(module, *_COUNTS):
+        if (len(op.operands), len(op.results)) != (counts := _COUNTS[op.name]):
+            raise InvalidModelError(
+                f"{ir.place_of(op)} needs {counts[0]} inputs and {counts[1]} outputs"
+            )
     for op in _ops(module, "tfl.hashtable", *TABLE_OPS):
         _as_tensorflow_table_op(op)
     for handle in _ops(module, "tfl.var_handle"):
@@ -36,8 +50,8 @@ def declare_resources(module: ir.Module) -> None:
         type_ = _accessed_type(op)
         shape = map(abs, type_.shape) if type_.is_ranked else ()
         if (variable := _name(op)) is not None and variable not in values:
-            values[variable] = np.full(
-                tuple(shape), b"" if type_.dtype == ir.STRING else 0, type_.dtype
+            values[variable] = np.broadcast_to(
+                np.array(b"" if type_.dtype == ir.STRING else 0, type_.dtype), tuple(shape)
             )
     for name in values.keys() & written:
         _mark_if_resized([op for op in accesses if _name(op) == name], values[name].shape)
@@ -75,7 +89,7 @@ def _mark_if_resized(accesses: list[ir.Op], initial: ir.Shape) -> None:
     types = [t for t in map(_accessed_type, accesses) if t.is_static or not is_read_as_static]
     if any((type_.shape if type_.is_ranked else ()) != initial for type_ in types):
         for op in accesses:
-            ir.set_attribute(op, RESIZES, True)
+            ir.set_attribute(op, ir.variables.RESIZES, True)
 
 
 def _erase(op: ir.Op) -> None:
@@ -129,7 +143,7 @@ def _as_tensorflow_table_op(op: ir.Op) -> None:
         ir.replace_op(op, ir.make_op("tf.HashTableV2", [], op.types, attributes, node=op.node))
         return
     operands, types = list(op.operands), op.types
-    if op.name == "tfl.hashtable_find" and len(operands) == 3:
+    if op.name == "tfl.hashtable_find":
         operands[2] = _reshaped(operands[2], (), op)
     if op.name != "tfl.hashtable_size":
         ir.replace_op(op, ir.make_op(TABLE_OPS[op.name], operands, types, node=op.node))

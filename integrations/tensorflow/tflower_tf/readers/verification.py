@@ -1,0 +1,48 @@
+"""Checks a graph before TensorFlow gets it, whose loader trusts what it reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tflower_compiler import ir
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.readers.protos import called_functions, op_definition
+
+
+def verify_graph(graph_def: Any) -> None:
+    """Covers every node and function, since TensorFlow reads also those that we never need."""
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    bodies = {name: function.node_def for name, function in functions.items()}
+
+    def contents(name: str | None) -> tuple[int, list[str | None]]:
+        nodes = graph_def.node if name is None else bodies[name]
+        for proto in nodes:
+            _verify_node(proto)
+        return len(nodes), [f for proto in nodes for f in called_functions(proto) if f in bodies]
+
+    calls = ir.limits.CallGraph(
+        contents, lambda name: f"the function {name!r}" if name else "the graph"
+    )
+    for name in [*bodies, None]:
+        calls.check(name)
+
+
+def _verify_node(proto: Any) -> None:
+    what = f"the node {proto.name!r}"
+    for value in proto.attr.values():
+        kind = value.WhichOneof("value")
+        for tensor in [value.tensor] if kind == "tensor" else value.list.tensor:
+            _verify_tensor(tensor, what)
+    definition = op_definition(proto.op)
+    for argument in (*definition.input_arg, *definition.output_arg) if definition else ():
+        if argument.number_attr and argument.number_attr in proto.attr:
+            count = proto.attr[argument.number_attr].i
+            if not 0 <= count <= ir.limits.OPS:
+                raise InvalidModelError(f"{what} has a list of {count} tensors")
+
+
+def _verify_tensor(tensor: Any, what: str) -> None:
+    shape = [dim.size for dim in tensor.tensor_shape.dim]
+    if min(shape, default=0) < 0:
+        raise InvalidModelError(f"{what} has a value of the shape {shape}")
+    ir.limits.check_shape(shape, what)
