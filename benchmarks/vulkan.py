@@ -4,72 +4,43 @@
 
 Each engine has a process of its own, and they take turns. A call takes NumPy arrays and gives NumPy
 arrays, so its time includes both transfers. IREE compiles tflower's export, and its binary
-is kept beside the model. Both results are checked against LiteRT's reference kernels.
+is kept beside the model. Both results are checked against LiteRT's plain kernels.
 """
 
 from __future__ import annotations
 
 import argparse
-import multiprocessing
+import contextlib
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import models, race
+from benchmarks import conversions, models, reference, workers
+from benchmarks.engines import OURS, Call, Setting
 from tflower_runtime.vulkan import client
 
-_Call = Callable[..., Any]
+_PEER = "IREE"
 
 
-def _export(path: Path, exported: Path) -> str:
-    """Writes the model as MLIR, and returns the dialect. TOSA cannot say the encoder's GELU."""
-    dialect = "tosa"
-    if path.stem == "encoder":
-        path, dialect = exported.with_suffix(".keras"), "stablehlo"
-        models.encoder().save(path)
-    command = ["-m", "tflower_tools", "import", path, f"--to={dialect}", "-o", exported]
-    subprocess.run([sys.executable, *map(str, command)], check=True)
-    return dialect
-
-
-def _compile_with_iree(path: Path, target: str) -> None:
-    from iree import compiler
-
-    with tempfile.TemporaryDirectory() as folder:
-        exported = Path(folder, "model.mlir")
-        dialect = _export(path, exported)
-        options = ["--iree-hal-target-device=vulkan", f"--iree-vulkan-target={target}"]
-        content = compiler.compile_file(str(exported), input_type=dialect, extra_args=options)
-    _iree_binary(path, target).write_bytes(content)
-
-
-def _iree_binary(path: Path, target: str) -> Path:
-    return path.with_suffix(f".{target}.vmfb")
-
-
-def _tflower(path: Path, device: str, iree_target: str) -> _Call:
+def _tflower(path: Path, device: str) -> Call:
     import tflower
 
     return tflower.compile(path, backend="vulkan", device=device)
 
 
-def _iree(path: Path, device: str, iree_target: str) -> _Call:
+def _iree(path: Path, device: str) -> Call:
     from iree import runtime
 
     driver = runtime.get_driver("vulkan")
     chosen = next(info for info in driver.query_available_devices() if device in info["name"])
     config = runtime.Config(device=driver.create_device(chosen))
-    content = _iree_binary(path, iree_target).read_bytes()
-    module = runtime.VmModule.copy_buffer(config.vm_instance, content)
+    module = runtime.VmModule.copy_buffer(config.vm_instance, path.read_bytes())
     function = runtime.load_vm_module(module, config).main
 
     def to_host(array: Any) -> np.ndarray:
@@ -91,43 +62,48 @@ def _iree(path: Path, device: str, iree_target: str) -> _Call:
     return call
 
 
-ENGINES = {"tflower": _tflower, "IREE": _iree}
+ENGINES = {OURS: _tflower, _PEER: _iree}
 
 
-def _load(engine: str, inputs: Sequence[np.ndarray], *options: Any) -> Any:
-    call = ENGINES[engine](*options)
-    race.loaded["call"] = lambda: call(*inputs)
-    return call(*inputs)
+def _file(engine: str, name: str, iree_target: str) -> Path:
+    if engine == OURS:
+        return models.tflite_file(name)
+    options = ["--iree-hal-target-device=vulkan", f"--iree-vulkan-target={iree_target}"]
+    return conversions.compiled_by_iree(name, iree_target, options)
+
+
+def _load(engine: str, path: Path, device: str, inputs: Sequence[np.ndarray]) -> Any:
+    return workers.hold(ENGINES[engine](path, device), inputs)
 
 
 def compare(name: str, device: str, iree_target: str) -> bool:
     """Prints the model's row, and says whether tflower's result was right."""
-    path = models.tflite_file(name)
-    inputs = race.inputs_for(path)
-    reference = race.litert(path, 1, "BUILTIN_REF")(*inputs)
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as peer:
-        processes, verdicts = {"tflower": ours, "IREE": peer}, {}
-        for engine, process in list(processes.items()):
+    inputs, expected = reference.inputs_for(models.tflite_file(name)), reference.expected_of(name)
+    running, verdicts = {}, dict.fromkeys(ENGINES, "did not run")
+    with contextlib.ExitStack() as stack:
+        for engine in ENGINES:
+            worker = stack.enter_context(contextlib.closing(workers.Worker(Setting(threads=1))))
             try:
-                # Exporting may load TensorFlow, which cannot share a process with Mesa.
-                if engine == "IREE" and not _iree_binary(path, iree_target).exists():
-                    _compile_with_iree(path, iree_target)
-                result = process.submit(_load, engine, inputs, path, device, iree_target).result()
-                verdicts[engine] = "right" if race.agrees(result, reference) else "WRONG"
+                # Converting loads TensorFlow, which cannot share a process with Mesa.
+                path = _file(engine, name, iree_target)
+                deviation = expected.deviation(worker.run(_load, engine, path, device, inputs))
             except Exception as error:
-                print(f"{engine} on {path.stem}: {str(error)[:400]}", file=sys.stderr)
-                verdicts[engine] = "did not run"
-                del processes[engine]
-        times: dict[str, list[float]] = {engine: [] for engine in processes}
-        for engine in [*processes] * race.TURNS:
-            time.sleep(race.PAUSE_SECONDS)
-            times[engine] += processes[engine].submit(race.take_turn).result()
+                print(f"{engine} on {name}: {str(error)[:400]}", file=sys.stderr)
+                continue
+            tolerance = expected.tolerance if engine == OURS else expected.peer_tolerance
+            running[engine], verdicts[engine] = (
+                worker,
+                "right" if deviation <= tolerance else "WRONG",
+            )
+        times: dict[str, list[float]] = {engine: [] for engine in running}
+        for engine in [*running] * workers.TURNS:
+            time.sleep(workers.PAUSE_SECONDS)
+            times[engine] += running[engine].run(workers.take_turn)
     medians = {engine: statistics.median(values) * 1e3 for engine, values in times.items()}
-    cells = [path.stem, *(f"{medians[e]:.4g}" if e in medians else "–" for e in ENGINES)]
-    cells.append(f"{medians['IREE'] / medians['tflower']:.2f}" if len(medians) == 2 else "–")
+    cells = [Path(name).stem, *(f"{medians[e]:.4g}" if e in medians else "–" for e in ENGINES)]
+    cells.append(f"{medians[_PEER] / medians[OURS]:.2f}" if len(medians) == 2 else "–")
     print("|", " | ".join([*cells, *verdicts.values()]), "|", flush=True)
-    return verdicts["tflower"] == "right"
+    return verdicts[OURS] == "right"
 
 
 def main() -> int:
