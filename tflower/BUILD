@@ -9,6 +9,7 @@ python_library(
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
+        "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/tosa",
         "//integrations/tensorflow/tflower_tf",

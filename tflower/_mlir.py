@@ -14,6 +14,7 @@ from tflower_compiler import ir, pipeline
 from tflower_compiler.core.state import state_names, verify_state
 from tflower_compiler.frontend import Entry, FlatEntry, Graph, Model, Port
 from tflower_compiler.loops.program import is_program
+from tflower_compiler.stablehlo.importing import from_other_tools
 from tflower_compiler.tosa import variables as tosa_variables
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable
@@ -31,6 +32,8 @@ def load(path: Path) -> Model:
     ir.verify_module(module)
     dialects = _dialects([module])
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
+    if level == "stablehlo":
+        from_other_tools(module)
     if level in _LEGALIZERS:
         importlib.import_module("tflower_tf.lowerings.random_ops").declare_counters(module)
     functions: dict[str, Entry] = {

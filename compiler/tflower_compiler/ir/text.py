@@ -21,7 +21,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
 
-from tflower_compiler.ir import tosa_syntax
+from tflower_compiler.ir import stablehlo_syntax, tosa_syntax
 from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Int32s, Literal, Symbol
 from tflower_compiler.ir.failures import MISFITS
 from tflower_compiler.ir.operations import Module, Op, op_class
@@ -203,6 +203,8 @@ class _Parser(Parser):
         self._parser_state = ParserState(_Lexer(Input(text, filename)))
 
     def parse_custom_syntax(self, name: str) -> Op:
+        if name.startswith(("stablehlo.", "chlo.", "mhlo.")):
+            return stablehlo_syntax.parse_op(self, name)
         if not name.startswith("tosa."):
             self.raise_error(f"{name} must be in the generic syntax (--mlir-print-op-generic)")
         return tosa_syntax.parse_op(self, name)

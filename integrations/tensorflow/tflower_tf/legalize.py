@@ -81,8 +81,7 @@ def _fallback(module: ir.Module, device_type: str | None) -> ir.Patterns:
     try:
         from tflower_tf.readers.xla_bridge import lower_op
     except ModuleNotFoundError as error:
-        needs = "the packages tensorflow and iree-base-compiler"
-        raise UnsupportedError(f"use-tf2xla-fallback needs {needs}: {error}") from None
+        raise UnsupportedError(f"use-tf2xla-fallback needs tflower[tensorflow]: {error}") from None
     patterns = ir.Patterns()
     names = {op.name for op in ir.walk(module) if op.name.startswith("tf.")}
 

@@ -34,3 +34,19 @@ def test_the_fallback_gives_tensorflows_values(function, tmp_path):
     for backend in ("interpreter", "cpu"):
         actual = tflower.compile(path, backend=backend)(ROW)
         np.testing.assert_allclose(actual, function(ROW).numpy(), 1e-5, 1e-5, strict=True)
+
+
+def test_a_whole_program_as_the_bridge_prints_it(tmp_path):
+    kernel = np.cos(np.arange(18, dtype=np.float32)).reshape(3, 3, 1, 2)
+
+    def function(x):
+        pooled = tf.nn.max_pool2d(tf.nn.conv2d(x, kernel, 2, "SAME"), 2, 1, "SAME")
+        rows = tf.scan(lambda total, row: tf.math.erf(total) + row, tf.reshape(pooled, [3, 6]))
+        return tf.argmax(rows, 1), tf.math.top_k(rows, 2).values
+
+    x = np.sin(np.arange(36, dtype=np.float32)).reshape(1, 6, 6, 1)
+    lowering = tf.function(function, autograph=False, jit_compile=True).experimental_get_compiler_ir
+    path = tmp_path / "bridged.mlir"
+    path.write_text(lowering(x)(stage="stablehlo"), "utf-8")
+    for actual, expected in zip(tflower.compile(path)(x), function(x), strict=True):
+        np.testing.assert_allclose(actual, expected.numpy(), 1e-5, 1e-5, strict=True)

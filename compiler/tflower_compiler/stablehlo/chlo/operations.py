@@ -70,9 +70,10 @@ def top_k(x: Value, k: int) -> list[Value]:
 PATTERNS.lowers("chlo.top_k")(ranking.top_k)
 
 
-@PATTERNS.lowers(*(f"chlo.{name}" for name in FUNCTIONS))
+@PATTERNS.lowers(*(f"{dialect}.{name}" for dialect in ("chlo", "mhlo") for name in FUNCTIONS))
 def function(*operands: Value, op: ir.Op) -> Value:
-    return FUNCTIONS[op.name.removeprefix("chlo.")](*operands)
+    """TensorFlow's XLA bridge leaves some of these in XLA's own dialect."""
+    return FUNCTIONS[op.name.partition(".")[2]](*operands)
 
 
 def _aligned(operands: tuple[Value, ...], op: ir.Op) -> list[Value]:

@@ -172,7 +172,16 @@ def _sign(a: Value, b: Value) -> Pair:
     return a / length, b / length
 
 
+def _atan2(a: Value, b: Value, c: Value, d: Value) -> Pair:
+    """-i log((x + iy) / sqrt(x² + y²)), for y = a + ib and x = c + id."""
+    length = _sqrt(c * c - d * d + a * a - b * b, (a * b + c * d) * 2)
+    real, imaginary = _log(*_divide(c - b, d + a, *length))
+    return imaginary, -real
+
+
 _FORMULAS: dict[str, Callable[..., Pair]] = {
+    "atan2": _atan2,
+    "cbrt": lambda a, b: _power(a, b, hlo.full_like(a, 1 / 3), hlo.full_like(a, 0)),
     "cosine": lambda a, b: (hlo.cosine(a) * cosh(b), -hlo.sine(a) * sinh(b)),
     "divide": _divide,
     "exponential": _exponential,
@@ -204,3 +213,8 @@ def absolute(z: Value) -> Value:
 @expands("maximum", "minimum", when=_is_complex)
 def extreme(x: Value, y: Value, *, op: ir.Op) -> Value:
     return hlo.select(x >= y if op.name == "stablehlo.maximum" else x <= y, x, y)
+
+
+@expands("clamp", when=_is_complex)
+def clamp(low: Value, x: Value, high: Value) -> Value:
+    return hlo.minimum(hlo.maximum(x, low), high)

@@ -38,7 +38,8 @@ def _halves(operands: Sequence[Value], op: ir.Op) -> tuple[list[Value], list[Val
 
 
 def _windows(op: ir.Op) -> list[Window]:
-    return windows_of(op, op["window_dimensions"], "window_dilations", "base_dilations")
+    sizes = op.get("window_dimensions") or [1] * len(ir.type_of(op.operands[0]).shape)
+    return windows_of(op, sizes, "window_dilations", "base_dilations")
 
 
 def _along_last(x: Value, window: Window) -> list[Window]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -12,6 +13,54 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.table import expands
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.hlo.dimensions import other_axes
+
+
+_Integers = ir.Constant[tuple[int, ...]]
+
+ANNOTATIONS = ("Sharding", "annotate_device_placement", "LayoutConstraint")
+"""The targets of `custom_call` that only say where or how to keep their operands."""
+
+
+@expands("custom_call", when=lambda op: op.get("call_target_name") in ANNOTATIONS)
+def annotation(*operands: Value) -> tuple[Value, ...]:
+    return operands
+
+
+@expands("dynamic_broadcast_in_dim", "dynamic_iota", "dynamic_reshape")
+def with_static_result(*operands: Value, op: ir.Op) -> list[ir.Value]:
+    """The last operand repeats the shape of the result."""
+    return _as_static(op, operands[:-1])
+
+
+@expands("set_dimension_size")
+def set_dimension_size(x: Value, size: ir.Constant[int], *, dimension: int) -> Value | None:
+    """TensorFlow's XLA bridge writes it even for a size that stays."""
+    return x if size == x.shape[dimension] else None
+
+
+@expands("dynamic_pad")
+def dynamic_pad(
+    x: Value, filler: Value, before: _Integers, after: _Integers, interior: _Integers
+) -> Value:
+    return hlo.pad(x, filler, before, after, interior)
+
+
+@expands("dynamic_gather")
+def dynamic_gather(x: Value, indices: Value, sizes: _Integers, *, op: ir.Op) -> list[ir.Value]:
+    return _as_static(op, [x, indices], slice_sizes=sizes)
+
+
+@expands("dynamic_conv")
+def dynamic_convolution(
+    x: Value, kernel: Value, padding: ir.Constant[np.ndarray], *, op: ir.Op
+) -> list[ir.Value]:
+    attributes = op.attribute_values | {"padding": padding.astype(np.int64)}
+    return ir.emit_many("stablehlo.convolution", [x, kernel], op.types, attributes)
+
+
+def _as_static(op: ir.Op, operands: Sequence[Value], **attributes: Any) -> list[ir.Value]:
+    name = op.name.replace("dynamic_", "")
+    return ir.emit_many(name, operands, op.types, op.attribute_values | attributes)
 
 
 @expands("composite")

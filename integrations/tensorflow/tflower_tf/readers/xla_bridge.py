@@ -6,7 +6,6 @@ import keyword
 from collections.abc import Sequence
 from typing import Any
 
-import iree.compiler.ir
 import numpy as np
 import tensorflow as tf
 
@@ -37,9 +36,7 @@ def lower_op(op: ir.Op, operands: Sequence[ir.Type | np.ndarray], platform: str)
     except (tf.errors.OpError, AttributeError, TypeError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise ir.Declined(f"the XLA bridge refuses it: {reason}") from None
-    # The bridge prints StableHLO's custom syntax, and our parser reads the generic one.
-    parsed = iree.compiler.ir.Module.parse(text, iree.compiler.ir.Context())
-    return ir.parse_module(parsed.operation.get_asm(print_generic_op_form=True), op.name)
+    return ir.parse_module(text, op.name)
 
 
 def _named_inputs(definition: Any, op: ir.Op, tensors: list[Any]) -> dict[str, Any]:
