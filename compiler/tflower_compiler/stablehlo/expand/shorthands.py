@@ -14,7 +14,6 @@ from tflower_compiler.stablehlo.expand.table import expands
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.hlo.dimensions import other_axes
 
-
 _Integers = ir.Constant[tuple[int, ...]]
 
 ANNOTATIONS = ("Sharding", "annotate_device_placement", "LayoutConstraint")
