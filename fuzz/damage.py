@@ -21,7 +21,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from tqdm import tqdm
@@ -62,7 +62,8 @@ def _time_limit(seconds: float) -> Iterator[None]:
 
 
 def _call_all(module: tflower.Module) -> None:
-    for function in [module, *module.functions.values()]:
+    functions: list[Any] = [module, *module.functions.values()]
+    for function in functions:
         types = [port.type for port in function.inputs or ()]
         shapes = [[abs(size) for size in type_.shape] if type_.is_ranked else [] for type_ in types]
         if function.inputs is not None and all(

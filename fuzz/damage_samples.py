@@ -24,7 +24,7 @@ def _classifier() -> bytes:
     model = ModelWriter()
     x = model.input([1, 5, 5, 2], name="image")
     x = model.op("PAD", [x, [[0, 0], [1, 0], [0, 1], [0, 0]]])
-    steps = {"stride_w": 1, "stride_h": 1, "padding": "SAME"}
+    steps: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "padding": "SAME"}
     x = model.op("CONV_2D", [x, _weights(3, 2, 2, 2), _weights(3)], **steps)
     x = model.op("MAX_POOL_2D", [x], filter_width=2, filter_height=2, **steps)
     x = model.op("RESIZE_BILINEAR", [x, [2, 2]])
@@ -49,7 +49,7 @@ def _quantized() -> bytes:
 def _moves() -> bytes:
     model = ModelWriter()
     x, rows = model.input([4, 3]), model.input([2], np.int32)
-    sparse = model.constant(np.float32([1, 2]))
+    sparse = model.constant(np.array([1, 2], np.float32))
     levels = [
         schema.DimensionMetadataT(schema.DimensionType.DENSE, 2),
         schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR),

@@ -60,12 +60,14 @@ class _Tracer:
         if step.op != "gather":
             operands = list(map(tf.convert_to_tensor, operands))
         if step.regions:
-            run = {key: functools.partial(self.run, b, scope) for key, b in step.regions.items()}
+            run: dict[str, Any] = {
+                key: functools.partial(self.run, b, scope) for key, b in step.regions.items()
+            }
             if step.op == "branch":
                 return _branch(operands[0], list(run.values()))
             if step.op == "scan":
                 return _scan(*operands, dtype=self._types[step.results[0]], **run)
-            return _loop(*operands, **run, **step.attributes)
+            return _loop(*operands, **run | dict(step.attributes))
         return tf.nest.flatten(OPS[step.op].function(*operands, **step.attributes))
 
 

@@ -90,7 +90,7 @@ def _sensitivity(
     random, changes = np.random.default_rng(0), [0.0]
     reaches = [each.slack + noise * largest(each.array) for each in inputs]
     scattered = [random.choice([-1, -0.7, 0.8, 1], each.array.shape) for each in inputs]
-    for signs in ([1] * len(inputs), scattered, [-each for each in scattered]):
+    for signs in ([np.ones(())] * len(inputs), scattered, [-each for each in scattered]):
         moved = [
             np.asarray(each.array + reach * sign, np.float32) if each.spec.dtype == "float32"
             else each.array

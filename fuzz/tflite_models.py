@@ -48,7 +48,7 @@ class Value:
     def reals(self) -> np.ndarray:
         if self.spec.scale is None:
             return self.array.astype(np.float32)
-        steps = self.array.astype(np.float32) - np.float32(self.spec.zero_point)
+        steps = self.array.astype(np.float32) - np.asarray(self.spec.zero_point, np.float32)
         along = [-1 if axis == self.spec.axis else 1 for axis in range(steps.ndim)]
         return np.asarray(steps * np.asarray(self.spec.scale, np.float32).reshape(along))
 
@@ -81,7 +81,7 @@ def sample(
         values = random.integers(int(low), int(high) + 1, shape)
     scales: Any = scale
     if axis is not None:
-        scales = np.float32(scale * spread ** -random.random(shape[axis]))
+        scales = np.float32(scales * spread ** -random.random(shape[axis]))
     array = np.asarray(values if kind == "f" else np.rint(values)).astype(dtype)
     return Value(array, Spec(dtype, scales, zero_point, axis or 0, tuple(shape)))
 
@@ -106,7 +106,11 @@ def result_spec(step: Step, operands: Sequence[Value]) -> Spec:
 def declare(graph: SubgraphWriter, value: Value) -> Tensor:
     """An input, or a constant."""
     spec = value.spec
-    quantization = {"scale": spec.scale, "zero_point": spec.zero_point, "axis": spec.axis}
+    quantization: dict[str, Any] = {
+        "scale": spec.scale,
+        "zero_point": spec.zero_point,
+        "axis": spec.axis,
+    }
     if value.is_constant:
         return graph.constant(value.array, spec.dtype, **quantization)
     return graph.input(value.array.shape, spec.dtype, **quantization)

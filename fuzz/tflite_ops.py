@@ -38,11 +38,12 @@ def unary(g: Graph, x: str) -> str:
     if dtype == "bool":
         return g.op("LOGICAL_NOT", x)
     op = g.rng.choice(_UNARY)
-    options: dict[str, Any] = {
+    options_of: dict[str, dict[str, Any]] = {
         "GELU": {"approximate": g.chance(0.5)},
         "LEAKY_RELU": {"alpha": g.rng.choice([0.01, 0.2, 0.5, 1.7, -0.3, 0.0])},
         "SOFTMAX": {"beta": g.rng.choice([1.0, 1.0, 0.3, 2.5])},
-    }.get(op, {})
+    }
+    options = options_of.get(op, {})
     require(g.shape(x) or op not in ("L2_NORMALIZATION", "LOG_SOFTMAX", "SOFTMAX"))
     if op in ("LOG", "RSQRT", "SQRT"):
         x = g.op("RELU" if g.is_quantized(x) else "ABS", x)

@@ -233,7 +233,9 @@ class SavedModule:
             if variant.program == program
         }
         states = self.initial_state, self.initial_state | self.state
-        variables = [state.get(name) for state in states for name in signature.state_inputs]
+        variables: list[Any] = [
+            state.get(name) for state in states for name in signature.state_inputs
+        ]
         facts = [
             shapes,
             sorted(calls),

@@ -95,6 +95,7 @@ def _shrink(op: ir.Op, ranges: Sequence[range]) -> None:
 def _erase(op: ir.Op) -> None:
     """With the views of it, which nothing reads."""
     for use in list(op.results[0].uses):
+        assert isinstance(use.operation, ir.Op)
         _erase(use.operation)
     op.detach()
     op.drop_all_references()

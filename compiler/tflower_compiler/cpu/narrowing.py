@@ -30,7 +30,7 @@ def narrowed(contraction: Contraction, unit: VectorUnit) -> tuple[Contraction, E
         return None
     if points(right.variables) < _FEWEST_WEIGHTS or not rewriting.is_constant(right):
         return None
-    sources = {right.data: core.Tensor(right.data).constant}
+    sources = {right.data: np.asarray(core.Tensor(right.data).constant)}
     [weights] = expr.evaluate([right], [*contraction.depth, column], sources)
     found = _as_bytes(weights) or (_as_halves(weights) if unit.converts_halves else None)
     if found is None:

@@ -119,7 +119,7 @@ class _Line:
         if shift < 0:
             return None
         whole = [int(slope * 2 ** (shift + _DIGIT_BITS)) for slope in slopes]
-        axes = np.indices(table.shape, sparse=True)
+        axes: tuple[np.ndarray, ...] = np.indices(table.shape, sparse=True)
         rises = sum(axis * slope for axis, slope in zip(axes, whole, strict=True))
         gaps = ((table.astype(np.int64) << shift + _DIGIT_BITS) - rises)[table > low]
         return cls(whole, int(gaps.max()), shift) if gaps.size else None

@@ -151,7 +151,9 @@ _ARITHMETIC: dict[str, Callable[..., Limbs]] = {
     **{op: _limb_by_limb(op) for op in ("and", "or", "xor")},
     "shl": lambda _, x, count: _shift_left(x, count.low),
     "shr": lambda type_, x, count: _shift_right(x, count.low, type_),
-    "popcount": lambda _, x: _widened(sum(expr.apply("popcount", limb) for limb in x)),
+    "popcount": lambda _, x: _widened(
+        expr.apply("popcount", x.low) + expr.apply("popcount", x.high)
+    ),
     "leading_zeros": lambda _, x: _leading_zeros(x),
 }
 _COMPARISONS: dict[str, Callable[[Scalar, Limbs, Limbs], Expr]] = {
@@ -209,7 +211,11 @@ class _Splitter:
         return _ARITHMETIC[node.op](node.type, *map(self.limbs, node.args))
 
     def block(self, block: ir.Block) -> ir.Block:
-        return statements.block_of(lambda: [self._statement(op) for op in ir.body_ops(block)])
+        def body() -> None:
+            for op in ir.body_ops(block):
+                self._statement(op)
+
+        return statements.block_of(body)
 
     def _statement(self, op: ir.Op) -> None:
         if op.name == statements.SET and op["local"].expression.type in _WIDE:

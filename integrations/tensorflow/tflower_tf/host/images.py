@@ -19,7 +19,7 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP")
 _PNG_DEPTH_AT, _PNG_COLOR_TYPE_AT = 24, 25
 _PNG_PALETTE = 3
 _PNG_CHANNELS = {0: 1, 2: 3, _PNG_PALETTE: 3, 4: 2, 6: 4}
-_GREY_WEIGHTS = (9797, 19234, 3737)
+_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.int32)
 """0.299, 0.587 and 0.114 in the 15 bits that libpng gives them."""
 
 
@@ -49,7 +49,7 @@ def _png(image: Any, file: bytes, channels: int, is_wide: bool) -> np.ndarray:
         if not has_alpha:
             pixels[..., 3] = min(2**depth - 1, 0xFF)
         if channels == 1:
-            pixels[..., 0] = pixels[..., :3] @ np.int32(_GREY_WEIGHTS) >> 15
+            pixels[..., 0] = pixels[..., :3] @ _GREY_WEIGHTS >> 15
         pixels *= 0x101
     pixels = pixels[..., [0, 3] if channels == 2 else list(range(channels))]
     return pixels if is_wide else (pixels >> 8).astype(np.uint8)
@@ -77,7 +77,7 @@ def _pixels(
         elif channels == 4 or (image.format == "GIF" and channels == 1):
             raise InputError(f"a {image.format} file cannot be read with {channels} channels")
         elif image.format == "GIF":
-            pixels = np.stack([frame.convert("RGB") for frame in ImageSequence.Iterator(image)])
+            pixels = np.array([frame.convert("RGB") for frame in ImageSequence.Iterator(image)])
         else:
             pixels = jpeg.decode(image, channels, **jpeg_options)
     if dtype == np.float32:

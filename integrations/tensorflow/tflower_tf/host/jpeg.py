@@ -15,7 +15,7 @@ from tflower_runtime.errors import InputError, UnsupportedError
 
 _RATIOS = (1, 2, 4, 8)
 _ADOBE_RGB = 0
-_CHROMA_TO_RGB = np.int32([[0, -22554, 116130], [91881, -46802, 0]])
+_CHROMA_TO_RGB = np.array([[0, -22554, 116130], [91881, -46802, 0]], np.int32)
 """The matrix of the JFIF standard, for the blue and the red difference, with 16 fraction bits."""
 
 

@@ -172,6 +172,7 @@ def eigenvalues(a: Value, *, compute_v: bool = True) -> list[Value]:
         new = hlo.select(coordinates(size, size)[1] > number, found, old)
         return [hlo.with_element_at(vectors, -2, number, new)]
 
-    vectors = hlo.matmul(basis, *hlo.for_loop(size, [identity_like(basis, size, size)], substitute))
+    [triangular] = hlo.for_loop(size, [identity_like(basis, size, size)], substitute)
+    vectors = hlo.matmul(basis, triangular)
     vectors /= hlo.sqrt(_column_products(vectors, vectors))
     return [hlo.take_in_rows(values, order), _take_columns(vectors, order)]

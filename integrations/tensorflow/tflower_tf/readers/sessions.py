@@ -239,7 +239,7 @@ def open_graph_def(
     """Without names, the outputs are the nodes that nothing uses, and the inputs what they need."""
     verify_graph(graph_def)
     reader = GraphReader(graph_def)
-    files = folder and FileAccess(reader, folder)
+    files = FileAccess(reader, folder) if folder else None
 
     def initialize(session: Any) -> None:
         if files:
