@@ -26,13 +26,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import models, sharing, tables
-from benchmarks.engines import ENGINES, OURS, litert
+from benchmarks.engines import ENGINES, OURS
 from benchmarks.heats import Track
-from benchmarks.reference import agrees, inputs_for
 from benchmarks.results import Results
-from benchmarks.workers import PAUSE_SECONDS, TURNS, loaded, take_turn
-
-__all__ = ["PAUSE_SECONDS", "TURNS", "agrees", "inputs_for", "litert", "loaded", "take_turn"]
 
 _SECTIONS = ["models", "files", "untuned", "sharing"]
 _SHARED_MODEL = "MobileNetV2"

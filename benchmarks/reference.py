@@ -82,9 +82,3 @@ def _write(name: str, destination: Path) -> None:
         port["quantization"][1] for port in engines.interpreter(path).get_output_details()
     ]
     np.savez(destination, *outputs, zero_points=zero_points, tolerance=TOLERANCES[numerics])
-
-
-def agrees(result: Any, reference: Sequence[np.ndarray]) -> bool:
-    """Whether integers are equal, and floats within 1e-3 of the largest value."""
-    tolerance = _FLOAT_TOLERANCE * all(x.dtype.kind == "f" for x in reference)
-    return Expected(reference, [0] * len(reference), tolerance).deviation(result) <= tolerance
