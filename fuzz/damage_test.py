@@ -23,7 +23,7 @@ def sample(tmp_path, monkeypatch):
 
 def test_another_exception_is_a_finding(sample, monkeypatch):
     assert list(damage.try_model(sample, ["interpreter", "cpu"])) == ["ran", "ran"]
-    monkeypatch.setattr(tflower, "compile", lambda *_: [][0])
+    monkeypatch.setattr(tflower, "compile", lambda *_: [].pop())
     [outcome] = damage.try_model(sample, ["interpreter", "cpu"])
     assert outcome not in damage.ACCEPTED
     assert "IndexError" in outcome
