@@ -66,6 +66,7 @@ python_tests(
     data = ["//:docs/ops.md"],
     deps = [
         ":build_tools",
+        "//e2e:tensorflow_cases",
         "//tools:everything",
     ],
 )

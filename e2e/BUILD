@@ -87,11 +87,12 @@ python_library(
     ],
 )
 
-# For export/cases_test.py, which runs a choice of them.
+# For export/cases_test.py, which runs a choice of them, and for the check that each op has a case.
 python_library(
     name = "tensorflow_cases",
     testonly = True,
     srcs = glob(["tensorflow/*_test.py"]),
+    visibility = ["//build_tools:__pkg__"],
     deps = [":support"],
 )
 

@@ -64,7 +64,8 @@ def print_module(module: Operation, *, generic: bool = False, locations: bool = 
 def parse_module(text: str, filename: str = "<input>", first_line: int = 1) -> Module:
     """Raises InvalidModelError, with the line and column, if `text` is not a module."""
     try:
-        module = _Parser("\n" * (first_line - 1) + text, filename).parse_module()
+        parser = _Parser(Context(allow_unregistered=True), "\n" * (first_line - 1) + text, filename)
+        module = parser.parse_module()
     except ParseError as error:
         place = error.span.get_location()
         raise InvalidModelError(f"{filename}:{place.line}:{place.col}: {error.msg}") from None
@@ -198,8 +199,8 @@ class _Lexer(MLIRLexer):
 class _Parser(Parser):
     """xDSL's parser, building our own types, tensors and ops."""
 
-    def __init__(self, text: str, filename: str) -> None:
-        super().__init__(Context(allow_unregistered=True), "", filename)
+    def __init__(self, context: Context, text: str, filename: str = "<input>") -> None:
+        super().__init__(context, "", filename)
         self._parser_state = ParserState(_Lexer(Input(text, filename)))
 
     def parse_custom_syntax(self, name: str) -> Op:
