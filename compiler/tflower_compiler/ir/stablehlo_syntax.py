@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute, Block, Region, SSAValue
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 
 from tflower_compiler.ir.attributes import Case, Dense, Literal
 from tflower_compiler.ir.operations import Op, make_op, op_class, type_of
@@ -85,6 +85,17 @@ def _op(
     )
 
 
+def _defined(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error("this value is not defined yet", operand.span)
+    return values[operand.index]
+
+
+def _operand(parser: Parser) -> SSAValue:
+    return _defined(parser, parser.parse_unresolved_operand())
+
+
 def _listed(parser: Parser, parse_item: Callable[[], Any]) -> list[Any]:
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, parse_item)
 
@@ -113,8 +124,8 @@ def _arguments(parser: Parser, kind: str) -> tuple[list[SSAValue], _Attributes]:
 
     def read_items() -> None:
         while True:
-            if (operand := parser.parse_optional_operand()) is not None:
-                operands.append(operand)
+            if (operand := parser.parse_optional_unresolved_operand()) is not None:
+                operands.append(_defined(parser, operand))
             elif (word := parser.parse_optional_identifier()) is None:
                 return
             elif parser.parse_optional_punctuation("="):
@@ -228,7 +239,7 @@ def _while(parser: Parser) -> Op:
     def binding() -> tuple[Parser.UnresolvedArgument, SSAValue]:
         argument = parser.parse_argument(expect_type=False)
         parser.parse_punctuation("=")
-        return argument, parser.parse_operand()
+        return argument, _operand(parser)
 
     pairs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, binding)
     types = _result_types(parser)
@@ -247,10 +258,10 @@ def _reduce(parser: Parser) -> Op:
 
     def input_and_initial() -> tuple[SSAValue, SSAValue]:
         with parser.in_parens():
-            operand = parser.parse_operand()
+            operand = _operand(parser)
             parser.parse_keyword("init")
             parser.parse_punctuation(":")
-            return operand, parser.parse_operand()
+            return operand, _operand(parser)
 
     def argument() -> Parser.Argument:
         parsed = parser.parse_argument()
