@@ -15,6 +15,7 @@ from tflower import _recent
 from tflower_compiler import pipeline
 from tflower_compiler.expr import nodes
 from tflower_compiler.ir import reclaiming
+from tflower_runtime import native
 from tflower_runtime.vulkan import client
 from tflower_tflite.format.writer import ModelWriter
 
@@ -102,6 +103,8 @@ def test_a_large_compile_frees_its_copies_and_discarded_modules(backend, executa
     size, ones = 700, np.ones((1, 700), np.float32)
     content = dense(size)
     monkeypatch.setattr(reclaiming, "_BYTES_WORTH_A_COLLECTION", 4 * size**2)
+    # The margins around huge pages are never touched, but tracemalloc would count them.
+    monkeypatch.setattr(native, "_HUGE_PAGE_BYTES", 4096)
     tflower.compile(content, backend)(ones)
     gc.disable()
     tracemalloc.start()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tflower_compiler import expr
+from tflower_compiler.core.arithmetic import divide, remainder
 from tflower_compiler.expr.scalars import convert
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2, 3, 2.5, 1e-20, 1e20, -1e30, np.inf, -np.inf, np.nan]
@@ -49,6 +50,17 @@ def test_exact_float_operations(run, random, dtype):
     names = ["neg", "abs", "floor", "ceil", "round_even", "sqrt"]
     for name, result in zip(names, run.each(operations(names), x)):
         assert_same(result, expr.OPERATIONS[name](x), name)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_at_every_magnitude(run, dtype):
+    x = (2.0 ** np.arange(-2, 56)[:, None] + [-0.75, -0.5, 0, 0.25, 0.5, 1.5]).astype(dtype)
+    x = np.append(x, -x)
+    names = ["floor", "ceil", "round_even"]
+    for name, result in zip(names, run.each(operations(names), x)):
+        expected = expr.OPERATIONS[name](x)
+        assert_same(result, expected, name)
+        assert_same(np.signbit(result), np.signbit(expected), name)
 
 
 def test_each_operation_rounds_by_itself(run, random):
@@ -96,13 +108,15 @@ def test_integer_operations(run, random, dtype):
     x[:3], y[y == 0] = (info.min, info.max, 0), 1
     x[100:] >>= random.integers(0, info.bits, 103, dtype)
     cases = [
-        (["add", "sub", "mul", "div", "rem", "min", "xor", "lt"], [x, y]),
+        (["add", "sub", "mul", "min", "xor", "lt"], [x, y]),
         (["shl", "shr"], [x, y & dtype(info.bits - 1)]),
         (["neg", "abs", "popcount", "leading_zeros"], [x]),
     ]
     for names, arrays in cases:
         for name, result in zip(names, run.each(operations(names), *arrays)):
             assert_same(result, expr.OPERATIONS[name](*arrays), name)
+    for name, result in zip(["div", "rem"], run.each([divide, remainder], x, y)):
+        assert_same(result, expr.OPERATIONS[name](x, y), name)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

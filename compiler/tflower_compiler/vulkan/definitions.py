@@ -13,9 +13,15 @@ from collections.abc import Callable
 import numpy as np
 
 from tflower_compiler import expr
-from tflower_compiler.expr import BF16, F16, F32, I32, U16, U32, U64, Expr, Scalar
+from tflower_compiler.expr import BF16, F16, F32, F64, I32, U16, U32, U64, Expr, Scalar
 from tflower_compiler.loops.elementary import expander
-from tflower_compiler.vulkan.elementary import FUNCTIONS, bits_of, is_nan, magnitude_bits
+from tflower_compiler.vulkan.elementary import (
+    FUNCTIONS,
+    bits_of,
+    is_nan,
+    magnitude_bits,
+    with_sign_of,
+)
 
 Definition = Callable[..., Expr]
 
@@ -62,6 +68,16 @@ def _square_root(x: Expr) -> Expr:
     exact = expr.bitcast(((((exponent + _BIAS) >> 1) - 1) << _WIDTH) + mantissa, F32)
     special = expr.select(x < 0, math.nan, expr.apply("sqrt", x))
     return expr.select(_is_normal(exponent) & (bits_of(x) > 0), exact, special)
+
+
+def _round_double(x: Expr) -> Expr:
+    """From 2**52 on, the last place is worth 1."""
+    return expr.select(abs(x) < 2.0**52, with_sign_of(x, (abs(x) + 2.0**52) - 2.0**52), x)
+
+
+def _floor_double(x: Expr) -> Expr:
+    nearest = _round_double(x)
+    return expr.select(nearest > x, nearest - 1, nearest)
 
 
 def _multiply_high(a: Expr, b: Expr, nudge: Expr) -> Expr:
@@ -125,6 +141,12 @@ _ON_FLOATS: dict[str, Definition] = {
     "ne": lambda a, b: ~a.eq(b),
     "eq": lambda a, b: ~is_nan(a) & ~is_nan(b) & (a <= b) & (b <= a),
 }
+_ON_DOUBLES: dict[str, Definition] = {
+    "round_even": _round_double,
+    "floor": _floor_double,
+    "ceil": lambda x: -_floor_double(-x),
+}
+"""On a processor without AVX-512, lavapipe's own leave the fractions of values over 2**24."""
 ROUNDED: dict[str, Definition] = {"div": _divide, "sqrt": _square_root}
 """What f32 needs on a device that does not round these correctly by itself."""
 _COUNTS: dict[str, Definition] = {"popcount": _popcount, "leading_zeros": _leading_zeros}
@@ -139,6 +161,8 @@ def definition_of(op: str, source: Scalar, result: Scalar, is_nested: bool) -> D
             return _to_half if result is F16 else _from_half
         is_truncation = source.is_float and not result.is_float
         return functools.partial(_saturate, result) if is_truncation and not is_nested else None
+    if source is F64 and op in _ON_DOUBLES:
+        return _ON_DOUBLES[op]
     if source in FUNCTIONS:
         return FUNCTIONS[source].get(op) or _ON_FLOATS.get(op)
     if op in _COUNTS and source.bits != 32:

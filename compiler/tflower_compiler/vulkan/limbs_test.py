@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tflower_compiler import core, expr
+from tflower_compiler.core.arithmetic import divide, remainder
 from tflower_compiler.expr.scalars import convert
 
 pytestmark = [
@@ -41,7 +42,6 @@ def test_operations(run, pairs, dtype):
     divisor = np.where((y == 0) | ((x == np.iinfo(dtype).min) & (y == -1)), 1, y)
     cases = {
         "add sub mul min max and or xor eq ne lt le": [x, y],
-        "div rem": [x, divisor],
         "shl shr": [x, y & dtype(63)],
         "neg abs popcount leading_zeros": [x],
     }
@@ -49,6 +49,8 @@ def test_operations(run, pairs, dtype):
         functions = [functools.partial(expr.apply, name) for name in names.split()]
         for name, result in zip(names.split(), run.each(functions, *arrays)):
             assert_same(result, expr.OPERATIONS[name](*arrays), name)
+    for name, result in zip(["div", "rem"], run.each([divide, remainder], x, divisor)):
+        assert_same(result, expr.OPERATIONS[name](x, divisor), name)
 
 
 def test_operands_that_are_constant_or_short(run, pairs, dtype):
