@@ -56,7 +56,8 @@ class LoadedInstance(BaseInstance):
     def public_ports(self, ports: Sequence[SavedPort]) -> Sequence[Port]:
         from tflower_compiler.portable import port_from
 
-        return [port_from(port.record) for port in ports]
+        with named_in_errors(self.name), archive.checked_structure():
+            return [port_from(port.record) for port in ports]
 
     def _saved_code(self, graph: SavedVariant) -> Mapping[Shapes, SavedCode]:
         return self._saved.programs[graph.program].code

@@ -279,6 +279,12 @@ def test_a_saved_module_that_contradicts_itself(edited, edit, cause):
         edited(edit)([1, 2])
 
 
+def test_a_saved_port_that_lacks_a_member(edited):
+    module = edited(lambda index: index["default"][0]["inputs"][0].pop("recorded_shape"))
+    with pytest.raises(tflower.InvalidModelError, match="does not follow the format"):
+        _ = module.inputs
+
+
 def test_a_fault_of_ours_in_a_lowering_keeps_its_traceback():
     patterns = ir.Patterns()
 

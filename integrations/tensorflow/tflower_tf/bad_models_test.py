@@ -156,6 +156,14 @@ def test_a_constant_that_repeats_one_value():
     refused(constant_graph([-1, 2]), r"'ones' has a value of the shape \[-1, 2\]")
 
 
+@pytest.mark.parametrize("member", [["a"], {"a": 1}, 7], ids=str)
+def test_a_member_that_is_only_named_signatures(member):
+    module = tf.Module()
+    module.negate = tf.function(lambda x: -x, [tf.TensorSpec([])], autograph=False)
+    module.signatures = member
+    assert tflower.compile(module, "interpreter")(2) == -2
+
+
 def test_a_function_that_calls_itself(folder):
     inner = tf.function(lambda x: -x, autograph=False)
     module = tf.Module()

@@ -132,10 +132,17 @@ def _open_object(source: Any, names: Sequence[str]) -> Source:
     return _open_trackable(source, names, type(source).__name__)
 
 
+def _signatures(owner: Any) -> dict[str, Any]:
+    """A module that was not loaded may use the name for anything."""
+    found = getattr(owner, "signatures", None)
+    items = found.items() if isinstance(found, Mapping) else ()
+    return {name: f for name, f in items if isinstance(f, tf.types.experimental.ConcreteFunction)}
+
+
 def _open_trackable(owner: Any, names: Sequence[str], what: str) -> Source:
     """A tf.Module, or what `tf.saved_model.load` returns."""
     resources = traced.EagerResources(owner)
-    signatures = dict(getattr(owner, "signatures", {}))
+    signatures = _signatures(owner)
     members = {
         name: function
         for name, function in _member_functions(owner).items()
