@@ -114,6 +114,10 @@ class ConvolutionTest(FunctionTestCase):
     def test_empty(self):
         self.compare_layer(tf.nn.conv2d, [[0, 4, 4, 3], [3, 3, 3, 2]], strides=2, padding="SAME")
 
+    def test_depthwise_without_channels(self):
+        x, kernel = uniform([2, 4, 4, 0]), uniform([3, 3, 0, 2])
+        self.compare(lambda *pair: tf.nn.depthwise_conv2d(*pair, [1, 2, 2, 1], "SAME"), x, kernel)
+
     @parameterized.named_parameters(
         *HALF_TOLERANCES, ("float64", np.float64, 1e-12), ("int32", np.int32, 0)
     )

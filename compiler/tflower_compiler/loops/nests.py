@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tflower_compiler import expr
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.expr import TRUE, Expr
-from tflower_compiler.loops import statements
+from tflower_compiler.loops import elementary, statements
 from tflower_compiler.loops.reductions import ReductionBuilder, outermost_reductions
 from tflower_compiler.loops.schedule import Schedule, counters, offsets_of
 
@@ -131,5 +131,6 @@ class _Nest:
             return
         if self._kernel.combine != SET:
             old = expr.load(statements.OUTPUT, value.type, position, valid)
-            value = expr.apply(self._kernel.combine, old, value)
+            # Combining bfloat16 values brings conversions that the kernel did not have.
+            value = elementary.expander()(expr.apply(self._kernel.combine, old, value))
         statements.store(position, value, valid)

@@ -28,19 +28,20 @@ from tflower_tf.lowerings.windows import (
 
 def _geometry(op: ir.Op, image: ir.Shape, kernel: ir.Shape) -> tuple[Sequence[Window], int]:
     """The spatial windows, and the number of groups."""
-    is_shaped = len(image) == len(kernel) > 2 and 0 not in (image[-1], kernel[-2])
-    if not is_shaped or image[-1] % kernel[-2] or kernel[-1] % (image[-1] // kernel[-2]):
+    is_shaped = len(image) == len(kernel) > 2
+    groups = max(image[-1] // max(kernel[-2], 1), 1) if is_shaped else 1
+    if not is_shaped or image[-1] != groups * kernel[-2] or kernel[-1] % groups:
         raise InvalidModelError(f"cannot convolve the shape {image} with a filter of {kernel}")
     strides, dilations = reordered(op["strides"], op), reordered(op.get("dilations", ()), op)
     windows = sliding_windows(op, image, [1, *kernel[:-2], 1], strides, dilations)
-    return spatial(windows), image[-1] // kernel[-2]
+    return spatial(windows), groups
 
 
 def _as_grouped(kernel: Sequence[int], op: ir.Op) -> ir.Shape:
     """A depthwise filter is one with a group for each channel."""
     if "Depthwise" not in op.name or len(kernel) < 2:
         return tuple(kernel)
-    return (*kernel[:-2], 1, kernel[-2] * kernel[-1])
+    return (*kernel[:-2], min(kernel[-2], 1), kernel[-2] * kernel[-1])
 
 
 @lowers("tf.Conv2D", "tf.Conv3D", "tf.DepthwiseConv2dNative")
