@@ -57,6 +57,11 @@ def _doubled_in_16_bits(x: Value, bits: int) -> Value:
     return tosa.clamp(x << min(bits, 16), -32768, 32767)
 
 
+def _halved_in_16_bits(x: Value, bits: int) -> Value:
+    """From 16 bits on, the mask in gemmlowp's `RoundingDivideByPOT` wraps, and leaves the sign."""
+    return shift_rounding(x, bits) if bits < 16 else (x >> 15) * 2 + 1
+
+
 def _hard_swish_8_bit(x: Operand, out: Encoding) -> Value:
     """`x` in the output's scale, times its position between -3 and 3, both held in 16 bits.
 
@@ -68,12 +73,12 @@ def _hard_swish_8_bit(x: Operand, out: Encoding) -> Value:
         position = tosa.multiply(_doubled_in_16_bits(fine, 14 - shift), fraction, 15)
         position = _doubled_in_16_bits(position, 1)
     else:
-        position = shift_rounding(tosa.multiply(fine, fraction, 15), shift - 15)
+        position = _halved_in_16_bits(tosa.multiply(fine, fraction, 15), shift - 15)
     [fraction], [shift] = Multiplier.of(fine_scale / out.scale).in_16_bits()
     if shift < 15:
         raise ir.Declined("its output's scale is too small for its input's")
     product = ((position + 2**15) >> 1) * tosa.multiply(fine, fraction, 15) / 2**15
-    return saturate(shift_rounding(product, shift - 15) + out.zero_point, out)
+    return saturate(_halved_in_16_bits(product, shift - 15) + out.zero_point, out)
 
 
 @lowers("tfl.hard_swish")
