@@ -16,6 +16,7 @@ python_library(
 )
 
 python_tests(
+    data = glob(["cases/*.txt"]),
     per_file = True,
     deps = [
         ":fuzz",

@@ -28,18 +28,13 @@ HARNESS = [
     "test/driver.c",
 ]
 
-TEST_DEPS = [
-    "//integrations/tflite/tflower_tflite/format",
-    "//tools:everything",
-]
-
 python_tests(
     srcs = [
         "export_test.py",
         "machines_test.py",
     ],
     data = HARNESS,
-    deps = TEST_DEPS,
+    deps = ["//tools:everything"],
 )
 
 python_tests(
@@ -48,7 +43,7 @@ python_tests(
     srcs = ["models_test.py"],
     data = HARNESS,
     tags = ["extended"],
-    deps = TEST_DEPS,
+    deps = ["//tools:everything"],
 )
 
 folder_contents()
