@@ -13,6 +13,7 @@ from tflower_compiler import core
 from tflower_compiler.pipeline import BACKENDS
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.txt"))
+assert CASES, "without them, pytest would only skip"
 
 
 def check(program):
