@@ -78,9 +78,9 @@ class DistilBert(tf.Module):
         return self.dense(tf.reshape(mixed, [-1, x.shape[-1]]), f"{name}.out_lin")
 
 
-def download() -> Path:
+def download(cache: str | None = None) -> Path:
     files = ["config.json", "model.safetensors", "tokenizer.json"]
-    return Path(snapshot_download(REPOSITORY, allow_patterns=files))
+    return Path(snapshot_download(REPOSITORY, allow_patterns=files, cache_dir=cache))
 
 
 def load_tokenizer(folder: Path) -> CompiledTokenizer:

@@ -1,6 +1,7 @@
 """DistilBERT with its real weights, which are downloaded, against TensorFlow."""
 
 import functools
+import os
 
 from examples import question_answering as example
 from tflower import testing
@@ -10,7 +11,8 @@ ANSWERS = {"What did the keeper repair?": "fog bell", "Who built it?": "Margaret
 
 class QuestionAnsweringTest(testing.TracedModuleTestCase):
     def test_gives_tensorflows_logits_and_the_right_answers(self):
-        folder = example.download()
+        # In Bazel's sandbox the home folder, with the usual cache, is read-only.
+        folder = example.download(os.environ.get("HF_HUB_CACHE") or os.environ.get("TEST_TMPDIR"))
         model, tokenizer = example.DistilBert(folder), example.load_tokenizer(folder)
         modules = testing.compile_tf_module(lambda: model)
 
