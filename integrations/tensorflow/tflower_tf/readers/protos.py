@@ -3,106 +3,21 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from tflower_compiler import ir
-from tflower_runtime.errors import InvalidModelError, UnsupportedError
-from tflower_tf.lowerings.handles import RESOURCE, VARIANT
+from tflower_runtime.errors import InvalidModelError
 from tflower_tf.readers.nodes import Body, Node, Tensor, ancestors
+from tflower_tf.readers.values import attribute_value, dimensions, tensor_type
 
 # Up to this version of GraphDef, a placeholder's empty shape also stood for an unknown one.
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
-_SMALLEST_SPLAT = 2**16
 
 op_definition = functools.cache(op_def_registry.get)
-
-
-@functools.cache
-def _unranked_type(dtype_number: int) -> ir.Type:
-    try:
-        dtype = tf.as_dtype(dtype_number).base_dtype
-    except TypeError:
-        raise InvalidModelError(f"{dtype_number} is not the number of a type") from None
-    if dtype in (tf.resource, tf.variant):
-        return RESOURCE if dtype == tf.resource else VARIANT
-    numpy_dtype = np.dtype(dtype.as_numpy_dtype)
-    type_ = ir.Type(None, numpy_dtype[0] if dtype.is_quantized else numpy_dtype)
-    if type_.dtype not in ir.ELEMENT_NAMES:
-        raise UnsupportedError(f"the type {dtype.name} is not supported")
-    return type_
-
-
-def _dimensions(shape: Any) -> list[int] | None:
-    return None if shape.unknown_rank else [max(dim.size, ir.UNKNOWN) for dim in shape.dim]
-
-
-def tensor_type(dtype_number: int, shape: Any = None) -> ir.Type:
-    """`shape` is a TensorShapeProto."""
-    type_ = _unranked_type(dtype_number)
-    return type_ if shape is None or type_.special else type_.with_shape(_dimensions(shape))
-
-
-def as_array(value: Any, type_: ir.Type) -> np.ndarray:
-    """What TensorFlow gives for a tensor, as an array of the dtype that the IR uses."""
-    return np.asarray(value, ir.STRING if type_.dtype == ir.STRING else None).view(type_.dtype)
-
-
-def as_tensor(value: Any, dtype: Any) -> Any:
-    """A caller's value for the reference, converted as a compiled module would convert it."""
-    if dtype == tf.string or dtype.is_quantized:
-        return tf.convert_to_tensor(value, dtype)
-    return tf.convert_to_tensor(np.asarray(value).astype(dtype.as_numpy_dtype, copy=False))
-
-
-def _tensor(proto: Any) -> np.ndarray | None:
-    type_ = tensor_type(proto.dtype)
-    if type_.special:
-        return None
-    shape = tuple(dim.size for dim in proto.tensor_shape.dim)
-    lists = [values for field, values in proto.ListFields() if field.name.endswith("_val")]
-    if math.prod(shape) < _SMALLEST_SPLAT or proto.tensor_content or sum(map(len, lists)) > 1:
-        return as_array(tf.make_ndarray(proto), type_)
-    # One value stands for all, and need not be repeated in memory.
-    scalar = type(proto)()
-    scalar.CopyFrom(proto)
-    scalar.ClearField("tensor_shape")
-    return np.broadcast_to(as_array(tf.make_ndarray(scalar), type_), shape)
-
-
-def _element_type(dtype_number: int) -> np.dtype | ir.Type:
-    type_ = tensor_type(dtype_number)
-    return type_ if type_.special else type_.dtype
-
-
-_ATTRIBUTE_READERS: dict[str, Callable[[Any], Any]] = {
-    "i": int,
-    "f": float,
-    "b": bool,
-    "s": lambda text: text.decode(errors="surrogateescape"),
-    "type": _element_type,
-    "shape": lambda shape: ir.Type(_dimensions(shape), np.float32),
-    "tensor": _tensor,
-    "func": lambda function: ir.Symbol(function.name),
-    "placeholder": str,
-}
-
-
-def _attribute(proto: Any, declared_type: str) -> Any:
-    kind = proto.WhichOneof("value")
-    if kind in _ATTRIBUTE_READERS:
-        return _ATTRIBUTE_READERS[kind](getattr(proto, kind))
-    items = [
-        _ATTRIBUTE_READERS[field.name](item)
-        for field, values in proto.list.ListFields()
-        for item in values
-    ]
-    return tuple(items) if declared_type == "list(int)" else items
 
 
 def called_functions(proto: Any) -> list[str]:
@@ -161,7 +76,7 @@ class _Definitions:
         op, declared = proto.op, self._declared(proto.op)
         try:
             attributes = {
-                name: _attribute(proto.attr[name], declared[name].type)
+                name: attribute_value(proto.attr[name], declared[name].type)
                 for name in sorted(proto.attr)
                 if name in declared
             }
@@ -222,7 +137,7 @@ class GraphReader:
             raise InvalidModelError(f"the graph has no tensor {str(tensor)!r}")
         if not proto.op.startswith("Placeholder") or "shape" not in proto.attr:
             return types[tensor.output]
-        shape = _dimensions(proto.attr["shape"].shape)
+        shape = dimensions(proto.attr["shape"].shape)
         is_old = self.graph_def.versions.producer <= _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS
         return types[0] if is_old and not shape else types[0].with_shape(shape)
 
@@ -234,6 +149,11 @@ class GraphReader:
                 dtypes = [t for item in arguments for t in self._definitions.dtypes(proto, item)]
                 return tensor_type(dtypes[inputs.index(tensor)])
         raise InvalidModelError(f"the graph does not tell the type of {str(tensor)!r}")
+
+    @functools.cached_property
+    def _used_ops(self) -> set[str]:
+        bodies = [self.graph_def.node, *(f.node_def for f in self.graph_def.library.function)]
+        return {proto.op for protos in bodies for proto in protos}
 
     def body(
         self,
@@ -284,7 +204,7 @@ class GraphReader:
                 self._definitions.signature(protos[node].op).output_arg if node in protos else ()
             )
             for output in outputs:
-                if place and output.name == place[0]:
+                if place and output.name == place[0] and all(map(str.isdecimal, place[1:])):
                     return Tensor(node, offset + int(place[1]) if place[1:] else offset)
                 offset += len(self._definitions.dtypes(protos[node], output))
             raise InvalidModelError(f"the function {name!r} has no tensor {reference!r}")
@@ -292,6 +212,13 @@ class GraphReader:
         nodes |= {proto.name: self._definitions.node(proto, find) for proto in protos.values()}
         results = [find(function.ret[output.name]) for output in function.signature.output_arg]
         targets = list(function.control_ret.values())
+        if not targets and name in self._used_ops:
+            # TensorFlow 1 calls a function as an op, and then runs every node that has state.
+            signature = self._definitions.signature
+            targets = [node for node, proto in protos.items() if signature(proto.op).is_stateful]
+        for awaited in (*targets, *(other for node in nodes.values() for other in node.controls)):
+            if awaited not in nodes:
+                raise InvalidModelError(f"the function {name!r} has no node {awaited!r}")
         return Body(nodes, arguments, results, targets)
 
     def library(self, entry: Body) -> dict[str, Body]:

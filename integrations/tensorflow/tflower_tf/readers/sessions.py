@@ -18,8 +18,9 @@ from tflower_tf.readers import v1_state
 from tflower_tf.readers.file_access import FileAccess
 from tflower_tf.readers.nodes import Body, Tensor
 from tflower_tf.readers.programs import Export, Program, Source
-from tflower_tf.readers.protos import GraphReader, as_array, as_tensor, tensor_type
+from tflower_tf.readers.protos import GraphReader
 from tflower_tf.readers.v1_control_flow import functionalize
+from tflower_tf.readers.values import as_array, as_tensor, tensor_type
 from tflower_tf.readers.verification import verify_graph
 
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
@@ -41,6 +42,10 @@ class SessionGraph:
         self.reader, self._files = reader, files
         self._initialize = initialize
         self._variables: dict[str, np.ndarray] = {}
+
+    @functools.cached_property
+    def owners(self) -> dict[str, str]:
+        return v1_state.resource_owners(self.reader.graph_def)
 
     @functools.cached_property
     def session(self) -> Any:
@@ -141,7 +146,7 @@ class SessionProgram(Program):
         feeds = {tensor: port.type for tensor, port in zip(self.feeds, self.inputs, strict=True)}
         body = reader.body(feeds, self.fetches)
         library = reader.library(body)
-        v1_state.modernize(body)
+        v1_state.modernize(body, self.resources.owners)
         for function in [body, *library.values()]:
             functionalize(function, library)
         return body, library

@@ -22,8 +22,9 @@ from tflower_tf.readers import time_distributed
 from tflower_tf.readers.importer import import_module
 from tflower_tf.readers.nodes import Body, Node, Tensor, unique_name
 from tflower_tf.readers.programs import Export, Overload, Program
-from tflower_tf.readers.protos import GraphReader, as_array, as_tensor, tensor_type
+from tflower_tf.readers.protos import GraphReader
 from tflower_tf.readers.resources import ResourceUses
+from tflower_tf.readers.values import as_array, as_tensor, tensor_type
 
 
 def _type_of(tensor: Any) -> ir.Type:
@@ -146,6 +147,7 @@ class TracedProgram(Program):
         self.resources = resources
         self.function = function
         self._defaults = defaults or {}
+        self._has_read_tables = False
         args, kwargs = function.structured_input_signature
         names = list(function.function_type.parameters)
         self._positional = names[: len(args)]
@@ -228,8 +230,6 @@ class TracedProgram(Program):
         remaining = iter(results)
         leaves = [None if leaf is None else next(remaining) for leaf in self._result_leaves]
         return tf.nest.pack_sequence_as(structure, leaves, expand_composites=True)
-
-    _has_read_tables = False
 
     def remember_state(self) -> None:
         for variable in self.function.variables:

@@ -6,7 +6,7 @@ Reference variables become resource variables, and TensorArrays become tensor li
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +28,27 @@ _QUERIES = {"IsVariableInitialized": "VarIsInitializedOp", "CountUpTo": "Resourc
 _FORWARDERS = ("Enter", "Exit", "Identity", "Merge", "NextIteration", "Switch")
 
 
-def modernize(body: Body) -> None:
-    _name_resources(body)
+def resource_owners(graph_def: Any) -> dict[str, str]:
+    """For each node that makes a variable or a table, the first node that makes the same one.
+
+    It takes the whole graph, since two signatures may reach one resource through different nodes.
+    """
+    owners: dict[str, str] = {}
+    first_nodes: dict[tuple[bytes, bytes], str] = {}
+    for proto in graph_def.node:
+        if proto.op in (*_VARIABLES, "VarHandleOp") or proto.op.removesuffix("V2") in _TABLES:
+            container, shared_name = (
+                proto.attr[name].s if name in proto.attr else b""
+                for name in ("container", "shared_name")
+            )
+            key = container, shared_name or proto.name.encode()
+            owners[proto.name] = first_nodes.setdefault(key, proto.name)
+    return owners
+
+
+def modernize(body: Body, owners: Mapping[str, str]) -> None:
+    """`owners` are the graph's `resource_owners`."""
+    _name_resources(body, owners)
     _replace_references(body)
     for node in list(body.nodes.values()):
         if node.op.removeprefix("Ref") in _FORWARDERS:
@@ -37,16 +56,12 @@ def modernize(body: Body) -> None:
     _replace_tensor_arrays(body)
 
 
-def _name_resources(body: Body) -> None:
-    """A session knows a resource by its node. Nodes with one shared name are one resource."""
-    first_nodes: dict[tuple[str, str], str] = {}
+def _name_resources(body: Body, owners: Mapping[str, str]) -> None:
+    """A session knows a resource by its node."""
     for node in list(body.nodes.values()):
-        is_table = node.op.removesuffix("V2") in _TABLES
-        if is_table or node.op in (*_VARIABLES, "VarHandleOp"):
-            shared_name = node.attributes.get("shared_name") or node.name
-            key = (node.attributes.get("container", ""), shared_name)
-            node.attributes["shared_name"] = first_nodes.setdefault(key, node.name)
-        if is_table:
+        if node.name in owners:
+            node.attributes["shared_name"] = owners[node.name]
+        if node.op.removesuffix("V2") in _TABLES:
             body.add(Node(node.name, "HashTableV2", [], [RESOURCE], node.attributes))
         elif node.op in _TABLE_OPS:
             body.add(replace(node, op=f"{node.op}V2"))

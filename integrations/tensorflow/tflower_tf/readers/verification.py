@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from tflower_compiler import ir
@@ -16,6 +17,9 @@ def verify_graph(graph_def: Any) -> None:
 
     def contents(name: str | None) -> tuple[int, list[str | None]]:
         nodes = graph_def.node if name is None else bodies[name]
+        for node, count in Counter(proto.name for proto in nodes).most_common(1):
+            if count > 1:
+                raise InvalidModelError(f"{count} nodes have the name {node!r}")
         for proto in nodes:
             _verify_node(proto)
         return len(nodes), [f for proto in nodes for f in called_functions(proto) if f in bodies]
