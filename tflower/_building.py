@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -125,13 +126,13 @@ class Instance(BaseInstance):
         super().__init__(name, threads, model.initial_state, model.state)
         self.model, self.default, self.functions = model, model.default, model.functions
         self._backend = backend
-        self._observe = observe or (lambda level, module: None)
+        self._observe = observe or pipeline.unobserved
         self._takes_saved_code = (
             observe is None
             and type(backend) is pipeline.CpuBackend
             and backend.target is host_target()
         )
-        self._observed: list[ir.Module] = []
+        self._observed: weakref.WeakSet[ir.Module] = weakref.WeakSet()
         self._programs: dict[tuple[int, str], _Program] = {}
         self._declared = {graph.identity for graph in graphs_of(model)}
         self._traced: Recent[_Program] = Recent(_MOST_TRACES)
@@ -218,8 +219,8 @@ class Instance(BaseInstance):
     def _program(self, graph: Graph) -> _Program:
         if program := self._known_program(graph):
             return program
-        if not any(graph.module is module for module in self._observed):
-            self._observed.append(graph.module)
+        if graph.module not in self._observed:
+            self._observed.add(graph.module)
             self._observe(self.model.level, graph.module)
         self._add_variables(graph)
         # A new trace may write to a variable that the graphs of earlier calls took as constant.

@@ -86,7 +86,8 @@ def _verify_ports(
     for port in (*inputs, *outputs):
         ir.verify_type(port.type, repr(port.name))
     is_alike = (len(inputs), len(outputs)) == (len(takes), len(gives)) and all(
-        port.type.dtype == type_.dtype and (not type_.is_static or port.type.data[0] == type_.shape)
+        port.type.dtype == type_.dtype
+        and (not type_.is_static or port.type.shape_if_ranked == type_.shape)
         for port, type_ in zip(inputs, takes)
     )
     if not is_alike:

@@ -34,10 +34,12 @@ class _Compiler:
     """Compiles converted functions, and equal ones only once while a stage holds the code."""
 
     def __init__(
-        self, module: ir.Module, backend: pipeline.Backend, observe: pipeline.Observer | None = None
+        self,
+        module: ir.Module,
+        backend: pipeline.Backend,
+        observe: pipeline.Observer = pipeline.unobserved,
     ) -> None:
-        self._module, self._backend = module, backend
-        self._observe = observe or (lambda level, module: None)
+        self._module, self._backend, self._observe = module, backend, observe
         self._code: weakref.WeakValueDictionary[Hashable, Code] = weakref.WeakValueDictionary()
 
     def executable(self, function: ir.Function) -> Executable:
@@ -49,7 +51,7 @@ class _Compiler:
         return self._backend.compile(module, self._observe)
 
     def code(self, function: ir.Function) -> Code:
-        content = _content(function.body.block, {})
+        content = ir.structure_of(function.body.block)
         code = self._code.get(content)
         if code is None:
             executable = self.executable(function)
@@ -67,20 +69,6 @@ def _places(function: ir.Function, executable: Executable) -> int:
         program = executable.program
         return places_for(program.weights.nbytes + program.signature.arena_bytes)
     return places_for(_constant_bytes(function))
-
-
-def _content(block: ir.Block, numbers: dict[ir.SSAValue, int]) -> Hashable:
-    """A key that only blocks with the same ops on the same types share."""
-    parts: list[Hashable] = [tuple(block.arg_types)]
-    for argument in block.args:
-        numbers[argument] = len(numbers)
-    for op in [*ir.body_ops(block), ir.terminator(block)]:
-        operands = tuple(numbers[operand] for operand in op.operands)
-        regions = tuple(_content(inner, numbers) for inner in op.blocks)
-        parts.append((op.name, operands, tuple(op.types), tuple(op.attributes.items()), regions))
-        for result in op.results:
-            numbers[result] = len(numbers)
-    return tuple(parts)
 
 
 def _program(graph: frontend.Graph, model: frontend.Model, compiler: _Compiler) -> Program:

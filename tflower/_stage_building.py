@@ -230,9 +230,7 @@ class StageBuilder(BackendConversion):
             raise InputError(str(error)) from None
         if self.failures:
             raise ir.NestedFailure(list(self.failures))
-        if len(results) < len(op.results):
-            raise InvalidModelError(f"{ir.place_of(op)} cannot have {len(op.results)} results")
-        self._values.update(zip(op.results, results))
+        self._values.update(zip(op.results, ir.results_for(op, results)))
 
     def _needs(self, op: ir.Op, declined: ir.Declined) -> list[ir.SSAValue]:
         """The values not yet known that would let `op` convert."""

@@ -176,11 +176,9 @@ def _run_step(op: ir.Op, step: Step, operands: Sequence[Any], state: State) -> l
         if step.is_users:
             raise
         ir.blame(op, error, list(op.operand_types))
-    if len(results) < len(op.results):
-        raise InvalidModelError(f"{ir.place_of(op)} cannot have {len(op.results)} results")
     return [
         result if isinstance(result, ir.Handle) else np.require(result, requirements=["C", "A"])
-        for result in results
+        for result in ir.results_for(op, results)
     ]
 
 
@@ -189,7 +187,7 @@ def _on_numbers(op: ir.Op) -> ir.Block:
 
     def types(values: Sequence[ir.SSAValue]) -> list[ir.Type]:
         return [
-            ir.Type(type_.data[0], _STRING_NUMBER) if is_string(type_) else type_
+            ir.Type(type_.shape_if_ranked, _STRING_NUMBER) if is_string(type_) else type_
             for type_ in map(ir.type_of, values)
         ]
 

@@ -36,14 +36,14 @@ Observer = Callable[[str, ir.Module], None]
 _FEWEST_BYTES_TO_SHARE = 1 << 16
 
 
-def _ignore(level: str, module: ir.Module) -> None:
-    pass
+def unobserved(level: str, module: ir.Module) -> None:
+    """The `Observer` for when there is none."""
 
 
 class Backend(Protocol):
     """Compiles functions that share its threads or its device."""
 
-    def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
+    def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
         """`module` has one public function, with static shapes. It is left as it was."""
 
 
@@ -56,7 +56,7 @@ def entry_function(module: ir.Module) -> ir.Function:
     return function
 
 
-def lower_to_loops(module: ir.Module, target: Target, observe: Observer = _ignore) -> ir.Module:
+def lower_to_loops(module: ir.Module, target: Target, observe: Observer = unobserved) -> ir.Module:
     """The program for a processor."""
     if is_program(function := entry_function(module)):
         verify_program(module, function, ALIGNMENT, TASKS)
@@ -74,7 +74,7 @@ class InterpreterBackend:
     def __init__(self, threads: int | None = None) -> None:
         pass
 
-    def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
+    def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
         if is_program(entry_function(module)):
             raise UnsupportedError("the interpreter stops at the core level; use the cpu backend")
         module = lower_to_core(module)
@@ -97,7 +97,7 @@ class CpuBackend:
         self.cache: Cache | None = None
         self._weights: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
-    def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
+    def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
         if self.cache is None:
             program = self._generate(module, observe)
         elif record := self.cache.get(key := self._key(module)):
@@ -143,7 +143,7 @@ class VulkanBackend:
 
         self.device = Device(device)
 
-    def compile(self, module: ir.Module, observe: Observer = _ignore) -> Executable:
+    def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
         if is_program(function := entry_function(module)):
             from tflower_compiler.vulkan.statements import INVOCATIONS
 

@@ -137,7 +137,7 @@ class Parameters:
     ) -> list[Any]:
         names = list(templates)
         given = {**self.defaults, **_by_name(self.positional or names, names, args, kwargs)}
-        _require_all([n for n in names if self.is_trace or _has_tensors(templates[n])], given)
+        _require_all([n for n in names if self.is_trace or _positions(templates[n])], given)
         found = {
             position: leaf
             for name in names
@@ -171,20 +171,14 @@ class Parameters:
         return not isinstance(literal, LITERAL) or np.array_equal(literal, value)
 
 
-def _positions(template: Any) -> Iterator[int]:
+def _positions(template: Any) -> list[int]:
+    """Those of the tensors in `template`."""
     match template:
         case Tagged(tag, position) if tag == TENSOR:
-            yield position
+            return [position]
         case Tagged(tag, [_, positions]) if tag == COMPOSITE:
-            yield from positions
-    for child in (children(template) or {}).values():
-        yield from _positions(child)
-
-
-def _has_tensors(template: Any) -> bool:
-    if isinstance(template, Tagged):
-        return template.tag != OPAQUE
-    return any(map(_has_tensors, (children(template) or {}).values()))
+            return list(positions)
+    return [found for child in (children(template) or {}).values() for found in _positions(child)]
 
 
 def _components(value: Any, kind: str, count: int, path: str) -> Sequence[Any]:

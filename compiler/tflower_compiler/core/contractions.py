@@ -30,7 +30,7 @@ class Contraction:
     @classmethod
     def of(cls, kernel: Kernel) -> Contraction | None:
         axes = [variable for variable in kernel.domain if not variable.is_const]
-        reductions = [node for node in expr.walk(kernel.value) if node.op == "reduce"]
+        reductions = expr.reductions_in(kernel.value)
         if not axes or len(reductions) != 1 or reductions[0].data != CONTRACT:
             return None
         [node] = reductions

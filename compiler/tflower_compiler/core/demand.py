@@ -7,12 +7,13 @@ layers before them need not compute the rest.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting
-from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, inputs_of
+from tflower_compiler.core.kernels import MAP, Kernel, domain_of, inputs_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
 
@@ -30,20 +31,17 @@ def compute_demand(module: ir.Module) -> ir.Module:
     return module
 
 
-def _users(value: ir.SSAValue) -> Iterator[tuple[ir.Op, int]]:
-    for use in value.uses:
-        if rewriting.is_reshape(use.operation):
-            yield from _users(use.operation.results[0])
-        else:
-            yield use.operation, use.index
+def _readers(value: ir.SSAValue) -> list[ir.Op]:
+    """The kernels that load from `value`, or none if it has any other use."""
+    uses = list(rewriting.uses_of(value))
+    readers = dict.fromkeys(cast(ir.Op, use.operation) for use in uses)
+    return list(readers) if all(map(rewriting.is_load, uses)) else []
 
 
 def _demand(op: ir.Op) -> list[range] | None:
     """For each axis, a range that holds all that is read. None if that is most of the tensor."""
     [result], [type_], positions = op.results, op.types, []
-    for user, operand in _users(result):
-        if not (user.name == MAP or (user.name == SCATTER and operand > 0)):
-            return None
+    for user in _readers(result):
         sources = inputs_of(user)
         for load in expr.loads_in(*Kernel.of(user).expressions):
             if rewriting.underlying(sources[load.data]) is result:
@@ -86,7 +84,7 @@ def _shrink(op: ir.Op, ranges: Sequence[range]) -> None:
         index = [(old - axis.start) // axis.step for old, axis in pairs]
         return expr.load(part.ssa, node.type, expr.flatten(index, extents))
 
-    for user in dict.fromkeys(user for user, _ in list(_users(result))):
+    for user in _readers(result):
         reader = rewriting.read_kernel(user).rewritten(expr.rewriter(moved))
         rewriting.replace_with(user, partial(rewriting.emit_like, user, reader))
     _erase(op)

@@ -42,11 +42,7 @@ def fuse(module: ir.Module, *, into_contractions: bool = True) -> ir.Module:
 
 
 def has_contraction(value: Expr) -> bool:
-    return value.nesting > 0 and any(node.data == CONTRACT for node in _reductions(value))
-
-
-def _reductions(value: Expr) -> list[Expr]:
-    return [node for node in expr.walk(value) if node.op == "reduce"]
+    return value.nesting > 0 and any(node.data == CONTRACT for node in expr.reductions_in(value))
 
 
 def _cost(value: Expr) -> int:
@@ -93,8 +89,8 @@ def _evaluations(kernel: Kernel, load: Expr, reduction: Expr | None) -> int:
     outer = (load if reduction is None else reduction).variables
     domain = kernel.domain
     depth = max((axis + 1 for axis, variable in enumerate(domain) if variable in outer), default=0)
-    inner = () if reduction is None else (points(node.args[1:]) for node in _reductions(reduction))
-    return math.prod(kernel.extents[:depth]) * math.prod(inner)
+    inner = [] if reduction is None else expr.reductions_in(reduction)
+    return math.prod(kernel.extents[:depth]) * math.prod(points(node.args[1:]) for node in inner)
 
 
 def _substituted(kernel: Kernel, source: ir.SSAValue, producer: Kernel) -> Kernel:
@@ -193,15 +189,10 @@ class _Fusion:
     def _readers_of(self, value: ir.SSAValue) -> set[object]:
         """The kernels that load from `value`, and something for each other use."""
         if value not in self._readers:
-            readers: set[object] = set()
-            for use in value.uses:
-                user = use.operation
-                if rewriting.is_reshape(user):
-                    readers |= self._readers_of(user.results[0])
-                else:
-                    is_load = user.name == MAP or (user.name == SCATTER and use.index > 0)
-                    readers.add(user if is_load else use)
-            self._readers[value] = readers
+            uses = rewriting.uses_of(value)
+            self._readers[value] = {
+                use.operation if rewriting.is_load(use) else use for use in uses
+            }
         return self._readers[value]
 
     def _record(self, op: ir.Op, kernel: Kernel) -> None:

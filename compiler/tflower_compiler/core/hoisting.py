@@ -23,7 +23,7 @@ def _hoist(op: ir.Op, kernel: Kernel) -> Kernel | None:
     loop = op.parent_op()
     if not isinstance(loop, ir.Op) or loop.name != tensors.WHILE or not kernel.value.nesting:
         return None
-    reductions = [node for node in expr.walk(kernel.value) if node.op == "reduce"]
+    reductions = expr.reductions_in(kernel.value)
     if len(reductions) != 1 or reductions[0].data != expr.CONTRACT:
         return None
     [product] = reductions

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -30,6 +30,20 @@ def underlying(value: ir.SSAValue) -> ir.SSAValue:
     while isinstance(op := value.owner, ir.Op) and is_reshape(op):
         value = op.operands[0]
     return value
+
+
+def uses_of(value: ir.SSAValue) -> Iterator[ir.Use]:
+    """Those of `value` and of its reshapes."""
+    for use in value.uses:
+        if is_reshape(use.operation):
+            yield from uses_of(use.operation.results[0])
+        else:
+            yield use
+
+
+def is_load(use: ir.Use) -> bool:
+    """Whether a kernel's expressions read the operand. A scatter updates its first one."""
+    return use.operation.name == MAP or (use.operation.name == SCATTER and use.index > 0)
 
 
 def read_kernel(op: ir.Op) -> Kernel:

@@ -25,7 +25,7 @@ from numpy.typing import DTypeLike
 from tflower_compiler import expr, ir
 from tflower_compiler.core.kernels import SET, Kernel, domain_of
 from tflower_compiler.expr import TRUE, Expr
-from tflower_compiler.ir.formulas import ControlFlow, yielded_types
+from tflower_compiler.ir.formulas import ControlFlow, common_shape, yielded_types
 from tflower_runtime.errors import InvalidModelError
 
 CONSTANT = "core.constant"
@@ -131,10 +131,7 @@ def compute(shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
 
 def elementwise(function: Callable[..., Expr], *operands: Tensor) -> Tensor:
     """`function` of the operands' elements, with NumPy's broadcasting."""
-    try:
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-    except ValueError:
-        raise InvalidModelError(f"the shapes of {list(operands)} do not agree") from None
+    shape = common_shape(*(operand.shape for operand in operands))
     return compute(shape, lambda *i: function(*(operand.broadcast(i) for operand in operands)))
 
 

@@ -9,7 +9,6 @@ import itertools
 import math
 
 from tflower_compiler import expr, ir
-from tflower_compiler.core.kernels import input_name
 from tflower_compiler.cpu.llvm_builder import (
     FunctionBuilder,
     Register,
@@ -60,7 +59,7 @@ class _KernelEmitter:
         self._locals: dict[Expr, Register] = {}
         self._volatile: dict[Expr, Register] = {}
         self._buffers = {}
-        for slot, name in enumerate([statements.OUTPUT, *map(input_name, range(kernel["inputs"]))]):
+        for slot, name in enumerate(statements.buffer_names(kernel["inputs"])):
             address = builder.pure("ptr", f"getelementptr ptr, ptr %buffers, i64 {slot}")
             self._buffers[name] = builder.pure("ptr", f"load ptr, {address}")
         nodes = expr.walk(*statements.expressions_in(kernel))

@@ -102,13 +102,13 @@ class Target:
         usable = (i for i in _DOT_INSTRUCTIONS if i.op == op and i.feature in self.features)
         return min((i for i in usable if i.lanes >= lanes), key=lambda i: i.lanes, default=None)
 
-    def machine(self, optimize: bool = True) -> llvm.TargetMachine:
+    def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         switches = [f"+{name}" for name in sorted(self.features)]
         switches += [f"-{name}" for name in sorted(self.missing_features)]
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, ",".join(switches), opt=2 if optimize else 0, reloc="pic", codemodel="small"
+            self.cpu, ",".join(switches), opt=2, reloc="pic", codemodel="small"
         )
 
 

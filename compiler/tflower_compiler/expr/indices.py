@@ -55,7 +55,7 @@ def _rejoin_digits(terms: Terms) -> int | None:
         for other, weight in terms.items():
             if other.op == "mod" and weight == base * factor and quotient % other.data is other:
                 del terms[atom], terms[other]
-                joined = node_of_modulo(whole, base * other.data)
+                joined = _modulo_node(whole, base * other.data)
                 return _accumulate(terms, joined, factor)
     return None
 
@@ -132,29 +132,29 @@ def modulo(index: Expr, divisor: int) -> Expr:
         return linear([(modulo(upper, divisor // base), base), (lower, 1)])
     if rest.op == "mod" and rest.data % divisor == 0:
         return modulo(rest.args[0], divisor)
-    return node_of_modulo(rest, divisor)
+    return _modulo_node(rest, divisor)
 
 
-def node_of_modulo(index: Expr, divisor: int) -> Expr:
+def _modulo_node(index: Expr, divisor: int) -> Expr:
     if index.low >= 0 and index.high < divisor:
         return index
     return node("mod", INDEX, (index,), divisor, (0, divisor - 1))
 
 
-def strides_of(shape: Sequence[int]) -> list[int]:
+def _strides_of(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def flatten(index: Sequence[Expr | int], shape: Sequence[int]) -> Expr:
     """The row-major position of `index` in a tensor of `shape`."""
     parts = (part if isinstance(part, Expr) else const(part) for part in index)
-    return linear(zip(parts, strides_of(shape), strict=True))
+    return linear(zip(parts, _strides_of(shape), strict=True))
 
 
 def unflatten(position: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
     """The inverse of `flatten`, for a position that lies inside the tensor."""
     index, is_outermost = [], True
-    for size, stride in zip(shape, strides_of(shape), strict=True):
+    for size, stride in zip(shape, _strides_of(shape), strict=True):
         if size == 1:
             index.append(ZERO)
             continue

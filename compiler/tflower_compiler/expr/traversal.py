@@ -33,6 +33,10 @@ def loads_in(*roots: Expr) -> list[Expr]:
     return [expr for expr in walk(*roots) if expr.op == "load"]
 
 
+def reductions_in(*roots: Expr) -> list[Expr]:
+    return [expr for expr in walk(*roots) if expr.op == "reduce"]
+
+
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
     """`expr` with other operands, simplified again."""
     if tuple(args) == expr.args:

@@ -1,6 +1,6 @@
 """What all levels share: types, ops, text, and the driver that converts one level to the next."""
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, SSAValue, Use
 
 from tflower_compiler.ir import limits, variables
 from tflower_compiler.ir.attributes import (
@@ -32,7 +32,14 @@ from tflower_compiler.ir.conversion import (
     known,
     require_constant,
 )
-from tflower_compiler.ir.failures import MISFITS, Failure, blame, place_of, unsupported_error
+from tflower_compiler.ir.failures import (
+    MISFITS,
+    Failure,
+    blame,
+    place_of,
+    results_for,
+    unsupported_error,
+)
 from tflower_compiler.ir.operations import (
     Function,
     Module,
@@ -51,6 +58,7 @@ from tflower_compiler.ir.operations import (
     replace_op,
     result_types,
     set_attribute,
+    structure_of,
     terminator,
     type_of,
     walk,
@@ -102,6 +110,7 @@ __all__ = [
     "Shape",
     "Symbol",
     "Type",
+    "Use",
     "Value",
     "argument_types",
     "attributes_of",
@@ -135,7 +144,9 @@ __all__ = [
     "replace_op",
     "require_constant",
     "result_types",
+    "results_for",
     "set_attribute",
+    "structure_of",
     "symbols_in",
     "terminator",
     "type_of",

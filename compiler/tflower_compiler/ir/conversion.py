@@ -22,7 +22,14 @@ from tflower_compiler.ir import limits
 from tflower_compiler.ir.attributes import identity
 from tflower_compiler.ir.builder import Builder, Value, build_block, current_builder
 from tflower_compiler.ir.cleanup import clean_up
-from tflower_compiler.ir.failures import MISFITS, Failure, blame, place_of, unsupported_error
+from tflower_compiler.ir.failures import (
+    MISFITS,
+    Failure,
+    blame,
+    place_of,
+    results_for,
+    unsupported_error,
+)
 from tflower_compiler.ir.operations import (
     Function,
     Module,
@@ -36,6 +43,7 @@ from tflower_compiler.ir.operations import (
     make_function,
     make_module,
     make_op,
+    structure_of,
     terminator,
     type_of,
 )
@@ -231,12 +239,12 @@ class Conversion(Builder):
                 results = self.lower(op, operands)
             except Declined as declined:
                 return self._leave(op, operands, declined)
-        if len(results) < len(op.results):
-            raise InvalidModelError(f"{place_of(op)} cannot have {len(op.results)} results")
+        results = results_for(op, results)
         for result, declared in zip(results, op.types) if self.rules.keeps_types else ():
-            if declared.is_static and result.type.data[:2] != declared.data[:2]:
+            found = result.type.shape_if_ranked, result.dtype
+            if declared.is_static and found != (declared.shape, declared.dtype):
                 raise InvalidModelError(f"{place_of(op)} gives {result.type}, not {declared}")
-        return results[: len(op.results)]
+        return results
 
     def lower(self, op: Op, operands: Sequence[Any]) -> list[Any]:
         """Applies the best pattern that takes `op`, or raises the reason why none does."""
@@ -351,7 +359,15 @@ class Conversion(Builder):
         if any(array.size > _REMEMBERED_SIZE for array in arrays):
             return self.rules.folder.evaluate(op, arrays)
         # The layers of a model repeat the same arithmetic on shapes and scalars.
-        key = (_structure(op, {}), identity(arrays))
+        regions = map(structure_of, op.blocks)
+        key = (
+            op.name,
+            *op.operand_types,
+            *op.types,
+            *op.attributes.items(),
+            *regions,
+            identity(arrays),
+        )
         if key not in self._evaluated:
             self._evaluated[key] = self.rules.folder.evaluate(op, arrays)
         return self._evaluated[key]
@@ -360,18 +376,6 @@ class Conversion(Builder):
 def _stored_size(array: np.ndarray) -> int:
     """The elements of `array` that take memory. A broadcast repeats the others."""
     return math.prod(size for size, stride in zip(array.shape, array.strides) if stride)
-
-
-def _structure(op: Op, numbers: dict[SSAValue, int]) -> Hashable:
-    """Equal for ops that do the same to their operands. `numbers` counts the values inside."""
-    blocks = []
-    for block in op.blocks:
-        numbers.update(zip(block.args, itertools.count(len(numbers))))
-        for inner in cast(Sequence[Op], block.ops):
-            operands = tuple(numbers.get(operand, operand) for operand in inner.operands)
-            blocks.append((operands, _structure(inner, numbers)))
-            numbers.update(zip(inner.results, itertools.count(len(numbers))))
-    return op.name, *op.operand_types, *op.types, *op.attributes.items(), *blocks
 
 
 def _as_value(converted: Value | Handle) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tflower_compiler.ir.builder import Value
 from tflower_compiler.ir.operations import Op
@@ -22,6 +22,13 @@ Only the calls that hand one op to the code for it may catch these, for `blame`.
 def place_of(op: Op, node: str = "") -> str:
     node = op.node or node
     return f"{op.name} at {node}" if node else op.name
+
+
+def results_for(op: Op, computed: list[Any]) -> list[Any]:
+    """As many of the values that were `computed` for `op` as it declares."""
+    if len(computed) < len(op.results):
+        raise InvalidModelError(f"{place_of(op)} cannot have {len(op.results)} results")
+    return computed[: len(op.results)]
 
 
 def blame(op: Op, error: Exception, operands: Sequence[object], node: str = "") -> NoReturn:

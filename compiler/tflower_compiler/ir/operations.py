@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -146,6 +147,23 @@ def terminator(block: Block) -> Op:
 def walk(root: Operation | Block) -> Iterator[Op]:
     """Every op under `root`, outer ones first."""
     return (op for op in root.walk() if isinstance(op, Op))
+
+
+def structure_of(block: Block) -> Hashable:
+    """A key that only blocks share that have the same ops on the same types and outer values."""
+    numbers: dict[SSAValue, int] = {}
+
+    def visit(block: Block) -> Hashable:
+        parts: list[Hashable] = [tuple(block.arg_types)]
+        numbers.update(zip(block.args, itertools.count(len(numbers))))
+        for op in cast(Iterable[Op], block.ops):
+            operands = tuple(numbers.get(operand, operand) for operand in op.operands)
+            regions = tuple(map(visit, op.blocks))
+            parts.append((op.name, operands, *op.types, *op.attributes.items(), regions))
+            numbers.update(zip(op.results, itertools.count(len(numbers))))
+        return tuple(parts)
+
+    return visit(block)
 
 
 def make_function(

@@ -95,6 +95,11 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
         return cls(shape, SPECIAL_ELEMENTS[name], special=name)
 
     @property
+    def shape_if_ranked(self) -> Shape | None:
+        shape: Shape | None = self.data[0]
+        return shape
+
+    @property
     def is_ranked(self) -> bool:
         return self.data[0] is not None
 

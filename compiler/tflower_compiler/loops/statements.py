@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from tflower_compiler import ir
-from tflower_compiler.core.kernels import Formula
+from tflower_compiler.core.kernels import Formula, input_name
 from tflower_compiler.expr import FALSE, TRUE, Expr
 
 TASKS = "loops.tasks"
@@ -34,6 +34,11 @@ TILE = "tile"
 WRITTEN = (OUTPUT, TILE)
 
 Body = Callable[[], object]
+
+
+def buffer_names(inputs: int) -> list[str]:
+    """Those of a kernel with so many inputs, in the order in which a dispatch passes them."""
+    return [OUTPUT, *map(input_name, range(inputs))]
 
 
 def block_of(body: Body) -> ir.Block:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tflower_compiler import expr, ir
-from tflower_compiler.core.kernels import Formula, input_name
+from tflower_compiler.core.kernels import Formula
 from tflower_compiler.core.verification import attribute, require, verified_nodes, verify_storable
 from tflower_compiler.expr import Expr
 from tflower_compiler.loops import program, statements
@@ -138,14 +138,10 @@ class _Program:
         require(is_plain, f"{name} takes {inputs + 1} buffers")
         written = ir.Value(op.operands[0]).producer
         require(written and written.name != program.CONSTANT, "it writes to an input or a constant")
-        sizes = dict(zip(_buffers(inputs), (ir.type_of(buffer).nbytes for buffer in op.operands)))
+        buffers = dict(zip(statements.buffer_names(inputs), op.operands))
         with _blaming(name):
             for access in self._accesses[name]:
-                access.verify(sizes[access.buffer])
-
-
-def _buffers(inputs: int) -> list[str]:
-    return [statements.OUTPUT, *map(input_name, range(inputs))]
+                access.verify(ir.type_of(buffers[access.buffer]).nbytes)
 
 
 @dataclass(frozen=True)
@@ -161,7 +157,7 @@ def _accesses_of(kernel: ir.Op) -> list[_Access]:
     ops = [op for op in ir.walk(kernel.blocks[0]) if op.next_op is not None]
     tasks = [op for op in ops if op.name == statements.TASKS]
     require(tasks == ir.body_ops(kernel.blocks[0]) == ops[:1], f"it is not one {statements.TASKS}")
-    reader = _KernelReader([*_buffers(kernel["inputs"]), statements.TILE])
+    reader = _KernelReader([*statements.buffer_names(kernel["inputs"]), statements.TILE])
     reader.read(kernel.blocks[0], _Scope())
     tile_bytes = statements.tile_bytes(expr.walk(*statements.expressions_in(kernel)))
     require(tile_bytes <= _LARGEST_TILE_BYTES, f"its tile has {tile_bytes} bytes")
