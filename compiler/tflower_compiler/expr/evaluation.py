@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from tflower_compiler.expr.indices import terms_of
+from tflower_compiler.expr.indices import Terms, terms_of
 from tflower_compiler.expr.nodes import TRUE, Expr
 from tflower_compiler.expr.scalars import CONTRACT, OPERATIONS, REDUCTIONS, convert
 from tflower_compiler.expr.traversal import walk
 
 _EXACT_IN_FLOAT64 = 2**53
+_PADDED_PER_READ = 4
 
 
 def evaluate(
@@ -90,20 +93,30 @@ class _Evaluator:
         flat = self._sources[expr.data].reshape(-1)
         index, valid = expr.args
         terms, offset = terms_of(index)
-        is_inside = index.low >= 0 and index.high < flat.size
-        if is_inside and all(atom in self._axes for atom in terms):
-            strides = [0] * self._rank
-            for variable, stride in terms.items():
-                strides[self._axes[variable]] = stride * flat.strides[0]
-            # `as_strided` goes through the array interface, which knows only NumPy's own types.
-            raw = flat[offset:].view(f"u{flat.itemsize}")
-            values = np.lib.stride_tricks.as_strided(
-                raw, self._shape(terms), strides, writeable=False
-            )
-            values = values.view(flat.dtype)
+        before, after = max(-index.low, 0), max(index.high + 1 - flat.size, 0)
+        # A padded copy costs far less than an array of positions, unless the load reads little.
+        is_near = before + after + flat.size <= _PADDED_PER_READ * math.prod(
+            self._shape(index.variables)
+        )
+        if (is_near or not before + after) and all(atom in self._axes for atom in terms):
+            values = self._strided(flat, terms, offset, before, after)
         else:
             values = flat.take(self.value(index), mode="clip")
         return values if valid is TRUE else np.where(self.value(valid), values, flat.dtype.type(0))
+
+    def _strided(
+        self, flat: np.ndarray, terms: Terms, offset: int, before: int, after: int
+    ) -> np.ndarray:
+        """A view of `flat`, which first gets so many zeros `before` and `after` it."""
+        # `as_strided` goes through the array interface, which knows only NumPy's own types.
+        raw = flat.view(f"u{flat.itemsize}")
+        if before or after:
+            raw = np.pad(raw, (before, after))
+        strides = [0] * self._rank
+        for variable, stride in terms.items():
+            strides[self._axes[variable]] = stride * raw.strides[0]
+        view = as_strided(raw[before + offset :], self._shape(terms), strides, writeable=False)
+        return view.view(flat.dtype)
 
     def _reduce(self, expr: Expr) -> Any:
         body, *bound = expr.args

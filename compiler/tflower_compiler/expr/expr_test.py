@@ -76,7 +76,7 @@ def test_float_arithmetic_keeps_the_sign_of_zero():
     assert x + 0.0 is not x
 
 
-@pytest.mark.parametrize(("low", "high"), itertools.combinations([-200, -5, 0, 100, 300], 2))
+@pytest.mark.parametrize(("low", "high"), [*itertools.combinations([-200, -5, 0, 100, 300], 2)])
 def test_casts_wrap_as_numpy_does(low, high):
     data = np.int32([-1000, 3, 1000])
     clamped = expr.clamp(expr.load(0, expr.I32, DOMAIN[0]), low, high)
