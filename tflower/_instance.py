@@ -31,12 +31,16 @@ if TYPE_CHECKING:
 
 Shapes = tuple[Shape, ...]
 
+_MOST_THREADS = 1024
+
 _instances: weakref.WeakSet[BaseInstance] = weakref.WeakSet()
 
 
 def check_threads(threads: Any) -> None:
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise InputError(f"threads must be a positive integer, not {threads!r}")
+    if threads is not None and threads > _MOST_THREADS:
+        raise InputError(f"threads must be at most {_MOST_THREADS}, not {threads}")
 
 
 @dataclass(slots=True)

@@ -109,6 +109,7 @@ def test_each_shape_compiles_once_and_given_shapes_compile_first():
         ({"input_shapes": [1, 3]}, "must list sizes, not be 1"),
         ({"input_shapes": {"a": [2, 4]}}, r"'a' is float32\[\?, 3\], and cannot have the shape"),
         ({"threads": 0}, "threads must be a positive integer"),
+        ({"threads": 10**9}, "threads must be at most 1024"),
         ({"exported_names": ["other"]}, "no function 'other'"),
         ({"outputs": ["sum"]}, "`outputs` is only for TensorFlow"),
         ({"backend": "gpu"}, "no backend 'gpu'; choose one of: .*interpreter"),
