@@ -92,15 +92,12 @@ def _calls(engine: str, path: Path, x: np.ndarray, count: int) -> list[str]:
 
 def _rounds(engine: str, path: Path, count: int) -> list[str]:
     """No two models are alike, so that nothing which remembers them can level off."""
-    from tflower_compiler.ir import reclaiming
 
     def step(number: int) -> None:
         x = _write_layers(path, 300 + number * 67 % count, 2)
         _open(engine, path, 2)(x)
 
-    sizes = _memory_at_quarters(step, count)
-    reclaiming.note_garbage(1 << 30)
-    return [*sizes, f"{_resident_megabytes():.1f}"]
+    return _memory_at_quarters(step, count)
 
 
 def _module(count: int) -> Any:
@@ -148,7 +145,7 @@ def _table(options: argparse.Namespace, path: Path) -> Iterator[list[str]]:
         for engine in rivals:
             yield [engine, *_apart(_calls, engine, path, x, options.count or 100_000)]
     elif options.subject == "rounds":
-        yield ["engine", *quarters, "after a collection"]
+        yield ["engine", *quarters]
         for engine in rivals:
             yield [engine, *_apart(_rounds, engine, path, options.count or 200)]
     else:

@@ -67,7 +67,9 @@ class Source:
     def read(self) -> Model:
         # Telling what a source is must not import the compiler.
         from tflower import _loading, _mlir, _saving
+        from tflower_compiler.ir import reclaiming
 
+        reclaiming.start_model()
         if self.format == "tflower":
             return self._narrowed(_saving.to_model(_loading.read(Path(self.value)))[0])
         if self.format == "tf":

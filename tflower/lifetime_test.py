@@ -15,7 +15,7 @@ from tflower import _recent
 from tflower_compiler import pipeline
 from tflower_compiler.expr import nodes
 from tflower_compiler.ir import reclaiming
-from tflower_runtime import native
+from tflower_runtime import linker, native
 from tflower_runtime.vulkan import client
 from tflower_tflite.format.writer import ModelWriter
 
@@ -118,6 +118,28 @@ def test_a_large_compile_frees_its_copies_and_discarded_modules(backend, executa
         gc.enable()
     assert len(executables) == 1
     assert held < 1.5 * len(content)
+
+
+def test_a_compile_frees_the_modules_that_were_discarded(backend, executables):
+    size = 1100
+    content = dense(size)
+    gc.disable()
+    try:
+        for _ in range(3):
+            tflower.compile(content, backend)(np.ones((1, size), np.float32))
+    finally:
+        gc.enable()
+    assert len(executables) == 1
+
+
+def test_code_outlasts_the_linker_that_loaded_it(monkeypatch):
+    monkeypatch.setattr(linker, "_LIBRARIES_PER_ENGINE", 1)
+    first = tflower.compile(dense(3, batch=3))
+    for size in (4, 5):
+        tflower.compile(dense(size, batch=1))
+    gc.collect()
+    weights = np.random.default_rng(0).normal(size=(3, 3))
+    np.testing.assert_allclose(first(np.eye(3)), weights.T, 1e-6)
 
 
 def test_only_recent_shapes_keep_their_code(backend, executables, monkeypatch):

@@ -12,6 +12,9 @@ import llvmlite.binding as llvm
 Library: TypeAlias = llvm.ResourceTracker
 """Maps exported names to addresses. The code is unloaded when this is dropped."""
 
+_LIBRARIES_PER_ENGINE = 16
+"""An engine takes 140 kB, and keeps 10 kB of each library that is unloaded until it ends itself."""
+
 _numbers = itertools.count()
 
 
@@ -24,8 +27,9 @@ def host_machine() -> llvm.TargetMachine:
     )
 
 
-@functools.cache
-def _engine() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _engine(generation: int) -> llvm.LLJIT:
+    """An earlier one lasts as long as any of its libraries."""
     host_machine()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
@@ -37,4 +41,5 @@ def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Lib
         builder.export_symbol(name)
     for name, address in imports.items():
         builder.import_symbol(name, address)
-    return builder.link(_engine(), f"library{next(_numbers)}")
+    number = next(_numbers)
+    return builder.link(_engine(number // _LIBRARIES_PER_ENGINE), f"library{number}")

@@ -10,20 +10,36 @@ import ctypes
 import gc
 
 _BYTES_WORTH_A_COLLECTION = 128 << 20
+_BYTES_WORTH_ONE_BETWEEN_MODELS = 4 << 20
 
 _uncollected = 0
+_of_earlier_models = 0
 
 
 def note_garbage(size: int) -> None:
     """Tells that IR with `size` bytes of constants has been dropped."""
-    global _uncollected
+    global _uncollected, _of_earlier_models
     _uncollected += size
+    _of_earlier_models += size
     if _uncollected >= _BYTES_WORTH_A_COLLECTION:
-        _uncollected = 0
-        # The table of expressions holds the values that they load, until the first pass frees them.
-        gc.collect()
-        gc.collect()
-        return_free_memory()
+        _collect()
+
+
+def start_model() -> None:
+    """Frees the modules that their user has discarded. A process's first model pays nothing."""
+    global _of_earlier_models
+    if _of_earlier_models >= _BYTES_WORTH_ONE_BETWEEN_MODELS:
+        _of_earlier_models = 0
+        _collect()
+
+
+def _collect() -> None:
+    global _uncollected
+    _uncollected = 0
+    # The table of expressions holds the values that they load, until the first pass frees them.
+    gc.collect()
+    gc.collect()
+    return_free_memory()
 
 
 def return_free_memory() -> None:
