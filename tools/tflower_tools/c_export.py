@@ -19,7 +19,7 @@ from tflower_compiler.cpu.targets import target_for
 from tflower_compiler.frontend import Graph, Model, Port
 from tflower_compiler.host import is_string
 from tflower_runtime.executable import State
-from tflower_tools import reports
+from tflower_tools import outputs, reports
 from tflower_tools.export import static_type
 from tflower_tools.subject import Subject
 
@@ -43,16 +43,18 @@ def main(options: Namespace) -> int:
             program = ProgramEmitter(module, pipeline.entry_function(module), target)
             code = object_code(name, program, len(inputs), state, target)
     signature = program.signature()
-    outputs = [
+    results = [
         Port(output_name, ir.Type(*result, port.type.quantization))
         for output_name, port, result in zip(
             subject.output_names, subject.graph.outputs, signature.results
         )
     ]
-    header = header_text(name, target, inputs, outputs, signature.messages)
+    header = header_text(name, target, inputs, results, signature.messages)
     options.output.mkdir(parents=True, exist_ok=True)
-    (options.output / f"{name}.o").write_bytes(code)
-    (options.output / f"{name}.h").write_text(header, "ascii")
+    # Nested, so that a failed write cannot leave a new object beside an old header.
+    with outputs.replacing(options.output / f"{name}.o") as object_file:
+        object_file.write_bytes(code)
+        outputs.write_text(options.output / f"{name}.h", header)
     return reports.SUCCESS
 
 

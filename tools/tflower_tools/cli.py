@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import io
 import math
@@ -17,6 +18,9 @@ import tflower
 from tflower_tools import reports
 
 _SIGNAL_STATUS = 128
+_MOST_THREADS = 1024
+_MOST_ELEMENTS = 2**48
+"""More bytes than a process can address."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -53,8 +57,16 @@ def _dispatch(arguments: Sequence[str]) -> int:
         status = importlib.import_module("tflower_tools.opt").main(arguments[1:])
     else:
         options = _parser().parse_args(arguments)
+        _check_device(options)
         status = importlib.import_module(f"tflower_tools.{options.module}").main(options)
     return status
+
+
+def _check_device(options: argparse.Namespace) -> None:
+    if getattr(options, "device", None) is not None:
+        backends = options.backends if "backends" in options else [options.backend]
+        if "vulkan" not in backends:
+            raise tflower.InputError(f"--device is for vulkan, not for {', '.join(backends)}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -147,12 +159,12 @@ def _call_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--pixel-range",
         nargs=2,
-        type=float,
+        type=_finite,
         metavar=("BLACK", "WHITE"),
         help="the real values that pixels map to (default: 0 1, or all of an 8-bit type)",
     )
     add("--seed", type=_natural, default=0, help="for the random inputs (default: 0)")
-    add("--threads", type=_positive, metavar="N", help="default: as many as the process may use")
+    add("--threads", type=_threads, metavar="N", help="default: as many as the process may use")
     add("--device", help="for vulkan: a number or part of a name (default: the first)")
 
 
@@ -178,17 +190,30 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _fraction(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
+def _threads(text: str) -> int:
+    if (count := _positive(text)) > _MOST_THREADS:
+        raise argparse.ArgumentTypeError(f"{count} is more than the limit of {_MOST_THREADS}")
+    return count
+
+
+def _finite(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
     raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 0.001")
+
+
+def _fraction(text: str) -> float:
+    if (number := _finite(text)) < 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is negative")
+    return number
 
 
 def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
     if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes):
         raise argparse.ArgumentTypeError(f"{sizes!r} is not a shape such as 1x224x224x3")
-    return name or None, tuple(int(size) for size in re.findall(r"\d+", sizes))
+    shape = tuple(int(size) for size in re.findall(r"\d+", sizes))
+    if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+        raise argparse.ArgumentTypeError(f"{sizes!r} is too large for any memory")
+    return name or None, shape

@@ -1,10 +1,14 @@
 """The commands, as their user meets them."""
 
+import contextlib
 import csv
 import json
+import os
+import resource
 import subprocess
 import sys
 import types
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +19,7 @@ import tflower
 from tflower.internal import Source
 from tflower_compiler import pipeline
 from tflower_tflite.format.writer import ModelWriter, Spec
+from tflower_tools import outputs
 from tflower_tools.numerics import TOLERANCES, numerics_of
 
 A, B = np.float32([[1, 2, 3]]), np.float32([[10, 30, 50]])
@@ -63,6 +68,8 @@ def files(tmp_path, monkeypatch):
     np.save("pickled", np.array([{}]))
     Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-4])
     np.savez("both", b=B, a=A)
+    with zipfile.ZipFile("notes.zip", "w") as archive:
+        archive.write("notes.txt")
     Image.new("RGB", (9, 7), (51, 255, 0)).save("lime.png")
     Path("cut.png").write_bytes(Path("lime.png").read_bytes()[:50])
 
@@ -80,8 +87,8 @@ def files(tmp_path, monkeypatch):
 def test_run_saves_and_prints_its_outputs(command, inputs):
     printed = command(f"run sub.tflite {inputs} --output out.npz")
     assert printed.split() == ["difference", "float32[1,", "3]", "-9", "-28", "-47"]
-    with np.load("out.npz") as outputs:
-        np.testing.assert_array_equal(outputs["difference"], A - B, strict=True)
+    with np.load("out.npz") as saved:
+        np.testing.assert_array_equal(saved["difference"], A - B, strict=True)
 
 
 def test_random_inputs_follow_the_seed_and_the_given_shapes(command):
@@ -119,6 +126,14 @@ def test_real_photos(command, models, model, photo, labels, best):
     files = ["--input", models / "coral" / photo, "--labels", models / f"coral/{labels}_labels.txt"]
     report = json.loads(command(["run", models / f"{model}.tflite", *files, "--json"]))
     assert [entry["label"] for entry in report["top"][: len(best)]] == best
+
+
+def test_a_detector_has_no_class_for_the_background(command, models):
+    Path("labelmap.txt").write_bytes(b"???\n" + (models / "coral/coco_labels.txt").read_bytes())
+    model = models / "tflite-support/coco_ssd_mobilenet_v1_quant.tflite"
+    files = ["--input", models / "coral/grace_hopper.bmp", "--labels", "labelmap.txt"]
+    report = json.loads(command(["run", model, *files, "--json", "--top", 2]))
+    assert [entry["label"] for entry in report["top"]] == ["person", "tie"]
 
 
 def test_compare_has_a_row_for_each_backend_and_output(command):
@@ -290,7 +305,15 @@ def test_unsupported_ops(command, name):
         ("run colour.tflite --input notes.txt", "notes.txt: not an image"),
         ("run colour.tflite --input cut.png", "cut.png: the image cannot be read"),
         ("run colour.tflite --labels notes.txt", "names 1 classes, but no output"),
-        ("run sub.tflite --output absent/out.npz", "absent/out.npz: No such file"),
+        ("run colour.tflite --input notes.zip", "notes.zip: not an image"),
+        ("run colour.tflite --input lime.png --pixel-range nan 1", "not a number"),
+        ("run odd.tflite --output absent/out.npz", "absent/out.npz: cannot be written: No such"),
+        ("compare odd.tflite --report .", ".: cannot be written: Is a directory"),
+        ("import odd.tflite --to tosa -o a.npy/out", "cannot be written: Not a directory"),
+        ("run sub.tflite --threads 1025", "more than the limit"),
+        ("run sub.tflite --device 0", "--device is for vulkan, not for cpu"),
+        ("compare sub.tflite --device 0", "--device is for vulkan, not for cpu"),
+        (f"run batch.tflite --input-shape {2**64}x3", "too large"),
         ("run sub.tflite --function other", "no function 'other'"),
         ("run sub.tflite --threads 0", "not a positive whole number"),
         ("run sub.tflite --input-shape 2x3", "cannot have the shape [2, 3]"),
@@ -303,6 +326,76 @@ def test_unsupported_ops(command, name):
 )
 def test_bad_arguments(command, line, message):
     assert message in command(line, status=2)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run sub.tflite --output sub.tflite",
+        "run sub.tflite --input a=both.npz --output ./both.npz",
+        "run colour.tflite --labels colours.txt --output colours.txt",
+        "compare sub.tflite --report sub.tflite",
+        "compile sub.tflite -o sub.tflite",
+        "import sub.tflite --to tosa -o sub.tflite",
+    ],
+)
+def test_no_command_writes_over_what_it_reads(command, line):
+    file = Path(line.split()[-1])
+    before = file.read_bytes()
+    assert "will not write over it" in command(line, status=2)
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run sub.tflite --output model.o",
+        "import sub.tflite --to tosa -o model.o",
+        "compare sub.tflite --backends interpreter --report model.o",
+        "compile sub.tflite --emit c -o .",
+    ],
+)
+def test_a_failed_write_keeps_the_old_file(command, line, monkeypatch):
+    Path("model.o").write_bytes(b"old")
+    before, limits = set(Path().iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    replacing = outputs.replacing
+
+    @contextlib.contextmanager
+    def on_a_full_disk(path):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16, limits[1]))
+        try:
+            with replacing(path) as file:
+                yield file
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    monkeypatch.setattr(outputs, "replacing", on_a_full_disk)
+    assert "model.o: cannot be written: File too large" in command(line, status=2)
+    assert (Path("model.o").read_bytes(), set(Path().iterdir())) == (b"old", before)
+
+
+def test_an_output_goes_through_a_link(command):
+    Path("link.npz").symlink_to("out.npz")
+    command("run sub.tflite --input both.npz --output link.npz")
+    with np.load("out.npz") as saved:
+        np.testing.assert_array_equal(saved["difference"], A - B)
+
+
+def test_inputs_may_come_from_pipes(command):
+    model = ModelWriter()
+    words = model.op("GATHER", [model.input([1], object), [0]])
+    Path("echo.tflite").write_bytes(model.finish(words))
+    for name, file, expected in [
+        ("echo", "notes.txt", ["Nor is this."]),
+        ("sub", "both.npz", (A - B).tolist()),
+        ("colour", "lime.png", [pytest.approx([0.2, 1, 0])]),
+    ]:
+        reader, writer = os.pipe()
+        with open(reader), open(writer, "wb") as pipe:
+            pipe.write(Path(file).read_bytes())
+            pipe.close()
+            report = json.loads(command(f"run {name}.tflite --input /dev/fd/{reader} --json"))
+        assert report["outputs"][0]["values"] == expected
 
 
 def test_paths_may_have_spaces_and_any_script(command, monkeypatch):

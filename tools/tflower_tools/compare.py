@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tflower
 from tflower.internal import require_backend
-from tflower_tools import inputs, reports
+from tflower_tools import inputs, outputs, reports
 from tflower_tools.diagnosis import LEVELS, Diagnosis, Investigator
 from tflower_tools.report_page import write_report
 from tflower_tools.subject import Subject
@@ -20,6 +20,8 @@ def main(options: Namespace) -> int:
     for backend in options.backends:
         if backend not in REFERENCES:
             require_backend(backend)
+    if options.report:
+        outputs.require_writable(options.report, [options.model, *inputs.possible_files(options)])
     subject = Subject(options)
     trial = Trial(
         subject, inputs.gather(subject.inputs, options), options.tolerance, options.threads

@@ -10,7 +10,7 @@ from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu.targets import target_for
 from tflower_compiler.frontend import Model
 from tflower_runtime.cache import Cache
-from tflower_tools import c_export, reports
+from tflower_tools import c_export, outputs, reports
 from tflower_tools.subject import named_shapes, read_model
 
 
@@ -21,6 +21,8 @@ def main(options: Namespace) -> int:
         raise tflower.InputError("--name is only for --emit c")
     backend = _backend(options)
     source, model = read_model(options)
+    # A .tflower file loses nothing when it is compiled again in its own place.
+    outputs.require_writable(options.output, [] if source.format == "tflower" else [options.model])
     with reports.progress(f"Compiling {source.name} for {options.backend}"):
         instance = build_instance(source, backend, None, _shapes(model, options), model=model)
         tflower.Module(instance).save(options.output)

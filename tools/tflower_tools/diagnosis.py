@@ -202,7 +202,7 @@ class Investigator:
             names = [port.name for port in trial.subject.inputs]
             save_npz(inputs, dict(zip(names, trial.arrays, strict=True)))
             words += ["--input", str(inputs)]
-        for name in ("tolerance", "threads", "device"):
+        for name in ["tolerance", "threads", *["device"] * (backend == "vulkan")]:
             if (value := getattr(self._options, name)) is not None:
                 words += [f"--{name}", str(value)]
         return shlex.join(words)

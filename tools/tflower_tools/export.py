@@ -17,7 +17,7 @@ from tflower_compiler.frontend import Port
 from tflower_compiler.host import is_string
 from tflower_compiler.stablehlo import export as stablehlo_export
 from tflower_compiler.tosa import export as tosa_export
-from tflower_tools import reports
+from tflower_tools import outputs, reports
 from tflower_tools.subject import Subject
 
 _ENTRY = "main"
@@ -31,13 +31,16 @@ _TARGETS = {
 
 
 def main(options: Namespace) -> int:
+    is_piped = options.output is None or str(options.output) == "-"
+    if not is_piped:
+        outputs.require_writable(options.output, [options.model])
     subject = Subject(options)
     with reports.progress(f"Converting {subject.source.name}"), subject.source.named_in_errors():
         text = exported_text(subject, options.to)
-    if options.output is None or str(options.output) == "-":
+    if is_piped:
         sys.stdout.write(text)
     else:
-        options.output.write_text(text, "utf-8")
+        outputs.write_text(options.output, text)
         for note in itertools.takewhile(lambda line: line.startswith("// "), text.splitlines()):
             print(note.removeprefix("// "), file=sys.stderr)
     return reports.SUCCESS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -18,9 +19,11 @@ _LAYOUTS = ("NHWC", "NCHW", "HWC", "NHW", "CHW", "HW")
 """An input has the first of these that its shape allows."""
 
 
-def read_image(path: Path, port: Port, pixel_range: Sequence[float] | None) -> np.ndarray:
+def read_image(
+    file: Path | BinaryIO, port: Port, pixel_range: Sequence[float] | None
+) -> np.ndarray:
     """Upright, resized without cropping, and scaled for the input's type."""
-    image = _decode(path)
+    image = _decode(file)
     layout, sizes = _layout(port)
     channels = 3 if sizes.get("C") == ir.UNKNOWN else sizes.get("C", 1)
     if image.has_transparency_data and channels != 4:
@@ -33,14 +36,19 @@ def read_image(path: Path, port: Port, pixel_range: Sequence[float] | None) -> n
     return _scaled(np.einsum(f"NHWC->{layout}", pixels), port.type, pixel_range)
 
 
-def _decode(path: Path) -> Image.Image:
+def _decode(file: Path | BinaryIO) -> Image.Image:
     try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
+        with Image.open(file) as stored:
+            image = ImageOps.exif_transpose(stored)
     except Image.UnidentifiedImageError:
         raise InputError("not an image, a .npy or a .npz file") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"the image cannot be read: {error}") from None
+    if image.mode == "F" or (image.mode, stored.format) == ("I", "TIFF"):
+        raise InputError("its pixels are floats or signed, so white is not known: use a .npy file")
+    if image.mode == "LAB":
+        # Pillow converts it to nothing else.
+        return image.convert("RGB")
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey to 8 bits, where it must be scaled.
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from tflower import InputError
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_tools.images import read_image
@@ -87,6 +88,17 @@ def test_a_photo_is_turned_upright(read, orientation, stored, saving):
     exif[ExifTags.Base.Orientation] = orientation
     upright = read(stored, (1, -1, -1), exif=exif, **saving)[0]
     np.testing.assert_allclose(upright.astype(int), GREY, atol=2 if saving else 0)
+
+
+def test_a_lab_photo_becomes_grey(read):
+    lab = Image.fromarray(GREY).convert("RGB").convert("LAB")
+    np.testing.assert_allclose(read(lab, (5, 6), format="TIFF").astype(int), GREY, atol=2)
+
+
+@pytest.mark.parametrize("pixels", [GREY / np.float32(255), GREY.astype(np.int32)])
+def test_pixels_without_a_known_white_are_refused(read, pixels):
+    with pytest.raises(InputError, match="white is not known"):
+        read(pixels, format="TIFF")
 
 
 def test_scaling(read):

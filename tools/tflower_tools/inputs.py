@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import zipfile
 import zlib
 from argparse import Namespace
@@ -26,11 +27,11 @@ _WORDS_IN_A_STRING = 8
 
 @dataclasses.dataclass(frozen=True)
 class _Given:
-    """An array, or a file whose meaning depends on the input that it goes to."""
+    """An array, or the bytes of a file whose meaning depends on the input that it goes to."""
 
     name: str | None
     path: Path
-    array: np.ndarray | None = None
+    content: np.ndarray | bytes
 
 
 def gather(ports: Sequence[Port], options: Namespace) -> list[np.ndarray]:
@@ -58,48 +59,58 @@ def gather(ports: Sequence[Port], options: Namespace) -> list[np.ndarray]:
     ]
 
 
+def possible_files(options: Namespace) -> list[str]:
+    """Each `--input` as a path, both whole and without a `NAME=`."""
+    return [file for text in options.input for file in (text, text.partition("=")[2]) if file]
+
+
 def _read(text: str, names: Sequence[str]) -> Iterator[_Given]:
-    name, equals, file = text.partition("=")
-    is_named = bool(equals) and (name in names or not Path(text).exists())
-    given = _Given(name, Path(file)) if is_named else _Given(None, Path(text))
-    with given.path.open("rb") as stream:
-        is_numpy = stream.read(len(_NPY_MAGIC)).startswith((_NPY_MAGIC, _ZIP_MAGIC))
-    if not is_numpy and given.path.suffix.lower() not in (".npy", ".npz"):
-        yield given
-        return
-    if not is_numpy:
-        raise InputError(f"{given.path}: not a NumPy file")
-    content = _load_arrays(given.path)
-    if isinstance(content, np.ndarray):
-        yield dataclasses.replace(given, array=content)
-    elif given.name:
-        if len(content) != 1 and given.name not in content:
-            raise InputError(f"{given.path}: it has no array {given.name!r}, only {list(content)}")
-        yield dataclasses.replace(given, array=content.get(given.name, *list(content.values())[:1]))
+    prefix, equals, file = text.partition("=")
+    is_named = bool(equals) and (prefix in names or not Path(text).exists())
+    name, path = (prefix, Path(file)) if is_named else (None, Path(text))
+    content = _load(path)
+    if not isinstance(content, dict):
+        yield _Given(name, path, content)
+    elif name:
+        if len(content) != 1 and name not in content:
+            raise InputError(f"{path}: it has no array {name!r}, only {list(content)}")
+        yield _Given(name, path, content.get(name, next(iter(content.values()))))
     else:
         for key, array in content.items():
             is_positional = key not in names and (len(content) == 1 or key.startswith("arr_"))
-            yield _Given(None if is_positional else key, given.path, array)
+            yield _Given(None if is_positional else key, path, array)
 
 
-def _load_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as stream:
-            content: Any = np.load(stream, allow_pickle=False)
-            return content if isinstance(content, np.ndarray) else dict(content)
-    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path}: not a readable NumPy file: {error}") from None
+def _load(path: Path) -> bytes | np.ndarray | dict[str, np.ndarray]:
+    """Reads the file once, since it may be a pipe."""
+    content = path.read_bytes()
+    has_numpy_suffix = path.suffix.lower() in (".npy", ".npz")
+    if content.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
+        try:
+            loaded: Any = np.load(io.BytesIO(content), allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            arrays = dict(loaded)
+        except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"{path}: not a readable NumPy file: {error}") from None
+        # NumPy opens any zip archive, and gives the bytes of the members that are not arrays.
+        if all(isinstance(array, np.ndarray) for array in arrays.values()):
+            return arrays
+    if has_numpy_suffix:
+        raise InputError(f"{path}: not a NumPy file")
+    return content
 
 
 def _value(given: _Given, port: Port, options: Namespace) -> np.ndarray:
     try:
-        if given.array is not None:
-            return convert(given.array, port)
+        if isinstance(given.content, np.ndarray):
+            return convert(given.content, port)
         if port.type.dtype == ir.STRING:
-            content = np.empty(_smallest_shape(port.type), object)
-            content.fill(given.path.read_bytes())
-            return content
-        return convert(images.read_image(given.path, port, options.pixel_range), port)
+            strings = np.empty(_smallest_shape(port.type), object)
+            strings.fill(given.content)
+            return strings
+        pixels = images.read_image(io.BytesIO(given.content), port, options.pixel_range)
+        return convert(pixels, port)
     except InputError as error:
         raise InputError(f"{given.path}: {error}") from None
 

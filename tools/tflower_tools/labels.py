@@ -15,17 +15,18 @@ from tflower_compiler.frontend import Graph
 from tflower_tools.numerics import real_values
 
 _NUMBERED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)")
-_PLACEHOLDERS = ("background", "dummy")
+_PLACEHOLDERS = ("background", "dummy", "???")
+"""First labels that stand for no class. Case and underscores around them do not count."""
 _DETECTOR = "TFLite_Detection_PostProcess"
 
 
 @dataclass(frozen=True)
 class Labels:
-    """The name of each class. `is_numbered` says that the file gave indices, and may skip some."""
+    """The lines of a label file. `numbered` has its names by index, if every line gives one."""
 
     path: Path
-    names: Mapping[int, str]
-    is_numbered: bool
+    lines: Sequence[str]
+    numbered: Mapping[int, str] | None
 
     @classmethod
     def read(cls, path: Path) -> Labels:
@@ -39,18 +40,28 @@ class Labels:
             raise InputError(f"{path}: it has no labels")
         matches = [_NUMBERED.fullmatch(line) for line in lines if line]
         numbered = {int(match[1]): match[2] for match in matches if match}
-        if len(numbered) == len(matches):
-            return cls(path, numbered, True)
-        return cls(path, dict(enumerate(lines)), False)
+        return cls(path, lines, numbered if len(numbered) == len(matches) else None)
+
+    @property
+    def names(self) -> Mapping[int, str]:
+        return self.numbered or dict(enumerate(self.lines))
+
+    @property
+    def without_background(self) -> Mapping[int, str]:
+        """The names for a model that has no class for a first label such as `background`."""
+        if self.names.get(0, "").strip("_").lower() not in _PLACEHOLDERS:
+            return self.names
+        return {index - 1: name for index, name in self.names.items() if index}
 
     def for_classes(self, count: int) -> Mapping[int, str] | None:
         """The names for a model with `count` classes, if they fit it."""
-        if max(self.names) == count and self.names.get(0, "").lower() in _PLACEHOLDERS:
-            return {index - 1: name for index, name in self.names.items() if index}
-        if self.is_numbered:
-            return self.names if max(self.names) < count else None
+        if max(self.names) == count and count not in self.without_background:
+            return self.without_background
+        if self.numbered and max(self.numbered) < count:
+            return self.numbered
+        # Numbers that do not fit as indices belong to the names, as in `30 km/h`.
         # Empty lines stand for classes without a name only if the count needs them.
-        for names in (list(self.names.values()), list(filter(None, self.names.values()))):
+        for names in (self.lines, list(filter(None, self.lines))):
             if len(names) == count:
                 return dict(enumerate(names))
         return None
@@ -69,7 +80,8 @@ def predictions(
     """The best classes of a classifier, averaged over its batch or frames, or a detector's."""
     if detections := _detections(graph, outputs):
         indices, scores = detections
-        names = labels.names
+        # The op does not count the background among its classes.
+        names = labels.without_background
     else:
         scores, names = _class_scores(graph, outputs, labels)
         indices = np.arange(len(scores))

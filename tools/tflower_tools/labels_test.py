@@ -29,6 +29,7 @@ def read(tmp_path):
         "  0  sea lion\n  2  7 up\n\n  1\tcafé\n",
         "0:sea lion\n1: café\n2,7 up\n",
         "background\nsea lion\ncafé\n7 up\n",
+        "0 __background__\n1 sea lion\n2 café\n3 7 up\n",
     ],
 )
 def test_forms_of_the_same_labels(read, text):
@@ -40,6 +41,10 @@ def test_only_numbered_labels_may_skip_classes(read):
     assert read("a\n\nc").for_classes(3) == {0: "a", 1: "", 2: "c"}
     assert read("a\nb\nc").for_classes(4) is None
     assert read("a\nb\nc").for_classes(2) is None
+
+
+def test_names_may_all_start_with_numbers(read):
+    assert read("30 km/h\n50 km/h").for_classes(2) == {0: "30 km/h", 1: "50 km/h"}
 
 
 def test_files_that_are_not_labels(read):

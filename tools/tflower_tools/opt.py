@@ -20,7 +20,7 @@ import tflower_compiler.vulkan.passes  # noqa: F401
 import tflower_tf.legalize  # noqa: F401
 import tflower_tflite.legalize  # noqa: F401
 from tflower_compiler import ir
-from tflower_tools import reports
+from tflower_tools import outputs, reports
 
 _SEPARATOR = "// -----"
 _OPTION = re.compile(r"""\s*([\w-]+)(?:=(?:"([^"]*)"|'([^']*)'|\{([^{}]*)\}|(\S*)))?(?=\s|$)""")
@@ -40,6 +40,8 @@ def main(arguments: Sequence[str]) -> int:
         else:
             others.append(argument)
     options = _parser().parse_args(others)
+    if options.o != "-":
+        outputs.require_writable(Path(options.o))
 
     is_piped = options.file == "-"
     content = sys.stdin.buffer.read() if is_piped else Path(options.file).read_bytes()
@@ -56,7 +58,7 @@ def main(arguments: Sequence[str]) -> int:
     if options.o == "-":
         sys.stdout.write(output)
     elif status == reports.SUCCESS:
-        Path(options.o).write_text(output, "utf-8")
+        outputs.write_text(Path(options.o), output)
     return status
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 
 import tflower
-from tflower_tools import charts, reports
+from tflower_tools import charts, outputs, reports
 from tflower_tools.charts import Chart, Mark
 from tflower_tools.diagnosis import LEVELS, Diagnosis, Investigator, Layer
 from tflower_tools.profiles import KernelTime, Profile, measure_profile
@@ -53,7 +53,7 @@ def write_report(
         time_chart=profile and has_kernels and _time_chart(profile),
         memory_chart=profile and has_kernels and _memory_chart(profile),
     )
-    path.write_text(page, "utf-8")
+    outputs.write_text(path, page)
 
 
 def _template() -> jinja2.Template:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tflower.internal import describe, save_npz
 from tflower_compiler import ir
-from tflower_tools import inputs, labels, reports
+from tflower_tools import inputs, labels, outputs, reports
 from tflower_tools.subject import Subject
 
 _VALUES_SHOWN = 12
@@ -17,6 +17,9 @@ _CHARACTERS_SHOWN = 40
 
 
 def main(options: Namespace) -> int:
+    if options.output:
+        sources = [options.model, options.labels, *inputs.possible_files(options)]
+        outputs.require_writable(options.output, sources)
     names = options.labels and labels.Labels.read(options.labels)
     subject = Subject(options)
     arrays = inputs.gather(subject.inputs, options)
@@ -24,15 +27,16 @@ def main(options: Namespace) -> int:
     module = subject.compile(options.backend, options.threads, arrays, may_cache=True)
     with reports.progress(f"Running {subject.source.name}"), subject.source.named_in_errors():
         results = subject.outputs(module(*args, **kwargs))
-    outputs = dict(zip(subject.output_names, results, strict=True))
+    named = dict(zip(subject.output_names, results, strict=True))
     if options.output:
-        save_npz(options.output, outputs)
+        with outputs.replacing(options.output) as file:
+            save_npz(file, named)
     top = labels.predictions(subject.graph, results, names, options.top) if names else []
 
     if options.json:
         described = [
             {"name": name, "type": describe(ir.Type.of(array)), "values": array}
-            for name, array in outputs.items()
+            for name, array in named.items()
         ]
         best = {"top": [dataclasses.asdict(prediction) for prediction in top]} if names else {}
         reports.print_json({"outputs": described, **best})
@@ -41,7 +45,7 @@ def main(options: Namespace) -> int:
         reports.print_table([("class", "score", "label"), *rows])
     else:
         reports.print_table(
-            (name, describe(ir.Type.of(array)), _preview(array)) for name, array in outputs.items()
+            (name, describe(ir.Type.of(array)), _preview(array)) for name, array in named.items()
         )
     return reports.SUCCESS
 

@@ -1,0 +1,57 @@
+"""The files that a command writes. A mistake or a failed write must cost nothing that was there."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tflower import InputError
+
+
+def require_writable(path: Path, sources: Iterable[Path | str | None] = ()) -> None:
+    """Fails now, and not after the work. `sources` are the files that the command reads."""
+    if path.is_file() and any(os.path.exists(s) and path.samefile(s) for s in sources if s):
+        raise InputError(f"{path}: the command reads this file, so it will not write over it")
+    place = path if path.exists() else path.parent
+    if path.is_dir():
+        raise _refusal(path, errno.EISDIR)
+    if not path.parent.is_dir():
+        raise _refusal(path, errno.ENOTDIR if path.parent.exists() else errno.ENOENT)
+    if not os.access(place, os.W_OK):
+        raise _refusal(path, errno.EACCES)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Where to write what `path` is to hold. The old file stays until the new one is whole."""
+    # A rename would put a plain file in the place of a link, a pipe or a device.
+    is_plain = not path.is_symlink() and (path.is_file() or not path.exists())
+    try:
+        if not (is_plain and os.access(path.parent, os.W_OK)):
+            yield path
+            return
+        partial = path.with_name(f".tflower-{os.urandom(8).hex()}")
+        try:
+            yield partial
+            if path.exists():
+                shutil.copymode(path, partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise _refusal(path, error.errno or errno.EIO) from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write_text(text, "utf-8")
+
+
+def _refusal(path: Path, code: int) -> InputError:
+    return InputError(f"{path}: cannot be written: {os.strerror(code)}")
