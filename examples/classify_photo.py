@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import tflower
 
@@ -12,7 +12,8 @@ import tflower
 def read_photo(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A batch of one photo. Pixels span an 8-bit type, or 0 to 1 for a float model."""
     _, height, width, _ = shape
-    photo = Image.open(path).convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
+    upright = ImageOps.exif_transpose(Image.open(path))
+    photo = upright.convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(photo, np.int32)[np.newaxis]
     return pixels / 255 if dtype.kind == "f" else pixels + np.iinfo(dtype).min
 
@@ -30,7 +31,7 @@ def main(arguments: list[str] | None = None) -> None:
     if quantization := output.type.quantization:
         scores = quantization.scale * (scores.astype(np.float32) - quantization.zero_point)
 
-    labels = options.labels.read_text("utf-8").splitlines()
+    labels = options.labels.read_text("utf-8-sig").splitlines()
     for best in np.argsort(-scores)[:3]:
         print(f"{scores[best]:.2f}  {labels[best]}")
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 import tflower
 
@@ -21,12 +21,12 @@ def main(arguments: list[str] | None = None) -> None:
 
     detector = tflower.compile(options.model)
     _, height, width, _ = detector.inputs[0].type.shape
-    photo = Image.open(options.photo).convert("RGB")
+    photo = ImageOps.exif_transpose(Image.open(options.photo)).convert("RGB")
     pixels = np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))
     # Decoding the boxes and suppressing the overlaps are part of the same native call.
     [boxes], [classes], [scores], [count] = detector(pixels[np.newaxis])
 
-    labels = options.labels.read_text("utf-8").splitlines()
+    labels = options.labels.read_text("utf-8-sig").splitlines()
     canvas = ImageDraw.Draw(photo)
     for found in np.flatnonzero(scores[: int(count)] >= LEAST_SCORE):
         top, left, bottom, right = boxes[found].clip(0, 1) * (2 * [photo.height, photo.width])

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from absl.testing import flagsaver
-from PIL import Image
+from PIL import ExifTags, Image
 
 from examples import check_module, classify_photo, detect_objects, stream_audio
 from tflower import _custom_ops
@@ -42,6 +42,23 @@ def test_detect_objects(models, printed_by, tmp_path):
     assert (np.asarray(Image.open(tmp_path / "out.png")) == (255, 255, 0)).all(-1).any()
 
 
+@pytest.mark.parametrize(
+    ("example", "model", "labels"),
+    [
+        (classify_photo, "coral/mobilenet_v2_1.0_224_quant", "imagenet"),
+        (detect_objects, "tflite-support/coco_ssd_mobilenet_v1_quant", "coco"),
+    ],
+)
+def test_a_photo_is_turned_upright(models, printed_by, tmp_path, example, model, labels):
+    upright, stored = models / "coral/grace_hopper.bmp", tmp_path / "on its side.png"
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(upright).transpose(Image.Transpose.ROTATE_90).save(stored, exif=exif)
+    model, labels = models / f"{model}.tflite", models / f"coral/{labels}_labels.txt"
+    expected = printed_by(example.main, model, upright, labels)
+    assert printed_by(example.main, model, stored, labels) == expected
+
+
 def test_stream_audio(models, printed_by, tmp_path):
     def samples_of(path):
         with wave.open(str(path)) as file:
@@ -54,6 +71,8 @@ def test_stream_audio(models, printed_by, tmp_path):
         file.setparams((1, 2, stream_audio.RATE, 0, "NONE", ""))
         file.writeframes((speech + noise).astype(np.int16).tobytes())
     printed_by(stream_audio.main, models / "dtln/dtln_saved_model", noisy, clean)
+    with pytest.raises(SystemExit):
+        printed_by(stream_audio.main, models / "dtln/dtln_saved_model", clean, clean)
     lag = stream_audio.WINDOW - stream_audio.HOP
     left_over = samples_of(clean)[lag:] - speech[:-lag]
     assert left_over.std() < noise.std() / 2

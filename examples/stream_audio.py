@@ -40,6 +40,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("noisy", help="a WAV file")
     parser.add_argument("clean", help="the WAV file to write")
     options = parser.parse_args(arguments)
+    if Path(options.clean).resolve() == Path(options.noisy).resolve():
+        parser.error("the recording is read as the result is written, so they must be two files")
 
     with wave.open(options.noisy) as noisy:
         if (noisy.getnchannels(), noisy.getsampwidth(), noisy.getframerate()) != (1, 2, RATE):
