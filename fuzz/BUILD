@@ -11,7 +11,6 @@ python_library(
         "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime",
         "//tflower",
-        "//tflower/testing",
     ],
 )
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from fuzz.programs import Block
-from tflower.testing.comparison import Tolerance
+from tflower.internal import Tolerance
 
 KINDS = {"tensorflow": "fuzz.tensorflow_programs", "tflite": "fuzz.tflite_programs"}
 """The module for each kind. Only the worker imports it."""

@@ -13,7 +13,7 @@ from fuzz.tensorflow_draft import REFUSALS
 from fuzz.tensorflow_moves import draw_program
 from fuzz.tensorflow_reference import Reference
 from fuzz.tensorflow_tracing import trace
-from tflower.testing.comparison import Tolerance
+from tflower.internal import Tolerance
 
 _LATER_CALLS = [(1, 2), (2, 0), (3, 0)]
 """Each one's number, and by how much its unknown axes grow. One that makes no sense is left out."""

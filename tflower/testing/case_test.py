@@ -214,6 +214,16 @@ def test_artifacts(break_backend, set_flags, tmp_path):
     assert not list(folder.glob("interpreter/**/reproduce.sh"))
 
 
+def test_a_file_that_no_framework_runs_is_compared_with_the_interpreter(break_backend, tmp_path):
+    path = tmp_path / "counter.tflower"
+    tflower.compile(Counter(), "interpreter", exported_names=["add"]).save(path)
+    name = break_backend(each_result(np.negative))
+    with pytest.raises(AssertionError, match=f"reference 'interpreter':\n{name}: call 0"):
+        testing.TracedModuleTestCase().compare_backends(
+            lambda module: module.add([1.0, 2.0], [3.0, 4.0]), testing.compile_model(path)
+        )
+
+
 def test_a_saved_signature_by_position(set_flags, tmp_path):
     counter = Counter()
     signature = tf.function(lambda a, b: {"sum": a + b, "product": a * b})

@@ -9,8 +9,6 @@ import numpy as np
 
 from tflower._comparison import Tolerance, Verdict, compare_arrays, parts_of
 
-__all__ = ["Tolerance", "compare"]
-
 
 def compare(expected: Any, actual: Any, tolerance: Tolerance, path: str = "") -> Iterator[Verdict]:
     """A verdict for each array, and for each place where the structures differ."""

@@ -6,8 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tflower._comparison import Tolerance
 from tflower.testing import ndarange, set_random_seed, uniform
-from tflower.testing.comparison import Tolerance, compare
+from tflower.testing.comparison import compare
 
 LOOSE = Tolerance(rtol=1e-2, atol=1e-3)
 INF, NAN = np.inf, np.nan

@@ -25,6 +25,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 # A test is of the compiler, and leaves nothing in its user's folders.
 os.environ.setdefault("TFLOWER_CACHE", "off")
 
+_FRAMEWORKS = ("tf", "tflite")
 _CACHE_SIZE = 64
 _USED: weakref.WeakSet[BackendModule] = weakref.WeakSet()
 
@@ -51,7 +52,7 @@ def open_backend(
         return build_module(source, IreeBackend(), observe=observe)
     if backend == "tosa":
         return build_module(source, ArmBackend(), observe=observe)
-    if backend in ("tf", "tflite"):
+    if backend in _FRAMEWORKS:
         raise UnsupportedError(f"{source.name}: the reference {backend!r} cannot run this format")
     return build_module(source, backend, threads, observe=observe)
 
@@ -177,7 +178,7 @@ def compile_tflite_model(
 
 
 def compile_model(path: str | os.PathLike[str], **options: Any) -> Modules:
-    """A model file or folder, with the keyword-only options of `tflower.compile`."""
+    """A model file or folder. `options` are `exported_names`, `inputs`, `outputs` and `tags`."""
     source = Source.of(path, **options)
     return _modules(_Model(source.name, source.format, source.value, options=_frozen(options)))
 
@@ -190,7 +191,9 @@ def _frozen(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 
 def _modules(model: _Model) -> Modules:
-    reference = flags.value("reference_backend") or model.format
+    # No framework runs an .mlir or a .tflower file.
+    default = model.format if model.format in _FRAMEWORKS else "interpreter"
+    reference = flags.value("reference_backend") or default
     targets = tuple(flags.value("target_backends") or _backends_that_run_here())
     return _cached_modules(model, reference, targets, artifacts.root())
 

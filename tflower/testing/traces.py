@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tflower.testing.comparison import Tolerance, compare
+from tflower._comparison import Tolerance
+from tflower.testing.comparison import compare
 from tflower.testing.modules import BackendModule
 from tflower_runtime.errors import Error, InputError
 
