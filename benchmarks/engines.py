@@ -58,8 +58,7 @@ def tflower(
     path: Path, setting: Setting, observe: Callable[[str, Any], None] | None = None
 ) -> Call:
     """`tflower.compile`, with a choice of target and a view of the levels."""
-    from tflower._building import build_module
-    from tflower._sources import Source
+    from tflower.internal import Source, build_module
     from tflower_compiler.pipeline import CpuBackend
 
     backend = CpuBackend(setting.threads, _target(setting.avx2))

@@ -68,7 +68,7 @@ def expected_of(name: str) -> Expected:
 
 
 def _write(name: str, destination: Path) -> None:
-    from tflower._sources import Source
+    from tflower.internal import Source
     from tflower_tools.numerics import TOLERANCES, Numerics, numerics_of
 
     path = models.tflite_file(name)

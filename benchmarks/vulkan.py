@@ -4,7 +4,7 @@
 
 Each engine has a process of its own, and they take turns. A call takes NumPy arrays and gives NumPy
 arrays, so its time includes both transfers. IREE compiles tflower's export, and its binary
-is kept beside the model. Both results are checked against LiteRT's plain kernels.
+is kept in the cache. Both results are checked against LiteRT's plain kernels.
 """
 
 from __future__ import annotations
@@ -91,10 +91,8 @@ def compare(name: str, device: str, iree_target: str) -> bool:
                 print(f"{engine} on {name}: {str(error)[:400]}", file=sys.stderr)
                 continue
             tolerance = expected.tolerance if engine == OURS else expected.peer_tolerance
-            running[engine], verdicts[engine] = (
-                worker,
-                "right" if deviation <= tolerance else "WRONG",
-            )
+            running[engine] = worker
+            verdicts[engine] = "right" if deviation <= tolerance else "WRONG"
         times: dict[str, list[float]] = {engine: [] for engine in running}
         for engine in [*running] * workers.TURNS:
             time.sleep(workers.PAUSE_SECONDS)

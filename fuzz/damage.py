@@ -66,9 +66,8 @@ def _call_all(module: tflower.Module) -> None:
     for function in functions:
         types = [port.type for port in function.inputs or ()]
         shapes = [[abs(size) for size in type_.shape] if type_.is_ranked else [] for type_ in types]
-        if function.inputs is not None and all(
-            np.prod(s, dtype=float) < _LARGEST_INPUT for s in shapes
-        ):
+        is_small = all(np.prod(shape, dtype=float) < _LARGEST_INPUT for shape in shapes)
+        if function.inputs is not None and is_small:
             fillers = [b"a" if type_.dtype == object else 1 for type_ in types]
             arrays = map(np.full, shapes, fillers, (type_.dtype for type_ in types))
             names = [port.name for port in function.inputs]
@@ -169,9 +168,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         trials = run_trials(options.seeds, Path(folder), options.formats)
         for trial in tqdm(trials, total=len(options.seeds), unit="model", disable=None):
             is_accepted = trial.outcome in ACCEPTED
-            counts.setdefault(trial.sample.suffix, Counter())[
-                trial.outcome if is_accepted else "findings"
-            ] += 1
+            verdict = trial.outcome if is_accepted else "findings"
+            counts.setdefault(trial.sample.suffix, Counter())[verdict] += 1
             if not is_accepted:
                 shutil.copytree(trial.damaged.parent, options.output, dirs_exist_ok=True)
                 tqdm.write(f"{options.output / trial.damaged.name}: {trial.outcome}")

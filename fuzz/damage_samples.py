@@ -10,8 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 import tflower
-from tflower._building import build_module
-from tflower._sources import Source
+from tflower.internal import Source, build_module
 from tflower_compiler import ir
 from tflower_tflite.format.writer import ModelWriter, Spec
 

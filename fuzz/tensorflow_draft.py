@@ -19,23 +19,8 @@ REFUSALS = (InvalidProgram, tf.errors.OpError, ValueError, TypeError, IndexError
 """How the reference, or a choice among nothing, says that a step does not fit its operands."""
 
 _SIZES = [
-    0,
-    *[1, 2, 3] * 6,
-    *[4, 5, 6, 7, 8] * 3,
-    9,
-    12,
-    15,
-    16,
-    16,
-    17,
-    24,
-    31,
-    32,
-    33,
-    64,
-    67,
-    130,
-]
+    0, *[1, 2, 3] * 6, *[4, 5, 6, 7, 8] * 3, 9, 12, 15, 16, 16, 17, 24, 31, 32, 33, 64, 67, 130,
+]  # fmt: skip
 _HIGHEST_RANK = 5
 
 

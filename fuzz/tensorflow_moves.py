@@ -100,10 +100,8 @@ def _branch(draft: Draft, x: Name) -> None:
 
 def _loop(draft: Draft, x: Name) -> None:
     _nest(draft)
-    carried, options = (
-        _carried(draft, x),
-        draft.one_of(*[{}] * 12, {"stops": True}, {"grows": True}),
-    )
+    carried = _carried(draft, x)
+    options = draft.one_of(*[{}] * 12, {"stops": True}, {"grows": True})
     trips = draft.leaf([], "int32", "constant", value=draft.one_of(0, 1, 2, 2, 3, 3, 4, 5))
     if draft.maybe(0.3):
         trips = draft.leaf([], "int32", "input", below=[5])

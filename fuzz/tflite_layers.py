@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuzz.tflite_evaluation import largest
-from fuzz.tflite_graphs import QUANTIZED, Graph, require
+from fuzz.tflite_graphs import Graph, require
+from fuzz.tflite_undefined import QUANTIZED
 
 _MOST_PRODUCTS = 1_000_000
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fuzz.tflite_graphs import QUANTIZED, Graph, require
-from fuzz.tflite_undefined import COMPARISONS
+from fuzz.tflite_graphs import Graph, require
+from fuzz.tflite_undefined import COMPARISONS, QUANTIZED
 
 _UNARY = [
     "ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "L2_NORMALIZATION",
