@@ -337,9 +337,11 @@ def test_bad_arguments(command, line, message):
         "compare sub.tflite --report sub.tflite",
         "compile sub.tflite -o sub.tflite",
         "import sub.tflite --to tosa -o sub.tflite",
+        "import . --to tf -o saved_model.pb",
     ],
 )
 def test_no_command_writes_over_what_it_reads(command, line):
+    Path("saved_model.pb").write_bytes(b"a graph")
     file = Path(line.split()[-1])
     before = file.read_bytes()
     assert "will not write over it" in command(line, status=2)

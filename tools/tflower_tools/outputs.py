@@ -11,18 +11,28 @@ from pathlib import Path
 
 from tflower import InputError
 
+_SAVED_MODEL_FILES = ("saved_model.pb*", "variables/*", "assets/*")
+
 
 def require_writable(path: Path, sources: Iterable[Path | str | None] = ()) -> None:
     """Fails now, and not after the work. `sources` are the files that the command reads."""
-    if path.is_file() and any(os.path.exists(s) and path.samefile(s) for s in sources if s):
+    files = (file for source in sources if source for file in _files_of(Path(source)))
+    if path.is_file() and any(map(path.samefile, files)):
         raise InputError(f"{path}: the command reads this file, so it will not write over it")
-    place = path if path.exists() else path.parent
     if path.is_dir():
         raise _refusal(path, errno.EISDIR)
     if not path.parent.is_dir():
         raise _refusal(path, errno.ENOTDIR if path.parent.exists() else errno.ENOENT)
-    if not os.access(place, os.W_OK):
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise _refusal(path, errno.EACCES)
+
+
+def _files_of(source: Path) -> Iterator[Path]:
+    if os.path.isfile(source):
+        yield source
+    elif os.path.isdir(source):
+        for pattern in _SAVED_MODEL_FILES:
+            yield from source.glob(pattern)
 
 
 @contextmanager
