@@ -9,6 +9,7 @@ import pytest
 from tflower_compiler import expr
 from tflower_compiler.core.arithmetic import divide, remainder
 from tflower_compiler.expr.scalars import convert
+from tflower_compiler.vulkan.definitions import ROUNDED, definition_of
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2, 3, 2.5, 1e-20, 1e20, -1e30, np.inf, -np.inf, np.nan]
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -94,6 +95,21 @@ def test_elementary_functions(run, random, dtype):
             np.testing.assert_allclose(
                 result, exact.astype(dtype), allowed, info.tiny, err_msg=name
             )
+
+
+@pytest.mark.parametrize(("name", "ulps"), [("div", 0), ("atan2", 4), ("log1p", 4)])
+def test_a_device_may_divide_by_way_of_a_reciprocal(monkeypatch, random, name, ulps):
+    """WGSL promises nothing for a divisor over 2**126, whose reciprocal may become zero."""
+    x, y = pairs(random, np.float32)
+    x[-4:], y[-4:] = [1e38, 3e38, np.inf, 1e30], [2e38, -1e38, 3e38, 3e38]
+    arrays = [x] if name == "log1p" else [x, y]
+    expected = flushed(expr.OPERATIONS[name](*np.float64(arrays)).astype(np.float32))
+    monkeypatch.setitem(expr.OPERATIONS, "div", lambda a, b: a * flushed(1 / b))
+    index = expr.variable("i", x.size)
+    loads = [expr.load(number, expr.F32, index) for number in range(len(arrays))]
+    definition = ROUNDED.get(name) or definition_of(name, expr.F32, expr.F32, is_nested=False)
+    [result] = expr.evaluate([definition(*loads)], [index], arrays)
+    np.testing.assert_allclose(flushed(result), expected, ulps * np.finfo(np.float32).eps)
 
 
 def test_small_whole_powers_are_exact(run):

@@ -20,6 +20,7 @@ from tflower_compiler.vulkan.elementary import (
     bits_of,
     is_nan,
     magnitude_bits,
+    quotient,
     with_sign_of,
 )
 
@@ -52,12 +53,11 @@ def _divide(a: Expr, b: Expr) -> Expr:
     borrow = expr.cast(top < bottom, I32)
     top, exponent = top << borrow, a_exponent - b_exponent + _BIAS - borrow
     estimate = expr.cast(expr.cast(top, F32) / expr.cast(bottom, F32) * 2.0**_WIDTH, I32)
-    mantissa = _nearest(estimate, lambda quotient: (top << _WIDTH) - quotient * bottom, bottom)
+    mantissa = _nearest(estimate, lambda guess: (top << _WIDTH) - guess * bottom, bottom)
     sign = (bits_of(a) ^ bits_of(b)) & I32.low
     exact = expr.bitcast((((exponent - 1) << _WIDTH) + mantissa) | sign, F32)
-    return expr.select(
-        expr.all_of(map(_is_normal, (a_exponent, b_exponent, exponent))), exact, a / b
-    )
+    is_ordinary = expr.all_of(map(_is_normal, (a_exponent, b_exponent, exponent)))
+    return expr.select(is_ordinary, exact, quotient(a, b))
 
 
 def _square_root(x: Expr) -> Expr:

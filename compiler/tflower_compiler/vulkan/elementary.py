@@ -68,6 +68,12 @@ def with_sign_of(source: Expr, x: Expr) -> Expr:
     return expr.bitcast(bits_of(x) ^ (sign & sign.type.low), x.type)
 
 
+def quotient(a: Expr, b: Expr) -> Expr:
+    """For any `b`. A device may multiply by its reciprocal, and take a subnormal one for zero."""
+    scale = expr.select(abs(b) > 2.0 ** (_bias(b) - 1), expr.const(0.25, b.type), 1)
+    return (a * scale) / (b * scale)
+
+
 def _series(x: Expr, coefficient: Callable[[int], float], terms: Sequence[int]) -> Expr:
     """`terms` has the number that f32 needs, and the number that f64 does."""
     *lower, highest = map(coefficient, range(terms[x.type is F64]))
@@ -150,7 +156,8 @@ def _log(x: Expr) -> Expr:
 
 def _log1p(x: Expr) -> Expr:
     rounded = x + 1
-    return expr.select(rounded.eq(1) | x.eq(math.inf), x, _log(rounded) * (x / (rounded - 1)))
+    corrected = expr.apply("log", rounded) * quotient(x, rounded - 1)
+    return expr.select(rounded.eq(1) | x.eq(math.inf), x, corrected)
 
 
 def _is_whole(x: Expr) -> Expr:
@@ -225,7 +232,8 @@ def _sine(size: Expr, quarters_ahead: int) -> Expr:
 def _atan2(y: Expr, x: Expr) -> Expr:
     is_steep = abs(y) > abs(x)
     smaller, larger = expr.select(is_steep, abs(x), abs(y)), expr.select(is_steep, abs(y), abs(x))
-    ratio = expr.select(smaller.eq(0), 0, expr.select(smaller.eq(larger), 1, smaller / larger))
+    ratio = expr.select(smaller.eq(larger), 1, quotient(smaller, larger))
+    ratio = expr.select(smaller.eq(0), 0, ratio)
     is_turned = ratio > math.tan(math.pi / 8)
     ratio = expr.select(is_turned, (ratio - 1) / (ratio + 1), ratio)
     square = ratio * ratio
@@ -243,6 +251,7 @@ _FOR_BOTH: dict[str, Callable[..., Expr]] = {
     "tan": lambda x: with_sign_of(x, _sine(abs(x), 0) / _sine(abs(x), 1)),
     "atan2": _atan2,
     "cbrt": _cbrt,
+    "log1p": _log1p,
     "pow": _pow,
 }
 _FOR_F64: dict[str, Callable[..., Expr]] = {
@@ -251,7 +260,6 @@ _FOR_F64: dict[str, Callable[..., Expr]] = {
     "tanh": _tanh,
     "logistic": lambda x: 1 / (1 + _exp(-x)),
     "log": _log,
-    "log1p": _log1p,
 }
 
-FUNCTIONS = {F32: _FOR_BOTH | POLYNOMIALS, F64: _FOR_BOTH | _FOR_F64}
+FUNCTIONS = {F32: POLYNOMIALS | _FOR_BOTH, F64: _FOR_BOTH | _FOR_F64}

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from tflower_compiler import ir
+from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.contractions import fold_into_weights
 from tflower_compiler.core.demand import compute_demand
 from tflower_compiler.core.fusion import fuse
 from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
+from tflower_compiler.core.rewriting import points
+from tflower_compiler.core.verification import verify_core
 from tflower_compiler.loops import program
 from tflower_compiler.vulkan.blocks import BlockSchedule, build_blocks
 from tflower_compiler.vulkan.nests import build_teams
@@ -19,7 +21,7 @@ from tflower_compiler.vulkan.rewrites import inline_padding, split_reductions
 from tflower_compiler.vulkan.schedules import choose_schedule
 from tflower_compiler.vulkan.targets import PROCESSORS, Target
 from tflower_compiler.vulkan.trip_counts import trip_count
-from tflower_runtime.errors import InputError
+from tflower_runtime.errors import InputError, UnsupportedError
 from tflower_runtime.vulkan.program import BUFFER_UNIT
 
 
@@ -33,6 +35,7 @@ def schedule(module: ir.Module, target: Target) -> ir.Module:
 
     def build_kernel(kernel: Kernel) -> dict[str, Any]:
         ordered, chosen = choose_schedule(kernel, target)
+        _require_narrow_indices(ordered)
         if isinstance(chosen, BlockSchedule):
             build_blocks(ordered, chosen)
         else:
@@ -48,6 +51,21 @@ def schedule(module: ir.Module, target: Target) -> ir.Module:
     return lowered
 
 
+def _require_narrow_indices(kernel: Kernel) -> None:
+    """A position in a buffer may wrap. What is counted, compared or divided may not."""
+    reaches = [kernel.size]
+    for node in expr.walk(*kernel.expressions):
+        if node.op == "reduce":
+            reaches.append(points(node.args[1:]))
+        elif node.op not in ("affine", "load"):
+            reaches += [max(-arg.low, arg.high) for arg in node.args if arg.type is expr.INDEX]
+    if max(reaches) > expr.I32.high:
+        raise UnsupportedError(
+            f"a kernel counts to {max(reaches):,}, and shaders index with 32 bits: "
+            "use smaller inputs, or the cpu backend"
+        )
+
+
 @ir.register_pass("vulkan-schedule")
 def schedule_pass(module: ir.Module, *, processor: str = "gpu") -> ir.Module:
     """Lower core to loops for a kind of Vulkan device, and plan its memory."""
@@ -55,4 +73,4 @@ def schedule_pass(module: ir.Module, *, processor: str = "gpu") -> ir.Module:
         raise InputError(
             f"there is no processor {processor!r}; choose from {', '.join(PROCESSORS)}"
         )
-    return schedule(module, Target(PROCESSORS[processor]))
+    return schedule(verify_core(module), Target(PROCESSORS[processor]))

@@ -2,13 +2,15 @@
 
 import functools
 import operator
+import re
 
 import numpy as np
 import pytest
 
 from tflower_compiler import core, expr, ir
+from tflower_compiler.vulkan import passes
 from tflower_compiler.vulkan.codegen import device_program
-from tflower_compiler.vulkan.targets import GPU, Processor
+from tflower_compiler.vulkan.targets import GPU, Processor, Target
 from tflower_runtime.errors import InputError, UnsupportedError
 from tflower_runtime.vulkan.program import Loop
 
@@ -128,6 +130,44 @@ def test_a_tensor_larger_than_a_buffer_is_refused(run):
         run(lambda x: core.elementwise(abs, x), np.ones(1000, np.float32))
     with pytest.raises(UnsupportedError, match="the results have 1600 bytes"):
         run.each([abs, operator.neg], np.ones(200, np.float32))
+
+
+def test_indices_beyond_32_bits_are_refused(run):
+    def over_all_pairs(x):
+        return core.compute([], lambda: expr.reduce("add", x.shape * 2, lambda i, j: x[i] ^ x[j]))
+
+    x = np.arange(50_001, dtype=np.int32)
+    assert run(over_all_pairs, x[:999]) == (x[:999] ^ x[:999, None]).sum()
+    with pytest.raises(UnsupportedError, match=r"counts to 2,500,.* index with 32 bits"):
+        run(over_all_pairs, x)
+
+
+@pytest.mark.parametrize("invocations", [128, 256])
+def test_shaders_keep_within_the_least_limits(run, invocations):
+    """Vulkan promises 128 invocations and WebGPU 256. Both promise the other two limits."""
+
+    def both(a, b):
+        rows, columns = a.shape
+        sums = core.compute([rows], lambda i: expr.reduce("add", [columns], lambda k: a[i, k]))
+        return [matmul(a, b), sums]
+
+    target = Target(run.backend.device.target.processor, workgroup_size=invocations, bindings=16)
+    for rows, depth, columns in [
+        (1, 9000, 1000),
+        (49, 4608, 512),
+        (1024, 64, 1024),
+        (2**21, 64, 64),
+    ]:
+        shapes = (rows, depth), (depth, columns)
+        arrays = [np.broadcast_to(np.float32(0), shape) for shape in shapes]
+        module = passes.schedule(run.module(both, arrays), target)
+        program, _ = device_program(module, ir.functions(module)["main"], target)
+        for shader, _, _, grid in program.steps:
+            [size] = re.findall(r"@workgroup_size\((\d+)\)", shader)
+            shared = re.findall(r"var<workgroup> \w+: array<(\S+), (\d+)>", shader)
+            assert int(size) <= invocations
+            assert sum(int(n) * (16 if "vec4" in element else 4) for element, n in shared) <= 16384
+            assert max(grid) <= 65535
 
 
 def test_a_loop_that_the_driver_would_cut_short_is_refused(run):

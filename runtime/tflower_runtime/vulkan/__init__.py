@@ -1,5 +1,5 @@
 """Runs compute shaders on a Vulkan device, which lives in a worker process.
 
 TensorFlow and Mesa's drivers each bring an LLVM, and crash when they share a process. So only
-`worker`, `device` and `calls` import wgpu, and only the worker process imports them.
+the worker process imports `worker`, `calls`, `device` and `c_interface`, which bring in wgpu.
 """
