@@ -52,3 +52,15 @@ def test_help_lists_every_pass_and_option(run, capsys):
     printed = capsys.readouterr().out
     assert all(f"--{name} " in printed for name in ir.PASSES)
     assert "Do nothing." in printed and "tile-size=" in printed
+
+
+@pytest.mark.parametrize("backend", ["cpu", "vulkan"])
+def test_only_core_can_be_scheduled(tmp_path, capsys, backend):
+    (path := tmp_path / "tosa.mlir").write_text("""
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %0 = tosa.exp %x : (tensor<2xf32>) -> tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }""")
+    assert cli.main(["opt", f"--{backend}-schedule", str(path)]) == 2
+    assert "not an op of the core level" in capsys.readouterr().err
+    assert cli.main(["opt", "--convert-to-core", f"--{backend}-schedule", str(path)]) == 0

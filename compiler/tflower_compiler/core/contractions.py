@@ -9,7 +9,7 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import is_constant, points
-from tflower_compiler.expr import CONTRACT, Expr
+from tflower_compiler.expr import CONTRACTIONS, Expr
 
 _PRODUCTS = ("mul", *expr.PACKED_DOTS)
 
@@ -31,7 +31,7 @@ class Contraction:
     def of(cls, kernel: Kernel) -> Contraction | None:
         axes = [variable for variable in kernel.domain if not variable.is_const]
         reductions = expr.reductions_in(kernel.value)
-        if not axes or len(reductions) != 1 or reductions[0].data != CONTRACT:
+        if not axes or len(reductions) != 1 or reductions[0].data not in CONTRACTIONS:
             return None
         [node] = reductions
         if node.args[0].op not in _PRODUCTS or axes[-1] not in node.variables:
@@ -79,7 +79,7 @@ class Contraction:
         return self.per_column(total * offset) if offset else expr.const(0, expr.I32)
 
     def summing(self, product: Expr, depth: tuple[Expr, ...] | None = None) -> Expr:
-        return expr.close_reduction(CONTRACT, product, self.depth if depth is None else depth)
+        return expr.close_reduction(self.node.data, product, self.depth if depth is None else depth)
 
     def replaced(self, total: Expr) -> Kernel:
         return self.kernel.rewritten(expr.rewriter({self.node: total}.get))

@@ -22,7 +22,7 @@ from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel
 from tflower_compiler.core.rewriting import points, underlying
-from tflower_compiler.expr import CONTRACT, TRUE, Expr
+from tflower_compiler.expr import CONTRACTIONS, TRUE, Expr
 
 _DEEPEST = 96
 _MOST_LOADS = 48
@@ -42,7 +42,8 @@ def fuse(module: ir.Module, *, into_contractions: bool = True) -> ir.Module:
 
 
 def has_contraction(value: Expr) -> bool:
-    return value.nesting > 0 and any(node.data == CONTRACT for node in expr.reductions_in(value))
+    reductions = expr.reductions_in(value) if value.nesting else ()
+    return any(node.data in CONTRACTIONS for node in reductions)
 
 
 def _cost(value: Expr) -> int:

@@ -24,7 +24,7 @@ def _hoist(op: ir.Op, kernel: Kernel) -> Kernel | None:
     if not isinstance(loop, ir.Op) or loop.name != tensors.WHILE or not kernel.value.nesting:
         return None
     reductions = expr.reductions_in(kernel.value)
-    if len(reductions) != 1 or reductions[0].data != expr.CONTRACT:
+    if len(reductions) != 1 or reductions[0].data not in expr.CONTRACTIONS:
         return None
     [product] = reductions
     # The row is the one part of an index that comes from a tensor.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tflower_compiler import expr
 from tflower_compiler.core.layouts import pad, place
@@ -37,6 +37,12 @@ class Window:
         """How many windows fit in an axis of `extent` elements."""
         padded = self.before + max((extent - 1) * self.spread + 1, 0) + self.after
         return max((padded - (self.size - 1) * self.dilation - 1) // self.stride + 1, 0)
+
+    def centered(self, extent: int, count: int | None = None) -> Window:
+        """Padded so that `count` fit in an axis. By default one starts at each stride: `SAME`."""
+        count = -(-extent // self.stride) if count is None else count
+        total = max((count - 1) * self.stride + (self.size - 1) * self.dilation + 1 - extent, 0)
+        return replace(self, before=total // 2, after=total - total // 2)
 
     def source(self, output: Expr, tap: Expr) -> Expr:
         """The index that a tap reads, in the padded input."""
@@ -66,12 +72,14 @@ class Filter:
     """A convolution's weights, whatever their layout.
 
     `product(value, taps, input, output)` multiplies an element of the image by the weight at
-    those spatial taps, that input channel of its group, and that output channel.
+    those spatial taps, that input channel of its group, and that output channel. `kind` is one of
+    `expr.CONTRACTIONS`.
     """
 
     outputs: int
     product: Callable[[Expr, Sequence[Expr], Expr, Expr], Expr]
     groups: int = 1
+    kind: str = expr.CONTRACT
 
 
 def convolve(x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr) -> Tensor:
@@ -94,7 +102,7 @@ def convolve(x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr
             value = padded[batch, *sources, group * inputs + channel]
             return weights.product(value, taps, channel, group * outputs + output)
 
-        return expr.reduce(expr.CONTRACT, [*(window.size for window in windows), inputs], term)
+        return expr.reduce(weights.kind, [*(window.size for window in windows), inputs], term)
 
     grouped = compute([x.shape[0], *counts, groups, outputs], element)
     return view(grouped, [x.shape[0], *counts, weights.outputs])
@@ -150,7 +158,7 @@ def _convolve_by_phase(
             return weights.product(value, chosen, *channels)
 
         if all(phase.window.size for phase in phases):
-            dense = Filter(weights.outputs, product, weights.groups)
+            dense = replace(weights, product=product)
             part = convolve(x, dense, [phase.window for phase in phases], filler)
         else:
             sizes = [len(range(p.first, n, p.step)) for p, n in zip(phases, counts, strict=True)]

@@ -12,7 +12,7 @@ python_library(
     ],
 )
 
-python_tests(deps = [":cpu"])
+python_tests(deps = ["//tools:everything"])
 
 filecheck_tests()
 

@@ -12,6 +12,7 @@ from tflower_compiler.core.gating import gate_weights
 from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.padding import split_padding
+from tflower_compiler.core.verification import verify_core
 from tflower_compiler.cpu.packing import pack_contractions
 from tflower_compiler.cpu.requantization import fit_rescales
 from tflower_compiler.cpu.schedules import choose_schedule
@@ -62,4 +63,4 @@ def pack_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
 @ir.register_pass("cpu-schedule")
 def schedule_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
     """Lower core to loops for a vector unit, and plan the arena."""
-    return schedule(module, _unit_named(unit))
+    return schedule(verify_core(module), _unit_named(unit))

@@ -3,6 +3,7 @@
 Each patch of the image and each filter is evaluated at a few points, as polynomials are. There the
 convolution is one matrix product for each point, with up to four times fewer multiplications, and
 the results are interpolated back. An infinity in a patch makes all of that patch's results NaN.
+As the errors of a patch mix too, a convolution of the kind `expr.DIRECT` is left as it is.
 
 8-bit values become 16-bit ones on the way, and the sums are exact. That pays where the dot product
 takes 16-bit operands anyway.
@@ -39,7 +40,9 @@ _MEMORY_BYTES_PER_CYCLE = 6
 def use_winograd(module: ir.Module, unit: VectorUnit) -> ir.Module:
     def rewrite(op: ir.Op, kernel: Kernel) -> ir.Value | None:
         contraction = Contraction.of(kernel)
-        if contraction is None or not _is_plain_3x3(contraction):
+        if contraction is None or contraction.node.data == expr.DIRECT:
+            return None
+        if not _is_plain_3x3(contraction):
             return None
         ways = [None, *_algorithms(contraction, unit)]
         for algorithm in sorted(ways, key=lambda way: _cycles(contraction, way, unit)):

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tflower_compiler.expr.indices import Terms, terms_of
 from tflower_compiler.expr.nodes import TRUE, Expr
-from tflower_compiler.expr.scalars import CONTRACT, OPERATIONS, REDUCTIONS, convert
+from tflower_compiler.expr.scalars import CONTRACTIONS, OPERATIONS, REDUCTIONS, convert
 from tflower_compiler.expr.traversal import walk
 
 _EXACT_IN_FLOAT64 = 2**53
@@ -120,7 +120,7 @@ class _Evaluator:
 
     def _reduce(self, expr: Expr) -> Any:
         body, *bound = expr.args
-        if expr.data == CONTRACT and body.op == "mul" and body.variables.issuperset(bound):
+        if expr.data in CONTRACTIONS and body.op == "mul" and body.variables.issuperset(bound):
             return self._contract(expr)
         values = self.value(body)
         values = np.broadcast_to(values, np.broadcast_shapes(values.shape, self._shape(bound)))

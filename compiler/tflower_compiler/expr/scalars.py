@@ -154,10 +154,13 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 CONTRACT = "contract"
 """A sum of products that is worth a register tile: a matrix product or a convolution."""
+DIRECT = "direct"
+"""As `CONTRACT`, but the error of each sum may depend only on its own terms."""
+CONTRACTIONS = (CONTRACT, DIRECT)
 
 REDUCTIONS = {
     **{op: op for op in ("add", "mul", "min", "max", "and", "or", "xor")},
-    CONTRACT: "add",
+    **dict.fromkeys(CONTRACTIONS, "add"),
 }
 """Each kind of reduction, and the operation that it combines with."""
 

@@ -125,7 +125,7 @@ class ReductionBuilder:
         if self._schedule.streams_input:
             updates.sort(key=lambda update: _first_offset(update[2]))
         for node, total, term in updates:
-            if node.data == expr.CONTRACT and term.op == "mul" and term.type.is_float:
+            if node.data in expr.CONTRACTIONS and term.op == "mul" and term.type.is_float:
                 statements.assign(total, expr.apply("fma", *term.args, total))
             else:
                 statements.assign(total, expr.apply(expr.REDUCTIONS[node.data], total, term))

@@ -250,7 +250,8 @@ class _KernelReader:
             if node.op == "load":
                 require(node.data in self._buffers, f"it has no buffer {node.data}")
             if node.op == "reduce":
-                is_plain = node.args[1:] == (node.args[0].lane,) and node.data != expr.CONTRACT
+                is_over_lanes = node.args[1:] == (node.args[0].lane,)
+                is_plain = is_over_lanes and node.data not in expr.CONTRACTIONS
                 require(is_plain, "it reduces over more than lanes")
             if node.op in ("lane", "load") and node.lane is not None:
                 width = node.lane.extent * (node.type.size if node.op == "load" else 1)

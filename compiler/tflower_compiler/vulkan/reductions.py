@@ -42,7 +42,7 @@ ALONE = Team()
 
 
 def add_term(total: Expr, kind: str, term: Expr) -> None:
-    if kind == expr.CONTRACT and term.op == "mul" and term.type.is_float:
+    if kind in expr.CONTRACTIONS and term.op == "mul" and term.type.is_float:
         assign(total, expr.apply("fma", *term.args, total))
     else:
         assign(total, expr.apply(expr.REDUCTIONS[kind], total, term))

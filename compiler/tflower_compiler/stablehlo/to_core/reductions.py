@@ -129,6 +129,7 @@ def convolution(
     feature_group_count: int = 1,
     batch_group_count: int = 1,
     window_reversal: tuple[bool, ...] = (),
+    precision_config: Sequence[ir.Case] = (),
     op: ir.Op,
 ) -> Tensor:
     layouts, result = dimension_numbers, Tensor(op.results[0]).scalar
@@ -154,6 +155,7 @@ def convolution(
         return _product(value, kernel[_merged((order, (*turned, channel, output)))], result)
 
     windows = windows_of(op, sizes, "rhs_dilation", "lhs_dilation")
-    weights = core.Filter(outputs, product, groups)
+    is_strict = result.is_float and any(case.value == "HIGHEST" for case in precision_config)
+    weights = core.Filter(outputs, product, groups, expr.DIRECT if is_strict else expr.CONTRACT)
     total = _narrowed(core.convolve(image, weights, windows, expr.const(0, x.scalar)), result)
     return core.transpose(total, [usual.output.index(axis) for axis in layouts.output])

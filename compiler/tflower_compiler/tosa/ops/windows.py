@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -157,15 +157,19 @@ class Sampling(NamedTuple):
     def border(self, size: int) -> int:
         return int(self.positions()[-1]) - (size - 1) * self.unit
 
+    def conditions(self, size: int) -> Iterator[tuple[bool, str]]:
+        """What `tosa.resize` requires to sample an axis of `size`, and whether each holds."""
+        unit, largest = self.unit, max(size, self.outputs)
+        yield largest <= _LARGEST_RESIZED, f"heights and widths are at most {_LARGEST_RESIZED}"
+        yield 0 < unit <= _LARGEST_NUMERATOR, f"a numerator is from 1 to {_LARGEST_NUMERATOR}"
+        yield 0 < self.step < 16 * unit, "a scale is more than 1/16"
+        yield -unit <= self.offset < 16 * unit, "an offset is from -1 to below 16 pixels"
+        yield -16 * unit <= self.border(size) < unit, "a border is from -16 to below 1 pixel"
+
     def is_allowed(self, size: int) -> bool:
-        """Whether `tosa.resize` can sample an axis of `size` like this."""
-        return (
-            max(size, self.outputs) <= _LARGEST_RESIZED
-            and 0 < self.unit <= min(_LARGEST_NUMERATOR, _LARGEST_SCALE * self.step)
-            and self.step < 16 * self.unit
-            and -self.unit <= self.offset < 16 * self.unit
-            and -16 * self.unit <= self.border(size) < self.unit
-        )
+        """Whether the conditions hold, within the 8K level."""
+        is_in_level = self.unit <= _LARGEST_SCALE * self.step
+        return is_in_level and all(holds for holds, _ in self.conditions(size))
 
 
 def resize(x: ir.Value, samplings: Sequence[Sampling], mode: str) -> Value:

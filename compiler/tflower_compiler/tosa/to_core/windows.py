@@ -49,7 +49,8 @@ def _convolve(
     def biased(total: Expr, addend: Expr) -> Expr:
         return expr.cast(total + expr.cast(addend, total.type), result.scalar)
 
-    kernel = core.Filter(result.shape[-1], product, groups)
+    kind = expr.DIRECT if op.get("local_bound") and result.scalar.is_float else expr.CONTRACT
+    kernel = core.Filter(result.shape[-1], product, groups, kind)
     return core.elementwise(biased, core.convolve(x, kernel, windows, x_zero_point[0]), bias)
 
 
