@@ -23,7 +23,7 @@ from tflower_runtime.executable import Executable, Guessing, State
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import SavedCode
 from tflower_runtime.support import Form, support
-from tflower_runtime.thread_pool import ThreadPool
+from tflower_runtime.thread_pool import MOST_THREADS, ThreadPool
 
 if TYPE_CHECKING:
     from tflower._saved import SavedModule
@@ -31,16 +31,14 @@ if TYPE_CHECKING:
 
 Shapes = tuple[Shape, ...]
 
-_MOST_THREADS = 1024
-
 _instances: weakref.WeakSet[BaseInstance] = weakref.WeakSet()
 
 
 def check_threads(threads: Any) -> None:
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise InputError(f"threads must be a positive integer, not {threads!r}")
-    if threads is not None and threads > _MOST_THREADS:
-        raise InputError(f"threads must be at most {_MOST_THREADS}, not {threads}")
+    if threads is not None and threads > MOST_THREADS:
+        raise InputError(f"threads must be at most {MOST_THREADS}, not {threads}")
 
 
 @dataclass(slots=True)

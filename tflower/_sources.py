@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _TFLITE_IDENTIFIER = b"TFL3"
 _FORMATS = {
     ".h5": "tf",
+    ".hdf5": "tf",
     ".keras": "tf",
     ".mlir": "mlir",
     ".pb": "tf",
@@ -138,6 +139,8 @@ def _format_of(path: Path) -> str:
             if not any((path / f"saved_model{suffix}").exists() for suffix in (".pb", ".pbtxt")):
                 raise InvalidModelError(f"{path}: not a SavedModel, as it has no saved_model.pb")
             return "tf"
+        if path.is_fifo():
+            raise InvalidModelError(f"{path}: a model cannot come from a pipe: save it to a file")
         with path.open("rb") as file:
             header = file.read(8)
     except OSError as error:

@@ -10,6 +10,8 @@ import numpy as np
 from tflower_runtime.native import aligned_bytes
 from tflower_runtime.support import Support, support
 
+MOST_THREADS = 1024
+"""Far more would use up the threads that the system allows all of a user's processes."""
 _LINE_BYTES = 128
 _SHARED_LINES = 4
 

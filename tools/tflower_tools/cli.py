@@ -15,10 +15,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tflower
+from tflower_runtime.thread_pool import MOST_THREADS
 from tflower_tools import reports
 
 _SIGNAL_STATUS = 128
-_MOST_THREADS = 1024
 _MOST_ELEMENTS = 2**48
 """More bytes than a process can address."""
 
@@ -29,6 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Without the first, TensorFlow's results depend on the CPU.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if sys.stdout is None:  # The caller closed it.
+        sys.stdout = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -191,8 +193,8 @@ def _positive(text: str) -> int:
 
 
 def _threads(text: str) -> int:
-    if (count := _positive(text)) > _MOST_THREADS:
-        raise argparse.ArgumentTypeError(f"{count} is more than the limit of {_MOST_THREADS}")
+    if (count := _positive(text)) > MOST_THREADS:
+        raise argparse.ArgumentTypeError(f"{count} is more than the limit of {MOST_THREADS}")
     return count
 
 

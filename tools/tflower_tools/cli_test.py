@@ -19,7 +19,7 @@ import tflower
 from tflower.internal import Source
 from tflower_compiler import pipeline
 from tflower_tflite.format.writer import ModelWriter, Spec
-from tflower_tools import outputs
+from tflower_tools import cli, outputs
 from tflower_tools.numerics import TOLERANCES, numerics_of
 
 A, B = np.float32([[1, 2, 3]]), np.float32([[10, 30, 50]])
@@ -398,6 +398,18 @@ def test_inputs_may_come_from_pipes(command):
             pipe.close()
             report = json.loads(command(f"run {name}.tflite --input /dev/fd/{reader} --json"))
         assert report["outputs"][0]["values"] == expected
+
+
+def test_a_model_may_not_come_from_a_pipe():
+    os.mkfifo("piped.tflite")
+    with pytest.raises(tflower.InvalidModelError, match="cannot come from a pipe"):
+        tflower.compile("piped.tflite")
+
+
+def test_the_output_may_be_closed(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert cli.main(["run", "sub.tflite", "--output", "kept.npz"]) == 0
+    assert np.load("kept.npz").files
 
 
 def test_paths_may_have_spaces_and_any_script(command, monkeypatch):

@@ -130,7 +130,7 @@ def test_bad_objects(make, options, message):
         ("missing.pb", None, "no such file"),
         ("empty.pb", b"", "an empty one"),
         ("cut.pb", graph_def().SerializeToString()[:30], "a damaged one"),
-        ("text.pbtxt", b"node {", "a damaged one"),
+        ("text.pbtxt", b"\n\nnode }", "as UTF-8 text: 3:"),
         ("model.keras", b"PK", "not a Keras archive"),
         ("saved_model.pb", b"\xff\xff", "TensorFlow cannot load it"),
         ("saved_model.pb", b"", "holds no graph"),
@@ -141,6 +141,20 @@ def test_bad_files(tmp_path, name, content, message):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(tflower.InvalidModelError, match=message):
         tflower_tf.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_graph_as_text_from_another_system(tmp_path, encoding):
+    path = tmp_path / "GRAPH.PBTXT"
+    path.write_text(f"# Größe\n{graph_def()}", encoding, newline="\r\n")
+    np.testing.assert_allclose(tflower.compile(path, "interpreter")(ONES), -np.exp(ONES), 1e-6)
+
+
+@pytest.mark.parametrize("name", ["model [1]", "what?*", "modèle (2) 模型"])
+def test_a_saved_model_may_lie_in_any_folder(tmp_path, name):
+    tf.saved_model.save(Scaler(), tmp_path / "plain")
+    folder = (tmp_path / "plain").rename(tmp_path / name)
+    assert tflower.compile(folder, "interpreter").read(ONES).tolist() == [3, 3]
 
 
 def test_bad_saved_models(tmp_path):

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
+import re
+import tempfile
+import uuid
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -61,15 +65,18 @@ def _read_path(path: Path) -> Any:
         return path
     if path.name in ("saved_model.pb", "saved_model.pbtxt"):
         return path.parent
-    if path.suffix in (".keras", ".h5", ".hdf5"):
+    suffix = path.suffix.lower()
+    if suffix in (".keras", ".h5", ".hdf5"):
         return _read_keras(path)
     graph_def = tf.compat.v1.GraphDef()
     try:
-        if path.suffix == ".pbtxt":
-            text_format.Parse(path.read_text(), graph_def)
+        if suffix == ".pbtxt":
+            text_format.Parse(path.read_text("utf-8-sig"), graph_def)
         else:
             graph_def.ParseFromString(path.read_bytes())
-    except (message.DecodeError, text_format.ParseError, UnicodeError):
+    except (text_format.ParseError, UnicodeError) as error:
+        raise InvalidModelError(f"{path}: not a GraphDef as UTF-8 text: {error}") from None
+    except message.DecodeError:
         raise InvalidModelError(f"{path}: not a GraphDef, or a damaged one") from None
     except OSError as error:
         raise InvalidModelError(f"{path}: {error.strerror}") from None
@@ -202,6 +209,7 @@ def _default(functions: Mapping[str, Export], signatures: Iterable[str]) -> Expo
 def _open_saved_model(folder: Path, names: Sequence[str], tags: Iterable[str] | None) -> Source:
     if not tf.saved_model.contains_saved_model(str(folder)):
         raise InvalidModelError(f"{folder}: not a SavedModel, since it holds no saved_model.pb")
+    place = _without_wildcards(folder)
     try:
         graphs = loader_impl.parse_saved_model(str(folder)).meta_graphs
         chosen = _meta_graph(graphs, tags, folder)
@@ -209,17 +217,29 @@ def _open_saved_model(folder: Path, names: Sequence[str], tags: Iterable[str] | 
         assets = verify_assets(chosen, folder)
         if not chosen.HasField("object_graph_def"):
             signatures = _selected(sessions.signatures_of(chosen), names, str(folder))
-            session = sessions.load_saved_model(folder, chosen, assets)
+            session = sessions.load_saved_model(place, chosen, assets)
             functions = {name: session.export(signatures[name]) for name in signatures}
             return Source(session, _default(functions, signatures), functions)
         FileAccess(GraphReader(chosen.graph_def), folder).verify_objects(chosen.object_graph_def)
-        loaded = _load_objects(folder, chosen.object_graph_def.nodes)
+        loaded = _load_objects(place, chosen.object_graph_def.nodes)
     except Error:
         raise
     except Exception as error:  # TensorFlow's loaders let errors of every class through.
         reason = str(error).strip().partition("\n")[0]
         raise InvalidModelError(f"{folder}: TensorFlow cannot load it: {reason}") from None
     return _open_trackable(loaded, names, str(folder))
+
+
+_links = functools.cache(tempfile.TemporaryDirectory)
+
+
+def _without_wildcards(folder: Path) -> Path:
+    """TensorFlow takes a checkpoint's path for a pattern, so it needs a link to `model [1]`."""
+    if not re.search(r"[][*?\\]", str(folder.absolute())):
+        return folder
+    link = Path(_links().name, uuid.uuid4().hex)
+    link.symlink_to(folder.absolute())
+    return link
 
 
 def _load_objects(folder: Path, nodes: Sequence[Any]) -> Any:

@@ -94,7 +94,7 @@ def _tensor(proto: Any) -> np.ndarray | None:
 
 def _listed_values(proto: Any, dtype: np.dtype) -> np.ndarray:
     field, stored = _FIELDS.get(dtype.name, ("int_val", np.int32))
-    values = np.fromiter(getattr(proto, field), stored)
+    values: np.ndarray = np.fromiter(getattr(proto, field), stored)
     if field == "half_val":
         return values.astype(np.uint16).view(dtype)
     if dtype.kind == "c":
