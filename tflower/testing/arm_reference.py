@@ -37,7 +37,7 @@ class ArmBackend:
     """A `pipeline.Backend`. An export has no checks, so no call on it fails."""
 
     def compile(
-        self, module: ir.Module, observe: pipeline.Observer = lambda level, module: None
+        self, module: ir.Module, observe: pipeline.Observer = pipeline.unobserved
     ) -> _Executable:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "main.mlir").write_text(export_module(module), "utf-8")

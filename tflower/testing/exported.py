@@ -39,7 +39,7 @@ class IreeBackend:
         self._config = runtime.Config("local-sync")
 
     def compile(
-        self, module: ir.Module, observe: pipeline.Observer = lambda level, module: None
+        self, module: ir.Module, observe: pipeline.Observer = pipeline.unobserved
     ) -> _Executable:
         exported = prepare_for_export(module)
         observe("exported", exported)

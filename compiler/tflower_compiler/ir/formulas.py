@@ -20,7 +20,7 @@ _Level = TypeVar("_Level", bound=Value)
 Body = Callable[..., Sequence[Value]]
 
 
-class Formula(Value, Generic[_Level]):
+class Arithmetic(Value, Generic[_Level]):
     """A value with the arithmetic, bitwise and order operators. Equality is left to a function."""
 
     __slots__ = ()

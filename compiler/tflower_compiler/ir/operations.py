@@ -149,6 +149,12 @@ def walk(root: Operation | Block) -> Iterator[Op]:
     return (op for op in root.walk() if isinstance(op, Op))
 
 
+def captured_by(op: Op) -> list[SSAValue]:
+    """The values from above that the regions of `op` use, each once."""
+    used = (value for block in op.blocks for user in walk(block) for value in user.operands)
+    return [value for value in dict.fromkeys(used) if not op.is_ancestor(value.owner)]
+
+
 def structure_of(block: Block) -> Hashable:
     """A key that only blocks share that have the same ops on the same types and outer values."""
     numbers: dict[SSAValue, int] = {}

@@ -42,8 +42,9 @@ def parse_op(parser: Parser, name: str) -> Op:
     operands = _operands(parser)
     attributes = _keyword_attributes(parser) | _dictionary(parser)
     if name == "tosa.yield":
-        has_colon = parser.parse_optional_punctuation(":")
-        types = _list(parser, parser.parse_type) if has_colon and operands else []
+        types = []
+        if parser.parse_optional_punctuation(":") and operands:
+            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
         return _op(parser, name, operands, types, [], attributes)
     parser.parse_punctuation(":")
     signature = parser.parse_function_type()
@@ -65,10 +66,6 @@ def _op(
         attributes=attributes,
         regions=regions,
     )
-
-
-def _list(parser: Parser, parse_item: Any) -> list[Any]:
-    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parse_item)
 
 
 def _operands(parser: Parser) -> list[UnresolvedOperand]:

@@ -14,15 +14,6 @@ def isolate_regions(block: ir.Block) -> None:
             _isolate(op)
 
 
-def _captured(op: ir.Op) -> list[ir.SSAValue]:
-    used = (value for block in op.blocks for user in ir.walk(block) for value in user.operands)
-    return [value for value in dict.fromkeys(used) if not _is_inside(op, value)]
-
-
-def _is_inside(op: ir.Op, value: ir.SSAValue) -> bool:
-    return value.owner is not op and op.is_ancestor(value.owner)
-
-
 def _replace_inside(block: ir.Block, old: ir.SSAValue, new: ir.SSAValue) -> None:
     old.replace_uses_with_if(new, lambda use: block.is_ancestor(use.operation))
 
@@ -30,7 +21,7 @@ def _replace_inside(block: ir.Block, old: ir.SSAValue, new: ir.SSAValue) -> None
 def _isolate(op: ir.Op) -> None:
     """Constants are copied instead, because zero points and shapes must stay constant."""
     is_loop, passed = op.name == "tosa.while_loop", []
-    for value in _captured(op):
+    for value in ir.captured_by(op):
         producer = ir.Value(value).producer
         if producer is not None and producer.constant is not None:
             for block in op.blocks:

@@ -7,10 +7,9 @@ the tensors that its plan puts at the same offset share a buffer.
 from __future__ import annotations
 
 from tflower_compiler import ir
-from tflower_compiler.core.kernels import input_name
 from tflower_compiler.core.state import state_names
 from tflower_compiler.loops import program
-from tflower_compiler.loops.statements import OUTPUT
+from tflower_compiler.loops.statements import OUTPUT, buffer_names
 from tflower_compiler.vulkan.targets import Target
 from tflower_compiler.vulkan.wgsl_kernels import Place, part_bytes, shader_text, workgroup_grid
 from tflower_runtime.errors import UnsupportedError
@@ -145,7 +144,7 @@ class _ProgramBuilder:
 
     def _dispatch(self, op: ir.Op) -> list[Step]:
         """If the operands need too many bindings, the smallest are first copied into one buffer."""
-        names = [OUTPUT, *map(input_name, range(len(op.operands) - 1))]
+        names = buffer_names(len(op.operands) - 1)
         buffers = {name: self._buffers[value] for name, value in zip(names, op.operands)}
         sizes = {n: buffer_size(ir.type_of(value).nbytes) for n, value in zip(names, op.operands)}
         bindings = {name: self._bindings(buffers[name], sizes[name]) for name in names}

@@ -76,8 +76,7 @@ class Slicer:
     def _has_regions(self, node: Node) -> bool:
         operator = self._operators[node]
         builtin = operators.builtin_of(self._file.model.operatorCodes[operator.opcodeIndex])
-        options = operators.attributes_of(builtin, operator)
-        return not options.keys().isdisjoint(operators.REGION_OPTIONS)
+        return operators.has_regions(builtin)
 
 
 class _Writer:

@@ -49,7 +49,7 @@ class Folder(core.Folder):
             ssa: self.constant(op, array, ir.type_of(ssa))
             for ssa, array in zip(op.operands, operands, strict=True)
         }
-        for ssa in _captured(op):
+        for ssa in ir.captured_by(op):
             if (array := ir.Value(ssa).constant) is None:
                 return None
             constants[ssa] = self.constant(op, array, ir.type_of(ssa))
@@ -60,12 +60,6 @@ class Folder(core.Folder):
         except Error:
             return None
         return run_block(ir.functions(module)["op"].body.block, [], {})
-
-
-def _captured(op: ir.Op) -> list[ir.SSAValue]:
-    """The values from above that the regions of `op` use."""
-    inner = (inner for block in op.blocks for inner in ir.walk(block))
-    return [ssa for user in inner for ssa in user.operands if not op.is_ancestor(ssa.owner)]
 
 
 def dialects_beside_chlo(module: ir.Module) -> set[str]:

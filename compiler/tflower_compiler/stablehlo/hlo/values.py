@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
-from tflower_compiler.ir.formulas import Formula, common_dtype
+from tflower_compiler.ir.formulas import Arithmetic, common_dtype
 from tflower_compiler.ir.formulas import common_shape as common_shape
 from tflower_runtime.errors import InvalidModelError
 
@@ -18,7 +18,7 @@ Operand = Any
 """A value, or a number or array that takes the type of the values beside it."""
 
 
-class Value(Formula["Value"]):
+class Value(Arithmetic["Value"]):
     """Has the arithmetic, bitwise and order operators. Equality is `equal`."""
 
     __slots__ = ()

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
-from tflower_compiler.ir.formulas import Formula, common_dtype
+from tflower_compiler.ir.formulas import Arithmetic, common_dtype
 from tflower_compiler.ir.formulas import common_shape as common_shape
 from tflower_compiler.tosa.ops import profiles
 from tflower_runtime.errors import InvalidModelError
@@ -27,7 +27,7 @@ REMAINDER = "tflower.remainder"
 """C's `fmod`, which is exact."""
 
 
-class Value(Formula["Value"]):
+class Value(Arithmetic["Value"]):
     """Has the arithmetic, bitwise and order operators. Equality is `equal`."""
 
     __slots__ = ()

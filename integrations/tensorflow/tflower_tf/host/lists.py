@@ -232,9 +232,8 @@ def concat(
     lengths = np.array([len(item) if item.ndim else -1 for item in items], np.int64)
     if not items:
         # Only the first size of the elements may be unknown.
-        told = (
-            shape if shape is not None and shape.ndim else np.array(tensors.element.data[0] or -1)
-        )
+        own = np.array(tensors.element.shape_if_ranked or ir.UNKNOWN)
+        told = shape if shape is not None and shape.ndim else own
         hint = np.append(0, told[1:]) if told.ndim else told
         return [tensors.blank(hint)[:0], lengths]
     if lengths.min() < 0 or len({item.shape[1:] for item in items}) > 1:

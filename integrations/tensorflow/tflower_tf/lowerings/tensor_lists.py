@@ -201,8 +201,8 @@ def concat(
     items: TensorList, *shapes: Any, element_shape: ir.Type | None = None
 ) -> tuple[Value, Value]:
     """The first version has the shape of the elements as an attribute."""
-    told = None if element_shape is None else items.element.with_shape(element_shape.data[0])
-    rows = _trimmed(items, told)
+    told = None if element_shape is None else element_shape.shape_if_ranked
+    rows = _trimmed(items, items.element.with_shape(told))
     if rows.rank < 2:
         raise InvalidModelError("scalars cannot be concatenated")
     count, each, *rest = rows.shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -63,12 +64,16 @@ def sliding_windows(
         )
     if min(*sizes, *strides, *dilations) < 1:
         raise InvalidModelError("a window's sizes, strides and dilations must be positive")
-    reaches = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
-    paddings = _paddings(op, shape, reaches, strides)
-    return [
-        Window(size, stride, dilation, before, after)
-        for size, stride, dilation, (before, after) in zip(sizes, strides, dilations, paddings)
-    ]
+    windows = list(map(Window, sizes, strides, dilations))
+    padding, explicit = op["padding"], op.get("explicit_paddings", ())
+    if padding == "VALID":
+        return windows
+    if padding == "SAME":
+        return list(map(Window.centered, windows, shape))
+    if padding != "EXPLICIT" or len(explicit) != 2 * len(shape):
+        raise InvalidModelError(f"the padding {padding!r} {list(explicit)} is not valid")
+    edges = zip(windows, reordered(explicit[::2], op), reordered(explicit[1::2], op), strict=True)
+    return [replace(window, before=before, after=after) for window, before, after in edges]
 
 
 def spatial(windows: Sequence[Window]) -> Sequence[Window]:
@@ -76,25 +81,6 @@ def spatial(windows: Sequence[Window]) -> Sequence[Window]:
     if {windows[0], windows[-1]} != {Window(1)}:
         raise InvalidModelError("a window can only slide along the spatial axes")
     return windows[1:-1]
-
-
-def _paddings(
-    op: ir.Op, shape: Sequence[int], reaches: Sequence[int], strides: Sequence[int]
-) -> Sequence[tuple[int, int]]:
-    padding, explicit = op["padding"], op.get("explicit_paddings", ())
-    if padding == "VALID":
-        return [(0, 0)] * len(shape)
-    if padding == "SAME":
-        return list(map(_same_padding, shape, reaches, strides))
-    if padding == "EXPLICIT" and len(explicit) == 2 * len(shape):
-        return reordered(list(zip(explicit[::2], explicit[1::2], strict=True)), op)
-    raise InvalidModelError(f"the padding {padding!r} {list(explicit)} is not valid")
-
-
-def _same_padding(extent: int, reach: int, stride: int) -> tuple[int, int]:
-    count = -(-extent // stride)
-    total = max((count - 1) * stride + reach - extent, 0)
-    return total // 2, total - total // 2
 
 
 def counts(windows: Sequence[Window], shape: Sequence[int]) -> ir.Shape:

@@ -27,12 +27,6 @@ def _fields(options: bytes, count: int, *images: Value) -> tuple[int, ...]:
     return struct.unpack_from(f"<{count}i", options)
 
 
-def _window(extent: int, count: int, size: int, stride: int) -> hlo.Window:
-    """`count` windows, centered on an axis of `extent` elements."""
-    excess = max((count - 1) * stride + size - extent, 0)
-    return hlo.Window(size, stride, before=excess // 2, after=excess - excess // 2)
-
-
 @lowers("custom:Convolution2DTransposeBias")
 def transposed_convolution(x: Value, kernel: Value, bias: Value, *, options: bytes) -> Value:
     padding, stride_w, stride_h = _fields(options, 3, x, kernel)
@@ -61,7 +55,7 @@ def max_pool_with_argmax(x: Value, *, options: bytes) -> list[Value]:
 
     def window(extent: int, size: int, stride: int) -> hlo.Window:
         valid = hlo.Window(size, stride)
-        return _window(extent, -(-extent // stride), size, stride) if padding == _SAME else valid
+        return valid.centered(extent) if padding == _SAME else valid
 
     rows, columns = window(x.shape[1], height, stride_h), window(x.shape[2], width, stride_w)
     best = hlo.reduce_window("maximum", x, [hlo.Window(1), rows, columns, hlo.Window(1)])
@@ -81,8 +75,8 @@ def max_unpool(x: Value, indices: Value, *, options: bytes) -> Value:
     """Puts each value back at its place in its window, among zeros."""
     _, stride_w, stride_h, width, height = _fields(options, 5, x, indices)
     shape = (x.shape[0], x.shape[1] * height, x.shape[2] * width, x.shape[3])
-    rows = _window(shape[1], x.shape[1], height, stride_h)
-    columns = _window(shape[2], x.shape[2], width, stride_w)
+    rows = hlo.Window(height, stride_h).centered(shape[1], x.shape[1])
+    columns = hlo.Window(width, stride_w).centered(shape[2], x.shape[2])
     batch, row, column, channel = (hlo.iota(x.shape, axis, np.int32) for axis in range(4))
     place = hlo.convert(indices, np.int32)
     row = row * stride_h - rows.before + place / width

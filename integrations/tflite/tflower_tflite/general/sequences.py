@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -54,11 +52,10 @@ def _loop(step: Step, inputs: Value, initial: Sequence[Value], backward: bool) -
         time = length - 1 - count if backward else count
         updated = step(hlo.take(inputs, time), *states)
         outputs = hlo.dynamic_update_slice(outputs, hlo.expand_dims(updated[0], 0), [time, 0, 0])
-        return [count + 1, outputs, *updated]
+        return [outputs, *updated]
 
     outputs = hlo.full([length, *initial[0].shape], 0, initial[0].dtype)
-    carried = [hlo.constant(0, np.int32), outputs, *initial]
-    return hlo.while_loop(carried, lambda count, *_: count < length, advance)[1:]
+    return hlo.for_loop(length, [outputs, *initial], advance)
 
 
 def both_directions(forward: list[Value], backward: list[Value], merge: bool) -> list[Value]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo.hlo import normalize_axis
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.lowerings.operands import Operand, axis_of
+from tflower_tflite.lowerings.operands import Operand
 from tflower_tflite.lowerings.registry import lowers
 
 
@@ -46,7 +47,7 @@ def _checked(indices: Value, sizes: int | Sequence[int]) -> Value:
 
 @lowers("tfl.gather")
 def gather(x: Operand, indices: Value, *, axis: int, batch_dims: int = 0) -> Value:
-    axis = axis_of(int(axis), x.rank)
+    axis = normalize_axis(axis, x.rank)
     batch_rank = int(batch_dims) + indices.rank * (batch_dims < 0)
     if not 0 <= batch_rank <= axis or x.shape[:batch_rank] != indices.shape[:batch_rank]:
         raise InvalidModelError(f"{x.type} and {indices.type} do not share {batch_dims} batch axes")
@@ -66,7 +67,7 @@ def gather_nd(x: Operand, indices: Value) -> Value:
 
 @lowers("tfl.one_hot")
 def one_hot(indices: Value, depth: Constant[int], on: Operand, off: Operand, *, axis: int) -> Value:
-    axis = axis_of(int(axis), indices.rank + 1)
+    axis = normalize_axis(axis, indices.rank + 1)
     spread = tosa.reshape(_as_i32(indices), [*indices.shape[:axis], 1, *indices.shape[axis:]])
     ir.limits.check_shape([*indices.shape, max(depth, 0)], "a one-hot tensor")
     positions = np.arange(depth).reshape(max(depth, 0), *[1] * (indices.rank - axis))

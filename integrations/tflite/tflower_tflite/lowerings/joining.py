@@ -9,6 +9,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo.hlo import normalize_axis
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
 from tflower_runtime.errors import InvalidModelError
@@ -17,7 +18,6 @@ from tflower_tflite.lowerings.operands import (
     Encoding,
     Operand,
     all_quantized,
-    axis_of,
 )
 from tflower_tflite.lowerings.quantized import activate, requantize, round_half_away
 from tflower_tflite.lowerings.registry import lowers
@@ -42,12 +42,12 @@ def concatenation(*parts: Operand, axis: int, op: ir.Op, out: Encoding) -> Value
     vectors = [tosa.with_rank(_in_encoding(part, out), 1) for part in parts]
     if not vectors:
         raise InvalidModelError("it has no operands")
-    return activate(tosa.concatenate(vectors, axis_of(int(axis), vectors[0].rank)), op, out)
+    return activate(tosa.concatenate(vectors, normalize_axis(axis, vectors[0].rank)), op, out)
 
 
 @lowers("tfl.pack")
 def pack(first: Operand, *others: Operand, axis: int) -> Value:
-    axis = axis_of(int(axis), first.rank + 1)
+    axis = normalize_axis(axis, first.rank + 1)
     parts = [tosa.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]]) for x in (first, *others)]
     return tosa.concatenate(parts, axis)
 
@@ -61,19 +61,19 @@ def _split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 
 @lowers("tfl.split")
 def split(axis: Constant[int], x: Operand, *, op: ir.Op) -> list[Value]:
-    axis, count = axis_of(axis, x.rank), len(op.results)
+    axis, count = normalize_axis(axis, x.rank), len(op.results)
     return _split(x, axis, [x.shape[axis] // count for _ in op.results])
 
 
 @lowers("tfl.split_v")
 def split_v(x: Operand, sizes: Constant[tuple[int, ...]], axis: Constant[int]) -> list[Value]:
-    axis = axis_of(axis, x.rank)
+    axis = normalize_axis(axis, x.rank)
     rest = x.shape[axis] - sum(size for size in sizes if size != -1)
     return _split(x, axis, [rest if size == -1 else size for size in sizes])
 
 
 @lowers("tfl.unpack")
 def unpack(x: Operand, *, axis: int, op: ir.Op) -> list[Value]:
-    axis = axis_of(int(axis), x.rank)
+    axis = normalize_axis(axis, x.rank)
     shape = x.shape[:axis] + x.shape[axis + 1 :]
     return [tosa.reshape(part, shape) for part in _split(x, axis, [1] * len(op.results))]

@@ -144,9 +144,3 @@ def all_quantized(*tensors: Operand | Encoding) -> bool:
     if not any(quantized) and any(encoding.is_unsigned for encoding in encodings):
         raise ir.Declined("TOSA has no unsigned arithmetic")
     return all(quantized)
-
-
-def axis_of(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise InvalidModelError(f"a tensor of rank {rank} has no axis {axis}")
-    return axis % rank

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -26,11 +25,7 @@ def windows_of(op: ir.Op, image: ir.Shape, sizes: Sequence[int]) -> list[Window]
     windows = []
     for axis, size, extent in zip("hw", sizes, image[1:3], strict=True):
         window = Window(size, int(op[f"stride_{axis}"]), int(op.get(f"dilation_{axis}_factor", 1)))
-        if op["padding"] == "SAME":
-            reach = (extent - 1) // window.stride * window.stride + (size - 1) * window.dilation + 1
-            total = max(reach - extent, 0)
-            window = replace(window, before=total // 2, after=total - total // 2)
-        windows.append(window)
+        windows.append(window.centered(extent) if op["padding"] == "SAME" else window)
     return windows
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo.hlo import normalize_axis
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Multiplier, Value
-from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized, axis_of
+from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
 from tflower_tflite.lowerings.quantized import rescale, saturate
 from tflower_tflite.lowerings.registry import lowers
 
@@ -20,7 +21,7 @@ _SELECTING = {f"tfl.reduce_{kind}": kind for kind in ("all", "any", "max", "min"
 
 
 def _axes(x: Value, axes: tuple[int, ...]) -> set[int]:
-    return {axis_of(axis, x.rank) for axis in axes if x.rank}
+    return {normalize_axis(axis, x.rank) for axis in axes if x.rank}
 
 
 def _shape(x: Value, reduced: set[int], keep_dims: bool) -> list[int]:
@@ -87,4 +88,4 @@ def product(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -
 
 @lowers("tfl.arg_max")
 def arg_max(x: Operand, axis: Constant[int]) -> Value:
-    return tosa.argmax(x, axis_of(axis, x.rank))
+    return tosa.argmax(x, normalize_axis(axis, x.rank))

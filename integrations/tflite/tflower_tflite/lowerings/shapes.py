@@ -8,10 +8,11 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo.hlo import normalize_axis
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET, Encoding, Operand, axis_of
+from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET, Encoding, Operand
 from tflower_tflite.lowerings.registry import lowers
 
 Sizes = Constant[tuple[int, ...]]
@@ -38,14 +39,14 @@ def reshape(x: Operand, shape: Sizes) -> Value:
 
 @lowers("tfl.expand_dims")
 def expand_dims(x: Operand, axis: Constant[int]) -> Value:
-    axis = axis_of(axis, x.rank + 1)
+    axis = normalize_axis(axis, x.rank + 1)
     return tosa.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]])
 
 
 @lowers("tfl.squeeze")
 def squeeze(x: Operand, *, squeeze_dims: tuple[int, ...] = ()) -> Value:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = [axis_of(int(axis), x.rank) for axis in squeeze_dims] or ones
+    dropped = [normalize_axis(axis, x.rank) for axis in squeeze_dims] or ones
     if not set(dropped) <= set(ones):
         raise InvalidModelError(f"the axes {tuple(squeeze_dims)} of {x.type} are not all of size 1")
     return tosa.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
@@ -53,14 +54,14 @@ def squeeze(x: Operand, *, squeeze_dims: tuple[int, ...] = ()) -> Value:
 
 @lowers("tfl.transpose")
 def transpose(x: Operand, permutation: Sizes) -> Value:
-    return tosa.transpose(x, [axis_of(axis, x.rank) for axis in permutation])
+    return tosa.transpose(x, [normalize_axis(axis, x.rank) for axis in permutation])
 
 
 @lowers("tfl.reverse_v2")
 def reverse(x: Operand, axes: Sizes) -> Value:
     result: Value = x
     for axis in axes:
-        result = tosa.reverse(result, axis_of(axis, x.rank))
+        result = tosa.reverse(result, normalize_axis(axis, x.rank))
     return result
 
 

@@ -23,8 +23,7 @@ def outline_list_carriers(module: ir.Module) -> None:
 def _outline(module: ir.Module, op: ir.Op) -> None:
     """What the regions capture becomes further arguments, which a loop passes on unchanged."""
     name, keys = _BRANCH_ATTRIBUTES[op.name]
-    used = (operand for inner in ir.walk(op) if inner is not op for operand in inner.operands)
-    captured = list(dict.fromkeys(value for value in used if not op.is_ancestor(value.owner)))
+    captured = ir.captured_by(op)
     types = [ir.type_of(value) for value in captured]
     attributes = {}
     for key, region in zip(keys, op.regions, strict=True):
