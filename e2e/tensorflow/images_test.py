@@ -202,6 +202,20 @@ class FilesTest(FunctionTestCase):
         rejected = [[np.array(file, object)] for file in (b"", calls[-1][0].item()[:-60])]
         self.compare_calls(decode, calls, rejected)
 
+    def test_cropped_jpeg(self):
+        def decode(file, window):
+            return [tf.io.decode_and_crop_jpeg(file, window, channels) for channels in (1, 3)]
+
+        windows = np.int32([[0, 0, 51, 70], [3, 5, 20, 9], [16, 32, 16, 16], [17, 33, 34, 37]])
+        calls = [
+            [file, window]
+            for subsampling in ("4:4:4", "4:2:2", "4:2:0")
+            for [file] in files("JPEG", ["RGB"], [(70, 51)], subsampling=subsampling)
+            for window in windows
+        ]
+        outside = np.int32([[0, 0, 52, 1], [-1, 0, 1, 1], [0, 0, 0, 1]])
+        self.compare_calls(decode, calls, [[calls[0][0], window] for window in outside])
+
     def test_png(self):
         def decode(file):
             narrow = [tf.io.decode_png(file, channels) for channels in (0, 1, 3, 4)]

@@ -13,6 +13,8 @@ from tflower import testing
 from tflower.testing import uniform
 
 ops = tf.raw_ops
+AttrValue = tf.compat.v1.AttrValue
+FLOAT = tf.float32.as_datatype_enum
 
 ACTIVATIONS = [
     tf.nn.relu,
@@ -225,6 +227,73 @@ class FakeQuantizationTest(FunctionTestCase):
             [uniform([4, 3, 5], low=-5, high=5), np.full([1, 3, 5], 2.5, np.float32)]
         )
         self.compare_calls(quantize, [[x, lows, highs]], [[x, highs, lows]])
+
+    @parameterized.parameters("MIN_COMBINED", "MIN_FIRST", "SCALED")
+    def test_dequantize(self, mode):
+        def dequantize(x, lows, highs):
+            run = functools.partial(tf.quantization.dequantize, mode=mode)
+            stored = [tf.bitcast(x, dtype) for dtype in (tf.quint8, tf.qint8, tf.qint16)]
+            return [
+                *(run(q, lows[0], highs[0]) for q in stored),
+                run(stored[1], lows[1], highs[1], narrow_range=True),
+                run(stored[0], lows[2], lows[2]),
+                # TensorFlow has no kernel for MIN_FIRST by channel.
+                [] if mode == "MIN_FIRST" else run(stored[1], lows, highs, axis=1),
+            ]
+
+        lows, highs = np.float32([-1, -4, 0.3]), np.float32([3.5, 1, 7])
+        self.compare(dequantize, uniform([9, 3, 2], np.uint8, 0, 255), lows, highs)
+
+
+def private_op(name, inputs, steps, **attributes):
+    """Python has no functions for the ops that only the graph optimizer writes."""
+    attributes["T"], attributes["num_args"] = AttrValue(type=FLOAT), AttrValue(i=len(inputs) - 2)
+    attributes["fused_ops"] = AttrValue(list={"s": [step.encode() for step in steps]})
+    graph = tf.compat.v1.get_default_graph()
+    return graph.create_op(name, list(inputs), name="fused", attrs=attributes).outputs[0]
+
+
+class OptimizedGraphTest(FunctionTestCase):
+    """The ops that a graph gets when it is optimized, or prepared for a server."""
+
+    @parameterized.parameters([[[]], [["Relu"]], [["Relu6"]], [["Elu"]], [["LeakyRelu"]]])
+    def test_fused_convolution(self, activation):
+        def convolve(x, kernel, *vectors):
+            def fused(first, arguments):
+                return private_op(
+                    "_FusedConv2D",
+                    [x, kernel, *arguments],
+                    [first, *activation],
+                    strides=AttrValue(list={"i": [1, 2, 1, 1]}),
+                    padding=AttrValue(s=b"SAME"),
+                    TArgs=AttrValue(list={"type": [FLOAT] * len(arguments)}),
+                    num_host_args=AttrValue(i=0),
+                    epsilon=AttrValue(f=0.01),
+                    leakyrelu_alpha=AttrValue(f=0.3),
+                )
+
+            return fused("BiasAdd", vectors[:1]), fused("FusedBatchNorm", vectors)
+
+        vectors = uniform([4, 5], low=0.5, high=2)
+        self.compare(convolve, uniform([2, 7, 6, 3]), uniform([3, 2, 3, 5]), *vectors)
+
+    @parameterized.parameters("Relu", "Sigmoid", "Tanh")
+    def test_fused_product(self, activation):
+        def multiply(*inputs):
+            steps = ["BiasAdd", activation]
+            return private_op("_FusedMatMul", inputs, steps, transpose_b=AttrValue(b=True))
+
+        self.compare(multiply, uniform([4, 6]), uniform([5, 6]), uniform([5]))
+
+    def test_batch_function(self):
+        def serve(x, weights):
+            @tf.nondifferentiable_batch_function(1, 8, 0, allowed_batch_sizes=[4, 8])
+            def layer(rows):
+                return tf.nn.relu(rows @ weights)
+
+            return layer(x)
+
+        self.compare(serve, uniform([3, 6]), uniform([6, 2]))
 
 
 if __name__ == "__main__":

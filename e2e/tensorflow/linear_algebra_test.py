@@ -178,6 +178,7 @@ class FactorizationTest(FunctionTestCase):
             return [
                 tf.linalg.tridiagonal_solve(bands + np.array([[0], [0.5], [2]]), b),
                 tf.linalg.tridiagonal_solve(dominant, b, partial_pivoting=False),
+                tf.linalg.tridiagonal_matmul(bands, b),
                 tf.linalg.banded_triangular_solve(dominant[:, 1 : 1 + size], b),
                 tf.linalg.banded_triangular_solve(
                     dominant[:, max(2 - size, 0) : 2], b, False, True

@@ -66,10 +66,10 @@ OPS_BY_FILE = {
     """,
     "images_test.py": """
         AdjustContrastv2 AdjustHue AdjustSaturation CropAndResize CropAndResizeGradBoxes
-        CropAndResizeGradImage DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng
-        DrawBoundingBoxes DrawBoundingBoxesV2 EncodeJpeg EncodeJpegVariableQuality EncodePng
-        ExtractJpegShape HSVToRGB ImageProjectiveTransformV2 ImageProjectiveTransformV3 RGBToHSV
-        ResizeArea ResizeBicubic ResizeBicubicGrad ResizeBilinear ResizeBilinearGrad
+        CropAndResizeGradImage DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg
+        DecodePng DrawBoundingBoxes DrawBoundingBoxesV2 EncodeJpeg EncodeJpegVariableQuality
+        EncodePng ExtractJpegShape HSVToRGB ImageProjectiveTransformV2 ImageProjectiveTransformV3
+        RGBToHSV ResizeArea ResizeBicubic ResizeBicubicGrad ResizeBilinear ResizeBilinearGrad
         ResizeNearestNeighbor ResizeNearestNeighborGrad ScaleAndTranslate ScaleAndTranslateGrad
     """,
     "indexing_test.py": """
@@ -82,22 +82,22 @@ OPS_BY_FILE = {
         XlaDynamicUpdateSlice
     """,
     "layers_test.py": """
-        BatchNormWithGlobalNormalization BiasAdd BiasAddGrad BiasAddV1 Elu EluGrad
-        FakeQuantWithMinMaxArgs FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVars
+        BatchFunction BatchNormWithGlobalNormalization BiasAdd BiasAddGrad BiasAddV1 Dequantize Elu
+        EluGrad FakeQuantWithMinMaxArgs FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVars
         FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannel
         FakeQuantWithMinMaxVarsPerChannelGradient FusedBatchNorm FusedBatchNormGrad
         FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 FusedBatchNormV3 L2Loss LRN
         LRNGrad LeakyRelu LeakyReluGrad LogSoftmax QuantizeAndDequantizeV2 QuantizeAndDequantizeV3
         QuantizeAndDequantizeV4 QuantizeAndDequantizeV4Grad Relu Relu6 Relu6Grad ReluGrad Selu
         SeluGrad Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad Softsign SoftsignGrad
-        SparseSoftmaxCrossEntropyWithLogits
+        SparseSoftmaxCrossEntropyWithLogits _FusedConv2D _FusedMatMul
     """,
     "linear_algebra_test.py": """
         BandedTriangularSolve BatchMatMul BatchMatMulV2 BatchMatMulV3 Cholesky Cross Eig Einsum FFT
         FFT2D FFT3D IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D LogMatrixDeterminant Lu MatMul
         MatrixDeterminant MatrixInverse MatrixSolve MatrixSolveLs MatrixSquareRoot
         MatrixTriangularSolve Qr RFFT RFFT2D RFFT3D SelfAdjointEigV2 SparseMatMul Svd
-        TridiagonalSolve
+        TridiagonalMatMul TridiagonalSolve
     """,
     "parsing_test.py": """
         Assert AudioSpectrogram DecodeCSV DecodePaddedRaw DecodeRaw DecodeWav EncodeWav

@@ -24,6 +24,13 @@ WITHOUT_EFFECT = {
         a_is_sparse allowed_devices b_is_sparse config config_proto executor_type grad_a grad_b
         grad_x grad_y parallel_iterations use_cudnn_on_gpu use_locking SparseCross.internal_type
     """,
+    "It says how a server gathers requests into batches.": """
+        allowed_batch_sizes batch_padding_policy batch_timeout_micros batching_queue
+        enable_large_batch_splitting low_priority_allowed_batch_sizes
+        low_priority_batch_timeout_micros low_priority_max_batch_size
+        low_priority_max_enqueued_batches max_batch_size max_enqueued_batches mixed_priority_policy
+        num_batch_threads BatchFunction.shared_name
+    """,
     "TensorFlow's own CPU kernel does not use it for its result.": """
         Gather.validate_indices ResourceGather.validate_indices CropAndResizeGradBoxes.method
         DenseToDenseSetOperation.validate_indices MaxPoolGradWithArgmax.ksize
@@ -33,13 +40,13 @@ WITHOUT_EFFECT = {
     "It repeats what the operands or the variable's value tell.": """
         output_shapes AccumulateNV2.shape ParallelConcat.shape PlaceholderWithDefault.shape
         VarHandleOp.dtype VarHandleOp.shape Conv.groups RaggedTensorFromVariant.input_ragged_rank
+        _FusedConv2D.num_args
     """,
     "It is for messages.": "debug_name Assert.summarize",
     "The readers fetch state through TensorFlow's own handles.": "container use_node_name_sharing",
     "What we always do is right for both of its values.": "Empty.init TopKV2.sorted",
     "What it could allow always fails with an error, as the docs say.": """
-        AssignVariableOp.validate_shape DecodeJpeg.acceptable_fraction
-        DecodeJpeg.try_recover_truncated
+        acceptable_fraction try_recover_truncated AssignVariableOp.validate_shape
     """,
 }
 """For each reason, the attributes that it holds for: of one op, or of every op that has them."""

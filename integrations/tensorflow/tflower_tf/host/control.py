@@ -8,7 +8,7 @@ from tflower_compiler import ir
 from tflower_compiler.host import Branch, Call, Forward, Functions, Loop
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.host.registry import HOST
-from tflower_tf.lowerings.calls import IDENTITIES
+from tflower_tf.lowerings.calls import CALLS, IDENTITIES
 from tflower_tf.lowerings.slicing import CUT_SHORT, EXACT_SLICES
 
 HOST.guesses[CUT_SHORT] = EXACT_SLICES
@@ -30,7 +30,7 @@ def identity(op: ir.Op, functions: Functions) -> Forward:
     return Forward()
 
 
-@HOST.describes("tf.PartitionedCall", "tf.StatefulPartitionedCall")
+@HOST.describes(*CALLS)
 def call(op: ir.Op, functions: Functions) -> Call:
     return Call(_body(functions, op["f"]))
 

@@ -15,7 +15,8 @@ from tflower_runtime.errors import InputError, UnsupportedError
 from tflower_tf.host import jpeg
 from tflower_tf.host.registry import as_bytes, runs, scalar
 
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP")
+_OTHERS = ("PNG", "GIF", "BMP")
+_FORMATS = ("JPEG", *_OTHERS)
 _PNG_DEPTH_AT, _PNG_COLOR_TYPE_AT = 24, 25
 _PNG_PALETTE = 3
 _PNG_CHANNELS = {0: 1, 2: 3, _PNG_PALETTE: 3, 4: 2, 6: 4}
@@ -63,13 +64,19 @@ def _bmp(image: Any, channels: int) -> np.ndarray:
 
 
 def _pixels(
-    contents: np.ndarray, channels: int, dtype: np.dtype, **jpeg_options: Any
+    contents: np.ndarray,
+    channels: int,
+    dtype: np.dtype,
+    window: np.ndarray | None = None,
+    **jpeg_options: Any,
 ) -> np.ndarray:
     """A GIF has an axis of frames in front. As in TensorFlow, any op reads any format."""
     file = scalar(contents, "the image file")
     if channels not in (0, 1, 3, 4):
         raise InputError(f"an image has 1, 3 or 4 channels, not {channels}")
     with _opened(file) as image:
+        if window is not None and image.format in _OTHERS:
+            raise InputError(f"only a JPEG file can be cropped, not a {image.format} file")
         if image.format == "PNG":
             pixels = _png(image, file, channels, is_wide=dtype != np.uint8)
         elif image.format == "BMP":
@@ -79,7 +86,7 @@ def _pixels(
         elif image.format == "GIF":
             pixels = np.array([frame.convert("RGB") for frame in ImageSequence.Iterator(image)])
         else:
-            pixels = jpeg.decode(image, channels, **jpeg_options)
+            pixels = jpeg.decode(image, channels, window, **jpeg_options)
     if dtype == np.float32:
         return pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
     return pixels if pixels.dtype == dtype else pixels.astype(dtype) << 8
@@ -110,9 +117,10 @@ def decode_gif(contents: np.ndarray, *, op: ir.Op) -> np.ndarray:
     return pixels.reshape(-1, *pixels.shape[-3:])
 
 
-@runs("tf.DecodeJpeg")
+@runs("tf.DecodeJpeg", "tf.DecodeAndCropJpeg")
 def decode_jpeg(
     contents: np.ndarray,
+    window: np.ndarray | None = None,
     *,
     channels: int = 0,
     ratio: int = 1,
@@ -122,13 +130,13 @@ def decode_jpeg(
 ) -> np.ndarray:
     is_accurate = dct_method == "INTEGER_ACCURATE"
     options = {"ratio": ratio, "is_smooth": fancy_upscaling, "is_accurate": is_accurate}
-    return _still(_pixels(contents, channels, op.types[0].dtype, **options))
+    return _still(_pixels(contents, channels, op.types[0].dtype, window, **options))
 
 
 @runs("tf.ExtractJpegShape")
 def jpeg_shape(contents: np.ndarray, *, op: ir.Op) -> np.ndarray:
     with _opened(scalar(contents, "the image file")) as image:
-        if image.format in ("PNG", "GIF", "BMP"):
+        if image.format in _OTHERS:
             raise InputError(f"the string is a {image.format} file, not a JPEG file")
         return np.array([image.height, image.width, len(image.getbands())], op.types[0].dtype)
 

@@ -14,13 +14,19 @@ import numpy as np
 from tflower_runtime.errors import InputError, UnsupportedError
 
 _RATIOS = (1, 2, 4, 8)
+_BLOCK = 8
 _ADOBE_RGB = 0
 _CHROMA_TO_RGB = np.array([[0, -22554, 116130], [91881, -46802, 0]], np.int32)
 """The matrix of the JFIF standard, for the blue and the red difference, with 16 fraction bits."""
 
 
 def decode(
-    image: Any, channels: int, ratio: int = 1, is_smooth: bool = True, is_accurate: bool = False
+    image: Any,
+    channels: int,
+    window: np.ndarray | None,
+    ratio: int = 1,
+    is_smooth: bool = True,
+    is_accurate: bool = False,
 ) -> np.ndarray:
     """`image` is open, but not loaded. `ratio` shrinks it, and 0 `channels` are the file's own."""
     if ratio not in _RATIOS:
@@ -36,11 +42,25 @@ def decode(
     image.draft(mode, (image.width // ratio, image.height // ratio))
     image.decoderconfig = (ratio, not is_accurate)
     pixels = np.atleast_3d(np.asarray(image))
+    rows, columns = _cropping(window, pixels.shape)
     if is_finished_here:
-        return _with_smooth_colours(pixels, image.layer, ratio)
+        # libjpeg decodes from the block where the window starts, and sees nothing to either side.
+        spare = columns.start % (_BLOCK * max(layer[1] for layer in image.layer) // ratio)
+        strip = pixels[:, columns.start - spare : columns.stop]
+        return _with_smooth_colours(strip, image.layer, ratio)[rows, spare:]
+    pixels = pixels[rows, columns]
     if image.mode == "CMYK":
         return _without_black(pixels, "adobe" in image.info, channels)
     return np.repeat(pixels, channels // pixels.shape[2], 2)
+
+
+def _cropping(window: np.ndarray | None, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """`window` is a row, a column, a height and a width."""
+    box = [0, 0, *shape[:2]] if window is None else window.ravel().tolist()
+    spans = [slice(start, start + size) for start, size in zip(box, box[2:])]
+    if len(box) != 4 or not all(0 <= s.start < s.stop <= n for s, n in zip(spans, shape)):
+        raise InputError(f"the window {box} does not fit an image of {shape[:2]}")
+    return spans[0], spans[1]
 
 
 def _without_black(inks: np.ndarray, is_adobes: bool, channels: int) -> np.ndarray:

@@ -11,7 +11,10 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_tf.lowerings.registry import lowers
 
-ir.declare_effects("tf.StatefulPartitionedCall")
+CALLS = ("tf.BatchFunction", "tf.PartitionedCall", "tf.StatefulPartitionedCall")
+"""`BatchFunction` would join the requests of a server. Here each call is a batch of its own."""
+
+ir.declare_effects("tf.BatchFunction", "tf.StatefulPartitionedCall")
 
 
 @lowers("tf.Const")
@@ -49,7 +52,7 @@ def inline_call(callee: str, arguments: Any, partial: bool = False) -> list[Any]
     return conversion.inline(conversion.function(callee).body.block, arguments, partial)
 
 
-@lowers("tf.PartitionedCall", "tf.StatefulPartitionedCall")
+@lowers(*CALLS)
 def partitioned_call(*arguments: Any, f: str) -> list[Any]:
     return inline_call(f, arguments, partial=True)
 

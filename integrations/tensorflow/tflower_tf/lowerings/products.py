@@ -37,6 +37,17 @@ def batch_matmul(
     )
 
 
+@lowers("tf.TridiagonalMatMul")
+def tridiagonal_matmul(above: Value, main: Value, below: Value, x: Value) -> Value:
+    """Each diagonal is a row. The last element of `above` and the first of `below` are not read."""
+
+    def term(diagonal: Value, shift: int) -> Value:
+        factors = hlo.pad_axis(hlo.transpose_matrices(diagonal), 0, -2, -shift, shift)
+        return hlo.pad_axis(factors * x, 0, -2, shift, -shift)
+
+    return term(main, 0) + term(above, -1) + term(below, 1) if x.size else x
+
+
 @lowers("tf.Cross")
 def cross(a: Value, b: Value) -> Value:
     if a.shape != b.shape or a.shape[-1:] != (3,):

@@ -1,4 +1,4 @@
-"""Ops that round floats as quantizing them would, for quantization-aware training."""
+"""Ops that round floats as quantizing them would, and the one that expands quantized weights."""
 
 from __future__ import annotations
 
@@ -120,3 +120,32 @@ def quantize_and_dequantize_gradient(
 ) -> list[Value]:
     is_inside = (x >= _per_channel(low, x, axis)) & (x <= _per_channel(high, x, axis))
     return [hlo.select(is_inside, gradient, 0), hlo.full_like(low, 0), hlo.full_like(high, 0)]
+
+
+@lowers("tf.Dequantize")
+def dequantize(
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,
+    axis: int = -1,
+    op: ir.Op,
+) -> Value:
+    """The stored integers span the range. `MIN_FIRST` moves it so that a step falls on zero."""
+    stored, limits = hlo.convert(x, np.float32), np.iinfo(x.dtype)
+    low, high = _per_channel(low, x, axis), _per_channel(high, x, axis)
+    step = (high - low) / (limits.max - limits.min)
+    if mode == "MIN_COMBINED":
+        real = (stored - limits.min) * step + low
+    elif mode == "MIN_FIRST":
+        start = hlo.select(hlo.equal(low, high), low, hlo.round_nearest_afz(low / step) * step)
+        real = (start - step * limits.min) + stored * step
+    elif mode != "SCALED":
+        raise InvalidModelError(f"{mode!r} is not a mode of quantization")
+    elif limits.min:
+        real = stored * hlo.maximum(low / (limits.min + narrow_range), high / limits.max)
+    else:
+        real = stored * (high / limits.max)
+    return hlo.convert(real, op.types[0].dtype)
