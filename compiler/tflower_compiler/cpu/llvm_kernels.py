@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 
 from tflower_compiler import expr, ir
 from tflower_compiler.cpu.llvm_builder import (
@@ -28,6 +29,7 @@ ZEROS_BYTES = 1024
 
 _LARGEST_SHUFFLED_STRIDE = 4
 _LONGEST_ANALYZED_BODY = 60
+_MOST_STORES_IN_LOCKSTEP = 4
 
 
 def task_count(kernel: ir.Op) -> int:
@@ -50,6 +52,24 @@ def _lanes(node: Expr) -> int:
 
 def _memory_element(scalar: expr.Scalar) -> str:
     return "i8" if scalar is BOOL else element_type(scalar)
+
+
+def _groups(ops: Iterable[ir.Op]) -> list[list[ir.Op]]:
+    """Each statement alone, except for neighbouring stores that cannot see each other."""
+    groups: list[list[ir.Op]] = []
+    for op in ops:
+        if groups and _may_join(groups[-1], op):
+            groups[-1].append(op)
+        else:
+            groups.append([op])
+    return groups
+
+
+def _may_join(group: list[ir.Op], op: ir.Op) -> bool:
+    if not op.name == group[0].name == statements.STORE or len(group) == _MOST_STORES_IN_LOCKSTEP:
+        return False
+    read = {load.data for load in expr.loads_in(*statements.expressions_in(op))}
+    return read.isdisjoint(store["buffer"] for store in group)
 
 
 class _KernelEmitter:
@@ -78,15 +98,14 @@ class _KernelEmitter:
         self._vector_index = "i32" if is_narrow else "i64"
 
     def emit_block(self, block: ir.Block) -> None:
-        for op in ir.body_ops(block):
+        for group in _groups(ir.body_ops(block)):
             self._volatile.clear()
-            match op.name:
+            match (op := group[0]).name:
                 case statements.SET:
                     local = op["local"].expression
                     self._locals[local] = self._operand(op["value"].expression, _lanes(local))
                 case statements.STORE:
-                    parts = (op[name].expression for name in ("position", "value", "valid"))
-                    self._store(op["buffer"], *parts)
+                    self._stores(group)
                 case statements.PREFETCH:
                     self._prefetch(op["load"].expression)
                 case statements.WHEN:
@@ -302,6 +321,20 @@ class _KernelEmitter:
         reads, into_level2, data = (integer(option, "i32") for option in (0, 2, 1))
         operands = [pointer, reads, into_level2, data]
         self.builder.line(self.builder.call_text("llvm.prefetch.p0", "void", operands))
+
+    def _stores(self, group: list[ir.Op]) -> None:
+        """Computes the floats in lockstep.
+
+        An activation is a chain of steps that each wait for the last, and is longer than a
+        processor looks ahead. Chains that take turns fill each other's waits.
+        """
+        chains = [expr.walk(op["value"].expression) for op in group]
+        for node in itertools.chain(*itertools.zip_longest(*chains)):
+            if node is not None and node.type.is_float and node.op != "load":
+                self._value(node)
+        for op in group:
+            parts = (op[name].expression for name in ("position", "value", "valid"))
+            self._store(op["buffer"], *parts)
 
     def _store(self, buffer: str, position: Expr, node: Expr, valid: Expr) -> None:
         builder, lane, size = self.builder, position.lane, node.type.size
