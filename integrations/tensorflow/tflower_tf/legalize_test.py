@@ -16,13 +16,12 @@ def gamma_gradient(x):
     return tf.raw_ops.IgammaGradA(a=x + 1, x=x * x) * 2
 
 
-def banded_product(x):
+def sample_gradient(x):
     """One operand is a constant, which the bridge gets as such."""
-    bands = {"superdiag": x, "maindiag": ROW + 1, "subdiag": -x}
-    return tf.raw_ops.TridiagonalMatMul(**bands, rhs=tf.transpose(x) * x)
+    return tf.raw_ops.RandomGammaGrad(alpha=ROW + 1, sample=tf.transpose(x) * x)
 
 
-@pytest.mark.parametrize("function", [gamma_gradient, banded_product])
+@pytest.mark.parametrize("function", [gamma_gradient, sample_gradient])
 def test_the_fallback_gives_tensorflows_values(function, tmp_path):
     source = tf.function(function, [tf.TensorSpec(ROW.shape)], autograph=False)
     module = tflower_tf.load(source).default.graph.module
