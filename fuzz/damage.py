@@ -54,7 +54,8 @@ def _time_limit(seconds: float) -> Iterator[None]:
         raise _OutOfTime
 
     signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+    # It goes off again, since Python ignores an exception that lands in a finalizer.
+    signal.setitimer(signal.ITIMER_PROF, seconds, 1)
     try:
         yield
     finally:

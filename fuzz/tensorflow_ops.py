@@ -64,6 +64,16 @@ def _division(function: Callable[..., Any]) -> Callable[..., Any]:
     return divide
 
 
+def _conv3d(x: Tensor, w: Tensor, strides: Sequence[int], padding: str) -> Tensor:
+    if tf.executing_eagerly():
+        spare = (np.array(x.shape[1:-1]) - 1) % strides[1:-1] + 1 - w.shape[:-2]
+        if padding == "SAME" and spare.max() > 1:
+            raise InvalidProgram("TensorFlow's Eigen kernel pads by a negative amount")
+        if x.shape[-1] != w.shape[-2]:
+            raise InvalidProgram("the channels differ, which goes unnoticed in an empty image")
+    return tf.nn.conv3d(x, w, strides, padding)
+
+
 def _depthwise(x: Tensor, w: Tensor, stride: int = 1, **options: Any) -> Tensor:
     return tf.nn.depthwise_conv2d(x, w, [1, stride, stride, 1], **options)
 
@@ -129,7 +139,8 @@ _FUNCTIONS: dict[rounding.Rule, dict[str, Callable[..., Any]]] = {
     rounding.multiplying: _named(tf, "multiply square"),
     rounding.contracting: {
         **_named(tf, "matmul"),
-        **_named(tf.nn, "conv1d conv2d conv3d"),
+        **_named(tf.nn, "conv1d conv2d"),
+        "conv3d": _conv3d,
         "einsum": lambda x, y, equation: tf.einsum(equation, x, y),
         "depthwise": _depthwise,
         "conv2d_transpose": _transposed,

@@ -55,9 +55,10 @@ class _Selection:
         return hlo.reshape(self._turned(taken), self.shape)
 
     def write(self, x: Value, update: Value) -> Value:
-        update = hlo.broadcast_to(update, self.shape)
-        if not self.fits(x) or update.size == 0:
+        """TensorFlow does not look at the update of an empty slice."""
+        if not self.fits(x) or 0 in self.shape:
             return x
+        update = hlo.broadcast_to(update, self.shape)
         update = self._turned(hlo.reshape(update, [taken.count for taken in self.ranges]))
         if any(taken.span > taken.count for taken in self.ranges):
             edges, gaps = [0] * x.rank, [abs(taken.step) - 1 for taken in self.ranges]

@@ -213,6 +213,8 @@ class _SubgraphReader:
             attributes |= self.weights_form(inputs, attributes.pop("quant_spec", b""))
         if builtin == "RESHAPE":
             operands = self.reshape_operands(operands, attributes.pop("new_shape", ()))
+        if builtin in ("SELECT", "SELECT_V2") and outputs:
+            operands = self.select_operands(operands, self.declared_type(outputs[0]))
         if intermediates := integers(operator.intermediates):
             attributes["intermediates"] = list(map(self.declared_type, intermediates))
         blocks = self.regions(builtin, operands, attributes)
@@ -264,11 +266,23 @@ class _SubgraphReader:
             if given.dtype == np.int32 and (not given.is_ranked or len(given.shape) == 1):
                 return operands
         # Old files write the shape of a scalar as [0].
-        shape = np.array(() if new_shape == (0,) else new_shape, np.int32)
+        return [*operands[:1], self.shape_constant(() if new_shape == (0,) else new_shape)]
+
+    def select_operands(self, operands: list[ir.Value], result: ir.Type) -> list[ir.Value]:
+        """LiteRT does not broadcast single elements: the result keeps its shape in the file."""
+        types = [result, *(operand.type for operand in operands)]
+        are_single = all(type_.is_static and type_.size == 1 for type_ in types)
+        if not are_single or len({type_.shape for type_ in types}) == 1:
+            return operands
+        shape = self.shape_constant(result.shape)
         return [
-            *operands[:1],
-            self.emit("tfl.pseudo_const", "", [], ir.Type.of(shape), value=shape),
+            self.emit("tfl.reshape", "", [operand, shape], operand.type.with_shape(result.shape))
+            for operand in operands
         ]
+
+    def shape_constant(self, shape: ir.Shape) -> ir.Value:
+        sizes = np.array(shape, np.int32)
+        return self.emit("tfl.pseudo_const", "", [], ir.Type.of(sizes), value=sizes)
 
     def regions(
         self, builtin: str, operands: list[ir.Value], attributes: dict[str, Any]

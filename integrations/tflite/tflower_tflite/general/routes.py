@@ -231,6 +231,6 @@ def reduce(x: Tensor, axes: Tensor, *, op: ir.Op) -> hlo.Value:
     if op.name not in _EXTREMES:
         require_real(x)
     [result] = _follow(REDUCING[op.name], [x, axes], op) if x.rank else [x]
-    if x.size or op.name not in _EXTREMES:
+    if x.size or op.name not in _EXTREMES or x.dtype == bool:
         return result
     return hlo.broadcast_to(finite_limit(_EXTREMES[op.name], x.dtype), result.shape)
