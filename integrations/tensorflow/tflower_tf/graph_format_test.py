@@ -75,6 +75,13 @@ def test_strings_may_be_packed_as_the_graph_optimizer_writes_them():
             compiled(constant_graph(tf.string, [3], tensor_content=damaged))
 
 
+def test_a_constant_must_have_the_type_that_it_declares():
+    graph = constant_graph(tf.int32, [], int_val=[1])
+    graph.node[0].attr["dtype"].type = tf.int64.as_datatype_enum
+    with pytest.raises(tflower.InvalidModelError, match="'y' has a value that is not of its dtype"):
+        compiled(graph)
+
+
 def test_two_nodes_may_not_have_one_name():
     graph = constant_graph(tf.float32, [])
     graph.node.append(graph.node[0])

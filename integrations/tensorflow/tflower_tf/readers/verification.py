@@ -37,6 +37,10 @@ def _verify_node(proto: Any) -> None:
         kind = value.WhichOneof("value")
         for tensor in [value.tensor] if kind == "tensor" else value.list.tensor:
             _verify_tensor(tensor, what)
+    # Shape inference and folding read a constant as its declared type, and abort if it has another.
+    is_constant = proto.op in ("Const", "HostConst") and {"dtype", "value"} <= set(proto.attr)
+    if is_constant and proto.attr["value"].tensor.dtype != proto.attr["dtype"].type:
+        raise InvalidModelError(f"{what} has a value that is not of its dtype")
     definition = op_definition(proto.op)
     for argument in (*definition.input_arg, *definition.output_arg) if definition else ():
         if argument.number_attr and argument.number_attr in proto.attr:
