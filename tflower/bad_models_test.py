@@ -196,6 +196,13 @@ def test_sound_loops(tmp_path):
     assert tflower.compile(tmp_path / "model.mlir")([1, 2, 3, 4]).tolist() == [1, 2, 3, 4]
 
 
+def test_loops_that_store_one_element_on_a_condition(tmp_path):
+    text = LOOPS.replace("l = lanes(2); ", "").replace("2*n + l", "n").replace("l + 2*n", "n")
+    text = text.replace("<b1(1)>", "<n = range(3); lt(n, 1)>").replace("(%y, %t)", "(%y, %x)")
+    (tmp_path / "model.mlir").write_text(text)
+    assert tflower.compile(tmp_path / "model.mlir")([1, 2, 3, 4])[0] == -1
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

@@ -348,7 +348,10 @@ class _KernelEmitter:
         name = "masked.store"
         if stride != 1:
             pointer, name = self._addresses(pointer, element, stride, lanes), "masked.scatter"
-        operands = [value, pointer, self._operand(valid, lanes)]
+        mask = self._operand(valid, lanes)
+        if lanes == 1:
+            value, mask = (builder.convert("bitcast", x, f"<1 x {x.type}>") for x in (value, mask))
+        operands = [value, pointer, mask]
         text = builder.call_text(overloaded(name, value.type, pointer.type), "void", operands)
         builder.line(_aligned(text, pointer, size))
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework.function import Defun
 
 import tflower
@@ -82,6 +83,24 @@ def test_a_constant_must_have_the_type_that_it_declares():
         compiled(graph)
 
 
+@pytest.mark.parametrize("name", ["", "a:0"])
+def test_a_node_needs_a_name_that_an_input_can_refer_to(name):
+    graph = constant_graph(tf.float32, [])
+    graph.node[0].name = name
+    with pytest.raises(tflower.InvalidModelError, match="no input can refer to"):
+        tflower.compile(graph, "interpreter")
+
+
+def test_a_gather_may_not_have_more_batch_dimensions_than_axes():
+    with tf.Graph().as_default() as graph:
+        tf.gather(v1.placeholder(tf.float32, [2, 3], "x"), [[1], [0]], batch_dims=1, name="y")
+    graph = graph.as_graph_def(add_shapes=True)
+    assert compiled(graph)([[1, 2, 3], [4, 5, 6]]).tolist() == [[2], [4]]
+    graph.node[-1].attr["batch_dims"].i = 20
+    with pytest.raises(tflower.InvalidModelError, match="'y' has 20 batch_dims"):
+        compiled(graph)
+
+
 def test_two_nodes_may_not_have_one_name():
     graph = constant_graph(tf.float32, [])
     graph.node.append(graph.node[0])
@@ -118,6 +137,42 @@ def test_a_function_of_version_one_runs_the_effects_that_nothing_awaits():
         in_session(graph, "y:0", {"x:0": -1})
     with pytest.raises(tflower.InputError, match="assertion failed"):
         compiled(graph)(-1)
+
+
+def orphan_the_variable(objects):
+    [child] = [child for child in objects.nodes[0].children if child.local_name == "scale"]
+    objects.nodes[0].children.remove(child)
+
+
+def forget_the_captures(objects):
+    for function in objects.concrete_functions.values():
+        del function.bound_inputs[:]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [(orphan_the_variable, "no object holds"), (forget_the_captures, "its signature has 1")],
+)
+def test_objects_that_do_not_fit_their_functions(tmp_path, damage, message):
+    module = tf.Module()
+    module.scale = tf.Variable(2.0)
+    module.run = tf.function(lambda x: x * module.scale, [tf.TensorSpec([])], autograph=False)
+    tf.saved_model.save(module, tmp_path)
+    saved = SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    damage(saved.meta_graphs[0].object_graph_def)
+    (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
+    with pytest.raises(tflower.InvalidModelError, match=message):
+        tflower.compile(tmp_path, "interpreter")
+
+
+def test_a_main_op_that_is_a_tensor(tmp_path):
+    with v1.Session(graph=tf.Graph()) as session:
+        x, scale = v1.placeholder(tf.float32, []), v1.Variable(2.0)
+        session.run(scale.initializer)
+        v1.add_to_collection("saved_model_main_op", tf.constant(1))
+        v1.saved_model.simple_save(session, str(tmp_path), {"x": x}, {"y": x * scale})
+    with pytest.raises(tflower.InvalidModelError, match="TensorFlow cannot load the graph"):
+        tflower.compile(tmp_path, "interpreter")
 
 
 def test_signatures_share_a_variable_that_they_reach_through_different_nodes(tmp_path):

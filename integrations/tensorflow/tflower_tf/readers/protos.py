@@ -67,7 +67,7 @@ class _Definitions:
     def output_types(self, proto: Any) -> list[ir.Type]:
         outputs = self.signature(proto.op).output_arg
         dtypes = [dtype for argument in outputs for dtype in self.dtypes(proto, argument)]
-        shapes = _recorded_shapes(proto.attr)
+        shapes = recorded_shapes(proto.attr)
         if len(shapes) != len(dtypes):
             shapes = [None] * len(dtypes)
         return list(map(tensor_type, dtypes, shapes))
@@ -93,7 +93,7 @@ class _Definitions:
         return Node(proto.name, op, inputs, types, attributes, controls, references)
 
 
-def _recorded_shapes(attributes: Any) -> list[Any]:
+def recorded_shapes(attributes: Any) -> list[Any]:
     return list(attributes["_output_shapes"].list.shape) if "_output_shapes" in attributes else []
 
 
@@ -189,7 +189,7 @@ class GraphReader:
         nodes = {}
         for position, argument in enumerate(function.signature.input_arg):
             has_attributes = position in function.arg_attr
-            shapes = _recorded_shapes(function.arg_attr[position].attr) if has_attributes else []
+            shapes = recorded_shapes(function.arg_attr[position].attr) if has_attributes else []
             type_ = tensor_type(argument.type, *shapes[:1])
             nodes[argument.name] = Node(argument.name, "Placeholder", [], [type_])
         arguments = list(nodes)

@@ -13,7 +13,7 @@ from tensorflow.python.saved_model import loader_impl
 
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
-from tflower_runtime.errors import InvalidModelError, UnsupportedError
+from tflower_runtime.errors import Error, InvalidModelError, UnsupportedError
 from tflower_tf.readers import v1_state
 from tflower_tf.readers.file_access import FileAccess
 from tflower_tf.readers.nodes import Body, Tensor
@@ -54,7 +54,9 @@ class SessionGraph:
         try:
             with session.graph.as_default():
                 self._initialize(session)
-        except (tf.errors.OpError, OSError, LookupError, RuntimeError, ValueError) as error:
+        except Error:
+            raise
+        except Exception as error:  # TensorFlow's loaders let errors of every class through.
             reason = getattr(error, "message", str(error)).strip().partition("\n")[0]
             raise InvalidModelError(f"TensorFlow cannot load the graph: {reason}") from None
         return session

@@ -172,7 +172,12 @@ class TracedProgram(Program):
             for parameter, structure in self._parameters.items()
             for spec in _specs(structure)
         ]  # fmt: skip
-        for suggestion, placeholder in zip(suggestions, self._placeholders, strict=True):
+        if len(suggestions) != len(self._placeholders):
+            raise InvalidModelError(
+                f"{self.function.graph.name} takes {len(self._placeholders)} tensors, "
+                f"but its signature has {len(suggestions)}"
+            )
+        for suggestion, placeholder in zip(suggestions, self._placeholders):
             name = unique_name(suggestion, ports)
             ports[name] = Port(name, _type_of(placeholder))
         return list(ports.values())
@@ -184,6 +189,13 @@ class TracedProgram(Program):
             names = [f"output_{position}" for position in range(len(self._fetches))]
         return [Port(name, _type_of(fetch)) for name, fetch in zip(names, self._fetches)]
 
+    def _variables(self) -> Sequence[Any]:
+        try:
+            return list(self.function.variables)
+        except AssertionError:
+            name = self.function.graph.name
+            raise InvalidModelError(f"{name} uses a variable that no object holds") from None
+
     def bodies(self) -> tuple[Body, dict[str, Body]]:
         graph = self.function.graph
         reader = GraphReader(graph.as_graph_def(add_shapes=True))
@@ -192,7 +204,7 @@ class TracedProgram(Program):
         body = reader.body(feeds, fetches, [op.name for op in graph.control_outputs])
         captures = body.arguments[len(self.inputs) :]
         del body.arguments[len(self.inputs) :]
-        for variable in self.function.variables:
+        for variable in self._variables():
             self.resources.add_variable(variable)
         for name, captured in zip(captures, self.function.captured_inputs, strict=True):
             body.add(self._capture(name, captured))
@@ -232,10 +244,10 @@ class TracedProgram(Program):
         return tf.nest.pack_sequence_as(structure, leaves, expand_composites=True)
 
     def remember_state(self) -> None:
-        for variable in self.function.variables:
+        for variable in self._variables():
             self.resources.variable(self.resources.add_variable(variable))
         handles = sum(tensor.dtype == tf.resource for tensor in self.function.captured_inputs)
-        if handles > len(self.function.variables) and not self._has_read_tables:
+        if handles > len(self._variables()) and not self._has_read_tables:
             self._has_read_tables = True
             ResourceUses(import_module(*self.bodies()), self.resources)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tflower_compiler import ir
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.readers.protos import called_functions, op_definition
+from tflower_tf.readers.protos import called_functions, op_definition, recorded_shapes
 
 
 def verify_graph(graph_def: Any) -> None:
@@ -33,20 +33,31 @@ def verify_graph(graph_def: Any) -> None:
 
 def _verify_node(proto: Any) -> None:
     what = f"the node {proto.name!r}"
+    if not proto.name or ":" in proto.name:
+        raise InvalidModelError(f"{what} has a name that no input can refer to")
     for value in proto.attr.values():
         kind = value.WhichOneof("value")
         for tensor in [value.tensor] if kind == "tensor" else value.list.tensor:
             _verify_tensor(tensor, what)
-    # Shape inference and folding read a constant as its declared type, and abort if it has another.
-    is_constant = proto.op in ("Const", "HostConst") and {"dtype", "value"} <= set(proto.attr)
-    if is_constant and proto.attr["value"].tensor.dtype != proto.attr["dtype"].type:
-        raise InvalidModelError(f"{what} has a value that is not of its dtype")
+    _verify_what_inference_assumes(proto, what)
     definition = op_definition(proto.op)
     for argument in (*definition.input_arg, *definition.output_arg) if definition else ():
         if argument.number_attr and argument.number_attr in proto.attr:
             count = proto.attr[argument.number_attr].i
             if not 0 <= count <= ir.limits.OPS:
                 raise InvalidModelError(f"{what} has a list of {count} tensors")
+
+
+def _verify_what_inference_assumes(proto: Any, what: str) -> None:
+    """TensorFlow's shape inference aborts the process where these do not hold."""
+    attributes = proto.attr
+    is_constant = proto.op in ("Const", "HostConst") and {"dtype", "value"} <= set(attributes)
+    if is_constant and attributes["value"].tensor.dtype != attributes["dtype"].type:
+        raise InvalidModelError(f"{what} has a value that is not of its dtype")
+    if proto.op in ("GatherV2", "ResourceGather") and "batch_dims" in attributes:
+        ranks = [len(shape.dim) for shape in recorded_shapes(attributes) if not shape.unknown_rank]
+        if (count := attributes["batch_dims"].i) > min(ranks, default=ir.limits.RANK):
+            raise InvalidModelError(f"{what} has {count} batch_dims, which is more than its rank")
 
 
 def _verify_tensor(tensor: Any, what: str) -> None:
