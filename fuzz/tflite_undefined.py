@@ -46,6 +46,8 @@ def why_undefined(step: Step, operands: Sequence[Value], result: Spec) -> str | 
         return "the activation's bound overflows, and pooling.cc goes on without one"
     if step.op == "PRELU" and operands[1].spec.dtype == "int16":
         return "it reads int16 slopes as int8"
+    if step.op in ("LOGISTIC", "TANH") and first.spec.dtype == "int16" and 3 * scale < 2**-43:
+        return "activations.cc takes a multiplier of 0 for a power of two, and overflows"
     if step.op in _RESCALING and all(x.array.size for x in operands):
         factors = [np.max(each) for each in scales[:-1] if each is not None]
         has_long_sum = first.spec.dtype == "int16" and step.op in _PRODUCTS
