@@ -13,7 +13,7 @@ from tensorflow.python.saved_model import loader_impl
 
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
-from tflower_runtime.errors import Error, InvalidModelError, UnsupportedError
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tf.readers import v1_state
 from tflower_tf.readers.file_access import FileAccess
 from tflower_tf.readers.nodes import Body, Tensor
@@ -21,7 +21,7 @@ from tflower_tf.readers.programs import Export, Program, Source
 from tflower_tf.readers.protos import GraphReader
 from tflower_tf.readers.v1_control_flow import functionalize
 from tflower_tf.readers.values import as_array, as_tensor, tensor_type
-from tflower_tf.readers.verification import verify_graph
+from tflower_tf.readers.verification import loader_errors, verify_graph
 
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
@@ -51,14 +51,8 @@ class SessionGraph:
     def session(self) -> Any:
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
-        try:
-            with session.graph.as_default():
-                self._initialize(session)
-        except Error:
-            raise
-        except Exception as error:  # TensorFlow's loaders let errors of every class through.
-            reason = getattr(error, "message", str(error)).strip().partition("\n")[0]
-            raise InvalidModelError(f"TensorFlow cannot load the graph: {reason}") from None
+        with loader_errors("TensorFlow cannot load the graph"), session.graph.as_default():
+            self._initialize(session)
         return session
 
     def _read(self, name: str, reader: Callable[[Any], Sequence[Any]]) -> list[np.ndarray]:

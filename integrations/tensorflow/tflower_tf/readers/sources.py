@@ -18,12 +18,12 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.python.saved_model import loader_impl
 
-from tflower_runtime.errors import Error, InvalidModelError
+from tflower_runtime.errors import InvalidModelError
 from tflower_tf.readers import sessions, traced
 from tflower_tf.readers.file_access import FileAccess, verify_assets
 from tflower_tf.readers.programs import Export, Overload, Program, Source
 from tflower_tf.readers.protos import GraphReader
-from tflower_tf.readers.verification import verify_graph
+from tflower_tf.readers.verification import loader_errors, verify_graph
 
 _T = TypeVar("_T")
 
@@ -210,7 +210,7 @@ def _open_saved_model(folder: Path, names: Sequence[str], tags: Iterable[str] | 
     if not tf.saved_model.contains_saved_model(str(folder)):
         raise InvalidModelError(f"{folder}: not a SavedModel, since it holds no saved_model.pb")
     place = _without_wildcards(folder)
-    try:
+    with loader_errors(f"{folder}: TensorFlow cannot load it"):
         graphs = loader_impl.parse_saved_model(str(folder)).meta_graphs
         chosen = _meta_graph(graphs, tags, folder)
         verify_graph(chosen.graph_def)
@@ -222,11 +222,6 @@ def _open_saved_model(folder: Path, names: Sequence[str], tags: Iterable[str] | 
             return Source(session, _default(functions, signatures), functions)
         FileAccess(GraphReader(chosen.graph_def), folder).verify_objects(chosen.object_graph_def)
         loaded = _load_objects(place, chosen.object_graph_def.nodes)
-    except Error:
-        raise
-    except Exception as error:  # TensorFlow's loaders let errors of every class through.
-        reason = str(error).strip().partition("\n")[0]
-        raise InvalidModelError(f"{folder}: TensorFlow cannot load it: {reason}") from None
     return _open_trackable(loaded, names, str(folder))
 
 

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from tflower_compiler import ir
-from tflower_runtime.errors import InvalidModelError
+from tflower_runtime.errors import Error, InvalidModelError
 from tflower_tf.readers.protos import called_functions, op_definition, recorded_shapes
+
+
+@contextlib.contextmanager
+def loader_errors(headline: str) -> Iterator[None]:
+    """Blames the model for what TensorFlow's loaders raise, which may be of any class."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InvalidModelError(f"{headline}: {reason}") from None
 
 
 def verify_graph(graph_def: Any) -> None:
