@@ -21,7 +21,7 @@ from tflower_compiler.core.kernels import Kernel, input_name
 from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.expr import Expr
 from tflower_compiler.ir import weights
-from tflower_compiler.ir.weights import Weight
+from tflower_compiler.ir.weights import Derived, Weight
 
 _Fact = TypeVar("_Fact")
 
@@ -36,17 +36,34 @@ def name_weights(module: ir.Module) -> ir.Module:
 
 
 @dataclass(frozen=True, eq=False)
-class _Recipe:
+class _Recipe(Derived):
     """The `make` of a weight that is a dense kernel of others."""
 
     kernel: Kernel
-    inputs: dict[str, np.ndarray | Weight]
+    flushes: bool
+
+    @property
+    def sources(self) -> dict[str, np.ndarray | Weight]:
+        return {input_name(number): item for number, item in enumerate(self.inputs)}
+
+    def __call__(self) -> np.ndarray:
+        sources = {name: weights.contents_of(value) for name, value in self.sources.items()}
+        with expr.flushing_subnormals(self.flushes):
+            return run_kernel(self.kernel, sources)
+
+
+@dataclass(frozen=True, eq=False)
+class _Transform(Derived):
+    """The `make` of a weight that NumPy computes from one other."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+    dtype: np.dtype
     flushes: bool
 
     def __call__(self) -> np.ndarray:
-        sources = {name: weights.contents_of(value) for name, value in self.inputs.items()}
-        with expr.flushing_subnormals(self.flushes):
-            return run_kernel(self.kernel, sources)
+        [array] = map(weights.contents_of, self.inputs)
+        with expr.flushing_subnormals(self.flushes), expr.arithmetic():
+            return self.function(array).astype(self.dtype, copy=False)
 
 
 def fold(kernel: Kernel) -> Tensor:
@@ -54,12 +71,11 @@ def fold(kernel: Kernel) -> Tensor:
     values: dict[Any, Any] = {source: Tensor(source).literal for source in kernel.sources}
     if not any(isinstance(value, Weight) for value in values.values()):
         return tensors.constant(run_kernel(kernel, values))
-    names = {source: input_name(number) for number, source in enumerate(values)}
-    inputs = {names[source]: value for source, value in values.items()}
-    recipe = _Recipe(kernel.reading(names), inputs, expr.flushes_subnormals())
-    method = f"{kernel.extents} {recipe.flushes} {expr.expression_text(recipe.kernel.value)}"
-    type_ = ir.Type(kernel.extents, kernel.value.type.dtype)
-    return tensors.literal(Weight(weights.derived_name(method, *inputs.values()), type_, recipe))
+    named = kernel.reading({source: input_name(number) for number, source in enumerate(values)})
+    flushes = expr.flushes_subnormals()
+    method = f"{kernel.extents} {flushes} {expr.expression_text(named.value)}"
+    recipe = _Recipe(method, tuple(values.values()), named, flushes)
+    return tensors.literal(Weight.derived(ir.Type(kernel.extents, kernel.value.type.dtype), recipe))
 
 
 def transformed(
@@ -68,14 +84,9 @@ def transformed(
     """`function` of a constant, for what NumPy does faster than a kernel. `method` names it."""
     value, flushes = tensor.literal, expr.flushes_subnormals()
     assert value is not None
-
-    def make() -> np.ndarray:
-        array = weights.contents_of(value)
-        with expr.flushing_subnormals(flushes), expr.arithmetic():
-            return function(array).astype(type_.dtype, copy=False)
-
-    name = weights.derived_name(f"{method} {tensor.type} {type_} {flushes}", value)
-    return tensors.literal(Weight(name, type_, make))
+    method = f"{method} {tensor.type} {type_} {flushes}"
+    make = _Transform(method, (value,), function, type_.dtype, flushes)
+    return tensors.literal(Weight.derived(type_, make))
 
 
 def measured(tensor: Tensor, measure: Callable[..., _Fact], *arguments: Any) -> _Fact:
@@ -109,7 +120,7 @@ def decoded(value: Expr) -> Expr:
         kernel, (position, valid) = recipe.kernel, node.args
         if kernel.value.nesting or kernel.value.type is not node.type or valid is not expr.TRUE:
             return None
-        sources = {name: tensors.literal(item).ssa for name, item in recipe.inputs.items()}
+        sources = {name: tensors.literal(item).ssa for name, item in recipe.sources.items()}
         index: Sequence[Expr] = expr.unflatten(position, kernel.extents)
         places = dict(zip(kernel.domain, index, strict=True))
         return decoded(expr.substitute(kernel.reading(sources).value, places))

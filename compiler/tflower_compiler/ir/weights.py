@@ -31,6 +31,12 @@ class Weight:
     def of(cls, array: np.ndarray) -> Weight:
         return cls(name_of(array), Type.of(array), Stored(array))
 
+    @classmethod
+    def derived(cls, type_: Type, make: Derived) -> Weight:
+        names = [item.name if isinstance(item, Weight) else name_of(item) for item in make.inputs]
+        text = repr([make.method, *names]).encode()
+        return cls(_digest(b"recipe", np.frombuffer(text, np.uint8)), type_, make)
+
     @property
     def nbytes(self) -> int:
         return self.type.nbytes
@@ -49,6 +55,21 @@ class Stored:
 
     def __call__(self) -> np.ndarray:
         return self.array
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """The `make` of a weight that is computed from others, which it reaches only by `inputs`.
+
+    So `dataclasses.replace` gives the same work on other inputs.
+    """
+
+    method: str
+    """A text that says all that it does."""
+    inputs: tuple[np.ndarray | Weight, ...]
+
+    def __call__(self) -> np.ndarray:
+        raise NotImplementedError
 
 
 def contents_of(value: np.ndarray | Weight) -> np.ndarray:
@@ -79,12 +100,6 @@ def name_of(array: np.ndarray) -> str:
     if place not in known:
         known[place] = _digest(b"stored", np.ascontiguousarray(array).reshape(-1).view(np.uint8))
     return known[place]
-
-
-def derived_name(method: str, *inputs: np.ndarray | Weight) -> str:
-    """The name of what `method`, a text that says all of it, makes from `inputs`."""
-    names = [item.name if isinstance(item, Weight) else name_of(item) for item in inputs]
-    return _digest(b"recipe", np.frombuffer(repr([method, *names]).encode(), np.uint8))
 
 
 def _digest(kind: bytes, content: np.ndarray) -> str:
