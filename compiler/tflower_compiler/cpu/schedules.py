@@ -203,7 +203,28 @@ def _next_panel(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, .
     size = schedule.tiles[1] * points(reduction.args[1:])
     start = _at(weights, {domain[0]: batch, domain[1]: column * schedule.tiles[1]})
     start = expr.load(start.data, start.type, start.args[0] + size)
-    return tuple(_spread(start, size, row * steps + STEP, row.extent * steps))
+    ahead = _spread(start, size, row * steps + STEP, row.extent * steps)
+    return (*ahead, *_tail_operands(kernel, schedule, steps))
+
+
+def _tail_operands(kernel: Kernel, schedule: Schedule, steps: int) -> list[Expr]:
+    """Prefetches of what a tile's tail will read for each result, such as a residual.
+
+    Under one panel that is a short run in each row, which the processor does not predict.
+    """
+    (batch, column, row), domain = counters(kernel.extents, schedule.tiles), kernel.domain
+    _, width, height = schedule.tiles
+    corner = {domain[0]: batch, domain[1]: column * width, domain[2]: row * height}
+    share = -(-width * height // steps)
+    element = STEP * share
+    loads = []
+    for load in expr.loads_in(kernel.value):
+        index, valid = load.args
+        along, down = (expr.stride_along(index, axis) for axis in domain[1:])
+        if valid is expr.TRUE and along == 1 and down and share * load.type.size <= _LINE_BYTES:
+            position = _at(load, corner).args[0] + element // width * down + element % width
+            loads.append(expr.load(load.data, load.type, position))
+    return loads
 
 
 def _next_rows(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, ...]:
