@@ -30,7 +30,7 @@ from tflower_compiler.cpu.winograd_algorithms import (
     both_ways,
     pixel_of,
 )
-from tflower_compiler.cpu.winograd_outliers import direct_sums
+from tflower_compiler.cpu.winograd_outliers import block_energies, direct_sums
 from tflower_compiler.expr import F32, I16, I32, Expr
 
 _FEWEST_PRODUCTS = 20_000_000
@@ -67,11 +67,12 @@ def use_winograd(module: ir.Module, unit: VectorUnit) -> ir.Module:
                 if op.name == SCATTER
                 else core.empty(result.shape, result.dtype)
             )
-            products = _products(contraction, algorithm, filters)
-            done = _interpolated(contraction, algorithm, products).emit(base)
             if contraction.node.type is I32:
-                return done
-            return direct_sums(contraction, weights.measured(taps, _largest_by_input)).emit(done)
+                return _convolved(contraction, algorithm, filters).emit(base)
+            # This comes first, while the image is still in the cache.
+            energies = block_energies(contraction, weights.measured(taps, _largest_by_input))
+            done = _convolved(contraction, algorithm, filters).emit(base)
+            return direct_sums(contraction, energies).emit(done)
         return None
 
     return rewriting.rewrite_kernels(module, rewrite)
@@ -144,8 +145,9 @@ def _cycles(contraction: Contraction, algorithm: Algorithm | None, unit: VectorU
         taps, rows = algorithm.size**2, math.prod(_patches(contraction, algorithm))
         vectors = -(-inputs * size // unit.bytes) - (-outputs // unit.lanes)
         transforms = taps * rows * vectors * _TRANSFORM_CYCLES
-    count = taps * inputs * outputs
-    return transforms + count * (rows / (2 * unit.lanes) + size / _MEMORY_BYTES_PER_CYCLE)
+    # The next panel of weights is prefetched during the arithmetic on this one.
+    per_weight = max(rows / (2 * unit.lanes), size / _MEMORY_BYTES_PER_CYCLE)
+    return transforms + taps * inputs * outputs * per_weight
 
 
 def _operand_type(contraction: Contraction) -> expr.Scalar:
@@ -189,8 +191,9 @@ def _products(contraction: Contraction, algorithm: Algorithm, filters: Tensor) -
     return core.view(products, [size, size, *patches, outputs])
 
 
-def _interpolated(contraction: Contraction, algorithm: Algorithm, products: Tensor) -> Kernel:
-    """The kernel with its tail, over the points of each patch."""
+def _convolved(contraction: Contraction, algorithm: Algorithm, filters: Tensor) -> Kernel:
+    """The kernel with its tail, as an interpolation of the products of each patch."""
+    products = _products(contraction, algorithm, filters)
     step, size = algorithm.outputs, algorithm.size
     extents = (step, step, *products.shape[2:])
     row, column, *batch, top, side, output = domain_of(extents)

@@ -30,53 +30,71 @@ _LEAST_GAIN = 2.0**-40
 """A pixel that is large enough to overflow in the transform counts even if its weights are zero."""
 
 
-def direct_sums(contraction: Contraction, largest: np.ndarray) -> Kernel:
-    """Stores the convolution anew in the tiles that need it.
-
-    `largest` has the magnitude of each input channel's largest weight.
-    """
-    energies = _energies(contraction, largest)
-    *batch_axes, height, width = contraction.rows
-    sides = [min(axis.extent, _TILE) for axis in (height, width)]
-    tiles = [-(-axis.extent // _TILE) for axis in (height, width)]
-    extents = (*energies.shape[:-2], *tiles, *sides, contraction.column.extent)
-    *batch, top, left, row, column, output = domain_of(extents)
-    # The last tile steps back over its neighbour, so that no result needs a test of its own.
-    y = expr.minimum(top * _TILE, height.extent - sides[0]) + row
-    x = expr.minimum(left * _TILE, width.extent - sides[1]) + column
-    axes = [*batch_axes, height, width, contraction.column]
-    kernel = contraction.kernel.rewritten(
-        expr.substituter(dict(zip(axes, [*batch, y, x, output], strict=True)))
-    )
-    return replace(kernel, extents=extents, valid=~_is_even(energies, batch, top, left))
-
-
-def _energies(contraction: Contraction, largest: np.ndarray) -> Tensor:
-    """The sum of squares of each block, with every channel at the size of its largest weight.
+def block_energies(contraction: Contraction, largest: np.ndarray) -> Tensor:
+    """The sum of squares of each block, with every channel at the size of its `largest` weight.
 
     Block `n` has the centres of the windows `2n - 2` and `2n - 1`, so the outermost are the rim.
     """
+    pixels = _pixel_energies(contraction, largest)
+    *batch_extents, height, width = pixels.shape
+
+    def energy(*index: Expr) -> Expr:
+        *batch, top, left = index
+        rows, columns = (
+            [expr.clamp(block * _BLOCK + step - 1, 0, count - 1) for step in range(_BLOCK)]
+            for block, count in ((top, height), (left, width))
+        )
+        return functools.reduce(operator.add, (pixels[*batch, y, x] for y in rows for x in columns))
+
+    return core.compute([*batch_extents, *(-(-n // _BLOCK) + 1 for n in (height, width))], energy)
+
+
+def direct_sums(contraction: Contraction, energies: Tensor) -> Kernel:
+    """Stores the convolution anew in the tiles whose `block_energies` are uneven."""
+    *batch_axes, height, width = contraction.rows
+    sides = [min(axis.extent, _TILE) for axis in (height, width)]
+    tiles = (*energies.shape[:-2], *(-(-axis.extent // _TILE) for axis in (height, width)))
+    *batch, top, left = tile = domain_of(tiles)
+    is_uneven = ~_is_even(energies, batch, top, left)
+    # The last tile steps back over its neighbour, so that no result needs a test of its own.
+    y = expr.minimum(top * _TILE, height.extent - sides[0])
+    x = expr.minimum(left * _TILE, width.extent - sides[1])
+
+    # Padding cannot be fused into a contraction, so all of the image would be copied in every call.
+    # Instead the pixels of the uneven tiles are.
+    down, across, channel = contraction.depth
+    extents = (*tiles, *(side + TAPS - 1 for side in sides), channel.extent)
+    *_, row, column, own_channel = domain_of(extents)
+    copy = Kernel.dense(extents, pixel_of(contraction, batch, y + row, x + column, own_channel))
+    patches = core.Tensor(replace(copy, valid=is_uneven).emit(core.empty(extents, np.float32)).ssa)
+
+    extents = (*tiles, *sides, contraction.column.extent)
+    *_, row, column, output = domain_of(extents)
+    axes = [*batch_axes, height, width, contraction.column]
+    place = expr.substituter(dict(zip(axes, [*batch, y + row, x + column, output], strict=True)))
+    pixel = patches[*tile, row + down, column + across, channel]
+    total = contraction.summing(pixel * place(contraction.right))
+    marker = expr.local("sum", total.type)
+    kernel = contraction.replaced(marker).rewritten(place)
+    kernel = kernel.rewritten(expr.rewriter({marker: total}.get))
+    return replace(kernel, extents=extents, valid=is_uneven)
+
+
+def _pixel_energies(contraction: Contraction, largest: np.ndarray) -> Tensor:
+    """This reads each element once, so fusion puts the padding into it."""
     gains = core.constant(np.maximum(largest, _LEAST_GAIN), np.float32)
     *batch_extents, height, width = (axis.extent for axis in contraction.rows)
 
     def energy(*index: Expr) -> Expr:
-        *batch, top, left = index
+        *batch, y, x = index
 
-        def places(block: Expr, results: int) -> list[Expr]:
-            steps = (block * _BLOCK + step - 1 for step in range(_BLOCK))
-            return [expr.clamp(place, 0, results + TAPS - 2) for place in steps]
+        def square(channel: Expr) -> Expr:
+            value = pixel_of(contraction, batch, y, x, channel) * gains[channel]
+            return value * value
 
-        def squares(channel: Expr) -> Expr:
-            first, *others = (
-                pixel_of(contraction, batch, y, x, channel) * gains[channel]
-                for y in places(top, height)
-                for x in places(left, width)
-            )
-            return functools.reduce(lambda s, v: expr.apply("fma", v, v, s), others, first * first)
+        return expr.reduce("add", gains.shape, square)
 
-        return expr.reduce("add", gains.shape, squares)
-
-    return core.compute([*batch_extents, *(-(-n // _BLOCK) + 2 for n in (height, width))], energy)
+    return core.compute([*batch_extents, height + TAPS - 1, width + TAPS - 1], energy)
 
 
 def _is_even(energies: Tensor, batch: list[Expr], top: Expr, left: Expr) -> Expr:

@@ -7,6 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tflower_compiler import ir, pipeline
+from tflower_compiler.core.rewriting import kernel_ops
+from tflower_compiler.cpu import passes
+from tflower_compiler.cpu.targets import host_target
 
 CHANNELS = 32
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, [CHANNELS, 3, 3, CHANNELS]).astype(np.float32)
@@ -27,24 +30,30 @@ STABLEHLO = """
     window = {} {batch_group_count = 1 : i64, feature_group_count = 1 : i64,
     precision_config = [#stablehlo<precision OPTION>, #stablehlo<precision OPTION>]}
     : (IMAGE, FILTER) -> RESULT"""
+PADDED = STABLEHLO.replace("window = {}", "window = {pad = [[1, 1], [1, 1]]}")
 # Whole tiles, tiles that overhang, and an image that is lower than one.
 SHAPES = [(1, 66, 66), (2, 37, 45), (1, 5, 1100)]
 
 
-@functools.cache
-def convolution(shape, body=STABLEHLO, option="DEFAULT"):
+def module_of(shape, body, option="DEFAULT"):
     batch, height, width = shape
+    rim = 0 if body is PADDED else 2
     words = {
         "IMAGE": f"tensor<{batch}x{height}x{width}x{CHANNELS}xf32>",
         "FILTER": f"tensor<{CHANNELS}x3x3x{CHANNELS}xf32>",
-        "RESULT": f"tensor<{batch}x{height - 2}x{width - 2}x{CHANNELS}xf32>",
+        "RESULT": f"tensor<{batch}x{height - rim}x{width - rim}x{CHANNELS}xf32>",
         "OPTION": option,
         "WEIGHTS": WEIGHTS.tobytes().hex(),
     }
     text = f"func.func @main(%x: IMAGE) -> RESULT {{ {body}\n return %y : RESULT }}"
     for word, meaning in words.items():
         text = text.replace(word, meaning)
-    executable = pipeline.CpuBackend(2).compile(ir.parse_module(text))
+    return ir.parse_module(text)
+
+
+@functools.cache
+def convolution(shape, body=STABLEHLO, option="DEFAULT"):
+    executable = pipeline.CpuBackend(2).compile(module_of(shape, body, option))
     return lambda image: executable.run([image], {})[0]
 
 
@@ -72,6 +81,17 @@ def test_an_outlier_stays_in_its_windows(shape, outlier):
     # These steps reach every place of a tile, and each corner of the image.
     image[:, ::9, ::9, 3] = image[:, -1, -1, 5] = image[-1, 2, 4, -1] = outlier
     assert_each_is_right_for_its_window(convolution(shape)(image), image)
+
+
+def test_padding_counts_as_pixels_but_is_never_stored():
+    batch, height, width = shape = SHAPES[1]
+    image = noise(shape)
+    image[:, ::9, ::11, 3], image[0, 0, 0, 1] = 1e9, np.inf
+    padded = np.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    assert_each_is_right_for_its_window(convolution(shape, PADDED)(image), padded)
+    module = passes.optimize(pipeline.lower_to_core(module_of(shape, PADDED)), host_target().unit)
+    sizes = {op.types[0].size for op in kernel_ops(module)}
+    assert batch * height * width * CHANNELS in sizes and padded.size not in sizes
 
 
 @pytest.mark.parametrize("background", [0, 1e-12])
