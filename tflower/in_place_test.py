@@ -1,6 +1,7 @@
 """Variables and donated arrays are updated in place, which must not show other than in the cost."""
 
 import copy
+import itertools
 import os
 import pickle
 import signal
@@ -26,6 +27,10 @@ audits = []
 """The custom op between two stages calls, and forgets, each of these."""
 
 
+on_cpu = pytest.mark.parametrize("module", ["new", "loaded"], indirect=True)
+"""`tracemalloc` does not see a device's memory, and a signal handler cannot use a busy device."""
+
+
 @pytest.fixture(scope="module")
 def compiled():
     def audit(x):
@@ -36,10 +41,11 @@ def compiled():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(custom_ops, "_FUNCTIONS", {"Audit": audit})
         module = tflower.compile(ROWS, threads=1)
-        yield {"new": module, "loaded": pickle.loads(pickle.dumps(module))}
+        loaded = pickle.loads(pickle.dumps(module))
+        yield {"new": module, "loaded": loaded, "vulkan": tflower.compile(ROWS, "vulkan")}
 
 
-@pytest.fixture(params=["new", "loaded"])
+@pytest.fixture(params=["new", "loaded", "vulkan"])
 def module(request, compiled):
     """Has added X to row 0, so that the variable is in a buffer of its own."""
     module = compiled[request.param]
@@ -65,6 +71,7 @@ def allocated_by(function):
         tracemalloc.stop()
 
 
+@on_cpu
 @pytest.mark.parametrize("name", ["add", "add_in_stages"])
 def test_writing_rows_does_not_copy_the_variable(module, name):
     def write_many_times():
@@ -77,14 +84,23 @@ def test_writing_rows_does_not_copy_the_variable(module, name):
     np.testing.assert_array_equal(module.all(), after(*runs))
 
 
+@on_cpu
 def test_a_row_that_is_read_before_a_loop_does_not_make_it_copy(module):
     np.testing.assert_array_equal(module.growth(X, 2), X)
     assert allocated_by(lambda: module.growth(X, 2)) < INITIAL.nbytes / 2
 
 
 @pytest.mark.parametrize("name", ["add", "add_in_stages"])
-@pytest.mark.parametrize("count", [1, 70, 3000], ids=["a_row", "half_a_journal", "past_its_end"])
+@pytest.mark.parametrize(
+    ("module", "count"),
+    [
+        *itertools.product(["new", "loaded"], [1, 70, 3000]),
+        *itertools.product(["vulkan"], [1, 40, 150]),
+    ],
+    indirect=["module"],
+)
 def test_a_check_that_fails_after_the_writes_takes_them_back(module, name, count):
+    """The counts are a row, over half a journal, and far past its end."""
     for _ in range(2):
         with pytest.raises(tflower.InputError):
             module.functions[name](X, 7, count, OUTSIDE)
@@ -93,6 +109,7 @@ def test_a_check_that_fails_after_the_writes_takes_them_back(module, name, count
     np.testing.assert_array_equal(module.all(), after(*[(7, count)] * (1 if name == "add" else 2)))
 
 
+@on_cpu
 def test_a_signal_handler_sees_the_state_from_before_the_call_that_it_ends(module):
     seen = []
 
@@ -137,6 +154,24 @@ def test_results_copies_and_files_do_not_follow_later_writes(module):
     np.testing.assert_array_equal([module.all(), twin.all()], [after((1, 1)), after((2, 1))])
     module.reset()
     np.testing.assert_array_equal(module.all(), INITIAL)
+
+
+def test_an_interrupt_takes_the_writes_back(module):
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            module.add(X, 0, ENDLESS, 0)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    np.testing.assert_array_equal(module.all(), after())
+
+
+def test_a_copy_that_waits_keeps_its_value_through_more_writes_than_a_journal_holds(module):
+    twin = copy.deepcopy(module)
+    for first in range(0, 200, 8):
+        module.add(X, first, 8, 0)
+    np.testing.assert_array_equal([module.all(), twin.all()], [after((0, 200)), after()])
 
 
 def numbered():

@@ -21,7 +21,7 @@ import tflower
 from tflower._staging import custom_ops
 from tflower_compiler import pipeline
 from tflower_runtime.locks import COMPILER_LOCK, LLVM_LOCK
-from tflower_runtime.vulkan import executable as vulkan_executable
+from tflower_runtime.vulkan import arrays as vulkan_arrays
 from tflower_tflite.format.writer import ModelWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -315,7 +315,7 @@ def test_a_child_compiles_though_another_thread_held_a_lock(lock):
 
 @only_with("vulkan")
 def test_state_on_a_device_that_stays_busy_is_reported_in_the_child(ledger, monkeypatch):
-    monkeypatch.setattr(vulkan_executable, "_SECONDS_FOR_A_CALL", 0)
+    monkeypatch.setattr(vulkan_arrays, "_SECONDS_FOR_A_CALL", 0)
 
     def child():
         with pytest.raises(tflower.Error, match=r"call reset\(\)"):
@@ -323,5 +323,5 @@ def test_state_on_a_device_that_stays_busy_is_reported_in_the_child(ledger, monk
         ledger.reset()
         assert ledger.add(1) == 1
 
-    with vulkan_executable.running_worker().lock, ThreadPoolExecutor(1) as pool:
+    with vulkan_arrays.running_worker().lock, ThreadPoolExecutor(1) as pool:
         pool.submit(in_child, child).result()

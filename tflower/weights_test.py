@@ -1,5 +1,7 @@
 """A module holds, hashes and packs each weight once, however many shapes it has code for."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -65,6 +67,16 @@ def test_a_new_shape_neither_packs_nor_hashes(cache, programs, made, monkeypatch
         check(module, count)
     assert not made and max(hashed) < MATRIX.nbytes / 100
     assert len({form.ctypes.data for one in programs for form in one.weights.values()}) == 1
+
+
+def test_a_device_gets_each_weight_once_for_all_shapes_and_copies(made):
+    module = tflower.compile(layer(), "vulkan")
+    check(module, 1)
+    assert made
+    made.clear()
+    for count in (2, 7, 40):
+        check(copy.deepcopy(module), count)
+    assert not made
 
 
 def test_a_file_holds_each_form_once_and_lends_it_to_new_shapes(tmp_path, made):

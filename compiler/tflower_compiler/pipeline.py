@@ -45,7 +45,7 @@ class Backend(Protocol):
 
 
 class PacksWeights:
-    """Marks a backend that runs the `cpu` passes, and so wants weights as the source has them."""
+    """Marks a backend that lays weights out itself, and so wants them as the source has them."""
 
 
 def lower_to_core(module: ir.Module) -> ir.Module:
@@ -127,7 +127,7 @@ class CpuBackend(PacksWeights):
         return key_of(portable.module_record(module, names_weights=True), target)
 
 
-class VulkanBackend:
+class VulkanBackend(PacksWeights):
     """Generates shaders for a device, given by its number or by part of its name."""
 
     def __init__(self, threads: int | None = None, device: int | str | None = None) -> None:

@@ -1,8 +1,8 @@
 """What every backend makes of a function with static shapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
@@ -26,6 +26,27 @@ class Executable(Protocol):
         types. Calls may overlap, unless they use the same variables.
         A `check` op that fails raises its `failed_check`.
         """
+
+
+class Generated(Executable, Protocol):
+    """Code for a processor or a device, which shares its module's weights."""
+
+    @property
+    def held_bytes(self) -> Mapping[Hashable, int]:
+        """The size of each piece of constant memory, by a key that code which shares it has too."""
+
+    def run_reusing(
+        self, inputs: Sequence[np.ndarray], state: State, donated: Container[int]
+    ) -> list[np.ndarray]:
+        """As `run`, but it may overwrite and return the inputs whose numbers are `donated`.
+
+        The caller vouches that those can be written to, and overlap no other.
+        """
+
+
+def is_generated(executable: Executable) -> TypeGuard[Generated]:
+    # `isinstance` of a protocol takes longer than a small model's call.
+    return hasattr(executable, "run_reusing")
 
 
 class WrongGuess(InputError):

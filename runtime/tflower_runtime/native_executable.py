@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ _Outcome = list[np.ndarray] | int
 
 
 class NativeExecutable:
-    """An `Executable` whose call is one native call, without the GIL, in a free workspace.
+    """`Generated` code whose call is one native call, without the GIL, in a free workspace.
 
     Signal handlers run during long loops, and an exception from one ends the call.
     """
@@ -35,6 +35,11 @@ class NativeExecutable:
         first_written = len(self._forms) - len(self._written)
         self._journals = {n: first_written + self._written.index(n) for n in signature.in_place}
         """For each variable in place, the result that its journal stands in for."""
+
+    @property
+    def held_bytes(self) -> dict[Hashable, int]:
+        pieces = [self.program.constants, *self.program.weights.values()]
+        return {piece.ctypes.data: piece.nbytes for piece in pieces}
 
     def run(
         self, inputs: Sequence[np.ndarray], state: State, forms: tuple[Any, ...] = ()
@@ -60,10 +65,6 @@ class NativeExecutable:
     def run_reusing(
         self, inputs: Sequence[np.ndarray], state: State, donated: Container[int]
     ) -> list[np.ndarray]:
-        """As `run`, but it may overwrite and return the inputs whose numbers are `donated`.
-
-        The caller vouches that those can be written to, and overlap no other.
-        """
         forms: list[Any] = [*self._forms]
         for number, result in self.program.signature.reusable:
             if number in donated:

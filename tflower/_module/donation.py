@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tflower_runtime.executable import State
-from tflower_runtime.native_executable import NativeExecutable
+from tflower_runtime.executable import Generated, State
 
 
 class Donated(np.ndarray):
@@ -31,7 +30,7 @@ def marked(array: Any) -> Any:
 
 
 def run_with_donations(
-    executable: NativeExecutable,
+    executable: Generated,
     arguments: Sequence[Any],
     inputs: Sequence[np.ndarray],
     state: State,

@@ -21,11 +21,10 @@ from tflower._saved.contents import SavedModule
 from tflower_runtime import entropy
 from tflower_runtime.elements import STRING
 from tflower_runtime.errors import InputError, exhausted
-from tflower_runtime.executable import Executable, State
+from tflower_runtime.executable import Executable, State, is_generated
 from tflower_runtime.in_place import Version
 from tflower_runtime.inputs import convert
 from tflower_runtime.keras_inputs import Batched
-from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.support import Form, support
 from tflower_runtime.versioned import VersionedDict
 
@@ -152,7 +151,7 @@ class Instance:
             route = route.taking(keywords)
         routes[function] = route
         # Code that guesses a size, or has stages, may need its inputs again.
-        if Donated in map(type, values) and isinstance(route.executable, NativeExecutable):
+        if Donated in map(type, values) and is_generated(route.executable):
             run = functools.partial(run_with_donations, route.executable, values)
             route = replace(route, run=run)
         return route, arrays

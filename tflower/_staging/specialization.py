@@ -24,9 +24,8 @@ from tflower_compiler.host import is_string
 from tflower_compiler.ir import reclaiming
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import InvalidModelError
-from tflower_runtime.executable import Executable, Guessing, State
+from tflower_runtime.executable import Executable, Guessing, State, is_generated
 from tflower_runtime.locks import COMPILER_LOCK
-from tflower_runtime.native_executable import NativeExecutable
 
 _Legalized = tuple[ir.Function | None, list[ir.Failure]]
 
@@ -72,10 +71,9 @@ def _constant_bytes(function: ir.Function, apart_from: ir.Module | None = None) 
 
 
 def _weights(function: ir.Function, executable: Executable) -> Weights:
-    """Native code shares the weights of its module. Any other has constants of its own."""
-    if isinstance(executable, NativeExecutable):
-        pieces = [executable.program.constants, *executable.program.weights.values()]
-        return {piece.ctypes.data: piece.nbytes for piece in pieces}
+    """Generated code shares the weights of its module. Any other has constants of its own."""
+    if is_generated(executable):
+        return executable.held_bytes
     return {id(executable): _constant_bytes(function)}
 
 

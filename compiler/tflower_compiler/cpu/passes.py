@@ -41,7 +41,7 @@ def schedule(module: ir.Module, unit: VectorUnit) -> ir.Module:
         build_nest(ordered.rewritten(elementary.expander()), chosen)
         return {}
 
-    lowered = program.lower_to_loops(module, build_kernel, ALIGNMENT, in_place=True)
+    lowered = program.lower_to_loops(module, build_kernel, ALIGNMENT)
     return assert_inside(lowered, CPU_MEMORY)
 
 

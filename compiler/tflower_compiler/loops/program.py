@@ -63,15 +63,11 @@ def variables_in_place(function: ir.Function) -> dict[str, ir.SSAValue]:
     return {name: returned[name] for name in written if returned[name] is taken.get(name)}
 
 
-def lower_to_loops(
-    module: ir.Module, build_kernel: KernelBuilder, alignment: int, in_place: bool = False
-) -> ir.Module:
-    """`in_place` is for a backend that has `loops.keep` and `unless_same`."""
-    plan = in_place_plan if in_place else StoragePlan
+def lower_to_loops(module: ir.Module, build_kernel: KernelBuilder, alignment: int) -> ir.Module:
     kernels: dict[Kernel, ir.Op] = {}
     with ir.Builder().active():
         programs = [
-            _Program(function, plan(function), kernels, build_kernel).build(alignment)
+            _Program(function, in_place_plan(function), kernels, build_kernel).build(alignment)
             for function in ir.functions(module).values()
         ]
     variables = [op.clone() for op in ir.declarations(module)]

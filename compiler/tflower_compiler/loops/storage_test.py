@@ -79,9 +79,9 @@ def emit_statement(statement, scope):
 class Machine:
     """Runs a program's kernels with NumPy, in an arena that starts out full of rubbish."""
 
-    def __init__(self, module, in_place=False):
+    def __init__(self, module):
         self.kernels, self.stored_bytes = [], 0
-        lowered = program.lower_to_loops(module, self.note_kernel, 4, in_place)
+        lowered = program.lower_to_loops(module, self.note_kernel, 4)
         [function] = ir.functions(lowered).values()
         self.arena = np.full(ir.attributes_of(function)["arena_bytes"], 0xA5, np.uint8)
         self.names, self.block = list(program.kernels_of(lowered)), function.body.block
@@ -130,7 +130,7 @@ class Machine:
 
 
 def run_planned(main, in_place):
-    """The second input is a variable, and the last result its new value."""
+    """The second input is a variable, which may be `in_place`. The last result is its new value."""
 
     def body(*arguments):
         return emit_block(main, [core.Tensor(argument.ssa) for argument in arguments])
@@ -138,8 +138,8 @@ def run_planned(main, in_place):
     with ir.Builder().active():
         block = ir.build_block(list(map(ir.Type.of, INPUTS)), body, "func.return")
     function = ir.make_function("main", block, {"state_inputs": ["v"], "state_outputs": ["v"]})
-    with mock.patch.object(storage, "SMALLEST_VARIABLE_IN_PLACE", 0):
-        machine = Machine(ir.make_module([function]), in_place)
+    with mock.patch.object(storage, "SMALLEST_VARIABLE_IN_PLACE", 0 if in_place else 2**31):
+        machine = Machine(ir.make_module([function]))
     results = [buffer.view(np.int32) for buffer in machine.run(machine.block)]
     np.testing.assert_array_equal(results, interpreter.run_block(block, INPUTS, {}))
     return machine

@@ -57,7 +57,7 @@ def verify_program(module: ir.Module, function: ir.Function, alignment: int, ent
                 raise UnsupportedError(f"{name} has no {entry}, so it is for another backend")
             if entry == statements.TASKS:
                 _verify_kernel(kernel)
-    in_place = program.variables_in_place(function) if entry == statements.TASKS else {}
+    in_place = program.variables_in_place(function)
     _Program(module, function, alignment, [*in_place.values()]).verify()
     if entry == statements.TASKS and (escape := next(escapes(module, function, CPU_MEMORY), None)):
         raise InvalidModelError(escape.message)

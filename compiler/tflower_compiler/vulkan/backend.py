@@ -7,11 +7,11 @@ from tflower_compiler.vulkan import passes
 from tflower_compiler.vulkan.codegen import device_program
 from tflower_compiler.vulkan.targets import Target
 from tflower_runtime.vulkan.client import choose_adapter, current_worker
-from tflower_runtime.vulkan.executable import VulkanExecutable
+from tflower_runtime.vulkan.executable import ModuleMemory, VulkanExecutable
 
 
 class Device:
-    """Compiles for one adapter.
+    """Compiles for one adapter. Its functions share their weights and working memory.
 
     `target` starts as all that it allows, and may be replaced by less.
     """
@@ -21,10 +21,16 @@ class Device:
     def __init__(self, name: int | str | None = None) -> None:
         self._adapter = choose_adapter(current_worker().adapters, name)
         self.target = Target.of(self._adapter)
+        self._memory: ModuleMemory | None = None
 
     def schedule(self, module: ir.Module) -> ir.Module:
         return passes.schedule(module, self.target)
 
     def load(self, module: ir.Module, function: ir.Function) -> VulkanExecutable:
-        program, signature = device_program(module, function, self.target)
-        return VulkanExecutable(current_worker(), self._adapter.number, program, signature)
+        program, signature, weights = device_program(module, function, self.target)
+        # A forked child has another worker, and so has a process whose worker died.
+        if self._memory is None or self._memory.worker is not current_worker():
+            self._memory = ModuleMemory(current_worker(), self._adapter.number)
+        memory = self._memory
+        values = {n: memory.weight(weight.name, weight.contents) for n, weight in weights.items()}
+        return VulkanExecutable(memory, program, signature, values)

@@ -6,13 +6,18 @@ the tensors that its plan puts at the same offset share a buffer.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
+from tflower_compiler.ir.weights import Weight
 from tflower_compiler.loops import program
 from tflower_compiler.loops.statements import OUTPUT, buffer_names
+from tflower_compiler.loops.storage import SMALLEST_VARIABLE_IN_PLACE
 from tflower_compiler.vulkan.targets import Target
 from tflower_compiler.vulkan.wgsl_kernels import Place, part_bytes, shader_text, workgroup_grid
 from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.vulkan import journal
 from tflower_runtime.vulkan.executable import Signature
 from tflower_runtime.vulkan.program import (
     BUFFER_UNIT,
@@ -21,6 +26,7 @@ from tflower_runtime.vulkan.program import (
     Copy,
     DeviceProgram,
     Dispatch,
+    Keep,
     Loop,
     Step,
     buffer_size,
@@ -43,9 +49,14 @@ fn main() {
 }"""
 
 
-def device_program(
-    module: ir.Module, function: ir.Function, target: Target
-) -> tuple[DeviceProgram, Signature]:
+class DeviceCode(NamedTuple):
+    program: DeviceProgram
+    signature: Signature
+    weights: dict[int, Weight]
+    """By their buffers, which the program shares with others."""
+
+
+def device_program(module: ir.Module, function: ir.Function, target: Target) -> DeviceCode:
     return _ProgramBuilder(module, target, ir.flushes_subnormals(function)).build(function)
 
 
@@ -55,16 +66,25 @@ class _ProgramBuilder:
         self._kernels, self._target = program.kernels_of(module), target
         self._sizes: list[int] = []
         self._constants: dict[int, bytes] = {}
+        self._weights: dict[int, Weight] = {}
+        self._journals: dict[int, int] = {}
         self._buffers: dict[ir.SSAValue, int] = {}
         self._shared: dict[object, int] = {}
         self._shaders: dict[tuple[object, ...], str] = {}
         self._messages: list[str] = []
         self._guesses: list[int] = []
 
-    def build(self, function: ir.Function) -> tuple[DeviceProgram, Signature]:
+    def build(self, function: ir.Function) -> DeviceCode:
         block, (read, written) = function.body.block, state_names(function)
         for argument in block.args:
             self._buffers[argument] = self._buffer(ir.type_of(argument).nbytes)
+        # The device's copy of an input is ours to overwrite.
+        for op in ir.walk(block):
+            if op.name == program.DISPATCH and op.get("unless_same"):
+                self._buffers[op.operands[0]] = self._buffers[op.operands[-1]]
+        for variable in program.variables_in_place(function).values():
+            number = self._buffers[variable]
+            self._journals[number] = self._buffer(journal.buffer_bytes(self._sizes[number]))
         steps = self._steps(block)
         arguments = [self._buffers[argument] for argument in block.args]
         outputs = [self._buffers[value] for value in ir.terminator(block).operands]
@@ -73,7 +93,13 @@ class _ProgramBuilder:
         # The results are read back through one buffer, with the status after them.
         total = sum(self._sizes[number] for number in outputs[:results])
         self._require_room("the results have", total, BUFFER_UNIT)
-        return DeviceProgram(
+        # A variable that each call replaces would need new bind groups each time.
+        unchanged = [
+            number
+            for name, number in zip(read, arguments[inputs:], strict=True)
+            if name not in written and self._sizes[number] >= SMALLEST_VARIABLE_IN_PLACE
+        ]
+        built = DeviceProgram(
             self._sizes,
             self._constants,
             steps,
@@ -81,14 +107,13 @@ class _ProgramBuilder:
             outputs[:results],
             arguments[inputs:],
             outputs[results:],
+            frozenset([*unchanged, *self._journals]),
+            self._journals,
             self._shared.get("status"),
-        ), Signature(
-            types[:results],
-            read,
-            dict(zip(written, types[results:])),
-            self._messages,
-            self._guesses,
         )
+        new_state = dict(zip(written, types[results:]))
+        signature = Signature(types[:results], read, new_state, self._messages, self._guesses)
+        return DeviceCode(built, signature, self._weights)
 
     def _require_room(self, subject: str, size: int, spare: int = 0) -> None:
         if buffer_size(size) + spare > self._target.buffer_bytes:
@@ -115,14 +140,19 @@ class _ProgramBuilder:
         steps: list[Step] = []
         for op in ir.body_ops(block):
             match op.name:
+                case program.CONSTANT if isinstance(weight := op["value"], Weight):
+                    number = self._buffers[op.results[0]] = self._buffer(weight.nbytes, weight.name)
+                    self._weights[number] = weight
                 case program.CONSTANT:
                     self._buffers[op.results[0]] = self._constant(op["value"].tobytes())
-                case program.SCRATCH | program.OUTPUT:
+                case program.SCRATCH | program.OUTPUT if op.results[0] not in self._buffers:
                     size = op.types[0].nbytes
                     key = op.get("offset") if size else None
                     self._buffers[op.results[0]] = self._buffer(size, key)
-                case program.DISPATCH:
+                case program.DISPATCH if not op.get("unless_same"):
                     steps += self._dispatch(op)
+                case program.KEEP:
+                    steps += self._keep(op)
                 case program.CHECK:
                     steps.append(self._check(op))
                 case program.IF:
@@ -132,6 +162,14 @@ class _ProgramBuilder:
                 case program.WHILE:
                     steps += self._loop(op)
         return steps
+
+    def _keep(self, op: ir.Op) -> list[Keep]:
+        variable, *others = (self._buffers[operand] for operand in op.operands)
+        if not others:
+            return [Keep(variable)]
+        runs, parts = ir.type_of(op.operands[1]), self._bindings(variable, self._sizes[variable])
+        offsets = Binding(others[0], 0, buffer_size(runs.nbytes))
+        return journal.keeping(self._journals[variable], parts, offsets, runs.size, op["length"])
 
     def _check(self, op: ir.Op) -> Dispatch:
         self._messages.append(op["message"])
@@ -145,7 +183,7 @@ class _ProgramBuilder:
         """A loop with a known number of iterations becomes that many copies of its steps."""
         condition, trips = op.blocks[0], op.get("trips")
         head, body = map(self._steps, op.blocks)
-        is_straight = all(isinstance(step, Dispatch | Copy) for step in head + body)
+        is_straight = all(isinstance(step, Dispatch | Copy | Keep) for step in head + body)
         if trips is None or not is_straight or trips * len(head + body) > _MOST_UNROLLED_STEPS:
             return [Loop(head, self._buffers[ir.terminator(condition).operands[0]], body)]
         if not any(inner.name == program.CHECK for inner in ir.walk(condition)):

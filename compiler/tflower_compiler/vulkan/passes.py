@@ -13,6 +13,7 @@ from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.core.verification import verify_core
+from tflower_compiler.core.weights import name_weights
 from tflower_compiler.loops import program
 from tflower_compiler.loops.accesses import assert_inside
 from tflower_compiler.vulkan.blocks import BlockSchedule, build_blocks
@@ -33,7 +34,8 @@ from tflower_runtime.vulkan.program import BUFFER_UNIT
 
 
 def optimize(module: ir.Module) -> ir.Module:
-    module = inline_padding(fold_into_weights(hoist_products(compute_demand(fuse(module)))))
+    module = compute_demand(fuse(name_weights(module)))
+    module = inline_padding(fold_into_weights(hoist_products(module)))
     return split_scatters(split_reductions(pack_contractions(module)))
 
 

@@ -14,7 +14,8 @@ from tflower_compiler.loops.points import Point
 from tflower_compiler.loops.reductions import build_reductions
 from tflower_compiler.loops.statements import assign, when
 from tflower_compiler.vulkan import statements
-from tflower_compiler.vulkan.words import QUAD, WORD_BYTES, store_points
+from tflower_compiler.vulkan.words import QUAD, store_points
+from tflower_runtime.vulkan.program import WORD_BYTES
 
 _PARTIALS = "partials"
 _MOST_UNROLLED_STEPS = 32

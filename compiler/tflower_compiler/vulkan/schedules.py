@@ -15,7 +15,8 @@ from tflower_compiler.loops.reductions import outermost_reductions
 from tflower_compiler.vulkan.blocks import BlockSchedule, Shape
 from tflower_compiler.vulkan.nests import TeamSchedule
 from tflower_compiler.vulkan.targets import Target
-from tflower_compiler.vulkan.words import QUAD, WORD_BYTES
+from tflower_compiler.vulkan.words import QUAD
+from tflower_runtime.vulkan.program import WORD_BYTES
 
 _LONGEST_ORDERED_SCATTER = 1024
 """More updates than this that may collide run at once, with atomics, where the result allows.

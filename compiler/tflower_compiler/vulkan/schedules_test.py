@@ -13,7 +13,7 @@ from tflower_compiler.vulkan import passes
 from tflower_compiler.vulkan.codegen import device_program
 from tflower_compiler.vulkan.targets import GPU, Processor, Target
 from tflower_runtime.errors import InputError, UnsupportedError
-from tflower_runtime.vulkan.program import Loop
+from tflower_runtime.vulkan.program import Keep, Loop
 
 
 @pytest.fixture
@@ -103,6 +103,38 @@ def test_tensors_larger_than_a_binding(run, random):
     np.testing.assert_array_equal(turned, flags.T)
 
 
+@pytest.mark.parametrize(("dtype", "width"), [("f4", 8), ("i1", 7), ("i8", 1), ("f4", 1000)])
+def test_a_variable_in_several_bindings_is_written_in_place(run, random, dtype, width):
+    """Rows of bytes start inside words, and the longest rows are too much for the journal."""
+
+    def put(row, at, rows):
+        def update(i):
+            return core.Update([core.clamped_index(at[()], rows.shape[0] - 1), i], row[i])
+
+        new = core.scatter(rows, row.shape, update)
+        core.check(core.elementwise(lambda at: (at & 1).eq(1), at), "it is even")
+        return new
+
+    run.restrict(binding_bytes=1 << 14)
+    rows = whole_numbers(random, (40_000 // np.dtype(dtype).itemsize // width, width), dtype)
+    row = np.full(width, 100, dtype)
+    run.attributes = {"state_inputs": ["rows"], "state_outputs": ["rows"]}
+    device = run.backend.device
+    module = device.schedule(run.module(put, [row, np.int32(0), rows]))
+    program, *_ = device_program(module, ir.functions(module)["main"], device.target)
+    keeps = [step for step in program.steps if isinstance(step, Keep)]
+    assert program.state_inputs == program.state_outputs and len(keeps) == (1 if width > 8 else 3)
+    executable, state = device.load(module, ir.functions(module)["main"]), {"rows": rows.copy()}
+    # The middle one may lie across two bindings.
+    for at in (1, (1 << 14) // row.nbytes | 1, len(rows) - 3 | 1):
+        before, snapshot = rows.copy(), dict(state)
+        executable.run([row, np.array(at, np.int32)], state)
+        rows[at] = row
+        with pytest.raises(InputError, match="even"):
+            executable.run([row, np.array(at - 1, np.int32)], state)
+        np.testing.assert_array_equal([state["rows"], snapshot["rows"]], [rows, before])
+
+
 def test_more_workgroups_than_a_dimension_allows(run, random):
     run.restrict(workgroups_per_dimension=23)
     x = whole_numbers(random, 9001)
@@ -163,7 +195,7 @@ def test_shaders_keep_within_the_least_limits(run, invocations):
         shapes = (rows, depth), (depth, columns)
         arrays = [np.broadcast_to(np.float32(0), shape) for shape in shapes]
         module = passes.schedule(run.module(both, arrays), target)
-        program, _ = device_program(module, ir.functions(module)["main"], target)
+        program, *_ = device_program(module, ir.functions(module)["main"], target)
         for shader, _, _, grid in program.steps:
             [size] = re.findall(r"@workgroup_size\((\d+)\)", shader)
             shared = re.findall(r"var<workgroup> \w+: array<(\S+), (\d+)>", shader)
@@ -247,7 +279,7 @@ def test_only_a_loop_that_depends_on_data_reads_back(run, is_counted):
 
     arrays, device = [np.float32(3), np.int32(5)], run.backend.device
     module = device.schedule(run.module(doubling, arrays))
-    program, _ = device_program(module, ir.functions(module)["main"], device.target)
+    program, *_ = device_program(module, ir.functions(module)["main"], device.target)
     assert any(isinstance(step, Loop) for step in program.steps) != is_counted
     assert run(doubling, *arrays) == 96
     with pytest.raises(InputError, match="too large"):

@@ -18,8 +18,9 @@ from tflower_compiler.vulkan import statements
 from tflower_compiler.vulkan.limbs import in_limbs
 from tflower_compiler.vulkan.targets import FLOAT64, INT64, UNLIMITED_MESA, Target
 from tflower_compiler.vulkan.wgsl_expressions import ZERO, Arithmetic, is_wide, literal, type_name
-from tflower_compiler.vulkan.words import QUAD, WORD_BYTES, load_as_words
+from tflower_compiler.vulkan.words import QUAD, load_as_words
 from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.vulkan.program import WORD_BYTES
 
 _QUAD_TYPE = "vec4<u32>"
 

@@ -13,9 +13,8 @@ from tflower_compiler.expr import BOOL, U32, U64, Expr, Scalar
 from tflower_compiler.loops.points import Point
 from tflower_compiler.loops.statements import OUTPUT, assign, when
 from tflower_compiler.vulkan import statements
+from tflower_runtime.vulkan.program import WORD_BYTES
 
-WORD_BYTES = 4
-"""The smallest unit that WGSL can load or store."""
 QUAD = 4
 """The words that one instruction can load or store."""
 

@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tflower_runtime.vulkan.device import Buffer, Device, Launch, Transfer
 from tflower_runtime.vulkan.program import (
     BUFFER_UNIT,
+    WORD_BYTES,
     Branch,
     Copy,
     DeviceProgram,
     Dispatch,
+    Keep,
     Loop,
     Step,
 )
+from tflower_runtime.vulkan.variables import Storage, Version
+from tflower_runtime.vulkan.workspace import Workspace
 
 _FLAGS = struct.Struct("<I?3x")
 """The status, and the condition of a branch or a loop."""
-_WORD = 4
+_MOST_PLANS = 8
+"""A program keeps its plans for so many sets of buffers, as when copies of a module take turns.
+
+A judgement: one more costs only new bind groups for the dispatches that use its variables.
+"""
 
 
 @dataclass
 class _Batch:
     """Commands with no decision between them, recorded ahead of their next use."""
 
-    commands: list[Launch | Transfer]
+    commands: list[Launch | Transfer] = field(default_factory=list)
+    keeps: list[Keep] = field(default_factory=list)
     is_reused: bool = True
     recording: Any = None
 
@@ -50,113 +60,196 @@ def _dispatches(steps: Sequence[Step]) -> Iterator[Dispatch]:
         match step:
             case Dispatch():
                 yield step
+            case Keep(_, dispatch) if dispatch is not None:
+                yield dispatch
             case Branch(_, first, second) | Loop(first, _, second):
                 yield from _dispatches([*first, *second])
 
 
-class LoadedProgram:
-    """A program with its buffers, pipelines and bind groups, all of which it makes once."""
+class _Plan:
+    """A program's commands on one set of buffers. `flags` and `results` can be read back."""
 
-    def __init__(self, device: Device, program: DeviceProgram) -> None:
-        self.device, self._program = device, program._replace(constants={})
-        self._buffers = [device.buffer(size) for size in program.sizes]
-        for number, content in program.constants.items():
-            device.write(self._buffers[number], content)
-        device.submit([])
-        self._launches = device.prepare(_dispatches(program.steps), self._buffers)
-        self._input_offsets = program.offsets(program.inputs)
-        *starts, self._result_bytes = program.offsets(program.results)
-        self.shared_bytes = max(self._input_offsets[-1], self._result_bytes)
-        self._flags = device.readable_buffer(_FLAGS.size)
-        self._results = device.readable_buffer(self._result_bytes + BUFFER_UNIT)
+    def __init__(
+        self,
+        program: DeviceProgram,
+        buffers: Mapping[int, Buffer],
+        launches: Mapping[Dispatch, Launch],
+        flags: Buffer,
+        results: Buffer,
+    ) -> None:
+        self._status, self.buffers, self.launches = program.status, buffers, launches
+        self.flags, self.results = flags, results
+        *starts, end = program.offsets(program.results)
         ending = [
-            Transfer(self._buffers[number], self._results, start, program.sizes[number])
+            Transfer(buffers[number], results, start, program.sizes[number])
             for number, start in zip(program.results, starts, strict=True)
         ]
-        ending += self._status_to(self._results, self._result_bytes)
-        self._plan = self._planned(program.steps, ending)
-        self._waiting: list[_Batch] = []
+        self.items = self._planned(program.steps, ending + self._status_to(results, end))
+
+    def _status_to(self, target: Buffer, offset: int) -> list[Transfer]:
+        if self._status is None:
+            return []
+        return [Transfer(self.buffers[self._status], target, offset, WORD_BYTES)]
+
+    def _planned(self, steps: Sequence[Step], ending: Sequence[Transfer]) -> list[_Batch | _Choice]:
+        batch = _Batch()
+        plan: list[_Batch | _Choice] = [batch]
+        for step in steps:
+            if isinstance(step, Dispatch):
+                batch.commands.append(self.launches[step])
+            elif isinstance(step, Keep):
+                batch.keeps.append(step)
+                batch.commands += [self.launches[step.dispatch]] if step.dispatch else []
+            elif isinstance(step, Copy):
+                source, target = self.buffers[step.source], self.buffers[step.target]
+                batch.commands.append(Transfer(source, target, step.offset, step.size))
+            else:
+                test = [Transfer(self.buffers[step.condition], self.flags, WORD_BYTES, WORD_BYTES)]
+                test += self._status_to(self.flags, 0)
+                if isinstance(step, Branch):
+                    batch.commands += test
+                    sides = self._planned(step.if_true, []), self._planned(step.if_false, [])
+                    plan.append(_Choice(*sides, repeats=False))
+                else:
+                    choice = _Choice(self._planned(step.body + step.head, test), [], repeats=True)
+                    plan += [*self._planned(step.head, test), choice]
+                plan.append(batch := _Batch())
+        batch.commands += ending
+        return plan
+
+
+class LoadedProgram:
+    """A program with its pipelines and small constants. All else it shares, or a call brings."""
+
+    def __init__(
+        self, workspace: Workspace, program: DeviceProgram, weights: Mapping[int, Version]
+    ) -> None:
+        self._workspace, self._program = workspace, program._replace(constants={})
+        self._device = device = workspace.device
+        self._weights = weights
+        self._fixed = {number: weight.for_reading().buffer for number, weight in weights.items()}
+        for number, content in program.constants.items():
+            self._fixed[number] = device.buffer(len(content))
+            device.write(self._fixed[number], content)
+        device.submit([])
+        self._dispatches = set(_dispatches(program.steps))
+        self._pipelines = device.pipelines(self._dispatches)
+        elsewhere = {*self._fixed, *program.bound_variables, *program.journals.values()}
+        working = set(range(len(program.sizes))) - elsewhere
+        self._working = sorted(working, key=program.sizes.__getitem__, reverse=True)
+        self._working_sizes = [program.sizes[number] for number in self._working]
+        self._input_offsets = program.offsets(program.inputs)
+        self._result_bytes = program.offsets(program.results)[-1]
+        self.shared_bytes = max(self._input_offsets[-1], self._result_bytes)
+        self._plans: dict[tuple[Buffer, ...], _Plan] = {}
+        """By their buffers, with the one that was used last at the end."""
 
     def call(
-        self, shared: memoryview, state: Sequence[Buffer], poll: Callable[[], None]
-    ) -> list[Buffer]:
+        self, shared: memoryview, state: Sequence[Version], poll: Callable[[], None]
+    ) -> list[Version]:
         """Takes the inputs from `shared`, puts the results there, and returns the new state.
 
         `poll` runs at each decision, and may raise to end the call.
         """
-        device, program, buffers = self.device, self._program, self._buffers
+        device, program = self._device, self._program
+        storages = {
+            number: value.for_writing() if number in program.journals else value.for_reading()
+            for number, value in zip(program.state_inputs, state, strict=True)
+        }
+        plan = self._plan_for(storages)
+        buffers = plan.buffers
         for number, (start, end) in zip(program.inputs, itertools.pairwise(self._input_offsets)):
             device.write(buffers[number], shared[start:end])
         if program.status is not None:
-            device.write(buffers[program.status], bytes(_WORD))
-        self._waiting = []
-        self._copy_whole(state, [buffers[number] for number in program.state_inputs])
-        self._follow(self._plan, poll)
-        new_state = [device.buffer(program.sizes[number]) for number in program.state_outputs]
-        self._copy_whole([buffers[number] for number in program.state_outputs], new_state)
-        self._submit()
-        with device.reading(self._results) as content:
-            status, _ = _FLAGS.unpack_from(content, self._result_bytes)
+            device.write(buffers[program.status], bytes(WORD_BYTES))
+        call = _Call(device, plan.flags, storages, poll, program.status is not None)
+        copied = [number for number in storages if number not in program.bound_variables]
+        call.copy([(storages[n].buffer, buffers[n], program.sizes[n]) for n in copied])
+        call.follow(plan.items)
+        replaced = [number for number in program.state_outputs if number not in program.journals]
+        new = {number: Storage(device, program.sizes[number]) for number in replaced}
+        call.copy([(buffers[n], new[n].buffer, program.sizes[n]) for n in replaced])
+        call.submit()
+        with device.reading(plan.results, self._result_bytes + BUFFER_UNIT) as content:
+            call.test(content, self._result_bytes)
             shared[: self._result_bytes] = memoryview(content)[: self._result_bytes]
-        if status:
-            raise CheckFailed(status)
-        return new_state
+        return [Version(new.get(number) or storages[number]) for number in program.state_outputs]
 
-    def _status_to(self, target: Buffer, offset: int) -> list[Transfer]:
-        status = self._program.status
-        return [] if status is None else [Transfer(self._buffers[status], target, offset, _WORD)]
+    def _plan_for(self, storages: Mapping[int, Storage]) -> _Plan:
+        program, workspace = self._program, self._workspace
+        buffers = dict(zip(self._working, workspace.buffers(self._working_sizes)))
+        buffers |= {number: storages[number].buffer for number in program.bound_variables}
+        buffers |= {log: storages[number].journal for number, log in program.journals.items()}
+        flags, results = workspace.readable_buffers([_FLAGS.size, self._result_bytes + BUFFER_UNIT])
+        key = *buffers.values(), results
+        if (plan := self._plans.pop(key, None)) is None:
+            buffers |= self._fixed
+            plan = _Plan(program, buffers, self._launches(buffers), flags, results)
+        self._plans[key] = plan
+        if len(self._plans) > _MOST_PLANS:
+            del self._plans[next(iter(self._plans))]
+        return plan
 
-    def _planned(
-        self, steps: Sequence[Step], ending: Sequence[Transfer] = ()
-    ) -> list[_Batch | _Choice]:
-        plan: list[_Batch | _Choice] = []
-        commands: list[Launch | Transfer] = []
-        for step in steps:
-            if isinstance(step, Dispatch):
-                commands.append(self._launches[step])
-            elif isinstance(step, Copy):
-                source, target = self._buffers[step.source], self._buffers[step.target]
-                commands.append(Transfer(source, target, step.offset, step.size))
-            else:
-                test = [Transfer(self._buffers[step.condition], self._flags, _WORD, _WORD)]
-                test += self._status_to(self._flags, 0)
-                if isinstance(step, Branch):
-                    sides = self._planned(step.if_true), self._planned(step.if_false)
-                    plan += [_Batch([*commands, *test]), _Choice(*sides, repeats=False)]
-                else:
-                    choice = _Choice(self._planned(step.body + step.head, test), [], repeats=True)
-                    plan += [_Batch(commands), *self._planned(step.head, test), choice]
-                commands = []
-        return [*plan, _Batch([*commands, *ending])]
+    def _launches(self, buffers: Mapping[int, Buffer]) -> dict[Dispatch, Launch]:
+        """It takes from the last plan those whose buffers have not changed."""
+        last = next(reversed(self._plans.values()), None)
+        return {
+            one: last.launches[one]
+            if last and all(last.buffers[number] is buffers[number] for number, *_ in one.bindings)
+            else self._device.launch(one, self._pipelines[one.shader], buffers)
+            for one in self._dispatches
+        }
 
-    def _follow(self, plan: Sequence[_Batch | _Choice], poll: Callable[[], None]) -> None:
+
+@dataclass
+class _Call:
+    """Follows a plan, and gathers its batches until a decision needs their results."""
+
+    device: Device
+    flags: Buffer
+    storages: Mapping[int, Storage]
+    poll: Callable[[], None]
+    has_checks: bool
+    waiting: list[_Batch] = field(default_factory=list)
+
+    def follow(self, plan: Sequence[_Batch | _Choice]) -> None:
         for item in plan:
             if isinstance(item, _Batch):
-                self._waiting += [item] if item.commands else []
+                self.waiting += [item] if item.commands else []
             elif item.repeats:
-                while self._decide(poll):
-                    self._follow(item.if_true, poll)
+                while self._decide():
+                    self.follow(item.if_true)
             else:
-                self._follow(item.if_true if self._decide(poll) else item.if_false, poll)
+                self.follow(item.if_true if self._decide() else item.if_false)
 
-    def _decide(self, poll: Callable[[], None]) -> bool:
-        poll()
-        self._submit()
-        with self.device.reading(self._flags) as content:
-            status, condition = _FLAGS.unpack_from(content)
-        if status:
+    def copy(self, copies: Sequence[tuple[Buffer, Buffer, int]]) -> None:
+        if transfers := [Transfer(source, target, 0, size) for source, target, size in copies]:
+            self.waiting.append(_Batch([*transfers], is_reused=False))
+
+    def test(self, content: Any, offset: int) -> bool:
+        """The condition among the flags at `offset`, unless a check has failed."""
+        status, condition = _FLAGS.unpack_from(content, offset)
+        if status and self.has_checks:
             raise CheckFailed(status)
         return bool(condition)
 
-    def _copy_whole(self, sources: Sequence[Buffer], targets: Sequence[Buffer]) -> None:
-        pairs = zip(sources, targets, strict=True)
-        if copies := [Transfer(source, target, 0, target.size) for source, target in pairs]:
-            self._waiting.append(_Batch([*copies], is_reused=False))
+    def _decide(self) -> bool:
+        self.poll()
+        self.submit()
+        with self.device.reading(self.flags, _FLAGS.size) as content:
+            return self.test(content, 0)
 
-    def _submit(self) -> None:
-        batches, self._waiting = self._waiting, []
+    def submit(self) -> None:
+        batches, self.waiting = self.waiting, []
+        keeps = defaultdict(list)
+        for keep in itertools.chain.from_iterable(batch.keeps for batch in batches):
+            keeps[self.storages[keep.variable]].append(keep)
+        for storage, own in keeps.items():
+            storage.make_room(own)
         record = self.device.record
         self.device.submit([batch.recording or record(batch.commands) for batch in batches])
+        for storage, own in keeps.items():
+            storage.note(own)
         # A recording runs only once. Making the next one now overlaps with the device's work.
         for batch in batches:
             batch.recording = record(batch.commands) if batch.is_reused else None

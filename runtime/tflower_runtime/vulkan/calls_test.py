@@ -4,26 +4,75 @@ from unittest import mock
 
 import pytest
 
+from tflower_runtime.vulkan import journal
 from tflower_runtime.vulkan.calls import LoadedProgram
-from tflower_runtime.vulkan.device import Device
+from tflower_runtime.vulkan.device import Device, Transfer
 from tflower_runtime.vulkan.program import Binding, Branch, DeviceProgram, Dispatch
+from tflower_runtime.vulkan.variables import Storage, Version
+from tflower_runtime.vulkan.workspace import Workspace
 
 STEPS = [
     Dispatch(f"shader {n}", (Binding(n + 1, 0, 16), Binding(n, 0, 16)), 1, (1, 1)) for n in (0, 1)
 ]
+PLAIN = DeviceProgram([16] * 4, {3: bytes(16)}, STEPS, [0], [2], [], [], frozenset(), {}, None)
+
+
+@pytest.fixture
+def device():
+    """Its `made` are the buffers that it has made."""
+    device = mock.create_autospec(Device, instance=True)
+    device.reading.return_value.__enter__.return_value = bytes(64)
+    device.made = []
+    device.buffer.side_effect = lambda size: (
+        device.made.append(mock.Mock(size=size)) or device.made[-1]
+    )
+    device.readable_buffer.side_effect = lambda size: mock.Mock(size=size)
+    return device
+
+
+def call(program, *state):
+    return program.call(memoryview(bytearray(program.shared_bytes)), state, poll=lambda: None)
 
 
 @pytest.mark.parametrize(("steps", "trips"), [(STEPS, 1), ([*STEPS, Branch(1, STEPS, STEPS)], 2)])
-def test_one_submission_and_read_back_and_one_more_for_each_decision(steps, trips):
-    device = mock.create_autospec(Device, instance=True)
-    device.reading.return_value.__enter__.return_value = bytes(64)
-    program = LoadedProgram(
-        device, DeviceProgram([16] * 4, {3: bytes(16)}, steps, [0], [2], [], [], None)
+def test_one_submission_and_read_back_and_one_more_for_each_decision(device, steps, trips):
+    program = LoadedProgram(Workspace(device), PLAIN._replace(steps=steps), {})
+    call(program)
+    device.reset_mock()
+    call(program)
+    assert (device.submit.call_count, device.reading.call_count) == (trips, trips)
+    assert device.write.call_count == 1, "only the input goes to the device"
+    assert not (device.pipelines.called or device.launch.called or device.buffer.called)
+
+
+def test_working_memory_follows_the_largest_program(device):
+    workspace = Workspace(device)
+    programs = [
+        LoadedProgram(workspace, PLAIN._replace(sizes=[*sizes, 16], constants={}), {})
+        for sizes in [(32, 160, 16), (64, 480, 16), (320, 48, 16)]
+    ]
+    for program in programs * 2:
+        call(program)
+    held = [buffer.size for buffer in device.made if not buffer.destroy.called]
+    assert sorted(held) == [16, 16, 64, 480]
+
+
+def test_a_row_of_a_variable_is_written_without_a_copy_or_a_new_buffer(device):
+    size = 1 << 20
+    [keep] = journal.keeping(5, [Binding(4, 0, size)], Binding(1, 0, 16), runs=1, length=1024)
+    writing = PLAIN._replace(
+        sizes=[*PLAIN.sizes, size, journal.buffer_bytes(size)],
+        steps=[keep, *STEPS],
+        state_inputs=[4],
+        state_outputs=[4],
+        bound_variables=frozenset([4]),
+        journals={4: 5},
     )
-    for _ in range(2):
-        device.reset_mock()
-        program.call(memoryview(bytearray(16)), [], poll=lambda: None)
-        assert (device.submit.call_count, device.reading.call_count) == (trips, trips)
-        assert device.write.call_count == 1, "only the input goes to the device"
-        assert not device.prepare.called
-        assert not device.buffer.called
+    program = LoadedProgram(Workspace(device), writing, {})
+    state = call(program, Version(Storage(device, size)))
+    device.reset_mock()
+    for _ in range(2 * journal.capacity(size) // keep.entries):
+        state = call(program, *state)
+    assert not (device.launch.called or device.buffer.called)
+    commands = [command for made in device.record.call_args_list for command in made.args[0]]
+    assert {command.size for command in commands if isinstance(command, Transfer)} == {16}

@@ -13,7 +13,7 @@ import functools
 import itertools
 import os
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ class Transfer(NamedTuple):
     target: Buffer
     offset: int
     size: int
+    source_offset: int = 0
 
 
 @functools.cache
@@ -111,15 +112,20 @@ class Device:
         usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
         return self._device.create_buffer(size=size, usage=usage)
 
-    def write(self, buffer: Buffer, data: bytes | memoryview) -> None:
+    def write(self, buffer: Buffer, data: bytes | memoryview, offset: int = 0) -> None:
         """Takes effect at the start of the next submission."""
-        queue = self._queue._internal
-        checked.wgpuQueueWriteBuffer(queue, buffer._internal, 0, ffi.from_buffer(data), len(data))
+        queue, content = self._queue._internal, ffi.from_buffer(data)
+        checked.wgpuQueueWriteBuffer(queue, buffer._internal, offset, content, len(data))
+
+    def finish(self) -> None:
+        """Carries out the writes so far, and frees the memory that they passed through."""
+        self.submit([])
+        checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
 
     @contextlib.contextmanager
-    def reading(self, buffer: Buffer) -> Iterator[Any]:
-        """Waits for what was submitted, and gives the bytes of a readable buffer."""
-        handle, size = buffer._internal, buffer.size
+    def reading(self, buffer: Buffer, size: int) -> Iterator[Any]:
+        """Waits for what was submitted, and gives the first bytes of a readable buffer."""
+        handle = buffer._internal
         checked.wgpuBufferMapAsync(handle, lib.WGPUMapMode_Read, 0, size, self._map_request[0])
         while not self._map_statuses:
             checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
@@ -130,24 +136,21 @@ class Device:
         finally:
             lib.wgpuBufferUnmap(handle)
 
-    def prepare(
-        self, dispatches: Iterable[Dispatch], buffers: Sequence[Buffer]
-    ) -> dict[Dispatch, Launch]:
-        """Builds the bind groups, and those pipelines that the device does not have yet."""
-        layouts = {dispatch: self._layout(dispatch) for dispatch in dispatches}
-        shaders = {dispatch.shader: layout for dispatch, layout in layouts.items()}
+    def pipelines(self, dispatches: Iterable[Dispatch]) -> dict[str, Any]:
+        """One for each shader. It builds those that the device does not have yet."""
+        shaders = {dispatch.shader: self._layout(dispatch) for dispatch in dispatches}
         with ThreadPoolExecutor() as threads:
             pipelines = dict(zip(shaders, threads.map(self._pipeline, shaders, shaders.values())))
         self._recent.extend(pipelines.values())
-        launches = {}
-        for dispatch, layout in layouts.items():
-            entries = [
-                {"binding": slot, "resource": {"buffer": buffers[n], "offset": at, "size": size}}
-                for slot, (n, at, size) in enumerate(dispatch.bindings)
-            ]
-            group = self._device.create_bind_group(layout=layout, entries=entries)
-            launches[dispatch] = Launch(pipelines[dispatch.shader], group, dispatch.workgroups)
-        return launches
+        return pipelines
+
+    def launch(self, dispatch: Dispatch, pipeline: Any, buffers: Mapping[int, Buffer]) -> Launch:
+        entries = [
+            {"binding": slot, "resource": {"buffer": buffers[number], "offset": at, "size": size}}
+            for slot, (number, at, size) in enumerate(dispatch.bindings)
+        ]
+        group = self._device.create_bind_group(layout=self._layout(dispatch), entries=entries)
+        return Launch(pipeline, group, dispatch.workgroups)
 
     def record(self, commands: Iterable[Launch | Transfer]) -> Any:
         """A command buffer, which can be submitted once."""
@@ -155,8 +158,8 @@ class Device:
         runs: Iterable[tuple[type, Any]] = itertools.groupby(commands, type)
         for kind, run in runs:
             if kind is Transfer:
-                for source, target, offset, size in run:
-                    encoder.copy_buffer_to_buffer(source, 0, target, offset, size)
+                for source, target, offset, size, start in run:
+                    encoder.copy_buffer_to_buffer(source, start, target, offset, size)
                 continue
             compute_pass = encoder.begin_compute_pass()
             handle = compute_pass._internal

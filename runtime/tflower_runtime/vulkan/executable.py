@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tflower_runtime.executable import State, failed_check
-from tflower_runtime.locks import COMPILER_LOCK
-from tflower_runtime.vulkan.client import Handle, Worker, running_worker
-from tflower_runtime.vulkan.program import DeviceProgram, buffer_size
-
-TensorType = tuple[tuple[int, ...], np.dtype]
-
-_SECONDS_FOR_A_CALL = 10
-"""How long a fork waits for another thread's call, which may never end."""
+from tflower_runtime.vulkan.arrays import DeviceArray, DeviceValue, TensorType, bytes_of
+from tflower_runtime.vulkan.client import Handle, Worker
+from tflower_runtime.vulkan.program import DeviceProgram
 
 
 class Signature(NamedTuple):
@@ -30,112 +24,84 @@ class Signature(NamedTuple):
     """The numbers of the checks that guard a guessed size."""
 
 
-class DeviceArray(Handle):
-    """A variable's value on a device. NumPy can read it back, and nothing changes it."""
+class ModuleMemory(Handle):
+    """The weights and the workspace that all programs of a module share in one worker."""
 
-    def __init__(self, worker: Worker, adapter: int, type_: TensorType) -> None:
+    def __init__(self, worker: Worker, adapter: int) -> None:
         super().__init__(worker)
-        self.adapter, (self.shape, self.dtype) = adapter, type_
-        self.has_value = False
-        self.host_copy: np.ndarray | None = None
+        self.adapter = adapter
+        self._weights: WeakValueDictionary[str, DeviceValue] = WeakValueDictionary()
+        with worker.turn():
+            worker.request("open_workspace", self.number, adapter)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self.host_copy is not None:
-            return np.array(self.host_copy, dtype)
-        with self.worker.turn():
-            return np.asarray(self.download(), dtype)
-
-    def download(self) -> np.ndarray:
-        """The caller holds the worker's lock."""
-        array = np.empty(self.shape, self.dtype)
-        self.worker.request("download", self.number, self.adapter)
-        _bytes_of(array)[:] = self.worker.memory.view(array.nbytes)[: array.nbytes]
-        return array
-
-
-def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+    def weight(self, name: str, make: Callable[[], np.ndarray]) -> DeviceValue:
+        """It is made only if the device lacks it, and lasts while some program reads it."""
+        if (value := self._weights.get(name)) is None:
+            array = make()
+            with self.worker.turn():
+                value = self._weights[name] = DeviceValue.upload(self.worker, self.adapter, array)
+        return value
 
 
 class VulkanExecutable:
-    """An `Executable` whose weights and state stay on the device. One call is one request."""
+    """`Generated` code whose weights and state stay on the device. One call is one request."""
 
     def __init__(
-        self, worker: Worker, adapter: int, program: DeviceProgram, signature: Signature
+        self,
+        memory: ModuleMemory,
+        program: DeviceProgram,
+        signature: Signature,
+        weights: Mapping[int, DeviceValue],
     ) -> None:
-        self._worker, self._adapter, self._signature = worker, adapter, signature
+        """`weights` go by the numbers of the program's buffers."""
+        worker = self._worker = memory.worker
+        self._memory, self._signature, self._weights = memory, signature, weights
         self._input_offsets = program.offsets(program.inputs)
         self._result_offsets = program.offsets(program.results)
         self._shared_bytes = max(self._input_offsets[-1], self._result_offsets[-1])
+        inputs = {buffer: number for number, buffer in enumerate(program.inputs)}
+        self._updated = [inputs.get(buffer) for buffer in program.results]
+        """For each result, the input that scatters turn into it, if any."""
         self._handle = Handle(worker)
+        self.held_bytes: dict[Hashable, int] = {
+            value.number: program.sizes[buffer] for buffer, value in weights.items()
+        } | {self._handle.number: sum(map(len, program.constants.values()))}
+        handles = {buffer: value.number for buffer, value in weights.items()}
         with worker.turn():
-            worker.request("load", self._handle.number, adapter, program)
+            worker.request("load", self._handle.number, memory.number, program, handles)
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        return self.run_reusing(inputs, state, ())
+
+    def run_reusing(
+        self, inputs: Sequence[np.ndarray], state: State, donated: Container[int]
+    ) -> list[np.ndarray]:
         worker, signature = self._worker, self._signature
         written = {
-            name: DeviceArray(worker, self._adapter, type_)
+            name: DeviceArray(worker, self._memory.adapter, type_)
             for name, type_ in signature.state_outputs.items()
         }
+        results = [
+            inputs[number] if number is not None and number in donated else np.empty(*type_)
+            for number, type_ in zip(self._updated, signature.results, strict=True)
+        ]
         with worker.turn():
             read = {name: self._on_device(state[name]) for name in signature.state_inputs}
             shared = worker.memory.view(self._shared_bytes)
             for array, start in zip(inputs, self._input_offsets):
-                shared[start : start + array.nbytes] = _bytes_of(array)
+                shared[start : start + array.nbytes] = bytes_of(array)
             numbers = ([value.number for value in values.values()] for values in (read, written))
             if status := worker.request("call", self._handle.number, *numbers):
                 raise failed_check(signature.messages[status - 1], status in signature.guesses)
             for value in written.values():
                 value.has_value = True
-            results = [np.empty(shape, dtype) for shape, dtype in signature.results]
             for array, start in zip(results, self._result_offsets):
-                _bytes_of(array)[:] = shared[start : start + array.nbytes]
+                bytes_of(array)[:] = shared[start : start + array.nbytes]
         state.update(read | written)
         return results
 
     def _on_device(self, value: Any) -> DeviceArray:
-        worker, adapter = self._worker, self._adapter
+        worker, adapter = self._worker, self._memory.adapter
         if isinstance(value, DeviceArray) and (value.worker, value.adapter) == (worker, adapter):
             return value
-        array = np.asarray(value, order="C")
-        uploaded = DeviceArray(worker, adapter, (array.shape, array.dtype))
-        size = buffer_size(array.nbytes)
-        worker.memory.view(size)[: array.nbytes] = _bytes_of(array)
-        worker.request("upload", uploaded.number, adapter, size)
-        uploaded.has_value = True
-        return uploaded
-
-
-class _Inheritance(threading.local):
-    """Reads the variables back before a fork, since the child gets a worker of its own."""
-
-    locked: Worker | None = None
-
-    def prepare(self) -> None:
-        # A thread that compiles may need the worker, so this lock comes first.
-        COMPILER_LOCK.acquire()
-        worker = running_worker()
-        if worker and _unread(worker) and worker.lock.acquire(timeout=_SECONDS_FOR_A_CALL):
-            self.locked = worker
-            for value in _unread(worker):
-                if value.has_value:
-                    value.host_copy = value.download()
-
-    def finish(self, is_child: bool) -> None:
-        worker, self.locked = self.locked, None
-        if worker and not is_child:
-            worker.lock.release()
-        COMPILER_LOCK.release()
-
-
-def _unread(worker: Worker) -> list[DeviceArray]:
-    values = (handle for handle in worker.handles() if isinstance(handle, DeviceArray))
-    return [value for value in values if value.host_copy is None]
-
-
-_inheritance = _Inheritance()
-os.register_at_fork(
-    before=_inheritance.prepare,
-    after_in_parent=lambda: _inheritance.finish(is_child=False),
-    after_in_child=lambda: _inheritance.finish(is_child=True),
-)
+        return DeviceArray.upload(worker, adapter, np.asarray(value))

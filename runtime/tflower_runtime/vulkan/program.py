@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+WORD_BYTES = 4
+"""The smallest unit that WGSL can load or store."""
 BUFFER_UNIT = 16
 """Every buffer's size is a multiple of this, so that a shader can read it in fours of words."""
 
@@ -52,6 +54,17 @@ class Copy(NamedTuple):
     size: int
 
 
+class Keep(NamedTuple):
+    """Comes before a write to a variable in place.
+
+    `dispatch` adds `entries` to its journal. Without one, the whole variable must be kept.
+    """
+
+    variable: int
+    dispatch: Dispatch | None = None
+    entries: int = 0
+
+
 class Branch(NamedTuple):
     """`condition` is a buffer, whose first byte decides."""
 
@@ -68,11 +81,11 @@ class Loop(NamedTuple):
     body: list[Step]
 
 
-Step = Dispatch | Copy | Branch | Loop
+Step = Dispatch | Copy | Keep | Branch | Loop
 
 
 class DeviceProgram(NamedTuple):
-    """Buffers go by their positions in `sizes`."""
+    """Buffers go by their positions in `sizes`. A result may have the buffer of an input."""
 
     sizes: list[int]
     constants: dict[int, bytes]
@@ -81,6 +94,10 @@ class DeviceProgram(NamedTuple):
     results: list[int]
     state_inputs: list[int]
     state_outputs: list[int]
+    bound_variables: frozenset[int]
+    """The `state_inputs` that shaders use where they lie. A call copies the others."""
+    journals: dict[int, int]
+    """For each of those that is updated in place, its journal."""
     status: int | None
     """The buffer whose first word numbers the first check that failed, if there are checks."""
 

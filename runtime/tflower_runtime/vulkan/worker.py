@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -19,6 +19,8 @@ from tflower_runtime.vulkan import device
 from tflower_runtime.vulkan.calls import CheckFailed, LoadedProgram
 from tflower_runtime.vulkan.program import Adapter, DeviceProgram
 from tflower_runtime.vulkan.shared_memory import SharedMemory
+from tflower_runtime.vulkan.variables import Storage, Version
+from tflower_runtime.vulkan.workspace import Workspace
 
 
 class Server:
@@ -47,29 +49,41 @@ class Server:
     def adapters(self) -> list[Adapter]:
         return device.adapters()
 
-    def load(self, handle: int, adapter: int, program: DeviceProgram) -> None:
-        self._objects[handle] = LoadedProgram(self._device(adapter), program)
+    def open_workspace(self, handle: int, adapter: int) -> None:
+        self._objects[handle] = Workspace(self._device(adapter))
 
-    def upload(self, handle: int, adapter: int, size: int) -> None:
-        buffer = self._objects[handle] = self._device(adapter).buffer(size)
-        self._device(adapter).write(buffer, self._memory.view(size)[:size])
+    def load(
+        self, handle: int, workspace: int, program: DeviceProgram, weights: Mapping[int, int]
+    ) -> None:
+        """`weights` has a handle for some of the program's buffers."""
+        values = {number: self._objects[weight] for number, weight in weights.items()}
+        self._objects[handle] = LoadedProgram(self._objects[workspace], program, values)
 
-    def download(self, handle: int, adapter: int) -> None:
-        owner, buffer = self._device(adapter), self._objects[handle]
-        readable = owner.readable_buffer(buffer.size)
-        owner.submit([owner.record([device.Transfer(buffer, readable, 0, buffer.size)])])
-        with owner.reading(readable) as content:
-            self._memory.view(buffer.size)[: buffer.size] = content
+    def upload(self, handle: int, adapter: int, total: int, start: int, size: int) -> None:
+        """Takes a piece of a new value of `total` bytes from the shared memory."""
+        owner = self._device(adapter)
+        if not start:
+            self._objects[handle] = Version(Storage(owner, total))
+        buffer = self._objects[handle].for_reading().buffer
+        owner.write(buffer, self._memory.view(size)[:size], start)
+        owner.finish()
+
+    def download(self, handle: int, start: int, size: int) -> None:
+        storage = self._objects[handle].for_reading()
+        owner, readable = storage.device, storage.device.readable_buffer(size)
+        owner.submit([owner.record([device.Transfer(storage.buffer, readable, 0, size, start)])])
+        with owner.reading(readable, size) as content:
+            self._memory.view(size)[:size] = content
 
     def call(self, handle: int, state: Sequence[int], new_state: Sequence[int]) -> int:
         """Returns the status."""
         program = self._objects[handle]
         shared = self._memory.view(program.shared_bytes)
         try:
-            buffers = program.call(shared, [self._objects[item] for item in state], self._poll)
+            values = program.call(shared, [self._objects[item] for item in state], self._poll)
         except CheckFailed as failure:
             return int(failure.args[0])
-        self._objects.update(zip(new_state, buffers, strict=True))
+        self._objects.update(zip(new_state, values, strict=True))
         return 0
 
     def cancel(self, token: bytes) -> bytes:
