@@ -65,6 +65,13 @@ def test_a_bundle_of_one_model_runs(tmp_path, content):
         np.testing.assert_array_equal(Source.of(source).reference()(X), -X)
 
 
+def test_a_path_goes_on_into_a_bundle(tmp_path):
+    members = {"a.tflite": tflite(), "in.task": zipped({"b": tflite("ABS")})}
+    (tmp_path / "a.task").write_bytes(zipped(members))
+    module = tflower.compile(tmp_path / "a.task/in.task/b", "interpreter")
+    np.testing.assert_array_equal(module(X), abs(X))
+
+
 def test_a_saved_model_from_a_hub(tmp_path):
     save_negation(tmp_path / "model")
     with tarfile.open(tmp_path / "1.tar.gz", "w:gz") as archive:
@@ -95,7 +102,7 @@ def npz():
 @pytest.mark.parametrize(
     ("message", "content"),
     {
-        "2 models.*'a.tflite', 'in.task/b'": zipped(
+        "2 models.*/a.tflite', '.*/in.task/b'": zipped(
             {"a.tflite": tflite(), "in.task": zipped({"b": tflite()})}
         ),
         "no model, only: 'labels.txt'": zipped({"labels.txt": "a"}),

@@ -11,6 +11,8 @@ from tflower_tflite.format.writer import ModelWriter, Spec
 
 # What LiteRT's rounding of one layer's inputs to 8 bits stays below, as a share of the result.
 ROUNDING_OF_INPUTS = 2e-2
+# One step of float16, as a share of the result.
+HALF_STEP = 2**-10
 STRIDES = {"stride_h": 1, "stride_w": 2}
 
 
@@ -46,9 +48,9 @@ class WeightsTest(testing.TracedModuleTestCase):
         modules = testing.compile_tflite_model(model.finish(*results))
         self.compare_backends(lambda module: module(*model.samples, **options), modules)
 
-    def check_dynamic_range(self, model, results):
+    def check_dynamic_range(self, model, results, tolerance=1e-5):
         """The reference has the weights' real values, and LiteRT's own kernels vouch for those."""
-        self.check(model, results, tolerance=1e-5)
+        self.check(model, results, tolerance=tolerance)
         content = model.finish(*results)
         real, rounded = (
             reference.load(content, each)(*model.samples) for each in (None, "default")
@@ -69,6 +71,31 @@ class WeightsTest(testing.TracedModuleTestCase):
             model.op("CONV_2D", [image, kernel, floats(3)], **STRIDES),
         ]
         self.check_dynamic_range(model, results)
+
+    @parameterized.parameters(("INT8", None), ("INT8", 0), ("INT4", 0))
+    def test_float16_inputs(self, element, axis):
+        model = ModelWriter()
+        rows, matrix = (
+            model.feed(floats(3, 16).astype(np.float16)),
+            stored(model, [6, 16], element, axis),
+        )
+        result = model.op(
+            "FULLY_CONNECTED", [rows, matrix, floats(6)], Spec(np.float16, shape=[3, 6])
+        )
+        self.check_dynamic_range(model, [result], tolerance=HALF_STEP)
+
+    def test_float16_inputs_that_litert_has_no_kernel_for(self):
+        model = ModelWriter()
+        image, bias = (
+            model.feed(floats(1, 5, 6, 4).astype(np.float16)),
+            floats(3).astype(np.float16),
+        )
+        results = [
+            model.op("CONV_2D", [image, stored(model, [3, 2, 2, 4], axis=0), bias], **STRIDES),
+            model.op("BATCH_MATMUL", [image, stored(model, [4, 7], axis=1)]),
+            model.op("FULLY_CONNECTED", [image, stored(model, [3, 4], axis=0), bias]),
+        ]
+        self.check(model, results, tolerance=HALF_STEP)
 
     def test_other_dynamic_range_layers(self):
         model = ModelWriter()

@@ -10,6 +10,7 @@ python_library(
         "//compiler/tflower_compiler/tosa",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tflite/tflower_tflite",
+        "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime",
         "//tflower/_module",
         "//tflower/_saved",

@@ -5,15 +5,19 @@ from __future__ import annotations
 import io
 import itertools
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from tflower._loading import near_misses
 from tflower_runtime.archive import MAGIC
 from tflower_runtime.errors import InvalidModelError
+from tflower_tflite.format import litertlm
+from tflower_tflite.format.storage import Bundled, Span
 
-KNOWN_SOURCES = "a SavedModel folder, or a .tflite, .keras, .h5, .pb, .mlir or .tflower file"
+KNOWN_SOURCES = (
+    "a SavedModel folder, or a .tflite, .litertlm, .keras, .h5, .pb, .mlir or .tflower file"
+)
 
 _BY_SUFFIX = {
     ".h5": "tf",
@@ -38,9 +42,9 @@ _MOST_LISTED = 8
 
 
 class Found(NamedTuple):
-    """A path or the bytes of a TFLite model, and its format."""
+    """A path, or the bytes of a TFLite model or their place in a bundle, and its format."""
 
-    value: str | bytes
+    value: str | bytes | Bundled
     format: str
 
 
@@ -50,7 +54,12 @@ def in_bytes(content: bytes) -> Found:
 
 
 def at_path(path: Path) -> Found:
+    """A path may go on into a bundle as if that were a folder, to name one of its models."""
     try:
+        if bundle := next(filter(Path.is_file, path.parents), None):
+            with bundle.open("rb") as file:
+                if found := _in_bundle(file, str(bundle), str(path.relative_to(bundle))):
+                    return found
         if path.is_dir():
             return _in_folder(path)
         if path.is_fifo():
@@ -107,11 +116,18 @@ def _has_keras_model(file: IO[bytes], value: str | bytes) -> bool:
         return content.find(b"model_config") >= 0
 
 
-def _in_bundle(file: IO[bytes], value: str | bytes) -> Found | None:
+def _in_bundle(file: IO[bytes], value: str | bytes, member: str | None = None) -> Found | None:
+    file.seek(0)
+    if file.read(len(litertlm.MAGIC)) == litertlm.MAGIC:
+        models = litertlm.models_in(Span.whole(value))
+        if not models:
+            raise InvalidModelError("it is a LiteRT-LM bundle with no TFLite model")
+        return Found(models[_chosen(models, value, member)], "tflite")
+
     # The modules for archives are slow to import, and a TFLite model gets by without them.
     from tflower._loading import bundles
 
-    if isinstance(value, str) and bundles.is_keras_archive(file):
+    if isinstance(value, str) and not member and bundles.is_keras_archive(file):
         return Found(value, "tf")
     with bundles.opened(file) as bundle:
         if bundle is None:
@@ -119,16 +135,25 @@ def _in_bundle(file: IO[bytes], value: str | bytes) -> Found | None:
         if not bundle.models:
             _refuse(near_misses.by_names(bundle.names), "it holds")
             raise InvalidModelError(f"an archive with no model, only: {_listed(bundle.names)}")
-        if len(bundle.models) > 1:
-            raise InvalidModelError(
-                f"it is a bundle of {len(bundle.models)} models: unpack it, and pass one of "
-                f"{_listed(list(bundle.models))}"
-            )
-        [unpack] = bundle.models.values()
-        model = unpack()
+        model = bundle.models[_chosen(bundle.models, value, member)]()
     if isinstance(model, bytes):
         return Found(model, "tflite")
     return Found(model, at_path(Path(model)).format)
+
+
+def _chosen(names: Collection[str], bundle: str | bytes, member: str | None) -> str:
+    """`member`, or else the only model of the bundle."""
+    if member in names or (member is None and len(names) == 1):
+        return member or next(iter(names))
+    problem = f"it is a bundle of {len(names)} models"
+    if isinstance(bundle, bytes):
+        raise InvalidModelError(
+            f"{problem}, {_listed(list(names))}: write it to disk, and pass PATH/NAME"
+        )
+    if member:
+        problem = "the bundle has no such model"
+    paths = [str(Path(bundle, name)) for name in names]
+    raise InvalidModelError(f"{problem}: pass one of {_listed(paths)}")
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -168,7 +193,9 @@ def _looks_like_model(path: Path) -> bool:
     if path.is_dir():
         return _is_model_folder(path)
     is_weights = path.name.endswith("weights.h5")
-    return not is_weights and path.suffix.lower() in {*_BY_SUFFIX, ".task"} - {".pbtxt"}
+    return not is_weights and path.suffix.lower() in {*_BY_SUFFIX, ".litertlm", ".task"} - {
+        ".pbtxt"
+    }
 
 
 def _refuse_pointers(folder: Path) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 from tflower._loading import from_saved
 from tflower._loading.shapes import InputShapes
@@ -15,6 +14,7 @@ from tflower._saved.contents import SavedModule
 from tflower_runtime.cache import Cache, key_of, source_digest
 from tflower_runtime.saved_code import host_description
 from tflower_runtime.thread_pool import check_threads
+from tflower_tflite.format.storage import spans_of
 
 _PACKAGES = ("tflower", "tflower_tflite", "tflower_tf", "tflower_compiler", "tflower_runtime")
 
@@ -49,10 +49,10 @@ def cached_module(
 
 
 def _key(source: Source, input_shapes: InputShapes | None) -> str:
-    if isinstance(source.value, bytes):
-        content = hashlib.blake2b(source.value)
-    else:
-        with Path(source.value).open("rb") as file:
-            content = hashlib.file_digest(file, hashlib.blake2b)
+    content = hashlib.blake2b()
+    for span in spans_of(source.value):
+        content.update(span.size.to_bytes(8))
+        for chunk in span.chunks():
+            content.update(chunk)
     options = [dict(source.options), repr(input_shapes)]
     return key_of("model", content.digest(), options, host_description(), source_digest(*_PACKAGES))

@@ -100,9 +100,6 @@ _TABLE = [
         rb"\x80[\x02-\x05][^\0]",
     ),
     _Row("a GGUF model for llama.cpp", "pass a .tflite export of the model", rb"GGUF", r"\.gguf"),
-    _Row(
-        "a LiteRT-LM bundle", "pass one of the .tflite files that it was built from", rb"LITERTLM"
-    ),
     _Row("an OpenVINO model", _CONVERT, rb"(<\?xml[^>]*>\s*)?<net\s"),
     _Row(
         "a Caffe, ncnn or Paddle model",

@@ -24,6 +24,7 @@ python_library(
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tensorflow/tflower_tf/host",
         "//integrations/tflite/tflower_tflite",
+        "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime",
         "//runtime/tflower_runtime/vulkan",
         "//tflower",

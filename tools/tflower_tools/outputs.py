@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from tflower import InputError
 from tflower_runtime.files import replacing as replacing_file
+from tflower_tflite.format.storage import spans_of
 
 _SAVED_MODEL_FILES = ("saved_model.pb*", "variables/*", "assets/*")
 
@@ -30,8 +31,10 @@ def require_writable(path: Path, sources: Iterable[Path | str | None] = ()) -> N
 
 
 def _files_of(source: Path) -> Iterator[Path]:
+    """A model's path may go on into a bundle, and a TFLite model may name files of weights."""
+    yield from filter(os.path.isfile, source.parents)
     if os.path.isfile(source):
-        yield source
+        yield from (Path(str(span.file)) for span in spans_of(source))
     elif os.path.isdir(source):
         for pattern in _SAVED_MODEL_FILES:
             yield from source.glob(pattern)

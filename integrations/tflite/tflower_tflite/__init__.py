@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tflower_compiler.frontend import Model
-    from tflower_tflite.format.flatbuffer import Source
+    from tflower_tflite.format.storage import Source
 
 __all__ = ["load"]
 

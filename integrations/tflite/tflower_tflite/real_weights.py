@@ -8,15 +8,15 @@ arithmetic with the lowerings, which it is there to judge.
 from __future__ import annotations
 
 import copy
+import hashlib
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tflower_runtime.errors import InvalidModelError
 from tflower_tflite.format import operators, tensors
-from tflower_tflite.format.flatbuffer import ABSENT, IDENTIFIER, File, integers, item, open_file
+from tflower_tflite.format.flatbuffer import ABSENT, File, integers, item, open_file, serialize
 from tflower_tflite.format.reader import STATE_OPERANDS
 
 __all__ = ["with_real_weights"]
@@ -32,8 +32,6 @@ _CHANNEL_AXES = {"DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0}
 """These kernels take the scales to lie along the result's channels, whatever the file says."""
 
 _NARROW = ("INT2", "INT4", "INT8", "UINT8")
-_ALIGNMENT = 64
-"""Enough for any of LiteRT's kernels to read a buffer where it lies."""
 
 
 def with_real_weights(file: File) -> File:
@@ -43,7 +41,7 @@ def with_real_weights(file: File) -> File:
         return file
     rewriter = _Rewriter(file)
     rewriter.model.subgraphs = list(map(rewriter.subgraph, subgraphs))
-    return open_file(rewriter.content())
+    return open_file(serialize(file, rewriter.model))
 
 
 def _builtin(file: File, operator: Any) -> str:
@@ -61,7 +59,7 @@ def _weights_of(file: File, subgraph: Any, operator: Any) -> list[int]:
         else tensors.ELEMENT_NAMES.get(item(subgraph.tensors, index, "tensor").type)
         for index in integers(operator.inputs)
     ]
-    is_float = elements[position : position + 1] == ["FLOAT32"]
+    is_float = elements[position : position + 1] in (["FLOAT16"], ["FLOAT32"])
     return [place for place, element in enumerate(elements) if is_float and element in _NARROW]
 
 
@@ -85,13 +83,14 @@ def _scales(file: File, subgraph: Any, weights: Any, builtin: str) -> np.ndarray
 
 
 class _Rewriter:
-    """Builds the new file. Its data lies after the flatbuffer, which holds 2 GB at most."""
+    """Builds the tables of the new file."""
 
     def __init__(self, file: File) -> None:
         self._file = file
-        self._data = [file.buffer(index) for index in range(len(file.model.buffers or ()))]
         self.model = copy.copy(file.model)
         self.model.operatorCodes = list(file.model.operatorCodes)
+        self.model.buffers = list(file.model.buffers or [schema.BufferT()])
+        self._buffers: dict[tuple[Any, ...], int] = {}
 
     def subgraph(self, old: Any) -> Any:
         new = copy.copy(old)
@@ -105,32 +104,28 @@ class _Rewriter:
                 if key not in real:
                     real[key] = self._real(new, *key)
                 operator.inputs[place] = real[key]
-            if operator.largeCustomOptionsSize:
-                span = operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
-                operator.customOptions = self._file.bytes_at(*span, operator.customOptions)
-                operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
+            casts = self._widen(new, operator) if places else []
             new.operators.append(operator)
             if places and builtin == "FULLY_CONNECTED":
                 self._unfuse_tanh(new, operator)
+            for wide, half in casts:
+                self._operator(new, "CAST", [wide], half)
         return new
 
-    def content(self) -> bytes:
-        def flatbuffer(offset: int) -> bytes:
-            self.model.buffers = []
-            for data in self._data or [np.empty(0)]:
-                self.model.buffers.append(
-                    schema.BufferT(offset=offset * bool(data.size), size=data.size)
-                )
-                offset += data.size + -data.size % _ALIGNMENT
-            builder = flatbuffers.Builder()
-            builder.Finish(self.model.Pack(builder), IDENTIFIER)
-            return bytes(builder.Output())
-
-        # The length of the flatbuffer does not depend on the offsets in it, unless they are zero.
-        head = flatbuffer(_ALIGNMENT)
-        head = flatbuffer(len(head) + -len(head) % _ALIGNMENT)
-        parts = [memoryview(head), *(data.data for data in self._data)]
-        return b"".join(each for part in parts for each in (part, bytes(-len(part) % _ALIGNMENT)))
+    def _widen(self, subgraph: Any, layer: Any) -> list[tuple[int, int]]:
+        """Gives a layer float32 in place of float16. Returns each new result, with its old one."""
+        results = []
+        layer.outputs = integers(layer.outputs)
+        for indices in (layer.inputs, layer.outputs):
+            for place, index in enumerate(indices):
+                tensor = None if index == ABSENT else item(subgraph.tensors, index, "tensor")
+                if tensor and tensor.type == schema.TensorType.FLOAT16:
+                    indices[place] = self._tensor(subgraph, tensor.shape)
+                    if indices is layer.inputs:
+                        self._operator(subgraph, "CAST", [index], indices[place])
+                    else:
+                        results.append((indices[place], index))
+        return results
 
     def _real(self, subgraph: Any, index: int, builtin: str) -> int:
         """A float tensor for these weights. The kernels read even uint8 ones as int8."""
@@ -139,7 +134,12 @@ class _Rewriter:
         try:
             scales = _scales(self._file, subgraph, weights, builtin)
             if stored is not None:
-                return self._constant(subgraph, stored.view(np.int8) * scales)
+                # Signatures that share the weights share their real values too.
+                digest = hashlib.sha256(scales.tobytes()).digest(), weights.sparsity
+                key = weights.buffer, weights.type, stored.shape, scales.shape, digest
+                if key not in self._buffers:
+                    self._buffers[key] = self._buffer(stored.view(np.int8) * scales)
+                return self._tensor(subgraph, weights.shape, self._buffers[key])
         except ValueError:
             name = operators.text(weights.name)
             raise InvalidModelError(f"the scales of the tensor {name!r} do not fit it") from None
@@ -163,8 +163,11 @@ class _Rewriter:
         return len(subgraph.tensors) - 1
 
     def _constant(self, subgraph: Any, array: np.ndarray) -> int:
-        self._data.append(np.ravel(array).view(np.uint8))
-        return self._tensor(subgraph, np.array(np.shape(array), int), len(self._data) - 1)
+        return self._tensor(subgraph, np.array(np.shape(array), int), self._buffer(array))
+
+    def _buffer(self, array: np.ndarray) -> int:
+        self.model.buffers.append(schema.BufferT(np.ravel(array).view(np.uint8)))
+        return len(self.model.buffers) - 1
 
     def _operator(self, subgraph: Any, builtin: str, inputs: list[int], result: int) -> None:
         code, codes = getattr(schema.BuiltinOperator, builtin), self.model.operatorCodes

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
+from ai_edge_litert import pywrap_genai_ops
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
 from tflower_runtime.errors import InputError, InvalidModelError, UnsupportedError
-from tflower_tflite.format.flatbuffer import File, Source, describe, integers, open_file
-from tflower_tflite.format.operators import builtin_of
+from tflower_tflite.format.flatbuffer import File, describe, integers, open_file, serialize
+from tflower_tflite.format.operators import builtin_of, text
 from tflower_tflite.format.signatures import Signature, read_signatures
+from tflower_tflite.format.storage import Source
 from tflower_tflite.real_weights import with_real_weights
 
 __all__ = ["Reference", "load"]
@@ -24,14 +26,18 @@ Resolver = Literal["reference", "default"]
 _RESOLVERS = {"reference": OpResolverType.BUILTIN_REF, "default": OpResolverType.AUTO}
 _QUANTIZED_DIMENSION_SLOT = 16
 
-_FAULTY = frozenset({"LOCAL_RESPONSE_NORMALIZATION"})
-"""Its reference kernel leaves out the last channel of each window, unlike every other kernel."""
+_FAULTY = frozenset({"LOCAL_RESPONSE_NORMALIZATION", "odml.scaled_dot_product_attention"})
+"""The reference kernel of the first leaves out the last channel of each window, unlike every other
+kernel. That of the second has no logit cap, and is wrong for several heads of keys."""
 
 
 class Reference:
     """A model on LiteRT. `resolver` tells which kernels it runs on."""
 
     def __init__(self, file: File, resolvers: list[Resolver], threads: int | None) -> None:
+        if file.model.externalBuffers:
+            # LiteRT's interpreter opens no other file.
+            file = open_file(serialize(file, file.model))
         self._content = _with_valid_bias_axes(file)
         self._resolvers = resolvers
         self._threads = threads
@@ -77,7 +83,8 @@ class Reference:
 
     def _run(self, signature: Signature, values: list[Any]) -> Any:
         if self._interpreter is None:
-            self._interpreter = Interpreter(
+            self._interpreter = InterpreterWithCustomOps(
+                [pywrap_genai_ops.GenAIOpsRegisterer],
                 model_content=self._content,
                 experimental_op_resolver_type=_RESOLVERS[self.resolver],
                 num_threads=self._threads,
@@ -109,8 +116,8 @@ def load(source: Source, resolver: Resolver | None = None, threads: int | None =
     """
     try:
         file = open_file(source)
-        builtins = set(map(builtin_of, file.model.operatorCodes or ()))
-        usual: list[Resolver] = ["default"] if builtins & _FAULTY else ["reference", "default"]
+        ops = {text(code.customCode) or builtin_of(code) for code in file.model.operatorCodes or ()}
+        usual: list[Resolver] = ["default"] if ops & _FAULTY else ["reference", "default"]
         if resolver:
             return Reference(file, [resolver], threads)
         return Reference(with_real_weights(file), usual, threads)
@@ -132,8 +139,8 @@ def _as_input(value: Any, details: dict[str, Any]) -> np.ndarray:
     if strings.ndim:
         return strings
     # LiteRT takes the memory of a scalar for its characters.
-    text = strings.item()
-    content = text.encode() if isinstance(text, str) else text
+    string = strings.item()
+    content = string.encode() if isinstance(string, str) else string
     return np.ndarray((), f"S{len(content)}", content)
 
 

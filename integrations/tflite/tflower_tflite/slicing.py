@@ -6,14 +6,14 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tflower_compiler.slicing import Node, Slice
 from tflower_tflite.format import operators, tensors
-from tflower_tflite.format.flatbuffer import ABSENT, IDENTIFIER, Source, integers, open_file
+from tflower_tflite.format.flatbuffer import ABSENT, integers, open_file, serialize
 from tflower_tflite.format.signatures import read_signatures
+from tflower_tflite.format.storage import Source
 
 __all__ = ["Slicer"]
 
@@ -53,9 +53,7 @@ class Slicer:
             subgraphs=[first, *map(writer.whole_subgraph, others)],
             buffers=writer.buffers,
         )
-        builder = flatbuffers.Builder()
-        builder.Finish(model.Pack(builder), IDENTIFIER)
-        return bytes(builder.Output())
+        return serialize(self._file, model)
 
     def _node(self, operator: Any) -> Node:
         code = self._file.model.operatorCodes[operator.opcodeIndex]
@@ -80,7 +78,7 @@ class Slicer:
 
 
 class _Writer:
-    """Copies the tables that a slice needs, under new indices. Data goes inside the flatbuffer."""
+    """Copies the tables that a slice needs, under new indices."""
 
     def __init__(self, file: Any, subgraph: Any) -> None:
         self._file, self._subgraph = file, subgraph
@@ -99,7 +97,7 @@ class _Writer:
         return list(map(self._tensor_index, integers(old)))
 
     def operator(self, old: Any) -> Any:
-        new = self._with_options_inside(old)
+        new = copy.copy(old)
         new.inputs, new.outputs = self.indices(old.inputs), self.indices(old.outputs)
         new.intermediates = self.indices(old.intermediates)
         return new
@@ -107,7 +105,6 @@ class _Writer:
     def whole_subgraph(self, old: Any) -> Any:
         new = copy.copy(old)
         new.tensors = list(map(self._with_buffer, old.tensors or ()))
-        new.operators = list(map(self._with_options_inside, old.operators or ()))
         return new
 
     def _tensor_index(self, old: int) -> int:
@@ -129,12 +126,4 @@ class _Writer:
             self.buffers.append(schema.BufferT(data=data))
         new = copy.copy(old)
         new.buffer = self._buffer_indices.get(old.buffer, 0)
-        return new
-
-    def _with_options_inside(self, old: Any) -> Any:
-        new = copy.copy(old)
-        if old.largeCustomOptionsSize:
-            place = old.largeCustomOptionsOffset, old.largeCustomOptionsSize
-            new.customOptions = self._file.bytes_at(*place, old.customOptions)
-            new.largeCustomOptionsOffset = new.largeCustomOptionsSize = 0
         return new

@@ -7,13 +7,15 @@ from collections.abc import Callable
 
 from tflower_compiler import frontend, ir
 from tflower_runtime.errors import MODEL_ERRORS, Refusal
-from tflower_tflite.format.flatbuffer import File, Source, describe, integers, open_file
+from tflower_tflite.format.flatbuffer import File, describe, integers, open_file
 from tflower_tflite.format.reader import read_module
 from tflower_tflite.format.signatures import Signature, read_signatures
+from tflower_tflite.format.storage import Source
 from tflower_tflite.host import HOST
 from tflower_tflite.legalize import RULES
 from tflower_tflite.parameters import verify_parameters
 from tflower_tflite.rewrites import rewrite
+from tflower_tflite.rewrites.halves import widen_halves
 
 
 def load(source: Source, check_custom_op: Callable[[str], None] | None = None) -> frontend.Model:
@@ -43,6 +45,7 @@ def load(source: Source, check_custom_op: Callable[[str], None] | None = None) -
 
 def _read(file: File, names: dict[int, str]) -> ir.Module:
     module = read_module(file, names)
+    widen_halves(module)
     verify_parameters(module)
     rewrite(module)
     return module

@@ -139,13 +139,6 @@ def test_a_subgraph_that_calls_itself():
         tflower_tflite.load(model.finish(result))
 
 
-def test_weights_in_another_file():
-    model = layer()
-    model.table.tensors[1].externalBuffer = 1
-    with pytest.raises(UnsupportedError, match="another file"):
-        tflower_tflite.load(model.finish())
-
-
 def test_rounding_to_float8():
     model = ModelWriter()
     with pytest.raises(UnsupportedError, match="to float8"):

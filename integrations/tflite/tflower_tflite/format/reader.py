@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,7 +42,7 @@ class _Shared:
 
     file: File
     variables: dict[str, np.ndarray] = field(default_factory=dict)
-    constants: dict[tuple[int, int], np.ndarray | None] = field(default_factory=dict)
+    constants: dict[Hashable, np.ndarray | None] = field(default_factory=dict)
 
 
 def read_module(file: File, names: dict[int, str]) -> ir.Module:
@@ -138,9 +138,12 @@ class _SubgraphReader:
         return ir.emit(name, operands, type_, **attributes)
 
     def data(self, index: int) -> np.ndarray | None:
-        constants, key = self.shared.constants, (self.index, index)
+        """Tensors that read the same bytes in the same way share one array."""
+        file, constants, tensor = self.shared.file, self.shared.constants, self.tensor(index)
+        raw = file.buffer(tensor.buffer)
+        key = raw.ctypes.data, raw.size, tensor.type, tensor.sparsity, *integers(tensor.shape)
         if key not in constants:
-            constants[key] = tensors.constant_data(self.shared.file, self.tensor(index))
+            constants[key] = tensors.constant_data(file, tensor)
         return constants[key]
 
     def value(self, index: int) -> ir.Value:

@@ -90,8 +90,6 @@ def _quantization(tensor: Any) -> ir.Quantization | None:
 
 def constant_data(file: File, tensor: Any) -> np.ndarray | None:
     """The value of a constant tensor: a view of the file, unless it is packed or sparse."""
-    if tensor.externalBuffer:
-        raise UnsupportedError(f"the data of {_described(tensor)} is in another file")
     raw = file.buffer(tensor.buffer)
     if raw.size == 0 and tensor.sparsity is None:
         return None

@@ -19,7 +19,8 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike, DTypeLike
 
 from tflower_tflite.format import operators, tensors
-from tflower_tflite.format.flatbuffer import ABSENT, IDENTIFIER
+from tflower_tflite.format.flatbuffer import ABSENT
+from tflower_tflite.format.storage import IDENTIFIER
 
 __all__ = ["ModelWriter", "Spec", "SubgraphWriter", "WrittenTensor"]
 

@@ -9,6 +9,7 @@ from tflower_tflite.general import (  # noqa: F401
     layers,
     lstm,
     mediapipe,
+    odml,
     rnn,
     routes,
     sampling,

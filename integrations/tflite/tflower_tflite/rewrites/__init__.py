@@ -5,6 +5,7 @@ from __future__ import annotations
 from tflower_compiler import ir
 from tflower_tf.lowerings.random_ops import declare_counters
 from tflower_tflite.format.reader import RANDOM_OPS
+from tflower_tflite.general.odml import declare_caches
 from tflower_tflite.general.streams import declare_histories
 from tflower_tflite.rewrites import flex, outlining, resources, tensor_lists
 
@@ -17,3 +18,4 @@ def rewrite(module: ir.Module) -> None:
     declare_counters(module)
     declare_counters(module, RANDOM_OPS)
     declare_histories(module)
+    declare_caches(module)
