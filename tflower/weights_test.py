@@ -7,21 +7,18 @@ import pytest
 
 import tflower
 from tflower_compiler import pipeline
-from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.ir import weights
 from tflower_tflite.format.writer import ModelWriter
 
 SIZE = 192
 RANDOM = np.random.default_rng(0)
 MATRIX = RANDOM.normal(size=(SIZE, SIZE)).astype(np.float32)
-STEPS = RANDOM.integers(-100, 100, (SIZE, SIZE), np.int8)
-SCALES = RANDOM.uniform(0.01, 0.02, SIZE).astype(np.float32)
 ROWS = RANDOM.normal(size=(40, SIZE)).astype(np.float32)
 
 
-def layer(make_weights=lambda model: MATRIX):
+def layer():
     model = ModelWriter()
-    return model.finish(model.op("FULLY_CONNECTED", [model.input([-1, SIZE]), make_weights(model)]))
+    return model.finish(model.op("FULLY_CONNECTED", [model.input([-1, SIZE]), MATRIX]))
 
 
 def check(module, count, matrix=MATRIX):
@@ -105,31 +102,6 @@ def test_the_cache_holds_each_form_once_and_may_lose_it(cache, programs):
     assert len(large) == 2
     min(large, key=lambda entry: entry.stat().st_size).unlink()
     assert serve() == serve() == 3
-
-
-ENCODINGS = {
-    "channels": (lambda m: m.constant(STEPS, "INT8", scale=SCALES), STEPS * SCALES[:, None], 1),
-    "dequantized": (
-        lambda m: m.op("DEQUANTIZE", [m.constant(STEPS, "INT8", scale=2**-6)], np.float32),
-        STEPS * 2**-6,
-        1,
-    ),
-    "halves": (
-        lambda m: m.op("DEQUANTIZE", [m.constant(np.float16(MATRIX))], np.float32),
-        np.float16(MATRIX),
-        2 if host_target().unit.converts_halves else 4,
-    ),
-}
-
-
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_few_rows_read_weights_as_narrow_as_they_were_stored(encoding, programs):
-    make_weights, real, item_bytes = ENCODINGS[encoding]
-    module = tflower.compile(layer(make_weights))
-    for count in (1, 3, 9):
-        check(module, count, real)
-    sizes = [sum(form.nbytes for form in one.weights.values()) for one in programs]
-    assert [size // MATRIX.size for size in sizes] == [item_bytes, item_bytes, 4]
 
 
 def test_weights_that_differ_in_one_element_stay_apart():

@@ -48,6 +48,21 @@ class Contraction:
             left, right = right, left
         return cls(kernel, node, left, right, axes[-1])
 
+    @classmethod
+    def of_decoding(cls, kernel: Kernel) -> Contraction | None:
+        """One whose terms also load scales, or are sums of blocks. A side is its largest load."""
+        axes = [variable for variable in kernel.domain if not variable.is_const]
+        reductions = expr.reductions_in(kernel.value)
+        if not axes or not reductions or any(node.data not in CONTRACTIONS for node in reductions):
+            return None
+        node, column = reductions[-1], axes[-1]
+        loads = sorted(_varying_loads(node), key=lambda load: -points(load.variables))
+        lefts = [load for load in loads if column not in load.variables]
+        rights = [load for load in loads if column in load.variables]
+        if not lefts or not rights or expr.reductions_in(node) != reductions:
+            return None
+        return cls(kernel, node, lefts[0], rights[0], column)
+
     @property
     def depth(self) -> tuple[Expr, ...]:
         return self.node.args[1:]

@@ -15,7 +15,8 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.interpreter import run_block
 from tflower_compiler.core.tensors import Tensor
-from tflower_runtime.errors import InputError
+from tflower_compiler.ir import weights
+from tflower_runtime.errors import InputError, InvalidModelError
 
 TO_CORE = ir.Patterns()
 RULES = ir.Rules(TO_CORE, legal_dialects=("core",), keeps_types=True)
@@ -36,6 +37,17 @@ def check(condition: Tensor, *, message: str, is_guess: bool = False) -> None:
     flat = tensors.view(condition, [condition.size])
     holds = tensors.compute((), lambda: expr.reduce("and", flat.shape, flat.__getitem__))
     tensors.check(holds, message, is_guess)
+
+
+@TO_CORE.lowers(weights.UNPACK)
+def unpack_bits(stored: Tensor, *, bits: int, op: ir.Op) -> Tensor:
+    [type_], array = op.types, stored.constant
+    is_fit = bits in (2, 4) and type_.nbytes == type_.size == stored.size * 8 // bits
+    if array is None or array.dtype != np.uint8 or not is_fit:
+        raise InvalidModelError(f"{stored.type} is no constant that packs {type_} in {bits} bits")
+    method, inputs = f"{bits} bits of {type_.dtype}", (weights.Weight.of(array),)
+    packed = weights.Packed(method, inputs, bits, type_.dtype.kind == "i")
+    return tensors.literal(weights.Weight.derived(type_, packed))
 
 
 @TO_CORE.lowers("func.call")

@@ -7,25 +7,23 @@ operand is a map of its own, which fusion then makes the tail of its producer.
 
 from __future__ import annotations
 
-import functools
-import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tflower_compiler import core, expr, ir
-from tflower_compiler.core import Tensor, rewriting, weights
-from tflower_compiler.core.contractions import Contraction, fold_tail, is_finite, load_of
+from tflower_compiler.core import Tensor, rewriting
+from tflower_compiler.core.contractions import Contraction, fold_tail, load_of
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import is_constant, points
+from tflower_compiler.cpu.compressed_products import compressed_sum
 from tflower_compiler.cpu.targets import VectorUnit
-from tflower_compiler.cpu.tiles import choose_tile, panel_width
+from tflower_compiler.cpu.tiles import panel_width
 from tflower_compiler.expr import F32, I32, Expr
 from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BITS
 
 _FEWEST_ROWS_TO_REPACK = 4
 """A right side that is not constant is packed in every call only if so many rows reuse it.
 
-A judgement: packing reads and writes it once, which fewer rows do not repay. With fewer, reading
-the weights is also what limits a product, so those stay as narrow as they were stored.
+A judgement: packing reads and writes it once, which fewer rows do not repay.
 """
 _FEWEST_ROWS_TO_COPY = 64
 """The same limit for a right side that vectors can read as it lies.
@@ -34,8 +32,6 @@ A judgement: its panels only suit the cache better, which takes many rows to rep
 """
 _MOST_INTERLEAVED_CHANNELS = 3
 """So few channels, as a colour image has, are padded to words one pixel at a time."""
-_FEWEST_NARROW_WEIGHTS = 8192
-"""Fewer weights become floats, since so many fit a level 1 cache of 32 KiB."""
 _EXACT_FLOAT_SUM = 2**22
 """Below this, a float32 sum of integers is exact, and `ROUNDING_MAGIC` gives back its bits."""
 
@@ -45,6 +41,8 @@ def pack_contractions(module: ir.Module, unit: VectorUnit) -> ir.Module:
         contraction = Contraction.of(kernel)
         if contraction is None or contraction.node.args[0].op != "mul":
             return None
+        if (total := compressed_sum(contraction, unit)) is not None:
+            return contraction.replaced(total)
         total = _depthwise(contraction) if contraction.is_depthwise else _dense(contraction, unit)
         if total is None:
             return None
@@ -86,10 +84,6 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
         if rows < (_FEWEST_ROWS_TO_COPY if is_contiguous and not words else _FEWEST_ROWS_TO_REPACK):
             return None
     if words is None:
-        if rows < _FEWEST_ROWS_TO_REPACK and (narrow := _as_stored(contraction, unit)):
-            contraction, scale = narrow
-            panels = _panels(contraction, choose_tile(contraction, unit).columns)
-            return contraction.summing(contraction.left * expr.cast(panels, F32)) * scale
         panels = _panels(contraction, panel_width(contraction, unit))
         return contraction.summing(contraction.left * panels)
     columns = panel_width(contraction, unit, words.group)
@@ -99,31 +93,6 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
         words.op, _left_words(contraction, words, word), _panels(contraction, columns, words, word)
     )
     return contraction.summing(product, (*outer, word)) - contraction.offset_sum(words.offset)
-
-
-def _as_stored(contraction: Contraction, unit: VectorUnit) -> tuple[Contraction, Expr] | None:
-    """`contraction` on the bytes or halves that encode its weights, and the scale of its sum."""
-    right, column = contraction.right, contraction.column
-    if right.type is not F32 or contraction.batches or not is_constant(right):
-        return None
-    if points(right.variables) < _FEWEST_NARROW_WEIGHTS:
-        return None
-    factors = _factors(weights.decoded(right))
-    scales = [factor for factor in factors if factor.variables <= {column}]
-    others = [factor for factor in factors if not factor.variables <= {column}]
-    narrow = (expr.I8, expr.U8, expr.F16) if unit.converts_halves else (expr.I8, expr.U8)
-    if len(others) != 1 or others[0].op != "cast" or others[0].args[0].type not in narrow:
-        return None
-    scale = functools.reduce(operator.mul, scales, expr.const(1, F32))
-    if not is_finite(scale):
-        return None
-    axes = [*contraction.depth, column]
-    stored = rewriting.tabulate(others[0].args[0], axes)[axes]
-    return replace(contraction, right=stored), contraction.per_column(scale)
-
-
-def _factors(value: Expr) -> list[Expr]:
-    return [part for arg in value.args for part in _factors(arg)] if value.op == "mul" else [value]
 
 
 @dataclass(frozen=True)

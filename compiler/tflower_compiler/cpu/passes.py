@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tflower_compiler import ir
+from tflower_compiler.core.compression import decode_weights
 from tflower_compiler.core.contractions import fold_into_weights
 from tflower_compiler.core.demand import compute_demand
 from tflower_compiler.core.fusion import fuse
@@ -31,7 +32,7 @@ def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
     module = fold_into_weights(hoist_products(fit_rescales(module)))
     module = pack_contractions(use_winograd(gate_weights(module), unit), unit)
     # Packing brings conversions and splitting brings copies, and producers can take over both.
-    module = split_padding(fuse(module, into_contractions=False))
+    module = split_padding(fuse(decode_weights(module), into_contractions=False))
     return fuse(module, into_contractions=False)
 
 

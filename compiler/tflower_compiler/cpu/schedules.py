@@ -12,7 +12,7 @@ from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.llvm_expressions import is_library_call
 from tflower_compiler.cpu.targets import VectorUnit
-from tflower_compiler.cpu.tiles import choose_tile
+from tflower_compiler.cpu.tiles import Tile, choose_tile, has_fields, innermost_sums
 from tflower_compiler.expr import Expr
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.elementary import POLYNOMIALS
@@ -78,7 +78,7 @@ made up most of a model's code and compile time.
 def choose_schedule(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     """`kernel` with its axes in loop order, and its schedule."""
     kernel = merge_axes(kernel)
-    contraction = Contraction.of(kernel)
+    contraction = Contraction.of(kernel) or Contraction.of_decoding(kernel)
     if (
         contraction is None
         or not kernel.unique
@@ -145,37 +145,55 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule
         for variables in ([*contraction.batches, *groups], row_variables, [column])
     )
     # The inner loop goes through the smaller operand, which has to stay in the cache.
-    depth, height = points(contraction.depth), points(row_variables)
+    height = points(row_variables)
     tile = tile._replace(rows=min(tile.rows, height))
-    is_cached = column.extent * depth * weights.type.size <= unit.level2_bytes // 2
-    rows_are_outer = is_cached and column.extent <= height
+    size = column.extent * _per_column(weights, kernel) * weights.type.size
+    rows_are_outer = size <= unit.level2_bytes // 2 and column.extent <= height
     row_axis, column_axis = (1, 2) if rows_are_outer else (2, 1)
     kernel = kernel.regrouped(
         [batches, rows, columns] if rows_are_outer else [batches, columns, rows]
     )
     tiles = (1, *tile) if rows_are_outer else (1, *tile[::-1])
-    # LLVM loads the weights of all unrolled steps at once, so they need registers too.
-    vectors = -(-tile.columns // unit.lanes)
-    most = min(
-        (unit.registers - 3) // vectors - tile.rows,
-        _UNROLLED_PRODUCTS // (tile.rows * vectors),
-        _CHAINS,
-    )
-    unrolled = next((n for n in range(most, 1, -1) if contraction.depth[-1].extent % n == 0), 1)
+    unrolled = _unrolled_steps(contraction, tile, unit)
     schedule = Schedule(
         tiles,
         task_axes=1 if groups else 3,
         vector_axis=column_axis,
         lanes=unit.lanes,
         overlapping=frozenset([row_axis]),
-        unrolled=(unrolled,),
+        unrolled=unrolled,
         loops_over_tail=_has_long_tail(contraction, tile.rows),
+    )
+    steps = points(contraction.depth) // (
+        math.prod(unrolled) if contraction.node.nesting == 1 else 1
     )
     is_long = not groups and estimated_cycles(kernel, unit) >= _FEWEST_PREFETCHING_CYCLES
     if is_long and height > tile.rows:
         ahead = _next_rows if rows_are_outer else _next_panel
-        schedule = replace(schedule, prefetches=ahead(kernel, schedule, depth // unrolled))
+        schedule = replace(schedule, prefetches=ahead(kernel, schedule, steps))
     return kernel, schedule
+
+
+def _per_column(load: Expr, kernel: Kernel) -> int:
+    """How many elements `load` reads for one result."""
+    return points(load.variables.difference(kernel.domain))
+
+
+def _unrolled_steps(contraction: Contraction, tile: Tile, unit: VectorUnit) -> tuple[int, ...]:
+    sums = innermost_sums(contraction)
+    *_, last = depth = sums[0].args[1:]
+    # The fields of a word are all taken at once, so that their shifts are constants.
+    fields = (last.extent,) if has_fields(contraction) else ()
+    if fields and len(depth) == 1:
+        return fields
+    # LLVM loads the weights of all unrolled steps at once, so they need registers too.
+    vectors, rows = -(-tile.columns // unit.lanes), tile.rows * len(sums)
+    most = min(
+        (unit.registers - 3) // vectors - rows, _UNROLLED_PRODUCTS // (rows * vectors), _CHAINS
+    )
+    most //= math.prod(fields)
+    extent = depth[-1 - len(fields)].extent
+    return next((n for n in range(most, 1, -1) if extent % n == 0), 1), *fields
 
 
 def _spread(start: Expr, size: int, iteration: Expr, count: int) -> list[Expr]:
@@ -199,11 +217,12 @@ def _next_panel(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, .
     """
     (batch, column, row), domain = counters(kernel.extents, schedule.tiles), kernel.domain
     [reduction] = outermost_reductions([kernel.value])
-    [weights] = [load for load in expr.loads_in(reduction) if domain[1] in load.variables]
-    size = schedule.tiles[1] * points(reduction.args[1:])
-    start = _at(weights, {domain[0]: batch, domain[1]: column * schedule.tiles[1]})
-    start = expr.load(start.data, start.type, start.args[0] + size)
-    ahead = _spread(start, size, row * steps + STEP, row.extent * steps)
+    ahead = []
+    for weights in (load for load in expr.loads_in(reduction) if domain[1] in load.variables):
+        size = schedule.tiles[1] * _per_column(weights, kernel)
+        start = _at(weights, {domain[0]: batch, domain[1]: column * schedule.tiles[1]})
+        start = expr.load(start.data, start.type, start.args[0] + size)
+        ahead += _spread(start, size, row * steps + STEP, row.extent * steps)
     return (*ahead, *_tail_operands(kernel, schedule, steps))
 
 

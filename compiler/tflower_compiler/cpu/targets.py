@@ -45,6 +45,8 @@ class VectorUnit:
     dot: str = "dot_s16"
     """The widest packed dot product that is one instruction."""
     dot_accumulates: bool = False
+    has_dot: bool = True
+    """If not, even `dot_s16` takes several instructions."""
     converts_halves: bool = True
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
@@ -57,7 +59,7 @@ class VectorUnit:
 
 AVX512 = VectorUnit("avx512", 64, 32, level2_bytes=1 << 20)
 AVX2 = VectorUnit("avx2", 32, 16)
-NEON = VectorUnit("neon", 16, 32)
+NEON = VectorUnit("neon", 16, 32, has_dot=False)
 
 UNITS: dict[tuple[str, ...], VectorUnit] = {
     ("avx512bw", "avx512vl", "avx512vnni"): replace(
@@ -66,7 +68,9 @@ UNITS: dict[tuple[str, ...], VectorUnit] = {
     ("avx512bw", "avx512vl"): AVX512,
     ("avx2", "avxvnni"): replace(AVX2, name="avx2-vnni", dot="dot_u8s8", dot_accumulates=True),
     ("avx2",): AVX2,
-    ("neon", "dotprod"): replace(NEON, name="neon-dot", dot="dot_s8", dot_accumulates=True),
+    ("neon", "dotprod"): replace(
+        NEON, name="neon-dot", dot="dot_s8", dot_accumulates=True, has_dot=True
+    ),
     ("neon",): NEON,
     (): VectorUnit("baseline", 16, 16, converts_halves=False),
 }

@@ -83,6 +83,8 @@ def panel_width(contraction: Contraction, unit: VectorUnit, group: int = 1) -> i
 def choose_tile(contraction: Contraction, unit: VectorUnit, panel: int | None = None) -> Tile:
     """`panel` is the width of the weights' panels, once they are packed."""
     rows = _Rows.along(contraction, contraction.rows)
+    if contraction.node.nesting > 1:
+        return _tile_of_blocks(contraction, rows.height, unit, panel or contraction.column.extent)
     if panel is None:
         return _fastest(contraction, rows, unit, 1, _widths(contraction, unit))
     # Few rows may take several panels at once, for enough sums to hide the latency.
@@ -91,6 +93,24 @@ def choose_tile(contraction: Contraction, unit: VectorUnit, panel: int | None = 
     most = min(vectors * unit.lanes, contraction.column.extent)
     wider = range(2 * panel, most + 1, panel) if panel % unit.lanes == 0 else ()
     return _fastest(contraction, rows, unit, 1, [panel], [Tile(rows.height, n) for n in wider])
+
+
+def innermost_sums(contraction: Contraction) -> list[Expr]:
+    return [node for node in expr.reductions_in(contraction.node) if node.nesting == 1]
+
+
+def has_fields(contraction: Contraction) -> bool:
+    """Whether the last axis of the depth only chooses among the fields of one word of weights."""
+    last = innermost_sums(contraction)[0].args[-1]
+    return last not in load_of(contraction.right).variables
+
+
+def _tile_of_blocks(contraction: Contraction, height: int, unit: VectorUnit, panel: int) -> Tile:
+    """Half of the registers hold the integer sums of a block. Float totals may spill."""
+    vectors, sums = -(-panel // unit.lanes), len(innermost_sums(contraction))
+    most = max(unit.registers // (2 * vectors * sums), 1)
+    rows = min(range(1, min(height, most) + 1), key=lambda n: -(-height // n) * (n + 1))
+    return Tile(rows, panel)
 
 
 def _widths(contraction: Contraction, unit: VectorUnit) -> list[int]:

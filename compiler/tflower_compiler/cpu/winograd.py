@@ -21,6 +21,7 @@ from tflower_compiler.core import Tensor, rewriting, weights
 from tflower_compiler.core.contractions import Contraction, load_of
 from tflower_compiler.core.kernels import SCATTER, SET, Kernel, domain_of
 from tflower_compiler.core.rewriting import points
+from tflower_compiler.cpu.compressed_products import may_expand
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.winograd_algorithms import (
     FOR_FLOATS,
@@ -51,7 +52,7 @@ def use_winograd(module: ir.Module, unit: VectorUnit) -> ir.Module:
         contraction = Contraction.of(kernel)
         if contraction is None or contraction.node.data == expr.DIRECT:
             return None
-        if not _is_plain_3x3(contraction):
+        if not _is_plain_3x3(contraction) or not may_expand(contraction, unit):
             return None
         ways = [None, *_algorithms(contraction, unit)]
         for algorithm in sorted(ways, key=lambda way: _cycles(contraction, way, unit)):

@@ -19,6 +19,7 @@ from tflower_compiler.expr.nodes import FALSE, TRUE, ZERO, Expr, const, lane, lo
 from tflower_compiler.expr.scalars import (
     BF16,
     BOOL,
+    COARSE,
     CONTRACT,
     CONTRACTIONS,
     DIRECT,
@@ -62,6 +63,7 @@ from tflower_compiler.expr.traversal import (
 __all__ = [
     "BF16",
     "BOOL",
+    "COARSE",
     "CONTRACT",
     "CONTRACTIONS",
     "DIRECT",

@@ -156,7 +156,9 @@ CONTRACT = "contract"
 """A sum of products that is worth a register tile: a matrix product or a convolution."""
 DIRECT = "direct"
 """As `CONTRACT`, but the error of each sum may depend only on its own terms."""
-CONTRACTIONS = (CONTRACT, DIRECT)
+COARSE = "coarse"
+"""As `CONTRACT`, with integer weights. It may round its inputs, though less than LiteRT does."""
+CONTRACTIONS = (CONTRACT, DIRECT, COARSE)
 
 REDUCTIONS = {
     **{op: op for op in ("add", "mul", "min", "max", "and", "or", "xor")},

@@ -382,6 +382,8 @@ class Conversion(Builder):
 
     def _is_recipe(self, op: Op) -> bool:
         """Whether `op` makes a weight from a weight, and from constants such as its scales."""
+        if op.name == weights.UNPACK:
+            return self.rules.keeps_weights
         if not (self.rules.keeps_weights and op.name in _RECIPE_STEPS and self._can_fold(op)):
             return False
         operands = list(map(Value, op.operands))
@@ -466,9 +468,11 @@ def known(value: Value) -> np.ndarray | None:
     return current_conversion().known(value)
 
 
-def keeps_weight(array: np.ndarray) -> bool:
-    """Whether ops that decode the constant `array` would reach the backend unfolded."""
-    return current_conversion().rules.keeps_weights and weights.is_weight(array)
+def keeps_weight(value: Value) -> bool:
+    """Whether `value` is a weight, and ops that decode it would reach the backend unfolded."""
+    conversion = current_conversion()
+    is_weight = weights.is_weight(value.constant) if value.constant is not None else True
+    return conversion.rules.keeps_weights and conversion.is_fixed(value) and is_weight
 
 
 def require_constant(value: Value, what: str) -> np.ndarray:

@@ -14,6 +14,9 @@ from tflower_compiler.ir.types import STRING, Type
 _MOST_PLAIN_BYTES = 4096
 """A constant up to one page is no weight: passes look at it, and each program has its own copy."""
 
+UNPACK = "tflower.unpack_bits"
+"""Gives a byte for each element of so many `bits` in a constant. It is for `keeps_weights` only."""
+
 _names: dict[int, dict[Hashable, str]] = {}
 """By the `id` of an array that owns memory, the names of the parts of it that have been hashed."""
 
@@ -70,6 +73,34 @@ class Derived:
 
     def __call__(self) -> np.ndarray:
         raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Packed(Derived):
+    """The `make` of a weight whose elements share the bytes of its input, lowest bits first."""
+
+    bits: int
+    is_signed: bool
+
+    def __call__(self) -> np.ndarray:
+        return unpacked(contents_of(self.inputs[0]), self.bits, self.is_signed)
+
+
+def unpacked(stored: np.ndarray, bits: int, is_signed: bool) -> np.ndarray:
+    """A byte for each element of 2 or 4 `bits` in the bytes `stored`."""
+    count = 8 // bits
+    # Whole groups of bytes at a time: NumPy is ten times slower along an axis of 2.
+    spread = stored.reshape(-1).astype(f"<u{count}")
+    for step in range(count // 2, 0, -1):
+        spread |= spread << step * (8 - bits)
+        kept = (2 ** (step * bits) - 1).to_bytes(step, "little") * (count // step)
+        spread &= int.from_bytes(kept, "little")
+    elements = spread.view(np.uint8)
+    if not is_signed:
+        return elements
+    elements ^= 1 << bits - 1
+    elements -= 1 << bits - 1
+    return elements.view(np.int8)
 
 
 def contents_of(value: np.ndarray | Weight) -> np.ndarray:

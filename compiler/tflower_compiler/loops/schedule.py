@@ -23,13 +23,13 @@ class Schedule:
     overlapping: frozenset[int] = frozenset()
     """Axes whose last tile steps back over the one before, rather than having code of its own."""
     unrolled: tuple[int, ...] = ()
-    """How many steps of each of a reduction's last axes one iteration takes."""
+    """How many steps of each of an innermost reduction's last axes one iteration takes."""
     streams_input: bool = False
     """Whether unrolled steps go in the order of their first load, which frees its register."""
     loops_over_tail: bool = False
     """Whether what follows the kernel's one reduction is a loop over the tile's rows."""
     prefetches: tuple[Expr, ...] = ()
-    """Loads to announce in each iteration of the reduction, in terms of `counters` and `STEP`."""
+    """Loads to announce in each step of an outermost reduction, by `counters` and `STEP`."""
 
 
 STEP = expr.variable("step", 2**31)

@@ -38,6 +38,7 @@ class VectorReductions:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
         self._accumulators = Accumulators()
+        self._is_nested = False
 
     def build(self, roots: Sequence[Expr], waiting: frozenset[Expr] = frozenset()) -> list[Expr]:
         """See `build_reductions`."""
@@ -45,7 +46,9 @@ class VectorReductions:
 
     def _accumulate(self, group: list[Expr]) -> list[Expr]:
         bound, lanes = list(group[0].args[1:]), self._schedule.lanes
-        widths = dict(zip(reversed(bound), reversed(self._schedule.unrolled), strict=False))
+        unrolled = self._schedule.unrolled if group[0].nesting == 1 else ()
+        prefetches = () if self._is_nested else self._schedule.prefetches
+        widths = dict(zip(reversed(bound), reversed(unrolled), strict=False))
         vector = contiguous_variable(group[0]) if group[0].lane is None and lanes > 1 else None
         # A slot is a vector of an iteration, and has totals of its own. Scalar steps share one.
         slots = [expr.ZERO]
@@ -69,7 +72,7 @@ class VectorReductions:
             if axis == len(bound):
                 own = [totals[firsts[slot] + n] for slot in slots for n in range(len(group))]
                 self._update(group, choices, own)
-                for load in self._schedule.prefetches:
+                for load in prefetches:
                     statements.prefetch(expr.substitute(load, {STEP: step}))
                 return
             variable, size, whole = bound[axis], sizes[axis], trips[axis]
@@ -91,7 +94,9 @@ class VectorReductions:
 
     def _update(self, group: list[Expr], choices: list[_Choice], totals: list[Total]) -> None:
         places = map(expr.substituter, choices)
+        was_nested, self._is_nested = self._is_nested, True
         terms = self.build([place(node.args[0]) for place in places for node in group])
+        self._is_nested = was_nested
         updates = list(zip(totals, terms, strict=True))
         if self._schedule.streams_input:
             updates.sort(key=lambda update: _first_offset(update[1]))

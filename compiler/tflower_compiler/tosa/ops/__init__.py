@@ -60,6 +60,7 @@ from tflower_compiler.tosa.ops.values import (
     with_rank,
 )
 from tflower_compiler.tosa.ops.windows import (
+    COARSE,
     LOCAL_SAMPLES,
     Sampling,
     accumulator,
@@ -72,6 +73,7 @@ from tflower_compiler.tosa.ops.windows import (
 )
 
 __all__ = [
+    "COARSE",
     "DIVIDE",
     "LOCAL_SAMPLES",
     "REMAINDER",

@@ -22,6 +22,9 @@ _LARGEST_NUMERATOR = 2048
 _LARGEST_SCALE = 256
 """The largest scale in its 8K level."""
 
+COARSE = "tflower.coarse"
+"""Marks a product with integer weights that may round its float inputs: see `expr.COARSE`."""
+
 
 def accumulator(x: ir.Value, shape: Sequence[int]) -> ir.Type:
     """The type of sums of products of `x`."""
@@ -70,6 +73,7 @@ def convolve(
     bias: ir.Value,
     windows: Sequence[Window],
     zero_points: Sequence[int] = (0, 0),
+    **marks: bool,
 ) -> Value:
     """`name` is conv2d, conv3d or depthwise_conv2d. `bias` has one element for each output."""
     _check_weights(x, weights)
@@ -80,6 +84,7 @@ def convolve(
         [trimmed, weights, bias, *_zero_points([x, weights], zero_points)],
         result,
         **attributes,
+        **marks,
         dilation=tuple(window.dilation for window in windows),
         acc_type=_accumulator_attribute(result),
     )
@@ -93,6 +98,7 @@ def transpose_conv2d(
     crops: Sequence[int],
     sizes: Sequence[int],
     zero_points: Sequence[int] = (0, 0),
+    **marks: bool,
 ) -> Value:
     """The `sizes` rows and columns of the full result that follow the first `crops`."""
     _check_weights(x, weights)
@@ -107,18 +113,19 @@ def transpose_conv2d(
         "transpose_conv2d",
         [x, weights, bias, *_zero_points([x, weights], zero_points)],
         result,
+        **marks,
         out_pad=tuple(out_pad),
         stride=tuple(strides),
         acc_type=_accumulator_attribute(result),
     )
 
 
-def matmul(a: ir.Value, b: ir.Value, zero_points: Sequence[int] = (0, 0)) -> Value:
+def matmul(a: ir.Value, b: ir.Value, zero_points: Sequence[int] = (0, 0), **marks: bool) -> Value:
     """(batch, rows, depth) times (batch, depth, columns)."""
     if (a.shape[0], a.shape[2], a.dtype) != (*b.shape[:2], b.dtype):
         raise InvalidModelError(f"cannot multiply {a.type} by {b.type}")
     result = accumulator(a, [*a.shape[:2], b.shape[2]])
-    return emit("matmul", [a, b, *_zero_points([a, b], zero_points)], result)
+    return emit("matmul", [a, b, *_zero_points([a, b], zero_points)], result, **marks)
 
 
 def _pool(

@@ -20,6 +20,12 @@ def _sum_type(result: expr.Scalar) -> expr.Scalar:
     return expr.F32 if result.is_float else expr.I64 if result is expr.I64 else expr.I32
 
 
+def _kind_of_sum(op: ir.Op) -> str:
+    if op.get("local_bound") and ir.is_float(op.types[0].dtype):
+        return expr.DIRECT
+    return expr.COARSE if op.get(tosa.COARSE) else expr.CONTRACT
+
+
 def _centered(value: Expr, zero_point: Tensor, result: expr.Scalar) -> Expr:
     wide = _sum_type(result)
     return expr.cast(value, wide) - expr.cast(zero_point[0], wide)
@@ -49,8 +55,7 @@ def _convolve(
     def biased(total: Expr, addend: Expr) -> Expr:
         return expr.cast(total + expr.cast(addend, total.type), result.scalar)
 
-    kind = expr.DIRECT if op.get("local_bound") and result.scalar.is_float else expr.CONTRACT
-    kernel = core.Filter(result.shape[-1], product, groups, kind)
+    kernel = core.Filter(result.shape[-1], product, groups, _kind_of_sum(op))
     return core.elementwise(biased, core.convolve(x, kernel, windows, x_zero_point[0]), bias)
 
 
@@ -118,7 +123,7 @@ def matmul(
             left = _centered(a[batch, row, k], a_zero_point, result)
             return left * _centered(b[batch, k, column], b_zero_point, result)
 
-        return expr.reduce(expr.CONTRACT, [a.shape[2]], term)
+        return expr.reduce(_kind_of_sum(op), [a.shape[2]], term)
 
     total = core.compute([*a.shape[:2], b.shape[2]], element)
     return (

@@ -160,21 +160,12 @@ class _SubgraphReader:
         return self.values[index]
 
     def constant(self, index: int) -> ir.Value:
-        tensor, data = self.tensor(index), self.data(index)
+        tensor = self.tensor(index)
         name = text(tensor.name)
         if index in self.constants_begun:
             raise InvalidModelError(f"the scales of the tensor {name!r} depend on that tensor")
         self.constants_begun.add(index)
-        if data is None:
-            shape = tensors.stored_shape(tensor)
-            if 0 not in shape:
-                raise InvalidModelError(
-                    f"the tensor {name or index!r} is read before it is written"
-                )
-            data = np.empty(shape, self.declared_type(index).dtype)
-        type_ = tensors.tensor_type(tensor, data.shape)
-        kind = "tfl.pseudo_qconst" if type_.quantization else "tfl.pseudo_const"
-        value = self.emit(kind, name, [], type_, value=data)
+        value = self.stored_values(index)
         details = tensor.quantization and tensor.quantization.details
         if isinstance(details, schema.MultiAxisQuantizationT):
             raise UnsupportedError(f"the tensor {name!r} has scales along several axes")
@@ -182,11 +173,28 @@ class _SubgraphReader:
             return value
         # Tensor 0 is an input, so an index of 0 is the schema's default and means none.
         operands = [value, self.value(details.scales), self.value(details.zeroPoints or ABSENT)]
-        block_shape = integers(details.blockShape) or [1] * (data.ndim - 1) + [details.blockSize]
-        real = ir.Type(data.shape, np.float32)
+        block_shape = integers(details.blockShape) or [1] * (value.rank - 1) + [details.blockSize]
+        real = ir.Type(value.shape, np.float32)
         return self.emit(
             "tfl.blockwise_dequantize", name, operands, real, block_shape=tuple(block_shape)
         )
+
+    def stored_values(self, index: int) -> ir.Value:
+        tensor = self.tensor(index)
+        name, shape = text(tensor.name), tensors.stored_shape(tensor)
+        type_ = tensors.tensor_type(tensor, shape)
+        if packed := tensors.packed_weight(self.shared.file, tensor):
+            raw, bits = packed
+            stored = self.emit("tfl.pseudo_const", name, [], ir.Type.of(raw), value=raw)
+            return self.emit("tfl.unpack_bits", name, [stored], type_, bits=bits)
+        if (data := self.data(index)) is None:
+            if 0 not in shape:
+                raise InvalidModelError(
+                    f"the tensor {name or index!r} is read before it is written"
+                )
+            data = np.empty(shape, type_.dtype)
+        kind = "tfl.pseudo_qconst" if type_.quantization else "tfl.pseudo_const"
+        return self.emit(kind, name, [], type_, value=data)
 
     def variable_initial(self, index: int) -> np.ndarray:
         """A variable tensor starts at its zero point if it is int8, and else with zero bits."""

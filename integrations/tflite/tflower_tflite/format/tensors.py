@@ -110,6 +110,16 @@ def constant_data(file: File, tensor: Any) -> np.ndarray | None:
     return dense
 
 
+def packed_weight(file: File, tensor: Any) -> tuple[np.ndarray, int] | None:
+    """For a large constant of under 8 bits: its bytes, as a view of the file, and those bits."""
+    bits, _ = PACKED.get(ELEMENT_NAMES.get(tensor.type, ""), (0, None))
+    if not bits or tensor.sparsity is not None:
+        return None
+    size, rest = divmod(math.prod(stored_shape(tensor)) * bits, 8)
+    raw = file.buffer(tensor.buffer)[:size]
+    return (raw, bits) if raw.size == size and not rest and ir.weights.is_weight(raw) else None
+
+
 def _elements(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
     element = ELEMENT_NAMES.get(tensor.type, "")
     dtype = tensor_type(tensor, None).dtype
@@ -127,8 +137,7 @@ def _elements(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:
         return raw[:needed].view(FLOAT8[element]).astype(dtype)
     if element not in PACKED:
         return raw[:needed].view(dtype)
-    to_top = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    return ((raw[:needed, None] << to_top).view(dtype) >> (8 - bits)).ravel()[:count]
+    return ir.weights.unpacked(raw[:needed], bits, dtype.kind == "i")[:count]
 
 
 def _strings(tensor: Any, raw: np.ndarray, count: int) -> np.ndarray:

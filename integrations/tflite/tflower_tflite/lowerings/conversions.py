@@ -10,6 +10,7 @@ from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
+from tflower_runtime.errors import InvalidModelError
 from tflower_tflite.lowerings import quantized
 from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET, Encoding, Operand
 from tflower_tflite.lowerings.registry import PATTERNS, lowers
@@ -22,6 +23,19 @@ def constant(*, value: np.ndarray | ir.Dense) -> ir.Value:
     if tosa.why_not("tosa.const", [], [ir.Type.of(array)]):
         return hlo.constant(array)
     return tosa.constant(array)
+
+
+@PATTERNS.lowers("tfl.unpack_bits")
+def unpack_bits(stored: ir.Value, *, bits: int, op: ir.Op) -> ir.Value:
+    """Not a builtin: the reader puts it behind the bytes of a large constant of 2 or 4 bits."""
+    type_ = op.types[0].with_quantization(None)
+    if ir.keeps_weight(stored):
+        return ir.emit(ir.weights.UNPACK, [stored], type_, bits=bits)
+    array = ir.require_constant(stored, "what it unpacks")
+    if array.dtype != np.uint8 or bits not in (2, 4) or array.size * 8 != type_.size * bits:
+        raise InvalidModelError(f"{stored.type} does not pack {type_} in {bits} bits")
+    elements = ir.weights.unpacked(array, bits, type_.dtype.kind == "i")
+    return constant(value=elements.reshape(type_.shape))
 
 
 @dataclass(frozen=True)

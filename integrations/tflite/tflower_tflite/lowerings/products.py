@@ -41,6 +41,10 @@ def _zero_points(
     return x.zero_point, weights.zero_point if has_offset or weights.encoding.is_unsigned else 0
 
 
+def _marks(op: ir.Op) -> dict[str, bool]:
+    return {tosa.COARSE: True} if op.get(tosa.COARSE) else {}
+
+
 def _biases(bias: Value | None, x: Operand, count: int, groups: int = 1) -> list[Value]:
     """The bias of each group in the type of the accumulator, with zeros for one that is absent."""
     size = count // groups
@@ -105,6 +109,7 @@ def conv_2d(x: Operand, weights: Operand, bias: Value | None, *, op: ir.Op, out:
             addend,
             windows,
             zero_points,
+            **_marks(op),
         )
         for group, addend in enumerate(_biases(bias, x, outputs, groups))
     ]
@@ -141,7 +146,9 @@ def transpose_conv(
         raise InvalidModelError(f"cannot convolve {x.type} with {weights.type}")
     strides, crops = [w.stride for w in windows], [w.before for w in windows]
     [addend] = _biases(bias, x, weights.shape[0])
-    total = tosa.transpose_conv2d(x, weights, addend, strides, crops, shape[1:3], zero_points)
+    total = tosa.transpose_conv2d(
+        x, weights, addend, strides, crops, shape[1:3], zero_points, **_marks(op)
+    )
     return _finish([total], x, weights, bias, op, out)
 
 
@@ -169,7 +176,9 @@ def fully_connected(
     kernel = tosa.reshape(weights, [outputs, 1, 1, depth])
     rows = tosa.reshape(x, [x.size // depth, 1, 1, depth])
     [addend] = _biases(bias, x, outputs)
-    total = tosa.convolve("conv2d", rows, kernel, addend, [Window(1)] * 2, zero_points)
+    total = tosa.convolve(
+        "conv2d", rows, kernel, addend, [Window(1)] * 2, zero_points, **_marks(op)
+    )
     if x.is_quantized and sparse_weights:
         total = quantized.rescale(total, _ratios(x, weights, out, outputs), out)
     elif x.is_quantized:
@@ -188,7 +197,7 @@ def _matrices(x: Value, is_transposed: bool, batch: ir.Shape) -> Value:
 
 @lowers("tfl.batch_matmul")
 def batch_matmul(
-    a: Operand, b: Operand, *, adj_x: bool = False, adj_y: bool = False, out: Encoding
+    a: Operand, b: Operand, *, adj_x: bool = False, adj_y: bool = False, op: ir.Op, out: Encoding
 ) -> Value:
     """A result of int32 holds the products of the stored values, whatever their zero points."""
     is_raw = (
@@ -209,7 +218,7 @@ def batch_matmul(
             tosa.reshape(left, [1, left.size // left.shape[2], left.shape[2]]),
             b.shape[:-2],
         )
-    total = tosa.matmul(left, _matrices(right, adj_y, batch), zero_points)
+    total = tosa.matmul(left, _matrices(right, adj_y, batch), zero_points, **_marks(op))
     if a.is_quantized and not is_raw:
         total = quantized.rescale(total, a.scale * b.scale / out.scale, out)
     return tosa.reshape(total, shape)

@@ -37,11 +37,11 @@ def round_half_away(values: ArrayLike) -> np.ndarray:
 def dequantize(x: Operand) -> Value:
     scales = x.encoding.along_axis(x.encoding.scales, x.shape)
     zero_points = x.encoding.along_axis(x.encoding.zero_points, x.shape)
-    if x.constant is None:
-        return (tosa.cast(x, np.float32) - zero_points) * scales
-    if ir.keeps_weight(x.constant):
+    if ir.keeps_weight(x):
         real_steps = tosa.cast(x, np.float32)
         return (real_steps - zero_points if zero_points.any() else real_steps) * scales
+    if x.constant is None:
+        return (tosa.cast(x, np.float32) - zero_points) * scales
     # Folding op by op would hold several float copies of a model's weights at once.
     real = x.constant.astype(np.float32)
     real -= zero_points.astype(np.float32)
