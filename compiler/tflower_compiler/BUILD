@@ -7,6 +7,7 @@ python_library(
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/layers",
         "//compiler/tflower_compiler/loops",
         "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/expand",

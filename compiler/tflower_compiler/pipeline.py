@@ -14,8 +14,9 @@ from tflower_compiler.core.verification import verify_core
 from tflower_compiler.cpu import passes as cpu_passes
 from tflower_compiler.cpu.codegen import native_program
 from tflower_compiler.cpu.program_cache import ProgramCache
-from tflower_compiler.cpu.targets import Target, host_target
+from tflower_compiler.cpu.targets import Target, VectorUnit, host_target
 from tflower_compiler.cpu.weights import WeightStore
+from tflower_compiler.layers.rolling import once_for_equal_layers
 from tflower_compiler.loops.program import is_program
 from tflower_compiler.loops.statements import TASKS
 from tflower_compiler.loops.verification import verify_program
@@ -64,13 +65,20 @@ def entry_function(module: ir.Module) -> ir.Function:
     return function
 
 
+def optimize_for_cpu(module: ir.Module, unit: VectorUnit) -> ir.Module:
+    """The `core` that a processor's program is scheduled from."""
+    return once_for_equal_layers(
+        module, lambda part: cpu_passes.optimize(lower_to_core(part), unit)
+    )
+
+
 def lower_to_loops(module: ir.Module, target: Target, observe: Observer = unobserved) -> ir.Module:
     """The program for a processor."""
     if is_program(function := entry_function(module)):
         verify_program(module, function, ALIGNMENT, TASKS)
     else:
         with folding_for(module):
-            module = cpu_passes.optimize(lower_to_core(module), target.unit)
+            module = optimize_for_cpu(module, target.unit)
             observe("core", module)
             module = cpu_passes.schedule(module, target.unit)
     observe("loops", module)

@@ -72,6 +72,11 @@ def has_contraction(value: Expr) -> bool:
     return any(node.data in CONTRACTIONS for node in reductions)
 
 
+def only_moves(kernel: Kernel) -> bool:
+    """Whether a map computes nothing, so that fusion would put it into any reader."""
+    return not (kernel.value.nesting or _cost(kernel.value))
+
+
 def _cost(value: Expr) -> int:
     """Operations for each element, apart from those on indices. It matters only if it is small."""
     nodes = [node for node in expr.walk(value) if node.variables and not _is_on_indices(node)]

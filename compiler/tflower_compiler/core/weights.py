@@ -18,6 +18,7 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.interpreter import run_kernel
 from tflower_compiler.core.kernels import Kernel, input_name
+from tflower_compiler.core.series import LayersDiffer, member, series_in, settled
 from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.expr import Expr
 from tflower_compiler.ir import weights
@@ -75,7 +76,8 @@ def fold(kernel: Kernel) -> Tensor:
     flushes = expr.flushes_subnormals()
     method = f"{kernel.extents} {flushes} {expr.expression_text(named.value)}"
     recipe = _Recipe(method, tuple(values.values()), named, flushes)
-    return tensors.literal(Weight.derived(ir.Type(kernel.extents, kernel.value.type.dtype), recipe))
+    type_ = ir.Type(kernel.extents, kernel.value.type.dtype)
+    return tensors.literal(settled(Weight.derived(type_, recipe)))
 
 
 def transformed(
@@ -93,6 +95,17 @@ def measured(tensor: Tensor, measure: Callable[..., _Fact], *arguments: Any) -> 
     """`measure(contents, *arguments)`, a small fact of a constant. A weight is read only once."""
     value = tensor.literal
     assert value is not None
+    if (series := series_in(value)) is None:
+        return _measured(value, measure, *arguments)
+    members = (member(value, layer) for layer in range(len(series.inputs)))
+    facts = (_measured(one, measure, *arguments) for one in members)
+    first = next(facts)
+    if not all(np.array_equal(cast(Any, first), cast(Any, fact)) for fact in facts):
+        raise LayersDiffer
+    return first
+
+
+def _measured(value: np.ndarray | Weight, measure: Callable[..., _Fact], *arguments: Any) -> _Fact:
     if not isinstance(value, Weight):
         return measure(value, *arguments)
     facts, key = _facts_of(value.name, value.type), (measure, *arguments)

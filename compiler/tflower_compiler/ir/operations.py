@@ -75,6 +75,11 @@ class Op(Operation):
         if location := _location("\n".join(dict.fromkeys([*producer.nodes, *self.nodes]))):
             self.location = location
 
+    def rename_nodes(self, names: Mapping[str, str]) -> None:
+        """Replaces each of its `nodes` that `names` has another for."""
+        if location := _location("\n".join(names.get(node, node) for node in self.nodes)):
+            self.location = location
+
     @property
     def constant(self) -> np.ndarray | None:
         """The value of a constant op, whichever dialect it belongs to."""
@@ -123,6 +128,28 @@ def make_op(
         regions=[Region(block) for block in blocks],
         location=_location(node),
     )
+
+
+def copy_op(
+    op: Op, values: dict[SSAValue, SSAValue], operands: Sequence[SSAValue] | None = None
+) -> Op:
+    """A copy that reads the `values` of what `op` reads, and whose results join those."""
+    copy = type(op)(
+        operands=[values[x] for x in op.operands] if operands is None else operands,
+        result_types=op.result_types,
+        attributes=op.attributes,
+        regions=[Region(copy_block(block, values)) for block in op.blocks],
+        location=op.location,
+    )
+    values.update(zip(op.results, copy.results, strict=True))
+    return copy
+
+
+def copy_block(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
+    copy = Block(arg_types=block.arg_types)
+    values.update(zip(block.args, copy.args, strict=True))
+    copy.add_ops(copy_op(cast(Op, op), values) for op in block.ops)
+    return copy
 
 
 def type_of(value: SSAValue) -> Type:

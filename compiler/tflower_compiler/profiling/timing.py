@@ -76,7 +76,7 @@ class TimingBackend(pipeline.PacksWeights):
         if is_program(pipeline.entry_function(module)):
             raise UnsupportedError("a profile needs a model from above the loops level")
         with pipeline.folding_for(module):
-            module = passes.optimize(pipeline.lower_to_core(module), host_target().unit)
+            module = pipeline.optimize_for_cpu(module, host_target().unit)
             self.executables.append(TimedExecutable(module, self.workspaces, self._store))
         return self.executables[-1]
 

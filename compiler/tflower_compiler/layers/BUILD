@@ -1,0 +1,14 @@
+load("//build_tools:python.bzl", "folder_contents", "python_library")
+
+python_library(
+    name = "layers",
+    visibility = ["//:compiler_users"],
+    deps = [
+        "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/expr",
+        "//compiler/tflower_compiler/ir",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+folder_contents()
