@@ -105,6 +105,32 @@ class OdmlTest(testing.TracedModuleTestCase):
         self.compare_backends(lambda module: module(*model.samples), modules)
 
     @parameterized.parameters(
+        ("fp32", "FLOAT32", 0, "gelu"),
+        ("int8", "INT8", 1, "gelu_tanh"),
+        ("int4", "INT4", 2, "gelu_tanh"),
+        ("int4", "INT8", 2, "gelu"),
+    )
+    def test_mixture_of_experts(self, weight_type, element, blocks, activation):
+        model, experts, width, hidden = ModelWriter(), 3, 8, 12
+        chosen = np.int32([[[2, 0], [1, 2], [0, 1]]])
+        operands = [model.feed(array) for array in (floats(1, 3, width), floats(1, 3, 2), chosen)]
+        for rows, columns in [(hidden, width), (hidden, width), (width, hidden)]:
+            stored = columns // 2 if (weight_type, element) == ("int4", "INT8") else columns
+            limit = {"FLOAT32": 1, "INT4": 7, "INT8": 127}[element]
+            operands.append(model.constant(floats(rows, experts, 1, stored) * limit, element))
+            operands += [floats(rows, experts, 1, blocks) / 8] if blocks else []
+        options = {"num_experts": experts, "num_active_experts": 2, "model_dim": width}
+        options |= {"hidden_dim": hidden, "weight_type": weight_type, "activation": activation}
+        result = model.op(
+            "CUSTOM:moe",
+            [*operands, floats(1, 1, 1, experts)],
+            Spec(shape=[1, 3, width]),
+            custom_options=flexbuffers.Dumps(options),
+        )
+        modules = testing.compile_tflite_model(model.finish(result))
+        self.compare_backends(lambda module: module(*model.samples, tolerance=1e-5), modules)
+
+    @parameterized.parameters(
         (ROTATION, [[2, 12]], {"hadamard_size": 8}, "no power of two that divides"),
         (ROTATION, [[2, 12]], {"hadamard_size": 6}, "no power of two that divides"),
         (ATTENTION, [[1, 2, 4, 8], [1, 2, 3, 8], [1, 2, 3, 8]], {}, "cannot attend"),

@@ -4,6 +4,7 @@ from tflower_tflite.general import (  # noqa: F401
     custom,
     detection,
     empty,
+    experts,
     indexing,
     landmarks,
     layers,

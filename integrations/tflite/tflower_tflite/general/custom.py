@@ -67,6 +67,13 @@ class Options:
             raise InvalidModelError(f"{name} must be a finite number above {above}, not {value!r}")
         return float(value)
 
+    def choice(self, name: str, *choices: str) -> str:
+        """The first of `choices` is the default."""
+        value = self._entries.get(name, choices[0])
+        if value not in choices:
+            raise ir.Declined(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        return str(value)
+
     def flag(self, name: str) -> bool:
         return bool(self.integer(name, 0, 1))
 
