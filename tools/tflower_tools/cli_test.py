@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from tflower.internal import Source
 from tflower_compiler import pipeline
 from tflower_tflite.format.writer import ModelWriter, Spec
 from tflower_tools import cli, outputs
-from tflower_tools.numerics import TOLERANCES, numerics_of
+from tflower_tools.numerics import TOLERANCES, describe_arithmetic, numerics_of
 
 A, B = np.float32([[1, 2, 3]]), np.float32([[10, 30, 50]])
 
@@ -205,8 +206,53 @@ def test_a_profile_has_the_work_and_the_nodes_of_each_kernel(command):
     assert kernel["bytes"] == 4 * (16 * 48 + 32 * 48 + 32 + 16 * 32)
     assert kernel["gflops"] == pytest.approx(kernel["operations"] / kernel["seconds"] / 1e9)
     assert 0 < kernel["seconds"] < profile["call_seconds"]
+    peaks = profile["peaks"]
+    rate, stated = {
+        "arithmetic": (kernel["gflops"], [peaks["float_operations"]]),
+        "memory": (kernel["gigabytes_per_second"], peaks["bandwidths"].values()),
+    }[kernel["limit"]]
+    assert pytest.approx(rate / kernel["share_of_peak"] * 1e9) in stated
     assert "fully_connected+abs: dense, size" in command(line)
     assert "not of interpreter" in command(f"{line} --backend interpreter", status=2)
+
+
+def test_a_profile_sums_kinds_of_op_and_folds_equal_kernels(command):
+    model = ModelWriter()
+    x = model.input([1, 64])
+    for weights in np.random.default_rng(0).normal(size=(40, 64, 64)).astype(np.float32):
+        x = model.op("TANH", [model.op("FULLY_CONNECTED", [x, weights, None])])
+    Path("deep.tflite").write_bytes(model.finish(x))
+    printed = command("benchmark deep.tflite --profile --runs 3 --threads 1")
+    assert re.search(r"\nkind of op .*\nfully_connected +40 .* 100\.0%", printed)
+    # The first layer and the last differ from those between them.
+    assert 1 <= printed.count("fully_connected+tanh") <= 3
+
+
+def test_inspect_names_the_arithmetic_of_real_models(models):
+    expected = {
+        "float32": "float: float32",
+        "float16": "float: float32, with weights in float16",
+        "weight-only": "float: float32, with weights in int8 by channel",
+        "dynamic-range": "dynamic-range: float32, with weights in (int8|int4 by blocks of 32)",
+        "quantized-body": "(quantized-body|mixed): u?int8 layers, and float32 around them",
+        "mixed": "mixed: float32 and int8",
+    }
+    with (models / "manifest.tsv").open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file, delimiter="\t") if row["format"] == "tflite"]
+    for row in rows:
+        found = describe_arithmetic(Source.of(models / row["path"]).read().default.graph.module)
+        pattern = expected.get(row["numerics"], f"integer: {row['numerics']}")
+        assert re.fullmatch(pattern, found), row["path"]
+
+
+def test_inspect_counts_shared_weights_once(command):
+    model, weights = ModelWriter(), np.arange(4096, dtype=np.float32).reshape(64, 64)
+    for graph, name in [(model, "first"), (model.subgraph(), "second")]:
+        matrix = graph.constant(weights)
+        matrix.table.buffer = 1
+        graph.signature(name, {"y": graph.op("FULLY_CONNECTED", [graph.input([64]), matrix, None])})
+    Path("shared.tflite").write_bytes(model.finish())
+    assert json.loads(command("inspect shared.tflite --json"))["constant_bytes"] == weights.nbytes
 
 
 def test_inspect_tells_backends_and_exports_apart(command):

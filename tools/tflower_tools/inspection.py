@@ -11,9 +11,10 @@ from typing import Any
 from tflower.internal import ModelCompiler, Source, host_steps, input_types
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Model, Port, RefusedEntry
+from tflower_compiler.ir.weights import is_weight, name_of
 from tflower_runtime.inputs import describe
 from tflower_tools import reports
-from tflower_tools.numerics import numerics_of
+from tflower_tools.numerics import describe_arithmetic, numerics_of
 from tflower_tools.obstacles import Obstacles, find_obstacles
 from tflower_tools.subject import Subject, named_shapes, read_model
 
@@ -36,9 +37,10 @@ def main(options: Namespace) -> int:
         "model": source.name,
         "level": model.level,
         "numerics": sorted({numerics_of(module).value for module in modules}),
+        "arithmetic": sorted(set(map(describe_arithmetic, modules))),
         "functions": functions,
         "ops": dict(Counter(_op_name(op) for op in ops if op.constant is None).most_common()),
-        "constant_bytes": sum(op.constant.nbytes for op in ops if op.constant is not None),
+        "constant_bytes": _constant_bytes(ops),
         "state": {op["sym_name"]: describe(op["type"]) for op in variables},
         "host_steps": dict(Counter(map(_op_name, _host_steps(model))).most_common()),
         "unsupported": [
@@ -93,9 +95,16 @@ def _host_steps(model: Model) -> list[ir.Op]:
     return list(dict.fromkeys(op for graph in graphs for op in host_steps(graph, model)))
 
 
+def _constant_bytes(ops: list[ir.Op]) -> int:
+    """A weight counts once, as it is kept once, however many ops and functions name it."""
+    arrays = [op.constant for op in ops if op.constant is not None]
+    sizes = {name_of(array) if is_weight(array) else id(array): array.nbytes for array in arrays}
+    return sum(sizes.values())
+
+
 def _is_structure(op: ir.Op) -> bool:
     is_terminator = op.parent is not None and op.parent.last_op is op
-    return is_terminator or op.name in (ir.variables.DECLARE, "tfl.no_value")
+    return is_terminator or op.name in (ir.variables.DECLARE, "tfl.no_value", "tfl.unpack_bits")
 
 
 def _op_name(op: ir.Op) -> str:
@@ -132,7 +141,7 @@ def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
         [
             ("model", report["model"]),
             ("level", report["level"]),
-            ("arithmetic", ", ".join(report["numerics"])),
+            ("arithmetic", "; ".join(report["arithmetic"])),
             ("constants", f"{report['constant_bytes']:,} bytes"),
         ]
     )

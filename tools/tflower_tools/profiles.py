@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,19 @@ from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.profiling.peaks import Peaks, measure_peaks
 from tflower_compiler.profiling.timing import Dispatch, TimingBackend
 from tflower_runtime.inputs import describe
-from tflower_tools import reports
+from tflower_tools import op_kinds, reports
 from tflower_tools.subject import Subject
 
 _SECONDS = 1.0
 _FEWEST_CALLS, _MOST_CALLS = 5, 1000
 _GIGA = 1e9
+_MOSTLY = 3 / 4
+"""A kernel is held to the rate for the call's whole footprint if so much of its bytes is lasting.
+
+A judgement: the rest, which is still in a cache, then adds at most a third to its share.
+"""
+_MOST_ROWS = 30
+"""Of kernels that are printed. A judgement of what fits on a screen."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +35,8 @@ class KernelTime:
     step: int
     nodes: Sequence[str]
     ops: Sequence[str]
+    kind: str
+    """The one of its ops that most of its work is for."""
     result: str
     runs: int
     seconds: float
@@ -38,7 +47,31 @@ class KernelTime:
     share_of_peak: float
     limit: str
     """Which peak that is a share of, `arithmetic` or `memory`: the one that it comes closer to."""
+    peak: float
+    """That peak, in the unit of `gflops` or of `gigabytes_per_second`."""
     live_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Total:
+    """Several kernels together. Their share of the peak is the mean over their time."""
+
+    kernels: int
+    seconds: float
+    gflops: float
+    gigabytes_per_second: float
+    share_of_peak: float
+
+    @classmethod
+    def of(cls, kernels: Sequence[KernelTime]) -> Total:
+        seconds = sum(kernel.seconds for kernel in kernels)
+        return cls(
+            len(kernels),
+            seconds,
+            sum(kernel.operations for kernel in kernels) / seconds / _GIGA,
+            sum(kernel.bytes for kernel in kernels) / seconds / _GIGA,
+            sum(kernel.share_of_peak * kernel.seconds for kernel in kernels) / seconds,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +84,8 @@ class Profile:
     call_seconds: float
     arena_bytes: int
     kernels: Sequence[KernelTime]
+    kinds: Mapping[str, Total]
+    """The slowest first."""
 
     @property
     def kernel_seconds(self) -> float:
@@ -59,11 +94,13 @@ class Profile:
     @property
     def peak_summary(self) -> str:
         peaks = self.peaks
-        slowest, fastest = (end(peaks.bandwidths.values()) / _GIGA for end in (min, max))
+        rates = [
+            f"{rate / _GIGA:.0f} GB/s over {reports.size(size)}"
+            for size, rate in peaks.bandwidths.items()
+        ]
         return (
             f"{peaks.float_operations / _GIGA:.0f} GFLOP/s in float32, "
-            f"{peaks.int8_operations / _GIGA:.0f} in int8, and from {fastest:.0f} GB/s in cache "
-            f"to {slowest:.0f} GB/s in memory"
+            f"{peaks.int8_operations / _GIGA:.0f} in int8, and {', '.join(rates)}"
         )
 
 
@@ -91,37 +128,68 @@ def measure_profile(
             time.perf_counter() < end and len(samples) <= _MOST_CALLS
         ):
             call()
-        peaks = measure_peaks(backend.workspaces)
 
     dispatches = [step for executable in backend.executables for step in executable.dispatches]
     # A stage that was compiled late has no counts from the calls before it.
     padded = [np.pad(counts, [(0, len(dispatches) - len(counts)), (0, 0)]) for counts in samples]
     medians = np.quantile(padded[1:], 0.5, axis=0, method="higher").tolist()
     ran = [(step, spent, runs) for step, (spent, runs) in zip(dispatches, medians) if runs]
-    ops = subject.source_ops
+    arena = max((executable.arena_bytes for executable in backend.executables), default=0)
+    footprint = arena + _lasting_bytes([dispatch for dispatch, _, _ in ran])
+    with reports.progress("Measuring this machine"):
+        peaks = measure_peaks(backend.workspaces, footprint)
+    ops = {node: name.partition(".")[2] for node, name in subject.source_ops.items()}
+    kernels = [
+        _kernel_time(step, dispatch, max(nanoseconds, 1) / _GIGA, runs, peaks, footprint, ops)
+        for step, (dispatch, nanoseconds, runs) in enumerate(ran)
+    ]
+    kinds = _groups(kernels, lambda kernel: kernel.kind)
     return Profile(
         processor=f"{host_target().cpu} ({host_target().unit.name})",
         threads=backend.workspaces.threads,
         peaks=peaks,
         call_seconds=float(np.median(call_times[1:])),
-        arena_bytes=max((executable.arena_bytes for executable in backend.executables), default=0),
-        kernels=[
-            _kernel_time(step, dispatch, max(nanoseconds, 1) / _GIGA, runs, peaks, ops)
-            for step, (dispatch, nanoseconds, runs) in enumerate(ran)
-        ],
+        arena_bytes=arena,
+        kernels=kernels,
+        kinds={group[0].kind: Total.of(group) for group in kinds},
     )
 
 
+def _lasting_bytes(dispatches: Sequence[Dispatch]) -> int:
+    """A buffer that several kernels use counts once."""
+    most: dict[Hashable, int] = {}
+    for dispatch in dispatches:
+        for buffer, used in dispatch.lasting_bytes.items():
+            most[buffer] = max(used, most.get(buffer, 0))
+    return sum(most.values())
+
+
 def _kernel_time(
-    step: int, dispatch: Dispatch, seconds: float, runs: int, peaks: Peaks, ops: Mapping[str, str]
+    step: int,
+    dispatch: Dispatch,
+    seconds: float,
+    runs: int,
+    peaks: Peaks,
+    footprint: int,
+    source_ops: Mapping[str, str],
 ) -> KernelTime:
-    least = peaks.least_seconds(dispatch.work)
-    limit = max(least, key=least.__getitem__)
-    operations, moved = runs * dispatch.work.operations, runs * dispatch.work.bytes
+    work = dispatch.work
+    # However small a weight is, all that a call uses has passed through the caches since it was
+    # last read. The arena's tensors have just been written, and a loop has just read its own.
+    is_cold = runs == 1 and _lasting_bytes([dispatch]) >= _MOSTLY * work.bytes
+    operations, moved = runs * work.operations, runs * work.bytes
+    limits = {
+        "arithmetic": (operations, peaks.arithmetic(work)),
+        "memory": (moved, peaks.bandwidth(footprint if is_cold else work.bytes)),
+    }
+    shares = {name: amount / seconds / peak for name, (amount, peak) in limits.items()}
+    limit = max(shares, key=shares.__getitem__)
+    ops = [source_ops[node] for node in dispatch.nodes if node in source_ops]
     return KernelTime(
         step=step,
         nodes=dispatch.nodes,
-        ops=[ops[node].partition(".")[2] for node in dispatch.nodes if node in ops],
+        ops=ops,
+        kind=op_kinds.principal(ops) if ops else "(unnamed)" if work.operations else "(copies)",
         result=describe(dispatch.result),
         runs=runs,
         seconds=seconds,
@@ -129,37 +197,54 @@ def _kernel_time(
         bytes=moved,
         gflops=operations / seconds / _GIGA,
         gigabytes_per_second=moved / seconds / _GIGA,
-        share_of_peak=runs * least[limit] / seconds,
+        share_of_peak=shares[limit],
         limit=limit,
+        peak=limits[limit][1] / _GIGA,
         live_bytes=dispatch.live_bytes,
     )
 
 
+def _groups(
+    kernels: Sequence[KernelTime], key: Callable[[KernelTime], Hashable]
+) -> list[list[KernelTime]]:
+    """The slowest first."""
+    groups: dict[Hashable, list[KernelTime]] = {}
+    for kernel in kernels:
+        groups.setdefault(key(kernel), []).append(kernel)
+    return sorted(groups.values(), key=lambda group: -sum(kernel.seconds for kernel in group))
+
+
 def print_profile(profile: Profile) -> None:
-    """A row for each kernel, the slowest first."""
+    """The totals for each kind of op, and then the slowest kernels, with equal ones in one row."""
     threads = reports.count(profile.threads, "thread")
     print(f"\nThe peaks of this {profile.processor} on {threads} are {profile.peak_summary}.")
-    total = profile.kernel_seconds
-    kernels, call = (reports.duration(seconds) for seconds in (total, profile.call_seconds))
+    spent = profile.kernel_seconds
+    kernels, call = (reports.duration(seconds) for seconds in (spent, profile.call_seconds))
     print(f"With timers, a call takes {call}, and its kernels {kernels}.\n")
-    rows: list[Sequence[Any]] = [
-        ("step", "time", "share", "runs", "GFLOP/s", "GB/s", "of peak", "result", "source nodes")
-    ]
-    for kernel in sorted(profile.kernels, key=lambda kernel: -kernel.seconds):
-        rows.append(
-            (
-                kernel.step,
-                reports.duration(kernel.seconds),
-                f"{kernel.seconds / total:.1%}",
-                kernel.runs,
-                f"{kernel.gflops:.1f}",
-                f"{kernel.gigabytes_per_second:.1f}",
-                f"{kernel.share_of_peak:.0%} {kernel.limit}",
-                kernel.result,
-                _origin(kernel),
-            )
-        )
+
+    def cells(total: Total) -> list[Any]:
+        times = reports.duration(total.seconds), f"{total.seconds / spent:.1%}"
+        rates = f"{total.gflops:.1f}", f"{total.gigabytes_per_second:.1f}"
+        return [total.kernels, *times, *rates, f"{total.share_of_peak:.0%}"]
+
+    columns = "kernels", "time", "share", "GFLOP/s", "GB/s", "of peak"
+    kinds = [(kind, *cells(total)) for kind, total in profile.kinds.items()]
+    reports.print_table([("kind of op", *columns), *kinds])
+
+    equals = _groups(
+        profile.kernels, lambda k: (*k.ops, k.result, k.runs, k.operations, k.bytes, k.peak)
+    )
+    rows: list[Sequence[Any]] = [("step", *columns, "peak", "runs", "result", "source nodes")]
+    for group in equals[:_MOST_ROWS]:
+        first = group[0]
+        peak = f"{first.peak:.0f} {'GB/s' if first.limit == 'memory' else 'GFLOP/s'}"
+        totals = cells(Total.of(group))
+        rows.append((first.step, *totals, peak, first.runs, first.result, _origin(first)))
+    print()
     reports.print_table(rows)
+    if rest := [kernel for group in equals[_MOST_ROWS:] for kernel in group]:
+        share = Total.of(rest).seconds / spent
+        print(f"{reports.count(len(rest), 'other kernel')}: {share:.1%}. --json lists them all.")
 
 
 def _origin(kernel: KernelTime) -> str:

@@ -18,7 +18,6 @@ from tflower_tools.profiles import KernelTime, Profile, measure_profile
 from tflower_tools.trials import ERROR, Row, Trial
 
 _TIME_UNITS = [(1e-9, "ns"), (1e-6, "us"), (1e-3, "ms"), (1.0, "s")]
-_BYTE_UNITS = [(1.0, "B"), (2.0**10, "KiB"), (2.0**20, "MiB"), (2.0**30, "GiB")]
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,11 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"duration": reports.duration, "size": _size, "counted": reports.count}
+    environment.filters |= {
+        "duration": reports.duration,
+        "size": reports.size,
+        "counted": reports.count,
+    }
     environment.globals |= {"LEVELS": LEVELS, "HEIGHT": charts.HEIGHT}
     return environment.from_string(
         resources.files("tflower_tools").joinpath("report.html").read_text("utf-8")
@@ -74,11 +77,6 @@ def _template() -> jinja2.Template:
 def _printable(value: Any) -> Any:
     """Markup, which only the template's own macros make, is a subclass of `str`."""
     return reports.printable(value) if type(value) is str else value
-
-
-def _size(amount: float) -> str:
-    size, name = next((unit for unit in reversed(_BYTE_UNITS) if unit[0] <= amount), _BYTE_UNITS[0])
-    return f"{amount / size:.4g} {name}"
 
 
 def _layer_errors(investigator: Investigator, backend: str, trial: Trial) -> _LayerErrors:
@@ -125,8 +123,8 @@ def _time_chart(profile: Profile) -> Chart:
 
 def _memory_chart(profile: Profile) -> Chart:
     bars = [
-        Mark(kernel.live_bytes, _label(kernel, _size(kernel.live_bytes)), "live")
+        Mark(kernel.live_bytes, _label(kernel, reports.size(kernel.live_bytes)), "live")
         for kernel in profile.kernels
     ]
-    arena = Mark(profile.arena_bytes, f"arena {_size(profile.arena_bytes)}")
-    return Chart(bars, charts.linear_scale(arena.value, _BYTE_UNITS, least_step=1), arena)
+    arena = Mark(profile.arena_bytes, f"arena {reports.size(profile.arena_bytes)}")
+    return Chart(bars, charts.linear_scale(arena.value, reports.BYTE_UNITS, least_step=1), arena)

@@ -17,6 +17,8 @@ from tqdm import tqdm
 
 SUCCESS, MISMATCH, BAD_INPUT, INTERNAL_ERROR = 0, 1, 2, 3
 
+BYTE_UNITS = [(1.0, "B"), (2.0**10, "KiB"), (2.0**20, "MiB"), (2.0**30, "GiB")]
+
 _STDERR = 2
 _NODES_SHOWN, _NAME_WIDTH = 2, 48
 _PROGRESS_PERIOD = 0.5
@@ -73,6 +75,11 @@ def duration(seconds: float) -> str:
     )
     amount = seconds / scale
     return f"{amount:.{0 if amount >= 100 else 1 if amount >= 10 else 2}f} {unit}"
+
+
+def size(amount: float) -> str:
+    unit, name = next((pair for pair in reversed(BYTE_UNITS) if pair[0] <= amount), BYTE_UNITS[0])
+    return f"{amount / unit:.4g} {name}"
 
 
 def count(number: int, noun: str) -> str:

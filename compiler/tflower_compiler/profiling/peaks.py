@@ -30,6 +30,8 @@ _READ_CHAINS = 4
 """Independent sums while reading, so that two loads in a cycle never wait for an addition."""
 _WORKING_SETS = [16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20]
 """Steps of four, from within a level 1 cache to beyond most level 3 caches."""
+_LARGEST_WORKING_SET = 256 << 20
+"""A judgement: no cache of a few cores holds much of this, so more would read no slower."""
 _BYTES_READ_BY_A_THREAD = 16 << 20
 """In one try. Even from level 1 they take about 0.1 ms, beside which a call's own cost is small."""
 _TRIES = 12
@@ -45,16 +47,19 @@ class Peaks:
     bandwidths: Mapping[int, float]
     """Bytes read, by the size of the working set: small ones stay in the caches."""
 
-    def least_seconds(self, work: Work) -> dict[str, float]:
-        """The time that `work` would take if only arithmetic, or only memory, held it up."""
-        rate = self.int8_operations if work.is_integer else self.float_operations
-        smaller = [size for size in self.bandwidths if size <= work.bytes]
-        bandwidth = self.bandwidths[max(smaller, default=min(self.bandwidths))]
-        return {"arithmetic": work.operations / rate, "memory": work.bytes / bandwidth}
+    def arithmetic(self, work: Work) -> float:
+        return self.int8_operations if work.is_integer else self.float_operations
+
+    def bandwidth(self, working_set: int) -> float:
+        """The rate for the next smaller size that was measured, which is no lower than its own."""
+        smaller = [size for size in self.bandwidths if size <= working_set]
+        return self.bandwidths[max(smaller, default=min(self.bandwidths))]
 
 
-def measure_peaks(workspaces: Workspaces) -> Peaks:
-    """Runs kernels that only compute or only read, for about half a second in all."""
+def measure_peaks(workspaces: Workspaces, footprint: int) -> Peaks:
+    """Runs kernels that only compute, or only read up to `footprint` bytes, for half a second."""
+    largest = min(max(footprint, _WORKING_SETS[0]), _LARGEST_WORKING_SET)
+    sizes = [*(size for size in _WORKING_SETS if 2 * size <= largest), largest]
     dot = host_target().unit.dot
 
     def add_dot(total: Expr, factor: Expr) -> Expr:
@@ -66,7 +71,7 @@ def measure_peaks(workspaces: Workspaces) -> Peaks:
     return Peaks(
         2 * _update_rate(workspaces, expr.F32, add_product),
         2 * dot_length(dot) * _update_rate(workspaces, expr.I32, add_dot),
-        {size: _read_rate(workspaces, size) for size in _WORKING_SETS},
+        {size: _read_rate(workspaces, size) for size in sizes},
     )
 
 

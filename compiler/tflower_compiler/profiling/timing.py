@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from tflower_compiler.cpu.llvm_program import LAP
 from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.cpu.weights import WeightStore
 from tflower_compiler.loops.program import is_program
-from tflower_compiler.profiling.work import Work, dispatches_of, live_bytes, work_of
+from tflower_compiler.profiling.work import Work, dispatches_of, lasting_bytes, live_bytes, work_of
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
 from tflower_runtime.native_executable import NativeExecutable
@@ -33,6 +33,8 @@ class Dispatch:
     result: ir.Type
     work: Work
     live_bytes: int
+    lasting_bytes: Mapping[Hashable, int]
+    """How much it uses of each buffer outside the arena: weights, inputs, outputs and state."""
 
 
 class TimedExecutable:
@@ -102,7 +104,7 @@ def _describe(function: ir.Function, kernels: Sequence[tuple[list[str], Work]]) 
         if op.node.startswith(_NUMBERED):
             nodes, kernel_work = kernels[int(op.node.removeprefix(_NUMBERED))]
             work = kernel_work if last[op.node] is op else work
-        described.append(Dispatch(nodes, result, work, live))
+        described.append(Dispatch(nodes, result, work, live, lasting_bytes(op, work)))
     return described
 
 

@@ -40,6 +40,7 @@ def test_a_timed_loop_counts_its_runs_and_keeps_its_result():
     assert [counts[steps[name], 1] for name in ("wave", "sum", "next")] == [1, 7, 7]
     assert counts[steps["wave"], 0] > 0 and not executable.take_counts().any()
     assert executable.dispatches[steps["sum"]].work == Work(256, 3 * x.nbytes)
+    assert list(executable.dispatches[steps["wave"]].lasting_bytes.values()) == [x.nbytes]
     # The next iteration reads the wave again, so it outlives the sum.
     assert executable.dispatches[steps["next"]].live_bytes > x.nbytes
     assert max(step.live_bytes for step in executable.dispatches) <= executable.arena_bytes
@@ -64,5 +65,5 @@ def test_a_packed_dot_counts_each_of_its_products():
 
 def test_a_kernel_is_held_to_the_peaks_of_its_type_and_its_size():
     peaks = Peaks(float_operations=10, int8_operations=40, bandwidths={100: 50, 1000: 5})
-    assert peaks.least_seconds(Work(80, 50)) == {"arithmetic": 8, "memory": 1}
-    assert peaks.least_seconds(Work(80, 2000, True)) == {"arithmetic": 2, "memory": 400}
+    assert [peaks.arithmetic(Work(80, 50, is_integer)) for is_integer in (False, True)] == [10, 40]
+    assert [peaks.bandwidth(size) for size in (50, 999, 2000)] == [50, 50, 5]

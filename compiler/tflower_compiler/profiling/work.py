@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,6 +67,15 @@ def _stores(kernel: Kernel) -> int:
 
 def dispatches_of(root: ir.Function | ir.Op) -> list[ir.Op]:
     return [op for op in ir.walk(root) if op.name == program.DISPATCH]
+
+
+def lasting_bytes(dispatch: ir.Op, work: Work) -> dict[Hashable, int]:
+    """For each buffer of `dispatch` outside the arena, the most bytes that it may use of it."""
+    return {
+        buffer: min(ir.type_of(buffer).nbytes, work.bytes)
+        for buffer in dispatch.operands
+        if not (isinstance(buffer.owner, ir.Op) and buffer.owner.name == program.SCRATCH)
+    }
 
 
 def live_bytes(function: ir.Function) -> list[int]:

@@ -194,7 +194,7 @@ class _SubgraphReader:
                 )
             data = np.empty(shape, type_.dtype)
         kind = "tfl.pseudo_qconst" if type_.quantization else "tfl.pseudo_const"
-        return self.emit(kind, name, [], type_, value=data)
+        return self.emit(kind, name, [], type_, value=data, **self.packing(index))
 
     def variable_initial(self, index: int) -> np.ndarray:
         """A variable tensor starts at its zero point if it is int8, and else with zero bits."""
@@ -267,6 +267,10 @@ class _SubgraphReader:
         element = tensors.ELEMENT_NAMES.get(self.tensor(output).type, "")
         if element in tensors.FLOAT8:
             raise UnsupportedError(f"{builtin} to float8 is not supported")
+        return self.packing(output)
+
+    def packing(self, index: int) -> dict[str, int]:
+        element = tensors.ELEMENT_NAMES.get(self.tensor(index).type, "")
         return {"packed_bits": tensors.PACKED[element][0]} if element in tensors.PACKED else {}
 
     def weights_form(self, inputs: list[int], quant_spec: bytes) -> dict[str, bool]:

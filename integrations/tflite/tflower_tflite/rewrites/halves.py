@@ -34,11 +34,11 @@ def _widen(op: ir.Op) -> None:
         return ir.Type(type_.shape if type_.is_ranked else None, np.float32)
 
     casts = {
-        x: ir.make_op("tfl.cast", [x], [single(ir.type_of(x))], node=op.node)
+        x: ir.make_op("tfl.cast", [x], [single(ir.type_of(x))])
         for x in op.operands
         if ir.type_of(x).dtype == np.float16
     }
     operands = [casts[x].results[0] if x in casts else x for x in op.operands]
     wide = ir.make_op(op.name, operands, [single(op.types[0])], op.attribute_values, node=op.node)
-    rounded = ir.make_op("tfl.cast", wide.results, op.types, node=op.node)
+    rounded = ir.make_op("tfl.cast", wide.results, op.types)
     Rewriter.replace_op(op, [*casts.values(), wide, rounded])
