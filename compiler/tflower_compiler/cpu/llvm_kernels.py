@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tflower_compiler import expr, ir
 from tflower_compiler.cpu.llvm_builder import (
@@ -19,6 +19,7 @@ from tflower_compiler.cpu.llvm_builder import (
     vector_type,
 )
 from tflower_compiler.cpu.llvm_expressions import Arithmetic, constant, element_type
+from tflower_compiler.cpu.llvm_transposes import neighbours, transposed
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.expr import BOOL, INDEX, TRUE, Expr
 from tflower_compiler.loops import statements
@@ -43,6 +44,7 @@ _MOST_STORES_IN_LOCKSTEP = 4
 
 When this came in, GELU after a matrix product took a third less time.
 """
+_COMPUTING = (statements.SET, statements.STORE)
 
 
 def task_count(kernel: ir.Op) -> int:
@@ -91,6 +93,7 @@ class _KernelEmitter:
         self._arithmetic = Arithmetic(builder, target)
         self._locals: dict[Expr, Register] = {}
         self._volatile: dict[Expr, Register] = {}
+        self._squares: dict[Expr, Sequence[Expr]] = {}
         self._buffers = {}
         for slot, name in enumerate(statements.buffer_names(kernel["inputs"])):
             address = builder.pure("ptr", f"getelementptr ptr, ptr %buffers, i64 {slot}")
@@ -111,8 +114,14 @@ class _KernelEmitter:
         self._vector_index = "i32" if is_narrow else "i64"
 
     def emit_block(self, block: ir.Block) -> None:
-        for group in _groups(ir.body_ops(block)):
+        ops = ir.body_ops(block)
+        roots = (
+            root for op in ops if op.name in _COMPUTING for root in statements.expressions_of(op)
+        )
+        squares = neighbours(expr.loads_in(*roots))
+        for group in _groups(ops):
             self._volatile.clear()
+            self._squares = squares
             match (op := group[0]).name:
                 case statements.SET:
                     local = op["local"].expression
@@ -197,7 +206,9 @@ class _KernelEmitter:
         found = self._volatile.get(node) or self.builder.recall(node)
         if found is not None:
             return found
-        value = self._compute(node)
+        return self._remember(node, self._compute(node))
+
+    def _remember(self, node: Expr, value: Register) -> Register:
         if node in self._changing:
             self._volatile[node] = value
         else:
@@ -212,6 +223,8 @@ class _KernelEmitter:
             case "lane":
                 steps = ", ".join(f"{self._vector_index} {lane}" for lane in range(lanes))
                 return Register(vector_type(self._vector_index, lanes), f"<{steps}>")
+            case "load" if node in self._squares:
+                return self._load_square(self._squares[node])[node]
             case "load":
                 return self._load(node)
             case "affine":
@@ -297,6 +310,14 @@ class _KernelEmitter:
         steps = ", ".join(f"i64 {lane * stride}" for lane in range(lanes))
         text = f"getelementptr {element}, {first}, <{lanes} x i64> <{steps}>"
         return self.builder.pure(vector_type("ptr", lanes), text, first)
+
+    def _load_square(self, loads: Sequence[Expr]) -> dict[Expr, Register]:
+        first, lane = loads[0], loads[0].lane
+        assert lane is not None
+        starts = (expr.substitute(first.args[0], {lane: expr.const(n)}) for n in range(lane.extent))
+        runs = [expr.load(first.data, first.type, at + expr.lane(len(loads))) for at in starts]
+        columns = transposed(self.builder, [self._load(run) for run in runs])
+        return {load: self._remember(load, x) for load, x in zip(loads, columns, strict=True)}
 
     def _load(self, node: Expr) -> Register:
         builder, (index, valid), lanes = self.builder, node.args, _lanes(node)

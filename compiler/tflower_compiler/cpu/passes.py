@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tflower_compiler import ir
+from tflower_compiler.core.attention_fusion import fuse_attention
 from tflower_compiler.core.compression import decode_weights
 from tflower_compiler.core.contractions import fold_into_weights
 from tflower_compiler.core.demand import compute_demand
@@ -15,6 +16,7 @@ from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.padding import split_padding
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.core.weights import name_weights
+from tflower_compiler.cpu.attention import stream_attention
 from tflower_compiler.cpu.packing import pack_contractions
 from tflower_compiler.cpu.requantization import fit_rescales
 from tflower_compiler.cpu.schedules import choose_schedule
@@ -28,7 +30,7 @@ from tflower_runtime.native import ALIGNMENT
 
 
 def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
-    module = compute_demand(fuse(name_weights(module)))
+    module = fuse_attention(compute_demand(fuse(name_weights(module))))
     module = fold_into_weights(hoist_products(fit_rescales(module)))
     module = pack_contractions(use_winograd(gate_weights(module), unit), unit)
     # Packing brings conversions and splitting brings copies, and producers can take over both.
@@ -42,7 +44,7 @@ def schedule(module: ir.Module, unit: VectorUnit) -> ir.Module:
         build_nest(ordered.rewritten(elementary.expander()), chosen)
         return {}
 
-    lowered = program.lower_to_loops(module, build_kernel, ALIGNMENT)
+    lowered = program.lower_to_loops(stream_attention(module, unit), build_kernel, ALIGNMENT)
     return assert_inside(lowered, CPU_MEMORY)
 
 

@@ -58,6 +58,16 @@ def _exp(x: Expr) -> Expr:
     return _polynomial(_remainder(x, exponent - magic), _EXP_SERIES) * first * second
 
 
+def decay(x: Expr, halvings: int) -> Expr:
+    """`exp(x) / 2**halvings` for `x <= 0`, and zero where that is subnormal, which is slow."""
+    x, magic = (
+        expr.maximum(x, (halvings - _EXPONENT_BIAS) * math.log(2)),
+        _EXPONENT_MAGIC - halvings,
+    )
+    exponent = _exponent(x, magic=magic)
+    return _polynomial(_remainder(x, exponent - magic), _EXP_SERIES) * _power_of_two(exponent)
+
+
 def _small_expm1(x: Expr) -> Expr:
     exponent = _exponent(x)
     rest, scale = _remainder(x, exponent - _EXPONENT_MAGIC), _power_of_two(exponent)

@@ -8,6 +8,7 @@ from tflower_compiler import expr
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.expr import TRUE, Expr
 from tflower_compiler.loops import elementary, statements
+from tflower_compiler.loops.accumulators import Accumulators
 from tflower_compiler.loops.points import Point, Rewrite, placements, rewritten_together
 from tflower_compiler.loops.reductions import outermost_reductions
 from tflower_compiler.loops.schedule import Schedule, counters, offsets_of
@@ -16,19 +17,28 @@ from tflower_compiler.loops.vector_reductions import VectorReductions
 
 def build_nest(kernel: Kernel, schedule: Schedule) -> None:
     """Emits the statements of `kernel`, whose loads read `in0`, `in1`, ..."""
-    _Nest(kernel, schedule).build()
+    shared = counters(kernel.extents, schedule.tiles)[: schedule.task_axes]
+    statements.tasks(shared, lambda: build_loops(kernel, schedule, Accumulators()))
+
+
+def build_loops(
+    kernel: Kernel, schedule: Schedule, accumulators: Accumulators, buffer: str = statements.OUTPUT
+) -> None:
+    """Emits what one task does of `kernel`, which may use the variables of loops around it."""
+    _Nest(kernel, schedule, accumulators, buffer).build()
 
 
 class _Nest:
-    def __init__(self, kernel: Kernel, schedule: Schedule) -> None:
-        self._kernel, self._schedule = kernel, schedule
+    def __init__(
+        self, kernel: Kernel, schedule: Schedule, accumulators: Accumulators, buffer: str
+    ) -> None:
+        self._kernel, self._schedule, self._buffer = kernel, schedule, buffer
         self._domain = kernel.domain
-        self._reductions = VectorReductions(schedule)
+        self._reductions = VectorReductions(schedule, accumulators)
         self._counters = counters(kernel.extents, schedule.tiles)
 
     def build(self) -> None:
-        shared = self._counters[: self._schedule.task_axes]
-        statements.tasks(shared, lambda: self._descend(Point(*self._kernel.expressions), ()))
+        self._descend(Point(*self._kernel.expressions), ())
 
     def _descend(self, point: Point, inside: tuple[Expr, ...]) -> None:
         """Emits the loops from the next axis on, and the reductions that need none of them.
@@ -118,7 +128,7 @@ class _Nest:
             statements.when(valid, lambda: self._store(point._replace(valid=TRUE)))
             return
         if self._kernel.combine != SET:
-            old = expr.load(statements.OUTPUT, value.type, position, valid)
+            old = expr.load(self._buffer, value.type, position, valid)
             # Combining bfloat16 values brings conversions that the kernel did not have.
             value = elementary.expander()(expr.apply(self._kernel.combine, old, value))
-        statements.store(position, value, valid)
+        statements.store(position, value, valid, self._buffer)

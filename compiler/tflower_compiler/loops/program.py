@@ -42,6 +42,8 @@ KEEP = "loops.keep"
 CHECK = "loops.check"
 IF = "loops.if"
 WHILE = "loops.while"
+CALL = "loops.call"
+"""Stands in `core` for the tensor that a finished `kernel` of the module makes of its operands."""
 
 KernelBuilder = Callable[[Kernel], dict[str, Any]]
 """Emits a kernel's statements for some target, and returns further attributes for it."""
@@ -70,8 +72,8 @@ def lower_to_loops(module: ir.Module, build_kernel: KernelBuilder, alignment: in
             _Program(function, in_place_plan(function), kernels, build_kernel).build(alignment)
             for function in ir.functions(module).values()
         ]
-    variables = [op.clone() for op in ir.declarations(module)]
-    return ir.make_module([*variables, *kernels.values(), *programs])
+    declared = [op.clone() for op in ir.declarations(module)]
+    return ir.make_module([*declared, *kernels.values(), *programs])
 
 
 def _copy_kernel(size: int) -> Kernel:
@@ -152,6 +154,12 @@ class _Program:
             self._keep(kernel, *buffers)
         self._emit_dispatch(kernel, buffers)
 
+    def _call(self, op: ir.Op) -> None:
+        buffers = [self._buffer(place) for place in (*op.results, *op.operands)]
+        if self._storage(op.results[0]) in self._variables:
+            ir.emit_many(KEEP, buffers[:1], [], {})
+        ir.emit_many(DISPATCH, buffers, [], {"kernel": op["kernel"]})
+
     def _keep(self, kernel: Kernel, variable: ir.Value, *inputs: ir.Value) -> None:
         runs = overwritten_runs(kernel, variable.type.nbytes)
         if runs is None:
@@ -189,6 +197,8 @@ class _Program:
                 self._copy(source, destination)
             if op.name in (MAP, SCATTER):
                 self._dispatch(Kernel.of(op), [op.results[0], *inputs_of(op).values()])
+            elif op.name == CALL:
+                self._call(op)
             elif op.name == tensors.CHECK:
                 ir.emit_many(CHECK, [self._buffer(op.operands[0])], [], op.attribute_values)
             elif op.name == tensors.IF:

@@ -32,6 +32,9 @@ class Schedule:
     """Loads to announce in each step of an outermost reduction, by `counters` and `STEP`."""
 
 
+SQUARE = 4
+"""So many strided vectors that start at neighbouring elements are read together, and transposed."""
+
 STEP = expr.variable("step", 2**31)
 """How many iterations of a reduction's loops have gone before."""
 

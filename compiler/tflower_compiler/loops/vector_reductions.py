@@ -35,9 +35,8 @@ def contiguous_variable(reduction: Expr) -> Expr | None:
 class VectorReductions:
     """Builds the reductions of one kernel, as its schedule says."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
-        self._accumulators = Accumulators()
+    def __init__(self, schedule: Schedule, accumulators: Accumulators) -> None:
+        self._schedule, self._accumulators = schedule, accumulators
         self._is_nested = False
 
     def build(self, roots: Sequence[Expr], waiting: frozenset[Expr] = frozenset()) -> list[Expr]:
