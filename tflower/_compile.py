@@ -46,10 +46,10 @@ def compile(
       InternalError: tflower has a fault of its own.
     """
     # NumPy and the compiler are slow to import, which `import tflower` must not be.
-    from tflower_runtime.locks import COMPILER_LOCK
+    from tflower_runtime.locks import compiling
 
     options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
-    with COMPILER_LOCK:
+    with compiling():
         from tflower._loading.sources import Source
         from tflower_runtime.cache import Cache
 

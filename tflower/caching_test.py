@@ -123,3 +123,23 @@ def test_damaged_entries_are_replaced(folder, generated):
         assert entry.stat().st_size > weights.nbytes
         entry.write_bytes(entry.read_bytes()[:1000])
     assert len(generated) == 2
+
+
+@pytest.mark.parametrize("is_hit", [False, True])
+def test_nothing_that_is_done_to_the_file_reaches_the_module(is_hit, tmp_path, folder):
+    """The model is large enough to be mapped, and new shapes and a save both need its weights."""
+    weights = np.random.default_rng(0).random((200, 2000), np.float32)
+    model, path = ModelWriter(), tmp_path / "large.tflite"
+    content = model.finish(model.op("FULLY_CONNECTED", [model.input([-1, 2000]), weights, None]))
+    path.write_bytes(content)
+    for _ in range(1 + is_hit):
+        module = tflower.compile(path, input_shapes=[[1, 2000]])
+    [entry] = folder.iterdir()
+    assert entry.stat().st_size < 1.5 * weights.nbytes
+    with path.open("r+b") as file:
+        file.write(bytes(len(content) // 2))
+        file.truncate()
+    module.save(tmp_path / "saved.tflower")
+    for one in module, tflower.load(tmp_path / "saved.tflower"):
+        for rows in weights[:1], weights[:2]:
+            np.testing.assert_allclose(one(rows), rows @ weights.T, 1e-5)

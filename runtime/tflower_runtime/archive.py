@@ -18,7 +18,7 @@ import xxhash
 from tflower_runtime import encoding, files
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_runtime.native import aligned_bytes
-from tflower_runtime.private_copies import page_out, private_copy
+from tflower_runtime.private_copies import page_out, pieces, private_copy
 
 MAGIC = b"\x89TFLOWER"
 VERSION = 2
@@ -55,10 +55,7 @@ def read(path: Path) -> Any:
         size = os.fstat(file.fileno()).st_size
         _verified_header(file.read(min(size, _HEADER_SIZE)), size)
         content = private_copy(file, size)
-    index = _verified_index(content)
-    # The checksum has touched every page, and a call needs only some of them.
-    page_out(content)
-    return _decoded(content, index)
+    return _decoded(content, _verified_index(content))
 
 
 def decode(archive: bytes) -> Any:
@@ -104,7 +101,12 @@ def _verified_index(content: np.ndarray) -> list[int]:
     header = content[:_HEADER_SIZE].tobytes()
     index = _verified_header(header, content.size)
     _, version, checksum = _PREFIX.unpack_from(header)
-    if version == 0 or xxhash.xxh3_128_digest(content[_PREFIX.size :].data) != checksum:
+    found = xxhash.xxh3_128()
+    for piece in pieces(content[_PREFIX.size :]):
+        found.update(piece.data)
+        # A call needs only some of the pages.
+        page_out(piece)
+    if version == 0 or found.digest() != checksum:
         raise InvalidModelError("the file is damaged: its checksum does not match")
     return index
 

@@ -13,6 +13,7 @@ import importlib.util
 import os
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ import numpy as np
 
 from tflower_runtime import archive, files
 from tflower_runtime.errors import Error, InputError
+from tflower_runtime.private_copies import page_out, pieces
+from tflower_runtime.thread_pool import available_threads
 
 _DEFAULT_MEGABYTES = 2048
 """A judgement: room for dozens of mobile models, and little beside a TensorFlow installation."""
@@ -40,6 +43,18 @@ def key_of(*parts: Any) -> str:
     for part in archive.encode([llvmlite.__version__, np.__version__, *parts]):
         digest.update(part)
     return digest.hexdigest()
+
+
+def content_digest(content: np.ndarray) -> bytes:
+    """A hash of many bytes, for a key. It uses every core, and SHA-256, which most build in."""
+
+    def digest(piece: np.ndarray) -> bytes:
+        found = hashlib.sha256(piece.data).digest()
+        page_out(piece)
+        return found
+
+    with ThreadPoolExecutor(available_threads()) as pool:
+        return b"".join(pool.map(digest, pieces(content)))
 
 
 @functools.cache

@@ -5,9 +5,12 @@ from __future__ import annotations
 # These take locks of their own before a fork, which a thread that compiles may still need. Hooks
 # run last to first, so theirs must be registered before ours.
 import concurrent.futures.thread  # noqa: F401
+import contextlib
+import gc
 import logging  # noqa: F401
 import os
 import threading
+from collections.abc import Iterator
 
 from llvmlite.binding import ffi
 
@@ -19,6 +22,26 @@ Take a module's lock before it, and `LLVM_LOCK` or a Vulkan worker's lock after 
 
 LLVM_LOCK = ffi.lib._lock._lock
 """The one that llvmlite holds during each call into LLVM."""
+
+_RARE_COLLECTIONS = 200_000, 100, 100
+"""Thresholds of Python's collector: it visits an object once, in batches of some 30 MB.
+
+With the usual ones it takes a quarter of a large compile, visiting the same IR again and again.
+"""
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Holds `COMPILER_LOCK`, for work that builds much IR."""
+    with COMPILER_LOCK:
+        usual = gc.get_threshold()
+        # A first threshold of 0 is one way to switch the collector off.
+        gc.set_threshold(*_RARE_COLLECTIONS if usual[0] else usual)
+        try:
+            yield
+        finally:
+            gc.set_threshold(*usual)
+
 
 for _lock in (LLVM_LOCK, COMPILER_LOCK):
     os.register_at_fork(

@@ -5,8 +5,10 @@ This file has the way from a `.tflower` file or a pickle, which does not import 
 
 from __future__ import annotations
 
+import contextlib
 import copyreg
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,18 @@ from tflower_runtime.thread_pool import check_threads
 
 
 def load(path: Path, threads: int | None) -> Instance:
-    # Building the thread pool takes as long as the checksum of a large file. Both release the GIL.
+    with building_support():
+        saved = files.read(path)
+    return from_saved(saved, threads)
+
+
+@contextlib.contextmanager
+def building_support() -> Iterator[None]:
+    """Building the thread pool takes as long as hashing a large file, and both release the GIL."""
     builder = threading.Thread(target=support)
     builder.start()
     try:
-        return from_saved(files.read(path), threads)
+        yield
     finally:
         builder.join()
 

@@ -13,7 +13,7 @@ from tflower._staging.compiler import ModelCompiler
 from tflower_compiler import pipeline
 from tflower_compiler.frontend import Model, RefusedEntry
 from tflower_runtime.errors import InputError
-from tflower_runtime.locks import COMPILER_LOCK
+from tflower_runtime.locks import compiling
 from tflower_runtime.thread_pool import check_threads
 
 
@@ -37,7 +37,7 @@ def build_module(
         backend = pipeline.VulkanBackend(threads, device)
     if not hasattr(backend, "compile"):
         pipeline.require_backend(str(backend))
-    with COMPILER_LOCK, source.named_in_errors():
+    with compiling(), source.named_in_errors():
         model = model or source.read()
         if isinstance(backend, str):
             backend = pipeline.open_backend(backend, threads, may_cache=observe is None)
@@ -53,7 +53,7 @@ def compile_ahead(
     model: Model | None = None,
 ) -> ModelCompiler:
     """A compiler that has done all that it can before the first call."""
-    with COMPILER_LOCK, source.named_in_errors():
+    with compiling(), source.named_in_errors():
         model = model or source.read()
         compiler = ModelCompiler(source.name, model, backend, observe)
         required = list(model.functions.values()) if "exported_names" in source.options else []

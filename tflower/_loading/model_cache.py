@@ -1,20 +1,28 @@
-"""Keeps whole TFLite modules in the disk cache, where a hit needs neither reader nor compiler."""
+"""Keeps whole TFLite modules in the disk cache, where a hit needs neither reader nor compiler.
+
+An entry has no IR, and so no second copy of the weights. A hit holds on to the model's bytes,
+which it had to hash, and reads its IR from those if that is ever needed.
+"""
 
 from __future__ import annotations
 
-import hashlib
+import functools
 import sys
 from dataclasses import replace
 
-from tflower._loading import from_saved
+import numpy as np
+
+from tflower._loading import building_support, from_saved
 from tflower._loading.shapes import InputShapes
 from tflower._loading.sources import Source
 from tflower._module import Module
-from tflower._saved.contents import SavedModule
-from tflower_runtime.cache import Cache, key_of, source_digest
+from tflower._saved.contents import Record, SavedModule
+from tflower_runtime.cache import Cache, content_digest, key_of, source_digest
+from tflower_runtime.encoding import Document
+from tflower_runtime.locks import compiling
 from tflower_runtime.saved_code import host_description
 from tflower_runtime.thread_pool import check_threads
-from tflower_tflite.format.storage import spans_of
+from tflower_tflite.format.storage import Held, Span
 
 _PACKAGES = ("tflower", "tflower_tflite", "tflower_tf", "tflower_compiler", "tflower_runtime")
 
@@ -30,10 +38,13 @@ def cached_module(
 
         return build_module(source, "cpu", threads, input_shapes)
     check_threads(threads)
-    key = _key(source, input_shapes)
-    if record := cache.get(key):
-        saved = replace(SavedModule.from_record(record), name=source.name)
-        return Module(from_saved(saved, threads))
+    with building_support(), source.named_in_errors():
+        source = replace(source, value=Held.of(source.value))
+        key = _key(source, input_shapes)
+        record = cache.get(key)
+    if record:
+        record |= {"name": source.name, "modules": [Document(functools.partial(_ir_of, source))]}
+        return Module(from_saved(SavedModule.from_record(record), threads))
 
     from tflower._loading.building import compile_ahead, instance_of
     from tflower_compiler.pipeline import CpuBackend
@@ -42,17 +53,23 @@ def cached_module(
     backend = CpuBackend(threads)
     instance = instance_of(compile_ahead(source, backend, input_shapes), threads)
     backend.cache = cache
-    # The file may have been replaced while it was compiled.
-    if _key(source, input_shapes) == key:
-        cache.put(key, instance.snapshot().to_record())
+    cache.put(key, replace(instance.snapshot(), modules=[]).to_record())
     return Module(instance)
 
 
+def _ir_of(source: Source) -> Record:
+    """The one IR module of a TFLite model, for when a hit is saved or meets other shapes."""
+    with compiling():
+        from tflower_compiler import portable
+
+        [module] = {graph.module for graph in source.read().graphs()}
+        return portable.module_record(module)
+
+
 def _key(source: Source, input_shapes: InputShapes | None) -> str:
-    content = hashlib.blake2b()
-    for span in spans_of(source.value):
-        content.update(span.size.to_bytes(8))
-        for chunk in span.chunks():
-            content.update(chunk)
+    held: Held = source.value
+    digest = functools.cache(lambda span: content_digest(np.frombuffer(span.read(), np.uint8)))
+    weights = {name: digest(one) for name, one in held.weights.items() if isinstance(one, Span)}
     options = [dict(source.options), repr(input_shapes)]
-    return key_of("model", content.digest(), options, host_description(), source_digest(*_PACKAGES))
+    versions = host_description(), source_digest(*_PACKAGES)
+    return key_of("model", digest(held.model), weights, options, *versions)

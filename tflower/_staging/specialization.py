@@ -25,7 +25,7 @@ from tflower_compiler.ir import reclaiming
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import Executable, Guessing, State, is_generated
-from tflower_runtime.locks import COMPILER_LOCK
+from tflower_runtime.locks import compiling
 
 _Legalized = tuple[ir.Function | None, list[ir.Failure]]
 
@@ -163,7 +163,7 @@ class Specializer:
         """The code for inputs of `shapes`, which may take no others. Compiles it if need be."""
         if known := self._known(shapes):
             return known
-        with COMPILER_LOCK:
+        with compiling():
             return self._known(shapes) or self._compile(*shapes).ready
 
     def compiled(self) -> dict[Shapes, Executable]:
@@ -223,7 +223,8 @@ class Specializer:
             ready = Ready(whole, has_state)
         self._kept.put(shapes, specialized := _Specialized(ready, whole), _weights(function, whole))
         # The source's constants go only with the module, so they count once.
-        size = _constant_bytes(function, None if is_first else self._context.module)
+        size = _constant_bytes(function, self._context.module)
+        reclaiming.note_held(_constant_bytes(function) - size if is_first else 0)
         del function
         reclaiming.note_garbage(size)
         return specialized

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tflower_compiler.ir import reclaiming
-from tflower_compiler.ir.weights import Stored, Weight, contents_of
+from tflower_compiler.ir.weights import Stored, Weight, contents_of, page_out_sources
 from tflower_runtime import native
 
 _FEWEST_BYTES_LEFT_IN_PLACE = 1 << 20
@@ -51,7 +51,8 @@ class WeightStore:
         for weight, offset in zip(copied, offsets, strict=True):
             found[weight.name] = block[offset : offset + weight.nbytes]
             found[weight.name][:] = _bytes_of(weight.contents())
-        reclaiming.note_garbage(size)
+            page_out_sources(weight)
+        reclaiming.note_held(size)
         self.adopt(found)
         return {name: found[name] for name in by_name}
 

@@ -21,11 +21,17 @@ _uncollected = 0
 _of_earlier_models = 0
 
 
+def note_held(size: int) -> None:
+    """Tells of `size` bytes that will be garbage once the user discards the module."""
+    global _of_earlier_models
+    _of_earlier_models += size
+
+
 def note_garbage(size: int) -> None:
     """Tells that IR with `size` bytes of constants has been dropped."""
-    global _uncollected, _of_earlier_models
+    global _uncollected
     _uncollected += size
-    _of_earlier_models += size
+    note_held(size)
     if _uncollected >= _BYTES_WORTH_A_COLLECTION:
         _collect()
 

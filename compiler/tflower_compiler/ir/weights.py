@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tflower_compiler.ir.types import STRING, Type
+from tflower_runtime.private_copies import page_out
 
 _MOST_PLAIN_BYTES = 4096
 """A constant up to one page is no weight: passes look at it, and each program has its own copy."""
@@ -107,6 +108,17 @@ def contents_of(value: np.ndarray | Weight) -> np.ndarray:
     return value.contents() if isinstance(value, Weight) else value
 
 
+def page_out_sources(value: np.ndarray | Weight) -> None:
+    """Lets the bytes that `value` was just made from leave memory, if a file holds them."""
+    if isinstance(value, np.ndarray):
+        page_out(value)
+    elif isinstance(value.make, Stored):
+        page_out(value.make.array)
+    elif isinstance(value.make, Derived):
+        for item in value.make.inputs:
+            page_out_sources(item)
+
+
 def is_large(type_: Type) -> bool:
     return type_.dtype != STRING and type_.nbytes > _MOST_PLAIN_BYTES
 
@@ -130,6 +142,7 @@ def name_of(array: np.ndarray) -> str:
     known, place = _names[id(owner)], (array.ctypes.data, array.nbytes, layout)
     if place not in known:
         known[place] = _digest(b"stored", np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        page_out(array)
     return known[place]
 
 

@@ -13,10 +13,10 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
 from tflower_runtime.errors import InputError, InvalidModelError, UnsupportedError
-from tflower_tflite.format.flatbuffer import File, describe, integers, open_file, serialize
+from tflower_tflite.format.flatbuffer import File, integers, open_file, serialize
 from tflower_tflite.format.operators import builtin_of, text
 from tflower_tflite.format.signatures import Signature, read_signatures
-from tflower_tflite.format.storage import Source
+from tflower_tflite.format.storage import Source, describe
 from tflower_tflite.real_weights import with_real_weights
 
 __all__ = ["Reference", "load"]
@@ -154,7 +154,7 @@ def _with_valid_bias_axes(file: File) -> bytes:
         if len(integers(tensor.shape)) == 1
     ]
     if not stale:
-        return file.content
+        return bytes(file.content)
     content = bytearray(file.content)
     model = schema.Model.GetRootAs(file.content)
     for subgraph_index, tensor_index in stale:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from tflower_compiler import frontend, ir
 from tflower_runtime.errors import MODEL_ERRORS, Refusal
-from tflower_tflite.format.flatbuffer import File, describe, integers, open_file
+from tflower_tflite.format.flatbuffer import File, integers, open_file
 from tflower_tflite.format.reader import read_module
 from tflower_tflite.format.signatures import Signature, read_signatures
-from tflower_tflite.format.storage import Source
+from tflower_tflite.format.storage import Held, Source, describe
 from tflower_tflite.host import HOST
 from tflower_tflite.legalize import RULES
 from tflower_tflite.parameters import verify_parameters
@@ -21,7 +21,7 @@ from tflower_tflite.rewrites.halves import widen_halves
 def load(source: Source, check_custom_op: Callable[[str], None] | None = None) -> frontend.Model:
     """Reads a .tflite file, given its path or its bytes."""
     try:
-        file = open_file(source)
+        file = open_file(Held.of(source))
         # A part that was cut out of a compiled model still lists the codes of the whole.
         graphs = file.model.subgraphs or ()
         used = {operator.opcodeIndex for graph in graphs for operator in graph.operators or ()}

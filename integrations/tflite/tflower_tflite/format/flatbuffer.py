@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +16,14 @@ from ai_edge_litert import schema_py_generated as schema
 from tflower_compiler.ir import limits
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tflite.format.operators import text
-from tflower_tflite.format.storage import IDENTIFIER, Source, Span, model_span, weights_span
+from tflower_tflite.format.storage import (
+    IDENTIFIER,
+    Content,
+    Source,
+    Span,
+    model_span,
+    weights_span,
+)
 
 ABSENT = -1
 """The tensor index of an optional operand that is left out."""
@@ -37,7 +43,7 @@ class File:
     In the tables, a buffer from another file has become an ordinary one.
     """
 
-    content: bytes
+    content: Content
     model: Any
 
     @functools.cached_property
@@ -79,11 +85,6 @@ def integers(vector: np.ndarray | None) -> list[int]:
     return [] if vector is None else list(map(int, vector))
 
 
-def describe(source: Source) -> str:
-    """What to call `source` in a message."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
-
-
 def open_file(source: Source) -> File:
     """Raises InvalidModelError if `source` is missing, truncated or of another format."""
     try:
@@ -94,7 +95,7 @@ def open_file(source: Source) -> File:
     return file
 
 
-def _unpack(content: bytes) -> File:
+def _unpack(content: Content) -> File:
     if not content:
         raise InvalidModelError("the file is empty")
     if content[4:8] != IDENTIFIER:

@@ -9,11 +9,12 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tflower_runtime.errors import InvalidModelError
+from tflower_runtime.private_copies import private_copy
 
 IDENTIFIER = b"TFL3"
 
@@ -21,21 +22,21 @@ _GROUPS_FIELD = 8
 """The place of `external_buffer_groups` in the schema's `Model`."""
 _LONGEST_NAME = 4096
 """That of a path on Linux."""
-_CHUNK_BYTES = 1 << 18
-"""Small enough to stay in a level 2 cache between reading and hashing."""
+
+Content = bytes | memoryview
 
 
 @dataclass(frozen=True)
 class Span:
     """A run of bytes in a file, which is given by its path or its content."""
 
-    file: str | bytes = field(repr=False)
+    file: str | Content = field(repr=False, hash=False)
     start: int
     size: int
 
     @classmethod
-    def whole(cls, file: str | bytes) -> Span:
-        return cls(file, 0, len(file) if isinstance(file, bytes) else Path(file).stat().st_size)
+    def whole(cls, file: str | Content) -> Span:
+        return cls(file, 0, Path(file).stat().st_size if isinstance(file, str) else len(file))
 
     def part(self, start: int, end: int) -> Span:
         if not 0 <= start <= end <= self.size:
@@ -44,8 +45,8 @@ class Span:
             )
         return Span(self.file, self.start + start, end - start)
 
-    def read(self) -> bytes:
-        if isinstance(self.file, bytes):
+    def read(self) -> Content:
+        if not isinstance(self.file, str):
             return self.file[self.start : self.start + self.size]
         with Path(self.file).open("rb") as file:
             file.seek(self.start)
@@ -56,9 +57,12 @@ class Span:
         content = self.part(position, position + struct.calcsize(code)).read()
         return int.from_bytes(content, "little", signed=code.islower())
 
-    def chunks(self) -> Iterator[bytes]:
-        for start in range(0, self.size, _CHUNK_BYTES):
-            yield self.part(start, min(start + _CHUNK_BYTES, self.size)).read()
+    def held(self) -> Span:
+        """The same bytes, where nothing that is done to the file later can reach them."""
+        if not isinstance(self.file, str):
+            return self
+        with Path(self.file).open("rb") as file:
+            return Span.whole(private_copy(file, self.size, self.start).data)
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,40 @@ class Bundled:
     weights: Span | None = None
 
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Bundled
+@dataclass(frozen=True, eq=False)
+class Held:
+    """All the bytes of a model as they were at one time, of which large ones are not resident."""
+
+    name: str
+    """What to call it in a message."""
+    model: Span
+    weights: Mapping[str, Span | str]
+    """For each group of external buffers, its file or why that cannot be had."""
+
+    @classmethod
+    def of(cls, source: Source) -> Held:
+        if isinstance(source, Held):
+            return source
+        try:
+            model = model_span(source).held()
+            found = dict(_weights_of(source, model))
+            copies = {one: one.held() for one in set(found.values()) if isinstance(one, Span)}
+        except OSError as error:
+            raise InvalidModelError(f"cannot be read: {error.strerror}") from None
+        weights = {
+            group: one if isinstance(one, str) else copies[one] for group, one in found.items()
+        }
+        return cls(describe(source), model, weights)
+
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Bundled | Held
+
+
+def describe(source: Source) -> str:
+    """What to call `source` in a message."""
+    if isinstance(source, Held):
+        return source.name
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
 
 
 @dataclass(frozen=True)
@@ -111,18 +148,23 @@ class Table:
         start, count = self._vector(place)
         if count > _LONGEST_NAME:
             raise InvalidModelError(f"it has a name of {count} bytes")
-        return self.span.part(start, start + count).read().decode(errors="replace")
+        return bytes(self.span.part(start, start + count).read()).decode(errors="replace")
 
 
 def model_span(source: Source) -> Span:
     """The flatbuffer, with the buffers that follow it."""
-    if isinstance(source, Bundled):
+    if isinstance(source, Bundled | Held):
         return source.model
     return Span.whole(os.fspath(source) if isinstance(source, str | os.PathLike) else bytes(source))
 
 
 def weights_span(source: Source, group: str) -> Span:
     """The file of the external buffers of `group`."""
+    if isinstance(source, Held):
+        span = source.weights.get(group, "its list of files of weights is damaged")
+        if isinstance(span, str):
+            raise InvalidModelError(span)
+        return span
     if isinstance(source, Bundled):
         if source.weights is None:
             raise InvalidModelError(f"the bundle lacks the model's weights, {group!r}")
@@ -148,10 +190,17 @@ def weights_span(source: Source, group: str) -> Span:
 def spans_of(source: Source) -> list[Span]:
     """All the bytes that the model may be read from. The reader says what is wrong with them."""
     model = model_span(source)
-    spans = [model]
+    weights = (one for _, one in _weights_of(source, model) if isinstance(one, Span))
+    return list(dict.fromkeys([model, *weights]))
+
+
+def _weights_of(source: Source, model: Span) -> Iterator[tuple[str, Span | str]]:
+    """Each group that `model` lists, with its file or the reason why it has none."""
     with contextlib.suppress(InvalidModelError):
         is_model = model.part(4, 8).read() == IDENTIFIER
         for group in Table.at(model).tables(_GROUPS_FIELD) if is_model else ():
-            with contextlib.suppress(InvalidModelError):
-                spans.append(weights_span(source, group.name(0)))
-    return list(dict.fromkeys(spans))
+            name = group.name(0)
+            try:
+                yield name, weights_span(source, name)
+            except InvalidModelError as error:
+                yield name, str(error)
