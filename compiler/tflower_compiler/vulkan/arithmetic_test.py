@@ -74,6 +74,19 @@ def test_exact_float_operations(run, random, dtype):
         assert_same(result, expr.OPERATIONS[name](x), name)
 
 
+@pytest.mark.parametrize("name", ["min", "max"])
+def test_clamping_to_a_constant(run, name):
+    info = np.finfo(np.float32)
+    limits = np.float32([0, -0.0, 6, -6, info.max, info.min, np.inf, -np.inf])
+    near = [np.nextafter(limits[2:], np.float32(end)) for end in (-np.inf, np.inf)]
+    x = np.concatenate([np.float32([*SPECIAL, -np.nan]), limits, *near])
+    clamps = [
+        lambda a, c=float(limit): expr.apply(name, a, expr.const(c, a.type)) for limit in limits
+    ]
+    for limit, result in zip(limits, run.each(clamps, x)):
+        assert_same(result, expr.OPERATIONS[name](x, limit), str(limit))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_rounding_at_every_magnitude(run, dtype):
     x = (2.0 ** np.arange(-2, 56)[:, None] + [-0.75, -0.5, 0, 0.25, 0.5, 1.5]).astype(dtype)

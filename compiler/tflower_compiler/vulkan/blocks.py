@@ -48,6 +48,8 @@ class BlockSchedule:
     """How much of the depth is in workgroup memory at a time. It divides the depth."""
     loops_over_tail: bool = False
     """Whether what follows the sum is a loop over the tile's rows. With a team it always is."""
+    stride: int = QUAD
+    """The most steps of the depth in one iteration, unless it is staged."""
 
     @property
     def block(self) -> Shape:
@@ -77,7 +79,7 @@ class _Block:
     ) -> None:
         self._kernel, self._schedule, self._thread = kernel, schedule, thread
         [self._sum] = outermost_reductions(kernel.expressions)
-        self._reductions = TeamReductions()
+        self._reductions = TeamReductions(schedule.stride)
         self._team = Team(thread, schedule.team_size, schedule.threads.columns)
         self._batch, *self._block = block
         self._inside = expr.unflatten(self._team.number, schedule.threads)

@@ -13,7 +13,7 @@ from tflower_compiler.loops.points import Point, placements, rewritten_together
 from tflower_compiler.loops.statements import loop, when
 from tflower_compiler.vulkan import statements
 from tflower_compiler.vulkan.reductions import Team, TeamReductions
-from tflower_compiler.vulkan.words import store_points
+from tflower_compiler.vulkan.words import QUAD, store_points
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class TeamSchedule:
     """Whether neighbouring threads belong to different teams."""
     may_race: bool = False
     """Whether teams may combine into the same element."""
-    unrolls: bool = True
-    """Whether reductions take several steps in each iteration."""
+    stride: int = QUAD
+    """The most steps of a long reduction in one iteration."""
 
 
 def _tile_at(
@@ -53,7 +53,7 @@ def build_teams(kernel: Kernel, schedule: TeamSchedule) -> None:
     outer, inner = kernel.domain[:split], kernel.domain[split:]
     counts = [extent // tile for extent, tile in zip(kernel.extents, tiles, strict=True)]
     outer_tiles, inner_tiles = math.prod(counts[:split]), math.prod(counts[split:])
-    reductions = TeamReductions(schedule.unrolls)
+    reductions = TeamReductions(schedule.stride)
 
     def finish(points: Sequence[Point], number: Expr) -> None:
         done = rewritten_together(_tile_at(points, inner, tiles[split:], number), reductions.build)

@@ -6,6 +6,8 @@ its own for that, since its channels already lie side by side.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tflower_compiler import core, expr, ir
@@ -16,6 +18,8 @@ from tflower_compiler.core.rewriting import is_constant, points
 from tflower_compiler.expr import I8, I32, Expr
 
 _GROUP = I32.size // I8.size
+_PANEL_WIDTHS = (32, 16)
+"""The columns of a panel: as many as a GPU's neighbouring invocations read together, or a tile."""
 
 
 @ir.register_pass("vulkan-pack")
@@ -43,7 +47,33 @@ def pack_contractions(module: ir.Module) -> ir.Module:
 def _columns_last(contraction: Contraction) -> Expr:
     """The weights keep their stored type, which may be narrower than the product's."""
     weights = load_of(contraction.right)
-    return expr.rewriter({weights: contraction.per_column(weights)}.get)(contraction.right)
+    return expr.rewriter({weights: _in_panels(contraction, weights, contraction.depth)}.get)(
+        contraction.right
+    )
+
+
+def _in_panels(
+    contraction: Contraction, value: Expr, depth: Sequence[Expr], member: Expr | None = None
+) -> Expr:
+    """`value` as a load from a table whose columns come last, in panels that span the depth.
+
+    With `member`, the load is of the word that holds the values along that axis.
+    """
+    column = contraction.column
+    widths = [] if contraction.is_depthwise else _PANEL_WIDTHS
+    width = next((width for width in widths if column.extent % width == 0), column.extent)
+    panel, inside = expr.fresh_variables([column.extent // width, width])
+    batches, steps = (
+        [axis for axis in axes if axis in value.variables] for axes in (contraction.batches, depth)
+    )
+    axes = [*batches, panel, *steps, inside]
+    value = expr.substitute(value, {column: panel * width + inside})
+    if member is None:
+        table = rewriting.tabulate(value, axes)
+    else:
+        table = rewriting.tabulate(value, [*axes, member])
+        table = core.view(table, table.shape[:-1], I32.dtype)
+    return table[*batches, column // width, *steps, column % width]
 
 
 def _centred_bytes(side: Expr) -> tuple[Expr, int] | None:
@@ -91,9 +121,7 @@ def _in_words(contraction: Contraction) -> Expr | None:
     if image_word is None:
         return None
     depth = (*outer, word)
-    axes = [*contraction.batches, *depth, contraction.column]
-    table = rewriting.tabulate(split(weights), [*axes, member])
-    weight_word = core.view(table, table.shape[:-1], I32.dtype)[axes]
+    weight_word = _in_panels(contraction, split(weights), depth, member)
     total = contraction.summing(expr.apply("dot_s8", image_word, weight_word), depth)
     if image_offset:
         column_sums = expr.close_reduction("add", contraction.right, contraction.depth)

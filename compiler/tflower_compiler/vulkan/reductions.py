@@ -52,20 +52,21 @@ class Team(NamedTuple):
 ALONE = Team()
 
 
-def _unrolled_steps(extents: Sequence[int], reductions: int, team: Team) -> int:
-    """The steps of one iteration: whole inner axes if short, or else a load of four words."""
+def _unrolled_steps(extents: Sequence[int], reductions: int, team: Team, stride: int) -> int:
+    """The steps of one iteration: whole inner axes if short, or else whole loads of four words."""
     most = min(_MOST_UNROLLED_STEPS, _MOST_UNROLLED_TERMS // reductions)
     most = min(most, math.prod(extents) // team.size)
     whole_axes = [math.prod(extents[axis:]) for axis in range(len(extents))]
-    parts = [QUAD] if extents[-1] % QUAD == 0 else []
+    parts = [steps for steps in range(QUAD, stride + 1, QUAD) if extents[-1] % steps == 0]
     return max((steps for steps in whole_axes + parts if steps <= most), default=1)
 
 
 class TeamReductions:
     """Builds the reductions of one shader."""
 
-    def __init__(self, unrolls: bool = True) -> None:
-        self._unrolls = unrolls
+    def __init__(self, stride: int = QUAD) -> None:
+        """An iteration takes up to `stride` steps of a long axis. With 1, nothing is unrolled."""
+        self._stride = stride
         self._accumulators = Accumulators()
         self._has_partials = False
 
@@ -84,7 +85,7 @@ class TeamReductions:
         """This member's part of each reduction of `group`, which all have the same axes."""
         bound = group[0].args[1:]
         extents = [variable.extent for variable in bound]
-        width = _unrolled_steps(extents, len(group), team) if self._unrolls else 1
+        width = _unrolled_steps(extents, len(group), team, self._stride) if self._stride > 1 else 1
         chunks = math.prod(extents) // width
 
         def add_chunk(chunk: Expr, totals: Sequence[Total]) -> None:

@@ -46,6 +46,12 @@ With the larger tile, their operands take 14 KiB of the 16 KiB of memory that Vu
 """
 _FEWEST_STAGED_ROWS = 64
 """The least rows, columns and depth of a staged product: the side of its smaller block."""
+_SOFTWARE_STRIDE = 8
+"""The steps in an iteration of a product on a software driver, whose loops are dear.
+
+On lavapipe, a product of 128 x 768 x 384 took 7% less time than with 4 steps, and more with 16.
+Packed dot products, which it expands into many instructions, took 40% more.
+"""
 
 Schedule = TeamSchedule | BlockSchedule
 
@@ -70,7 +76,7 @@ def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
     tail = len(expr.walk(kernel.value)) - len(expr.walk(contraction.node))
     depth = points(contraction.depth)
     if target.processor.is_software:
-        return kernel, _software_blocks(kernel, tail)
+        return kernel, _software_blocks(kernel, contraction.node.args[0], tail)
     return kernel, _staged_blocks(kernel, depth, tail, target) or _team_blocks(
         kernel, depth, target
     )
@@ -105,7 +111,7 @@ def _shortest(kernel: Kernel, target: Target) -> TeamSchedule:
     if tiles and len(expr.walk(*kernel.expressions)) <= _LONGEST_TILED_BODY:
         tiles[-1] = _divisor(kernel.extents[-1], [_per_word(kernel)])
     teams = min(_workgroup_size(target), kernel.size // math.prod(tiles))
-    return TeamSchedule(tuple(tiles), len(tiles), teams, unrolls=False)
+    return TeamSchedule(tuple(tiles), len(tiles), teams, stride=1)
 
 
 def ordered_axes(kernel: Kernel) -> list[int]:
@@ -187,18 +193,20 @@ def _least_waste(extent: int, choices: Iterable[int], overhead: float) -> int:
     return min(choices, key=lambda size: -(-extent // size) * (size + overhead))
 
 
-def _software_blocks(kernel: Kernel, tail: int) -> BlockSchedule:
+def _software_blocks(kernel: Kernel, product: Expr, tail: int) -> BlockSchedule:
     """Schedules a product for a driver that runs invocations as the lanes of a CPU's vectors.
 
     The lanes take different rows, so that all of them load the same weights.
     """
     _, rows, columns = kernel.extents
     if rows < 4:
-        tile = Shape(rows, _divisor(columns, [QUAD]))
+        # Each lane takes up to a cache line of a row of weights.
+        tile = Shape(rows, _divisor(columns, [16, 8, QUAD]))
         return BlockSchedule(tile, Shape(1, min(8, columns // tile.columns)))
     width = _least_waste(columns, [16, 12, 8, 4] if columns >= QUAD else [columns], 4)
     tile = Shape(_least_waste(-(-rows // 8), [4, 3, 2, 1], 1), width)
-    return BlockSchedule(tile, Shape(8, 1), loops_over_tail=_is_long(tail, tile))
+    stride = _SOFTWARE_STRIDE if product.op == "mul" else QUAD
+    return BlockSchedule(tile, Shape(8, 1), loops_over_tail=_is_long(tail, tile), stride=stride)
 
 
 def _is_long(tail: int, tile: Shape) -> bool:

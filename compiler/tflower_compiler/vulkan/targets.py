@@ -42,7 +42,7 @@ GPU = Processor("gpu", invocations=1 << 16, workgroup_size=128, is_software=Fals
 The invocations are a judgement: some dozens of cores, each holding one or two thousand.
 """
 SOFTWARE = Processor(
-    "software", invocations=32, workgroup_size=32, is_software=True, least_tuned_steps=1 << 19
+    "software", invocations=32, workgroup_size=32, is_software=True, least_tuned_steps=1 << 17
 )
 """Judgements for lavapipe, whose invocations are lanes: 32 of them are four AVX2 vectors."""
 PROCESSORS = {processor.name: processor for processor in (GPU, SOFTWARE)}

@@ -159,6 +159,22 @@ def _cast(node: Expr, value: str) -> str:
     return text if fits or target.is_float else _wrapped(text, target)
 
 
+def _clamp(node: Expr, value: str, bound: str) -> str | None:
+    """An f32 minimum or maximum with a constant, if the values that it replaces have one sign.
+
+    Their bits then run from the constant's to infinity's, a range that NaN is outside of.
+    """
+    if node.op not in ("min", "max") or node.type is not F32 or not node.args[1].is_const:
+        return None
+    sign, limit = (1 if node.op == "min" else -1), node.args[1].data
+    if not 0 <= sign * limit < math.inf:
+        return None
+    kept, last = (
+        np.copysign(np.float32([limit, math.inf]), np.float32(sign)).view(np.uint32).tolist()
+    )
+    return f"select({value}, {bound}, (bitcast<u32>({value}) - {kept + 1}u) < {last - kept}u)"
+
+
 class Arithmetic:
     """Prints one node at a time, and gathers the `functions` that the text calls."""
 
@@ -185,6 +201,8 @@ class Arithmetic:
         return f"{self._instantiate('flushed', _FLUSHED, scalar)}({text})"
 
     def _operation(self, node: Expr, args: list[str]) -> str:
+        if len(args) == 2 and (clamp := _clamp(node, *args)):
+            return clamp
         source = node.args[-1].type
         definition = definition_of(node.op, source, node.type, self._is_nested)
         if source is F32 and not (self._rounds_division or self._is_nested):
