@@ -150,7 +150,9 @@ class VulkanBackend(PacksWeights):
             verify_program(module, function, 1, INVOCATIONS)
         else:
             with folding_for(module):
-                module = self.device.optimize(lower_to_core(module))
+                module = once_for_equal_layers(
+                    module, lambda part: self.device.optimize(lower_to_core(part))
+                )
                 observe("core", module)
                 module = self.device.schedule(module)
         observe("loops", module)

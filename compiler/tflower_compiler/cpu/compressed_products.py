@@ -5,9 +5,9 @@ from __future__ import annotations
 from tflower_compiler import expr, ir
 from tflower_compiler.core.compression import FEWEST_COMPRESSED, Compressed, bit_field
 from tflower_compiler.core.contractions import Contraction, load_of
+from tflower_compiler.core.panels import Panels, Words
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu import integer_products
-from tflower_compiler.cpu.panels import Panels, Words
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import panel_width
 from tflower_compiler.expr import F32, Expr

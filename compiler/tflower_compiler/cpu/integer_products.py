@@ -25,8 +25,8 @@ from tflower_compiler import core, expr, ir
 from tflower_compiler.core import Tensor, rewriting
 from tflower_compiler.core.compression import FEWEST_COMPRESSED, Compressed
 from tflower_compiler.core.contractions import Contraction, load_of
+from tflower_compiler.core.panels import Panels, Words
 from tflower_compiler.core.rewriting import points
-from tflower_compiler.cpu.panels import Panels, Words
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.expr import F32, I32, U32, Expr
 from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BITS

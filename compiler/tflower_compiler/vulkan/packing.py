@@ -1,7 +1,8 @@
 """Lays out the weights of each contraction so that neighbouring invocations read neighbours.
 
 8-bit operands become words of four values, for the packed dot product. The image needs no pass of
-its own for that, since its channels already lie side by side.
+its own for that, since its channels already lie side by side. Where the other operand is float,
+compressed weights keep their bits, and a word holds a column's next few codes.
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ import numpy as np
 
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import Tensor, rewriting
+from tflower_compiler.core.compression import FEWEST_COMPRESSED, Compressed, bit_field
 from tflower_compiler.core.contractions import Contraction, fold_tail, load_of
 from tflower_compiler.core.kernels import Kernel
+from tflower_compiler.core.panels import Panels, Words
 from tflower_compiler.core.rewriting import is_constant, points
-from tflower_compiler.expr import I8, I32, Expr
+from tflower_compiler.expr import F32, I8, I32, U32, Expr
 
 _GROUP = I32.size // I8.size
 _PANEL_WIDTHS = (32, 16)
@@ -31,6 +34,8 @@ def pack_contractions(module: ir.Module) -> ir.Module:
         if contraction is None or contraction.node.args[0].op != "mul":
             return None
         right = contraction.right
+        if (total := _decoding(contraction)) is not None:
+            return contraction.replaced(total)
         if points(right.variables) > ir.type_of(load_of(right).data).size:
             return None
         total = None if contraction.is_depthwise else _in_words(contraction)
@@ -42,6 +47,35 @@ def pack_contractions(module: ir.Module) -> ir.Module:
         return fold_tail(packed) or packed
 
     return rewriting.rewrite_kernels(module, pack)
+
+
+def _panel_width(contraction: Contraction) -> int:
+    columns, widths = contraction.column.extent, () if contraction.is_depthwise else _PANEL_WIDTHS
+    return next((width for width in widths if columns % width == 0), columns)
+
+
+def _decoding(contraction: Contraction) -> Expr | None:
+    """The sum with each compressed weight decoded where it is read. None for other weights."""
+    if contraction.is_depthwise or points(contraction.right.variables) < FEWEST_COMPRESSED:
+        return None
+    if (weights := Compressed.of(contraction)) is None:
+        return None
+    (*outer, channel), stored = contraction.depth, weights.codes.type
+    words = Words(U32, weights.bits, _GROUP) if stored.size == 1 else Words(stored, stored.bits)
+    padded = -(-channel.extent // words.codes) * words.codes
+    panels = Panels(contraction, _panel_width(contraction), padded)
+    codes = panels.of_codes(weights.codes, words, channel // words.codes)
+    if words.codes > 1:
+        field = channel % words.lanes * words.fields + channel % words.codes // words.lanes
+        codes = bit_field(codes, field, words.bits, stored.is_signed)
+    [block] = expr.fresh_variables([channel.extent // weights.block])
+    at_block = expr.substituter({channel: block * weights.block})
+    zero, scale = (
+        panels.of_scales(at_block(value), [*outer, block], [*outer, channel // weights.block])
+        for value in (weights.zero, weights.by_block)
+    )
+    total = contraction.summing(contraction.left * ((expr.cast(codes, F32) - zero) * scale))
+    return total * contraction.per_column(weights.by_column)
 
 
 def _columns_last(contraction: Contraction) -> Expr:
@@ -59,9 +93,7 @@ def _in_panels(
 
     With `member`, the load is of the word that holds the values along that axis.
     """
-    column = contraction.column
-    widths = [] if contraction.is_depthwise else _PANEL_WIDTHS
-    width = next((width for width in widths if column.extent % width == 0), column.extent)
+    column, width = contraction.column, _panel_width(contraction)
     panel, inside = expr.fresh_variables([column.extent // width, width])
     batches, steps = (
         [axis for axis in axes if axis in value.variables] for axes in (contraction.batches, depth)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
+from tflower_compiler.core.compression import decode_weights
 from tflower_compiler.core.contractions import fold_into_weights
 from tflower_compiler.core.demand import compute_demand
 from tflower_compiler.core.fusion import fuse
@@ -36,7 +37,7 @@ from tflower_runtime.vulkan.program import BUFFER_UNIT
 def optimize(module: ir.Module) -> ir.Module:
     module = compute_demand(fuse(name_weights(module)))
     module = inline_padding(fold_into_weights(hoist_products(module)))
-    return split_scatters(split_reductions(pack_contractions(module)))
+    return split_scatters(split_reductions(decode_weights(pack_contractions(module))))
 
 
 def schedule(module: ir.Module, target: Target) -> ir.Module:

@@ -57,7 +57,8 @@ def _unrolled_steps(extents: Sequence[int], reductions: int, team: Team, stride:
     most = min(_MOST_UNROLLED_STEPS, _MOST_UNROLLED_TERMS // reductions)
     most = min(most, math.prod(extents) // team.size)
     whole_axes = [math.prod(extents[axis:]) for axis in range(len(extents))]
-    parts = [steps for steps in range(QUAD, stride + 1, QUAD) if extents[-1] % steps == 0]
+    powers = (QUAD << shift for shift in range((stride // QUAD).bit_length()))
+    parts = [steps for steps in powers if extents[-1] % steps == 0]
     return max((steps for steps in whole_axes + parts if steps <= most), default=1)
 
 

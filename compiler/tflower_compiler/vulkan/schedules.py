@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tflower_compiler import expr
 from tflower_compiler.core.axes import merge_axes
@@ -63,7 +64,7 @@ def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
         return _colliding(kernel, target)
     if kernel.size * _steps(kernel.expressions) < target.processor.least_tuned_steps:
         return kernel, _shortest(kernel, target)
-    contraction = Contraction.of(kernel)
+    contraction = Contraction.of(kernel) or _scaled_by_block(kernel)
     if (
         contraction is None
         or contraction.is_depthwise
@@ -76,10 +77,26 @@ def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
     tail = len(expr.walk(kernel.value)) - len(expr.walk(contraction.node))
     depth = points(contraction.depth)
     if target.processor.is_software:
-        return kernel, _software_blocks(kernel, contraction.node.args[0], tail)
-    return kernel, _staged_blocks(kernel, depth, tail, target) or _team_blocks(
-        kernel, depth, target
-    )
+        blocks = _software_blocks(kernel, contraction.node.args[0], tail)
+    else:
+        blocks = _staged_blocks(kernel, depth, tail, target) or _team_blocks(kernel, depth, target)
+    return kernel, replace(blocks, stride=max(blocks.stride, _sharing_steps(contraction)))
+
+
+def _scaled_by_block(kernel: Kernel) -> Contraction | None:
+    """A sum of products, one of whose sides loads both codes and their scales."""
+    found = Contraction.of_decoding(kernel)
+    if found is None or (term := found.node.args[0]).op != "mul" or term.nesting:
+        return None
+    left, right = sorted(term.args, key=lambda side: found.column in side.variables)
+    return replace(found, left=left, right=right)
+
+
+def _sharing_steps(contraction: Contraction) -> int:
+    """How many neighbouring steps read the same word of codes, or the same scale."""
+    along = set(contraction.depth[-1:])
+    nodes = expr.walk(contraction.right)
+    return max((n.data for n in nodes if n.op == "floordiv" and n.variables == along), default=1)
 
 
 def _power_below(limit: float) -> int:
