@@ -17,6 +17,12 @@ TABLE_OPS = {
 
 _TABLE_FILLS = ("tf.InitializeTableV2", "tf.LookupTableImportV2")
 
+_FLEX_VARIABLE_OPS = {
+    "tf.AssignVariableOp": "tfl.assign_variable",
+    "tf.ReadVariableOp": "tfl.read_variable",
+    "tf.VarHandleOp": "tfl.var_handle",
+}
+"""The converter leaves these to Flex where another op, such as a scatter, takes a variable too."""
 
 _COUNTS = {
     "tfl.call_once": (0, 0),
@@ -36,6 +42,10 @@ def declare_resources(module: ir.Module) -> None:
             )
     for op in _ops(module, "tfl.hashtable", *TABLE_OPS):
         _as_tensorflow_table_op(op)
+    for op in _ops(module, *_FLEX_VARIABLE_OPS):
+        names = {key: op[key] for key in ("container", "shared_name") if op.get(key)}
+        builtin = _FLEX_VARIABLE_OPS[op.name]
+        ir.replace_op(op, ir.make_op(builtin, op.operands, op.types, names, node=op.node))
     for handle in _ops(module, "tfl.var_handle"):
         name = "/".join(filter(None, [handle.get("container"), handle.get("shared_name")]))
         ir.set_attribute(handle, "shared_name", name)
@@ -44,7 +54,11 @@ def declare_resources(module: ir.Module) -> None:
     declared = set(values)
     for call in _ops(module, "tfl.call_once"):
         _take_constant_contents(module, call, values)
-    written = {_name(op) for op in _ops(module, "tfl.assign_variable")}
+    written = {
+        handle["shared_name"]
+        for handle in _ops(module, "tfl.var_handle")
+        if any(use.operation.name != "tfl.read_variable" for x in handle.results for use in x.uses)
+    }
     accesses = _ops(module, "tfl.assign_variable", "tfl.read_variable")
     for op in sorted(accesses, key=lambda access: not _accessed_type(access).is_static):
         type_ = _accessed_type(op)
