@@ -72,6 +72,11 @@ def _slice(op: ir.Op, x: np.ndarray) -> np.ndarray:
     return x[tuple(map(slice, op["start_indices"], op["limit_indices"], op["strides"]))]
 
 
+def _tosa_slice(op: ir.Op, x: np.ndarray) -> np.ndarray:
+    starts = ir.require_constant(ir.Value(op.operands[1]), "the start of a slice")
+    return x[tuple(map(slice, starts, starts + op.types[0].shape))]
+
+
 def _arithmetic(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     return lambda op, *operands: function(*operands)
 
@@ -85,7 +90,18 @@ _RULES: dict[str, Callable[..., np.ndarray]] = {
     "concatenate": _concatenate,
     "broadcast_in_dim": _broadcast,
     "slice": _slice,
+    "tosa.add": _arithmetic(operator.add),
+    "tosa.sub": _arithmetic(operator.sub),
+    "tosa.mul": _arithmetic(operator.mul),
+    "tosa.cast": _arithmetic(np.asarray),
+    "tosa.reshape": _reshape,
+    "tosa.concat": lambda op, *parts: np.concatenate(parts, op["axis"]),
+    "tosa.slice": _tosa_slice,
 }
+"""A TFLite model computes its bounds in TOSA."""
+
+_TENSOR_COUNTS = {"tosa.mul": 2, "tosa.reshape": 1, "tosa.slice": 1}
+"""The operands after these are shapes, or a shift."""
 
 
 def _is_traceable(value: ir.Value) -> bool:
@@ -107,8 +123,9 @@ def linear_forms(vector: ir.Value) -> list[Linear]:
             return [Linear(int(element)) for element in array.flat]
         if (op := value.producer) is not None and depth < _DEEPEST:
             name = op.name.removeprefix("stablehlo.").removeprefix("chlo.broadcast_")
-            operands = [ir.Value(operand) for operand in op.operands]
-            if name in _RULES and all(map(_is_traceable, [value, *operands])):
+            operands = [ir.Value(operand) for operand in op.operands][: _TENSOR_COUNTS.get(name)]
+            is_shifted = name == "tosa.mul" and np.any(ir.Value(op.operands[-1]).constant != 0)
+            if name in _RULES and not is_shifted and all(map(_is_traceable, [value, *operands])):
                 return _RULES[name](op, *(forms(operand, depth + 1) for operand in operands))
         return [Linear.unknown((value.ssa, position)) for position in range(value.size)]
 
