@@ -10,6 +10,7 @@ from typing import Any
 from build_tools.repository import ROOT
 from tflower_tf.host import HOST
 from tflower_tf.lowerings import PATTERNS
+from tflower_tf.lowerings.splices import SPLICE
 from tflower_tflite import general
 from tflower_tflite import lowerings as to_tosa
 from tflower_tflite.format.operators import BUILTINS, PLACEHOLDERS, op_name
@@ -30,7 +31,7 @@ the code. [numerics.md](numerics.md) says where results may differ from TensorFl
 
 def tensorflow_ops() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:
     """The function behind each op that compiles, and behind each that only the host runs."""
-    names = [name for name in PATTERNS.names if name.startswith("tf.")]
+    names = [name for name in PATTERNS.names if name.startswith("tf.") and name != SPLICE]
     compiled = {name: PATTERNS.ranked(name)[0].function for name in names}
     on_host = {name: step.function for name, step in HOST.steps.items() if name not in compiled}
     return compiled, on_host

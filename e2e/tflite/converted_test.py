@@ -5,6 +5,7 @@ LiteRT's Python package has no Flex kernels, so TensorFlow is the reference.
 
 import pathlib
 import tempfile
+import tracemalloc
 
 import keras
 import numpy as np
@@ -23,6 +24,21 @@ from tflower_tflite import legalize
 LAYERS = {
     "lstm": lambda: keras.layers.LSTM(4, return_sequences=True),
     "bidirectional_gru": lambda: keras.layers.Bidirectional(keras.layers.GRU(3)),
+}
+
+ROW_WRITES = {
+    "scatter": lambda v, i, row: v.assign(tf.tensor_scatter_nd_add(v, [[i]], row)),
+    "scatter_in_a_loop": lambda v, i, row: v.assign(
+        tf.while_loop(
+            lambda n, _: n < i,
+            lambda n, rows: (n + 1, tf.tensor_scatter_nd_update(rows, [[n]], row)),
+            (0, v.read_value()),
+        )[1]
+    ),
+    "flex_slice": lambda v, i, row: v[i : i + 1].assign(row),
+    "slices": lambda v, i, row: v.assign(
+        tf.reshape(tf.concat([v[:i], row, v[i + 1 :]], 0), v.shape)
+    ),
 }
 
 
@@ -88,6 +104,32 @@ class ConvertedTest(testing.TracedModuleTestCase):
         content = convert(lambda x: model(x), [None, 5, 3], flex=True)
         self.assertIn(b"FlexTensorListSetItem", content)
         self.check(model, content, [1, 5, 3], [3, 5, 3])
+
+    @parameterized.named_parameters(ROW_WRITES.items())
+    def test_a_row_of_a_variable_is_written_in_place(self, write):
+        cache = tf.Module()
+        cache.rows = tf.Variable(testing.uniform([4096, 8]))
+
+        @tf.function(input_signature=[tf.TensorSpec([], tf.int32)], autograph=False)
+        def step(i):
+            write(cache.rows, i, tf.fill([1, 8], tf.cast(i, tf.float32)))
+            return cache.rows[:8]
+
+        converter = tf.lite.TFLiteConverter.from_concrete_functions(
+            [step.get_concrete_function()], cache
+        )
+        converter.target_spec.supported_ops.add(tf.lite.OpsSet.SELECT_TF_OPS)
+        content = converter.convert()
+        modules = {backend: tflower.compile(content, backend=backend) for backend in backends()}
+        for i in np.int32([3, 5, 3]):
+            expected = step(i)
+            for module in modules.values():
+                np.testing.assert_allclose(module(i), expected, 1e-6)
+        if "cpu" in modules:
+            tracemalloc.start()
+            self.addCleanup(tracemalloc.stop)
+            modules["cpu"](np.int32(6))
+            self.assertLess(tracemalloc.get_traced_memory()[1], cache.rows.numpy().nbytes / 2)
 
     def test_flex_ops_from_a_string_input_to_a_string_result(self):
         def function(x):

@@ -1,6 +1,7 @@
 """Resource variables, CALL_ONCE, signatures that share state, and hash tables."""
 
 import numpy as np
+from absl.testing import parameterized
 
 from tflower import testing
 from tflower_tflite.format.writer import ModelWriter, Spec
@@ -56,6 +57,40 @@ class StateTest(testing.TracedModuleTestCase):
         model, setup = initialized_model()
         accumulate(setup, handle(setup), [10.0, 20.0, 30.0])
         self.check_calls(model.finish(accumulate(model, handle(model), model.input([3]))))
+
+    @parameterized.parameters(
+        ("update", 1.0, 1),
+        ("update", 1.0, 3),
+        ("update", -np.inf, 3),
+        ("ADD", -0.0, 1),
+        ("SUB", 2.0, 3),
+    )
+    def test_the_converters_scatter_into_a_variable(self, kind, start, count):
+        rows, new = Spec(np.float32, shape=[64, 2]), Spec(np.float32, shape=[count, 2])
+        model = ModelWriter()
+        setup = model.subgraph()
+        assign(setup, handle(setup), np.full(rows.shape, start, np.float32))
+        call_once(model, setup)
+        indices, updates = model.input([count, 1], np.int32), model.input(new.shape)
+
+        def spread(slices):
+            return model.op("SCATTER_ND", [indices, slices, np.int32(rows.shape)], rows)
+
+        old = model.op("READ_VARIABLE", [handle(model)], rows)
+        if kind == "update":
+            mask = model.op("SUB", [np.float32(1), spread(np.ones(new.shape, np.float32))], rows)
+            old = model.op("MUL", [mask, old], rows)
+        result = model.op("SUB" if kind == "SUB" else "ADD", [old, spread(updates)], rows)
+        assign(model, handle(model), result)
+
+        def trace(module):
+            for places, factor in ([5, 9, 5], 1), ([5, 5, 5], np.inf), ([0, 5, 63], -0.0):
+                values = testing.uniform(new.shape) * np.float32(factor)
+                module(np.int32(places[:count])[:, None], values)
+
+        # The sign of a zero shows in its reciprocal.
+        content = model.finish(result, model.op("DIV", [np.float32(1), result], rows))
+        self.compare_backends(trace, testing.compile_tflite_model(content))
 
     def test_a_loop_that_carries_a_handle(self):
         model, _ = initialized_model()

@@ -11,6 +11,7 @@ from tflower_runtime.locks import COMPILER_LOCK
 from tflower_tf.host import HOST
 from tflower_tf.legalize import RULES
 from tflower_tf.lowerings.random_ops import declare_counters
+from tflower_tf.lowerings.splices import find_splices
 from tflower_tf.readers.importer import ENTRY, import_module
 from tflower_tf.readers.programs import Export, SourceProgram
 from tflower_tf.readers.resources import ResourceUses
@@ -34,6 +35,7 @@ class _Importer:
     def add(self, program: SourceProgram) -> None:
         module = import_module(*program.bodies())
         declare_counters(module, scope=f"{len(self._uses)}/" if self._uses else "")
+        find_splices(module)
         uses = ResourceUses(module, program.resources)
         self._uses[program] = uses
         newly_written = uses.written - self._written

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from tflower_compiler import ir
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime import journal
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general.registry import StoredTensor, lowered, lowers
+from tflower_tf.lowerings.scattering import scatter_slices
+from tflower_tflite.general.registry import StoredTensor, fused, lowered, lowers
 
 
 def _elements(vector: Value) -> list[Value]:
@@ -105,6 +108,49 @@ def set_row(rows: Value, index: Value, row: Value) -> Value:
         raise InvalidModelError(f"{row.type} is not a row of {rows.type}")
     hlo.check((index >= 0) & (index < rows.shape[0]), "the index is outside the tensor list")
     return hlo.dynamic_update_slice(rows, row, [index, *[0] * (rows.rank - 1)])
+
+
+@lowers("tfl.blend_nd")
+def blend_nd(
+    x: Value,
+    indices: Value,
+    shape: Constant[tuple[int, ...]],
+    updates: Value,
+    marks: Value | None,
+    *,
+    subtracts: bool,
+    is_settled: bool,
+) -> Value:
+    """`x * (1 - scatter_nd(marks)) ± scatter_nd(updates)`, as `rewrites.scatters` has found it."""
+
+    def blended(old: Value, totals: Callable[[Value], Value]) -> Value:
+        if marks is not None:
+            old = fused(old * fused(1 - totals(marks), "NONE"), "NONE")
+        return fused(old - totals(updates) if subtracts else old + totals(updates), "NONE")
+
+    def spread(slices: Value) -> Value:
+        return lowered("tf.ScatterNd", [indices, slices, shape], slices.dtype)
+
+    slices = [updates] if marks is None else [updates, marks]
+    fits = x.shape == shape and indices.rank > 1
+    fits = fits and {s.shape for s in slices} == {indices.shape[:-1] + shape[indices.shape[-1] :]}
+    if not (fits and 0 < updates.size <= journal.limit(x.size)):
+        return blended(x, spread)
+    old = lowered("tf.GatherNd", [x, indices], x.dtype)
+    if not is_settled:
+        x = blended(x, lambda _: hlo.full_like(x, 0))
+
+    def summed(slices: Value) -> Value:
+        """Where an index repeats, so does the sum of its slices. It is taken in the tensor."""
+        nonlocal x
+        if indices.size == indices.shape[-1]:
+            return slices + 0
+        x = scatter_slices(x, indices, hlo.full_like(slices, 0), "set")
+        x = scatter_slices(x, indices, slices, "add")
+        return lowered("tf.GatherNd", [x, indices], x.dtype)
+
+    new = blended(old, summed)
+    return scatter_slices(x, indices, new, "set")
 
 
 @lowers("tfl.dilate")
