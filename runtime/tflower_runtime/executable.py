@@ -28,25 +28,34 @@ class Executable(Protocol):
         """
 
 
-class Generated(Executable, Protocol):
-    """Code for a processor or a device, which shares its module's weights."""
-
-    @property
-    def held_bytes(self) -> Mapping[Hashable, int]:
-        """The size of each piece of constant memory, by a key that code which shares it has too."""
+class Reusing(Executable, Protocol):
+    """Code that can update its inputs in place."""
 
     def run_reusing(
         self, inputs: Sequence[np.ndarray], state: State, donated: Container[int]
     ) -> list[np.ndarray]:
         """As `run`, but it may overwrite and return the inputs whose numbers are `donated`.
 
-        The caller vouches that those can be written to, and overlap no other.
+        The caller vouches that those can be written to, and overlap no other. After a
+        `WrongGuess` they are as they were.
         """
 
 
-def is_generated(executable: Executable) -> TypeGuard[Generated]:
+class Generated(Reusing, Protocol):
+    """Code for a processor or a device, which shares its module's weights."""
+
+    @property
+    def held_bytes(self) -> Mapping[Hashable, int]:
+        """The size of each piece of constant memory, by a key that code which shares it has too."""
+
+
+def is_reusing(executable: Executable) -> TypeGuard[Reusing]:
     # `isinstance` of a protocol takes longer than a small model's call.
     return hasattr(executable, "run_reusing")
+
+
+def is_generated(executable: Executable) -> TypeGuard[Generated]:
+    return hasattr(executable, "held_bytes")
 
 
 class WrongGuess(InputError):
@@ -68,6 +77,17 @@ class Guessing:
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         try:
             return self.likely.run(inputs, state)
+        except WrongGuess:
+            pass
+        return self.otherwise(inputs, state)
+
+    def run_reusing(
+        self, inputs: Sequence[np.ndarray], state: State, donated: Container[int]
+    ) -> list[np.ndarray]:
+        if not is_reusing(self.likely):
+            return self.run(inputs, state)
+        try:
+            return self.likely.run_reusing(inputs, state, donated)
         except WrongGuess:
             pass
         return self.otherwise(inputs, state)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tflower_runtime.executable import Generated, State
+from tflower_runtime.executable import Reusing, State
 
 
 class Donated(np.ndarray):
@@ -30,7 +30,7 @@ def marked(array: Any) -> Any:
 
 
 def run_with_donations(
-    executable: Generated,
+    executable: Reusing,
     arguments: Sequence[Any],
     inputs: Sequence[np.ndarray],
     state: State,

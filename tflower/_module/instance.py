@@ -21,7 +21,7 @@ from tflower._saved.contents import SavedModule
 from tflower_runtime import entropy
 from tflower_runtime.elements import STRING
 from tflower_runtime.errors import InputError, exhausted
-from tflower_runtime.executable import Executable, State, is_generated
+from tflower_runtime.executable import Executable, State, is_reusing
 from tflower_runtime.in_place import Version
 from tflower_runtime.inputs import convert
 from tflower_runtime.keras_inputs import Batched
@@ -150,8 +150,7 @@ class Instance:
         if (keywords := _keywords(arrays, args, kwargs)) is not None:
             route = route.taking(keywords)
         routes[function] = route
-        # Code that guesses a size, or has stages, may need its inputs again.
-        if Donated in map(type, values) and is_generated(route.executable):
+        if Donated in map(type, values) and is_reusing(route.executable):
             run = functools.partial(run_with_donations, route.executable, values)
             route = replace(route, run=run)
         return route, arrays

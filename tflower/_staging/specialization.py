@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -113,6 +113,11 @@ class _Staged:
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         return self.runner.call(self.block, inputs, self._own(state))
+
+    def run_reusing(
+        self, inputs: Sequence[np.ndarray], state: State, donated: Container[int]
+    ) -> list[np.ndarray]:
+        return self.runner.call(self.block, inputs, self._own(state), donated)
 
     def run_without_guesses(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         return self.runner.call_without_guesses(self.block, inputs, self._own(state))

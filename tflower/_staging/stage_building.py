@@ -341,4 +341,6 @@ class StageBuilder(BackendConversion):
         main = ir.make_function("main", block, self.rules.function_attributes)
         code = None if is_idle else self._context.compile(main)
         interface = Interface(tuple(self._inputs), tuple(sorted(self._pinned)))
+        # A stage overwrites only what nothing else refers to, and builders are freed late.
+        self._leaves, self._scope = [], {}
         return Stage(interface, code, fed, outputs, end, **fields)

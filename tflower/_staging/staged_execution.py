@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tflower._staging.stage_building import StageBuilder, StagingContext
-from tflower._staging.stages import Answers, Known, Scope, StageCache, plain
+from tflower._staging.stages import Answers, Donation, Known, Scope, StageCache, handed_out, plain
 from tflower_compiler import ir
 from tflower_compiler.host import Branch, Call, Loop, Resident, Step, is_string
 from tflower_runtime.errors import InputError, faults_as_internal
@@ -56,12 +56,19 @@ class Runner:
         """Takes over from a stage whose lowerings guessed a size, and guessed wrong."""
 
     @faults_as_internal()
-    def call(self, block: ir.Block, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-        """As `Executable.run`."""
+    def call(
+        self,
+        block: ir.Block,
+        inputs: Sequence[np.ndarray],
+        state: State,
+        donated: Container[int] = (),
+    ) -> list[np.ndarray]:
+        """As `Reusing.run_reusing`."""
         pending = dict(state)
-        results = [np.array(plain(result)) for result in self._run(block, [*inputs], {}, pending)]
+        arguments = [Donation.of(x) if n in donated else x for n, x in enumerate(inputs)]
+        results = [*map(plain, self._run(block, arguments, {}, pending))]
         state.update(pending)
-        return results
+        return [handed_out(results, position) for position in range(len(results))]
 
     def call_without_guesses(
         self, block: ir.Block, inputs: Sequence[np.ndarray], state: State
@@ -142,9 +149,12 @@ class Runner:
             arrays = map(plain, results[len(stage.defines) :])
             answers += tuple(zip(stage.questions, map(Known, arrays)))
             pinned = stage.interface.pinned
-        for value in stage.expires if stage.reusable else ():
-            del scope[value]
-        scope.update(zip(stage.defines, stage.run(leaves, state)))
+        released = stage.release(scope, leaves)
+        try:
+            scope.update(zip(stage.defines, stage.run(leaves, state)))
+        except WrongGuess:
+            scope.update((value, leaves[number]) for value, number in released.items())
+            raise
         for value in stage.expires:
             scope.pop(value, None)
         return stage.end

@@ -120,16 +120,28 @@ class Stage:
 
     @functools.cached_property
     def reusable(self) -> list[int]:
-        """The code's inputs that it can update in place, and that the stage has no other use for.
-
-        Code that guesses a size has none, since a wrong guess needs its inputs again.
-        """
+        """The code's inputs that it can update in place, and that the stage does not pass on."""
         executable = self.code and self.code.executable
         if self.questions or not isinstance(executable, NativeExecutable):
             return []
-        signature, passed_on = executable.program.signature, set(_slots(self.outputs))
-        numbers = [] if signature.guesses else [number for number, _ in signature.reusable]
-        return [number for number in numbers if self.fed[number] not in passed_on]
+        pairs, passed_on = executable.program.signature.reusable, set(_slots(self.outputs))
+        return [number for number, _ in pairs if self.fed[number] not in passed_on]
+
+    def release(self, scope: Scope, leaves: list[Any]) -> dict[Hashable, int]:
+        """Takes what expires out of `scope`, so that `run` may overwrite it.
+
+        A wrong guess needs it all again. So code that guesses releases only values that are
+        leaves themselves, and their numbers come back.
+        """
+        executable = self.code and self.code.executable
+        if not (self.reusable and isinstance(executable, NativeExecutable)):
+            return {}
+        guesses = executable.program.signature.guesses
+        numbers = {id(leaf): n for n, leaf in enumerate(leaves)} if guesses else {}
+        released = {v: numbers[id(scope[v])] for v in self.expires if id(scope[v]) in numbers}
+        for value in released if guesses else self.expires:
+            del scope[value]
+        return released
 
     def run(self, leaves: list[Any], state: State) -> list[Any]:
         """A leaf that nothing but `leaves` refers to may be overwritten."""
@@ -144,6 +156,27 @@ class Stage:
         return [_fetch(output, leaves) for output in self.outputs]
 
 
+class Donation:
+    """Stands between a caller's array and the stages, so that their references can be counted."""
+
+    def __init__(self, given: np.ndarray) -> None:
+        self.given, self.__array_interface__ = given, given.__array_interface__
+
+    @classmethod
+    def of(cls, given: np.ndarray) -> np.ndarray:
+        """An array on the same memory, which each of its views refers to."""
+        is_plain = given.dtype.isbuiltin == 1 and not given.dtype.hasobject
+        return np.asarray(cls(given)) if is_plain else given
+
+
+def handed_out(results: list[Any], position: int) -> np.ndarray:
+    """A result as the caller gets it, which is a copy if anything else can see it."""
+    if type(results[position]) is not np.ndarray or not _is_spare(results, position):
+        return np.array(results[position])
+    array: np.ndarray = results[position]
+    return array.base.given if isinstance(array.base, Donation) else array
+
+
 def _references(arrays: list[Any], position: int) -> int:
     return sys.getrefcount(arrays[position])
 
@@ -155,8 +188,8 @@ def _is_spare(leaves: list[Any], position: int) -> bool:
     """Whether nobody else can see the array. A view of it would refer to it too."""
     if _references(leaves, position) != _ONLY_IN_ITS_LIST:
         return False
-    flags = leaves[position].flags
-    return bool(flags.owndata and flags.writeable)
+    array = leaves[position]
+    return bool(array.flags.writeable and (array.flags.owndata or type(array.base) is Donation))
 
 
 def _slots(outputs: Sequence[Any]) -> Iterator[int]:

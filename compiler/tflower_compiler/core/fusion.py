@@ -207,15 +207,15 @@ def _stores_in_runs(kernel: Kernel) -> bool:
     return True
 
 
-def _updated_tensors(function: ir.Function) -> set[ir.SSAValue]:
-    """Those whose storage a scatter may take over, directly or by way of a loop."""
-    updated: set[ir.SSAValue] = set()
-    for op in reversed([*ir.walk(function)]):
+def _first_updates(steps: dict[ir.Op, int]) -> dict[ir.SSAValue, int]:
+    """The step at which a scatter may take over a tensor's storage, itself or through a loop."""
+    updated: dict[ir.SSAValue, int] = {}
+    for op, step in reversed(steps.items()):
         if op.name == SCATTER:
-            updated.add(underlying(op.operands[0]))
+            updated[underlying(op.operands[0])] = step
         elif op.name == tensors.WHILE:
             carried = zip(op.operands, op.blocks[1].args, op.results, strict=True)
-            updated |= {underlying(first) for first, *later in carried if updated & {*later}}
+            updated |= {underlying(x): step for x, *later in carried if updated.keys() & later}
     return updated
 
 
@@ -227,11 +227,13 @@ class _Fusion:
         self._depths: dict[ir.Op, tuple[int, int]] = {}
         self._readers: dict[ir.SSAValue, set[object]] = {}
         self._changed: dict[ir.Op, None] = {}
-        self._updated: set[ir.SSAValue] = set()
+        self._steps: dict[ir.Op, int] = {}
+        self._updated: dict[ir.SSAValue, int] = {}
 
     def run(self, function: ir.Function) -> None:
         ops = rewriting.kernel_ops(function)
-        self._updated = _updated_tensors(function)
+        self._steps = {op: step for step, op in enumerate(ir.walk(function))}
+        self._updated = _first_updates(self._steps)
         for op in ops:
             self._record(op, rewriting.read_kernel(op))
             while self._absorb_one(op):
@@ -288,7 +290,7 @@ class _Fusion:
     def _absorb_one(self, op: ir.Op) -> bool:
         kernel = self._kernels[op]
         producers = [source.owner for source in self._sources[op]]
-        candidates = [p for p in producers if isinstance(p, ir.Op) and self._can_move(p)]
+        candidates = [p for p in producers if isinstance(p, ir.Op) and self._can_move(p, op)]
         if not candidates or len(producers) > _MOST_LOADS:
             return False
         uses: dict[ir.SSAValue, list[tuple[Expr, Expr | None]]] = {}
@@ -306,12 +308,17 @@ class _Fusion:
                 return True
         return False
 
-    def _can_move(self, producer: ir.Op) -> bool:
-        """Whether `producer` may be computed later, inside a reader.
+    def _can_move(self, producer: ir.Op, reader: ir.Op) -> bool:
+        """Whether `producer` may be computed later, inside `reader`.
 
-        Not if it reads a tensor that a scatter updates, since that update would then need a copy.
+        It must not pass an update of a tensor that it reads, which would then need a copy. Nor can
+        the reader then, so that must be the smaller one to store.
         """
-        return producer.name == MAP and self._updated.isdisjoint(self._sources[producer])
+        if producer.name != MAP:
+            return False
+        updates = [self._updated[x] for x in self._sources[producer] if x in self._updated]
+        is_smaller = self._kernels[reader].size < self._kernels[producer].size
+        return not updates or (is_smaller and self._steps[reader] < min(updates))
 
     def _fused(
         self, op: ir.Op, source: ir.Op, uses: list[tuple[Expr, Expr | None]]

@@ -11,9 +11,11 @@ from tflower_compiler.core.contractions import fold_into_weights
 from tflower_compiler.core.demand import compute_demand
 from tflower_compiler.core.fusion import fuse
 from tflower_compiler.core.gating import gate_weights
+from tflower_compiler.core.guesses import hoist_guesses
 from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.padding import split_padding
+from tflower_compiler.core.updates import find_updates
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.core.weights import name_weights
 from tflower_compiler.cpu.attention import stream_attention
@@ -30,6 +32,7 @@ from tflower_runtime.native import ALIGNMENT
 
 
 def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
+    module = find_updates(hoist_guesses(module))
     module = fuse_attention(compute_demand(fuse(name_weights(module))))
     module = fold_into_weights(hoist_products(fit_rescales(module)))
     module = pack_contractions(use_winograd(gate_weights(module), unit), unit)

@@ -16,6 +16,7 @@ from typing import Any
 
 from tflower_compiler import ir
 from tflower_compiler.core import tensors
+from tflower_compiler.core.guesses import guesses_in
 from tflower_compiler.core.kernels import SCATTER
 from tflower_compiler.core.state import state_names
 
@@ -224,6 +225,18 @@ def in_place_plan(function: ir.Function) -> StoragePlan:
     for name, variable in zip(read, arguments[inputs:], strict=True):
         if name in written and ir.type_of(variable).nbytes >= SMALLEST_VARIABLE_IN_PLACE:
             writable[variable] = [results + written.index(name)]
-    while len((plan := StoragePlan(function, writable)).updated) < len(writable):
-        writable = {argument: [number] for number, argument in plan.updated.items()}
-    return plan
+    while True:
+        plan = StoragePlan(function, writable)
+        needed_again = _written_before_guesses(function, plan).intersection(arguments[:inputs])
+        updated = {x: [number] for number, x in plan.updated.items() if x not in needed_again}
+        if len(updated) == len(writable):
+            return plan
+        writable = {**updated}
+
+
+def _written_before_guesses(function: ir.Function, plan: StoragePlan) -> set[ir.SSAValue | None]:
+    """The arguments that a call with a wrong guess would have overwritten by the time it ends."""
+    last = max(map(plan.step_of, guesses_in(function)), default=0)
+    writers = (SCATTER, tensors.IF, tensors.WHILE)
+    ops = [op for op in ir.body_ops(function.body.block) if op.name in writers]
+    return {plan.storage(x).source for op in ops if plan.step_of(op) < last for x in op.results}

@@ -13,6 +13,7 @@ from tflower_compiler.core.fusion import fuse
 from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import points
+from tflower_compiler.core.updates import find_updates
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.core.weights import name_weights
 from tflower_compiler.loops import program
@@ -35,7 +36,7 @@ from tflower_runtime.vulkan.program import BUFFER_UNIT
 
 
 def optimize(module: ir.Module) -> ir.Module:
-    module = compute_demand(fuse(name_weights(module)))
+    module = compute_demand(fuse(name_weights(find_updates(module))))
     module = inline_padding(fold_into_weights(hoist_products(module)))
     return split_scatters(split_reductions(decode_weights(pack_contractions(module))))
 
