@@ -43,12 +43,13 @@ _Chain = tuple[tuple[int, Kernel], ...]
 
 
 @ir.register_pass("core-fuse-attention")
-def fuse_attention(module: ir.Module) -> ir.Module:
+def fuse_attention(module: ir.Module, *, fewest_scores: int = 0) -> ir.Module:
     """Put the two products of an attention and the softmax between them into one kernel."""
     # The layers of a model have equal chains.
     fused, numbered = functools.cache(_fused), functools.cache(_numbered)
     for op in rewriting.kernel_ops(module):
-        if _is_contraction(op) and (spine := _spine(op)):
+        spine = _spine(op) if _is_contraction(op) else []
+        if spine and spine[-1].types[0].size >= fewest_scores:
             _fuse(spine, fused, numbered)
     for function in ir.functions(module).values():
         ir.remove_dead_ops(function.body.block)

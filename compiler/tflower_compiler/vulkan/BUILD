@@ -25,6 +25,8 @@ python_tests(
     deps = [
         ":vulkan",
         "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/stablehlo",
+        "//compiler/tflower_compiler/stablehlo/hlo",
     ],
 )
 

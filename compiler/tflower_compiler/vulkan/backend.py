@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tflower_compiler import ir
+from tflower_compiler.ir.weights import Weight, page_out_sources
 from tflower_compiler.vulkan import passes
 from tflower_compiler.vulkan.codegen import device_program
 from tflower_compiler.vulkan.targets import Target
+from tflower_runtime.vulkan.arrays import DeviceValue
 from tflower_runtime.vulkan.client import choose_adapter, current_worker
 from tflower_runtime.vulkan.executable import ModuleMemory, VulkanExecutable
 
@@ -32,5 +34,12 @@ class Device:
         if self._memory is None or self._memory.worker is not current_worker():
             self._memory = ModuleMemory(current_worker(), self._adapter.number)
         memory = self._memory
-        values = {n: memory.weight(weight.name, weight.contents) for n, weight in weights.items()}
+        values = {buffer: _on_device(weight, memory) for buffer, weight in weights.items()}
         return VulkanExecutable(memory, program, signature, values)
+
+
+def _on_device(weight: Weight, memory: ModuleMemory) -> DeviceValue:
+    if (value := memory.weights.get(weight.name)) is None:
+        value = memory.weights[weight.name] = memory.upload(weight.contents())
+        page_out_sources(weight)
+    return value

@@ -18,6 +18,7 @@ from tflower_compiler.core.verification import verify_core
 from tflower_compiler.core.weights import name_weights
 from tflower_compiler.loops import program
 from tflower_compiler.loops.accesses import assert_inside
+from tflower_compiler.vulkan.attention import split_attention
 from tflower_compiler.vulkan.blocks import BlockSchedule, build_blocks
 from tflower_compiler.vulkan.nests import build_teams
 from tflower_compiler.vulkan.packing import pack_contractions
@@ -37,7 +38,7 @@ from tflower_runtime.vulkan.program import BUFFER_UNIT
 
 def optimize(module: ir.Module) -> ir.Module:
     module = compute_demand(fuse(name_weights(find_updates(module))))
-    module = inline_padding(fold_into_weights(hoist_products(module)))
+    module = inline_padding(fold_into_weights(split_attention(hoist_products(module))))
     return split_scatters(split_reductions(decode_weights(pack_contractions(module))))
 
 

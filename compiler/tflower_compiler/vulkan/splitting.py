@@ -6,6 +6,7 @@ That shares out the work, and keeps an invocation from running until the driver 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -72,29 +73,37 @@ def split_scatters(module: ir.Module) -> ir.Module:
         if math.prod(kernel.extents[axis] for axis in ordered) <= _MOST_ORDERED_UPDATES:
             return None
         apart = [[axis] for axis in range(len(kernel.extents)) if axis not in ordered]
-        return _in_rounds(kernel.regrouped([ordered, *apart]), ir.Value(op.operands[0]))
+        return _in_stretches(kernel.regrouped([ordered, *apart]), ir.Value(op.operands[0]))
 
     return rewriting.rewrite_kernels(module, split)
 
 
-def _in_rounds(kernel: Kernel, base: ir.Value) -> Tensor:
-    """Each round takes the next stretch of the first axis."""
-    size, *others = kernel.extents
-    extents, rounds = (_MOST_ORDERED_UPDATES, *others), -(-size // _MOST_ORDERED_UPDATES)
+def in_rounds(rounds: int, base: ir.Value, update: Callable[[Expr, Tensor], ir.Value]) -> Tensor:
+    """`base` after a loop of `update`s, each given its round's number and the result so far."""
 
     def step(number: Tensor, so_far: Tensor) -> list[ir.Value]:
-        start = core.clamped_index(number[()], rounds - 1) * _MOST_ORDERED_UPDATES
-        position = start + domain_of(extents)[0]
-        part = kernel.rewritten(
-            expr.substituter({kernel.domain[0]: expr.minimum(position, size - 1)})
-        )
-        part = replace(part, extents=extents, valid=part.valid & (position < size))
-        return [core.elementwise(lambda n: n + 1, number), part.emit(so_far)]
+        following = core.elementwise(lambda n: n + 1, number)
+        return [following, update(core.clamped_index(number[()], rounds - 1), so_far)]
 
     def goes_on(number: Tensor, _: Tensor) -> Tensor:
         return core.elementwise(lambda n: n < rounds, number)
 
     return core.loop([core.constant(0, expr.I32.dtype), base], goes_on, step)[1]
+
+
+def _in_stretches(kernel: Kernel, base: ir.Value) -> Tensor:
+    """Each round takes the next stretch of the first axis."""
+    size, *others = kernel.extents
+    extents = (_MOST_ORDERED_UPDATES, *others)
+
+    def update(number: Expr, so_far: Tensor) -> ir.Value:
+        position = number * _MOST_ORDERED_UPDATES + domain_of(extents)[0]
+        part = kernel.rewritten(
+            expr.substituter({kernel.domain[0]: expr.minimum(position, size - 1)})
+        )
+        return replace(part, extents=extents, valid=part.valid & (position < size)).emit(so_far)
+
+    return in_rounds(-(-size // _MOST_ORDERED_UPDATES), base, update)
 
 
 def within_iterations(module: ir.Module, limit: int) -> ir.Module:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -30,17 +30,14 @@ class ModuleMemory(Handle):
     def __init__(self, worker: Worker, adapter: int) -> None:
         super().__init__(worker)
         self.adapter = adapter
-        self._weights: WeakValueDictionary[str, DeviceValue] = WeakValueDictionary()
+        self.weights: WeakValueDictionary[str, DeviceValue] = WeakValueDictionary()
+        """By their names. Each lasts while some program reads it."""
         with worker.turn():
             worker.request("open_workspace", self.number, adapter)
 
-    def weight(self, name: str, make: Callable[[], np.ndarray]) -> DeviceValue:
-        """It is made only if the device lacks it, and lasts while some program reads it."""
-        if (value := self._weights.get(name)) is None:
-            array = make()
-            with self.worker.turn():
-                value = self._weights[name] = DeviceValue.upload(self.worker, self.adapter, array)
-        return value
+    def upload(self, array: np.ndarray) -> DeviceValue:
+        with self.worker.turn():
+            return DeviceValue.upload(self.worker, self.adapter, array)
 
 
 class VulkanExecutable:
