@@ -148,14 +148,14 @@ def test_few_rows_keep_16_bits_of_their_inputs(unit):
 def test_convolutions(unit, is_coarse, programs, largest_floats):
     model = ModelWriter()
     image = model.input([2, 7, 6, 60])
-    kernels = [by_channel(model, [64, 3, 3, 60]), by_channel(model, [640, 1, 1, 64])]
+    kernels = [by_channel(model, [64, 2, 5, 60]), by_channel(model, [640, 1, 1, 64])]
     for kernel, stride in zip(kernels, (1, 2)):
         operands = [image, kernel if is_coarse else dequantized(model, kernel)]
         bias = floats(kernel.spec.shape[0])
         image = model.op("CONV_2D", [*operands, bias], stride_h=stride, stride_w=stride)
     content = model.finish(image)
     assert_accurate(compiled(content, unit), content, floats(2, 7, 6, 60), is_coarse)
-    assert held_bytes(programs) < 1.2 * (64 * 9 * 60 + 640 * 64) and max(largest_floats) < 4096
+    assert held_bytes(programs) < 1.2 * (64 * 10 * 60 + 640 * 64) and max(largest_floats) < 4096
 
 
 def test_batches_of_matrices_and_a_transposed_input(programs):

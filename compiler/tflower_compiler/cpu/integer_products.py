@@ -46,6 +46,8 @@ _FEWEST_COLUMNS = 64
 """Rounding an input takes about a cycle, which integer products win back over so many columns."""
 _MOST_ROWS_OF_TWO_BYTES = 4
 """Up to here, two products for each weight take no longer than it takes to come from memory."""
+_MOST_ROWS_OF_ALL_FIELDS = 2
+"""With more rows, AVX2 spills sums if it takes all fields of a word at once."""
 _SHORTEST_ROW_OF_BYTES = 4 * _SHORTEST_BLOCK
 """In a shorter row, the range of a block would be nearly as wide as LiteRT's of the whole."""
 _MOST_PADDING = 1 / 3
@@ -161,11 +163,20 @@ def integer_sum(
         mask = sum((1 << words.bits) - 1 << lane * 32 // words.lanes for lane in range(words.lanes))
         codes = (codes >> expr.cast(field * words.bits, I32)) & mask
 
+    # A last axis of fields is unrolled. Where each product needs a register before it is added, a
+    # tall tile has no room for that, and goes through the block once for each field.
+    is_crowded = not unit.dot_accumulates and points(contraction.rows) > _MOST_ROWS_OF_ALL_FIELDS
+    order = [field, word] if is_crowded else [word, field]
+
+    # The inner sums name their variables as the contraction did, and would capture these.
+    taps = expr.fresh_variables(axis.extent for axis in outer)
+    renamed = expr.substituter(dict(zip(outer, taps, strict=True)))
+
     def digit_sum(digit: int) -> Expr:
         product = expr.apply(
             plan.op, codes, inputs.words[digit, row, number * words.fields + field]
         )
-        return expr.close_reduction(expr.CONTRACT, product, [word, field]) << 8 * digit
+        return expr.close_reduction(expr.CONTRACT, renamed(product), order) << 8 * digit
 
     total = sum(map(digit_sum, range(1, plan.digits)), digit_sum(0))
     if plan.has_zero_points:
@@ -178,7 +189,7 @@ def integer_sum(
     at = block * plan.block // weights.block if weights.block < channel.extent else expr.ZERO
     scale = panels.of_scales(by_group, [*outer, group], [*outer, at])
     term = expr.cast(total, F32) * inputs.scales[row, block] * scale
-    return expr.close_reduction(expr.COARSE, term, [*outer, block])
+    return expr.close_reduction(expr.COARSE, renamed(term), [*taps, block])
 
 
 def _pair_product(pair: Expr, low: int, high: Expr, unit: VectorUnit) -> Expr:

@@ -191,7 +191,9 @@ def _unrolled_steps(contraction: Contraction, tile: Tile, unit: VectorUnit) -> t
     most = min(
         (unit.registers - 3) // vectors - rows, _UNROLLED_PRODUCTS // (rows * vectors), _CHAINS
     )
-    most //= math.prod(fields)
+    # Products that wait to be added need registers too, which a tile of blocks has not left.
+    is_crowded = contraction.node.nesting > 1 and not unit.dot_accumulates
+    most = 1 if is_crowded else most // math.prod(fields)
     extent = depth[-1 - len(fields)].extent
     return next((n for n in range(most, 1, -1) if extent % n == 0), 1), *fields
 
