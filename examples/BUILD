@@ -2,7 +2,10 @@ load("//build_tools:python.bzl", "folder_contents", "python_library", "python_te
 
 python_library(
     name = "examples",
-    visibility = ["//e2e:__pkg__"],
+    visibility = [
+        "//benchmarks/language:__pkg__",
+        "//e2e:__pkg__",
+    ],
     deps = [
         "//tflower",
         "//tflower/testing",
