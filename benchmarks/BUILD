@@ -2,12 +2,14 @@ load("//build_tools:python.bzl", "folder_contents", "python_library", "python_te
 
 python_library(
     name = "benchmarks",
+    visibility = ["//benchmarks/language:__pkg__"],
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
         "//integrations/tensorflow/tflower_tf",
+        "//integrations/tflite/tflower_tflite",
         "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime",
         "//runtime/tflower_runtime/vulkan",
@@ -16,6 +18,11 @@ python_library(
     ],
 )
 
-python_tests(deps = [":benchmarks"])
+python_tests(
+    deps = [
+        ":benchmarks",
+        "//benchmarks/language",
+    ],
+)
 
 folder_contents()

@@ -26,14 +26,14 @@ import numpy as np
 
 from benchmarks import engines
 from benchmarks.cold_start import peak_bytes
-from benchmarks.workers import Worker
+from benchmarks.workers import apart
 
 LITERT = "LiteRT"
 _WIDTH = 2000
 _STATE_ROWS = 1000
 _ROW_WIDTH = 256
 _CACHE_KILOBYTES = (64, 65536)
-_LARGE_KINDS = ("layers", "one layer", "dynamic range", "int8", "embedding", "tf.Module")
+_LARGE_KINDS = ("layers", "one layer", "int8", "embedding", "tf.Module")
 
 
 def _resident_megabytes() -> float:
@@ -72,7 +72,7 @@ def _write_layers(path: Path, width: int, count: int, kind: str = "layers") -> n
     dtype = np.int8 if kind == "int8" else np.float32
     x = model.input([1, width], dtype, **({"scale": 0.05} if kind == "int8" else {}))
     for layer in range(count):
-        if kind in ("int8", "dynamic range"):
+        if kind == "int8":
             weights = model.constant(_weights((width, width), layer, np.int8), scale=3e-4)
         else:
             weights = model.constant(_weights((width, width), layer))
@@ -206,14 +206,6 @@ def _row_write(backend: str, path: Path, kilobytes: int, is_variable: bool, coun
     return min(timeit.repeat(write_rows, number=1, repeat=count)) / len(starts) * 1e6
 
 
-def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    worker = Worker(engines.Setting(1))
-    try:
-        return worker.run(function, *arguments)
-    finally:
-        worker.close()
-
-
 def _table(options: argparse.Namespace, path: Path) -> Iterator[list[str]]:
     rivals = [options.backend, LITERT]
     quarters = ["MB at first", *(f"after {quarter}/4" for quarter in range(1, 5))]
@@ -221,16 +213,16 @@ def _table(options: argparse.Namespace, path: Path) -> Iterator[list[str]]:
         yield ["engine", "µs a call", *quarters]
         x = _write_layers(path, 4, 1)
         for engine in rivals:
-            yield [engine, *_apart(_calls, engine, path, x, options.count or 100_000)]
+            yield [engine, *apart(_calls, engine, path, x, options.count or 100_000)]
     elif options.subject == "rounds":
         yield ["engine", *quarters]
         for engine in rivals:
-            yield [engine, *_apart(_rounds, engine, path, options.count or 200)]
+            yield [engine, *apart(_rounds, engine, path, options.count or 200)]
     elif options.subject == "rows":
         yield ["a row of 1 kB in", *(f"µs, of {size:,} kB" for size in _CACHE_KILOBYTES), "ratio"]
         for title, is_variable in ("a variable", True), ("a donated array", False):
             small, large = (
-                _apart(_row_write, options.backend, path, size, is_variable, options.count or 20)
+                apart(_row_write, options.backend, path, size, is_variable, options.count or 20)
                 for size in _CACHE_KILOBYTES
             )
             yield [title, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"]
@@ -238,22 +230,22 @@ def _table(options: argparse.Namespace, path: Path) -> Iterator[list[str]]:
         yield ["MB of weights", "MB of state", "ms a copy", "MB a copy", "after its first call"]
         layers = max(round(options.megabytes * 10**6 / (4 * _WIDTH**2)), 1)
         for write, rows in (_write_stateless, 0), (_write_stateful, _STATE_ROWS):
-            x = _apart(write, path, layers)
+            x = apart(write, path, layers)
             sizes = [f"{4 * _WIDTH * count / 1e6:.0f}" for count in (layers * _WIDTH, rows)]
-            yield [*sizes, *_apart(_copies, options.backend, path, x, options.count or 8)]
+            yield [*sizes, *apart(_copies, options.backend, path, x, options.count or 8)]
     else:
         yield [f"{options.megabytes} MB of", "engine", "CPU seconds", "peak MB", "MB held"]
         for kind in options.kinds:
-            numbers = options.megabytes * 10**6 // (1 if kind in ("int8", "dynamic range") else 4)
+            numbers = options.megabytes * 10**6 // (1 if kind == "int8" else 4)
             width = math.isqrt(numbers) if kind in ("one layer", "embedding") else _WIDTH
             count = round(numbers / width**2)
             if kind == "tf.Module":
                 x = np.ones((1, width), np.float32)
-                yield [kind, options.backend, *_apart(_large, options.backend, count, x)]
+                yield [kind, options.backend, *apart(_large, options.backend, count, x)]
                 continue
-            x = _apart(_write_layers, path, width, count, kind)
+            x = apart(_write_layers, path, width, count, kind)
             for engine in rivals:
-                yield [kind, engine, *_apart(_large, engine, path, x)]
+                yield [kind, engine, *apart(_large, engine, path, x)]
 
 
 def main() -> None:

@@ -16,16 +16,12 @@ import contextlib
 import dataclasses
 import json
 import os
-import platform
-import re
 import sys
-import time
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import models, sharing, tables
+from benchmarks import machine, models, sharing, tables
 from benchmarks.engines import ENGINES, OURS
 from benchmarks.heats import Track
 from benchmarks.results import Results
@@ -95,19 +91,6 @@ def _sections(options: argparse.Namespace) -> dict[str, Section]:
     }
 
 
-def _processor() -> str:
-    from tflower_compiler.cpu.targets import host_target
-
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    target = host_target()
-    return f"{names[0] if names else platform.machine()} ({target.cpu}, {target.unit.name})"
-
-
-def _versions() -> dict[str, str]:
-    installed = (found for name in _PACKAGES for found in metadata.distributions(name=name))
-    return {package.name: package.version for package in installed}
-
-
 def _publish(text: str, results: Results, json_file: Path | None) -> None:
     """After each section, so that an interrupted run keeps what it has measured."""
     print(text, end="\n\n", flush=True)
@@ -116,15 +99,12 @@ def _publish(text: str, results: Results, json_file: Path | None) -> None:
 
 
 def main() -> int:
-    options, start = _parse_arguments(), time.perf_counter()
+    options, announce = _parse_arguments(), machine.announcer()
     sections = _sections(options)
-
-    def announce(activity: str) -> None:
-        print(f"[{time.perf_counter() - start:4.0f} s] {activity}", file=sys.stderr, flush=True)
 
     # NumPy's own threads spin for a while in each new process.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    results = Results(_processor(), _versions(), options.avx2)
+    results = Results(machine.processor(), machine.versions(_PACKAGES), options.avx2)
     track = Track(sorted(set(options.threads)), options.avx2, len(os.sched_getaffinity(0)))
     with contextlib.closing(track):
         announce(f"converting whatever {models.FOLDER} lacks")

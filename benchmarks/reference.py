@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ class Expected(NamedTuple):
     @property
     def peer_tolerance(self) -> float:
         is_float = self.tolerance == _FLOAT_TOLERANCE
-        return _FLOAT_TOLERANCE if is_float else _QUANTIZED_PEER_TOLERANCE
+        return _FLOAT_TOLERANCE if is_float else max(self.tolerance, _QUANTIZED_PEER_TOLERANCE)
 
     def deviation(self, result: Any) -> float:
         """The worst error in `result`, as a fraction of its output's largest value."""
@@ -67,6 +68,16 @@ def expected_of(name: str) -> Expected:
         return Expected(outputs, zero_points, float(arrays["tolerance"]))
 
 
+def with_real_weights(path: Path, folder: Path) -> Path:
+    """A file in `folder` in which dynamic-range and blockwise weights have their real values."""
+    from tflower_tflite import real_weights
+    from tflower_tflite.format.flatbuffer import open_file
+
+    expanded = folder / path.name
+    expanded.write_bytes(real_weights.with_real_weights(open_file(path)).content)
+    return expanded
+
+
 def _write(name: str, destination: Path) -> None:
     from tflower.internal import Source
     from tflower_tools.numerics import TOLERANCES, Numerics, numerics_of
@@ -76,9 +87,17 @@ def _write(name: str, destination: Path) -> None:
     assert entry is not None and entry.graph is not None
     numerics = numerics_of(entry.graph.module)
     # The reference kernels define quantized rounding, but take minutes over a large float model.
-    resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if numerics is Numerics.FLOAT else "BUILTIN_REF"
-    outputs = engines.litert(path, 1, resolver)(*inputs_for(path))
+    is_float = numerics in (Numerics.FLOAT, Numerics.DYNAMIC_RANGE)
+    resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if is_float else "BUILTIN_REF"
+    with tempfile.TemporaryDirectory() as folder:
+        real = with_real_weights(path, Path(folder))
+        outputs = engines.litert(real, 1, resolver)(*inputs_for(path))
     zero_points = [
         port["quantization"][1] for port in engines.interpreter(path).get_output_details()
     ]
-    np.savez(destination, *outputs, zero_points=zero_points, tolerance=TOLERANCES[numerics])
+    tolerance = TOLERANCES[numerics]
+    if numerics is Numerics.DYNAMIC_RANGE:
+        # Such a layer must come as close to its real-valued result as LiteRT's own kernels do.
+        rounded = engines.litert(path, 1)(*inputs_for(path))
+        tolerance = max(tolerance, Expected(outputs, zero_points, 0).deviation(rounded))
+    np.savez(destination, *outputs, zero_points=zero_points, tolerance=tolerance)

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Sequence
 from benchmarks.engines import ENGINES, OURS, OURS_FROM_SAVED_MODEL, PEERS
 from benchmarks.results import Build, Heat, Results, Sharing, by_threads, mean_speed, plural
 
-_MEBIBYTE = 1 << 20
-_NOTHING = "–"
+MEBIBYTE = 1 << 20
+NOTHING = "–"
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["--:"] * (len(columns) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [columns, rule, *rows])
 
 
-def _ratio(value: float | None) -> str:
-    return _NOTHING if value is None else f"{value:.2f}"
+def ratio(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.2f}"
 
 
 def _time(milliseconds: float) -> str:
@@ -39,7 +39,7 @@ def heading(results: Results) -> str:
 
 def _cell(heat: Heat, engine: str) -> str:
     if engine not in heat.entries:
-        return _NOTHING
+        return NOTHING
     entry = heat.entries[engine]
     if entry.milliseconds is None:
         return "did not run"
@@ -86,14 +86,14 @@ def heats(title: str, section: Sequence[Heat]) -> str:
             [
                 heat.model,
                 *(_cell(heat, engine) for engine in engines),
-                _ratio(heat.speed_of(OURS)),
-                *[_ratio(_saved_model_ratio(heat))] * has_saved_models,
+                ratio(heat.speed_of(OURS)),
+                *[ratio(_saved_model_ratio(heat))] * has_saved_models,
             ]
             for heat in group
         ]
-        mean = f"**{_ratio(mean_speed(group))}**"
+        mean = f"**{ratio(mean_speed(group))}**"
         rows.append(["geometric mean", *[""] * len(engines), mean, *[""] * has_saved_models])
-        parts += [f"### {plural(threads, 'thread')}", _table(columns, rows)]
+        parts += [f"### {plural(threads, 'thread')}", table(columns, rows)]
     return "\n\n".join(filter(None, [*parts, _notes(section)]))
 
 
@@ -103,10 +103,10 @@ def builds(measured: Sequence[Build]) -> str:
         [
             build.model,
             f"{build.seconds:.1f}",
-            f"{build.peak_bytes / _MEBIBYTE:.0f}",
-            f"{build.arena_bytes / _MEBIBYTE:.2f}",
-            f"{build.live_bytes / _MEBIBYTE:.2f}",
-            _ratio(build.arena_bytes / build.live_bytes if build.live_bytes else None),
+            f"{build.peak_bytes / MEBIBYTE:.0f}",
+            f"{build.arena_bytes / MEBIBYTE:.2f}",
+            f"{build.live_bytes / MEBIBYTE:.2f}",
+            ratio(build.arena_bytes / build.live_bytes if build.live_bytes else None),
         ]
         for build in measured
     ]
@@ -114,7 +114,7 @@ def builds(measured: Sequence[Build]) -> str:
         "From a new process to the first result, imports included, with no cache. The peak is that"
         " process's resident size, and live is the largest set of tensors that are live together."
     )
-    return "\n\n".join(["## Cold compile and memory", explanation, _table(columns, rows)])
+    return "\n\n".join(["## Cold compile and memory", explanation, table(columns, rows)])
 
 
 def sharing(measured: Sharing) -> str:
@@ -123,8 +123,8 @@ def sharing(measured: Sharing) -> str:
         [
             scenario.name,
             _time(scenario.milliseconds),
-            _ratio(scenario.milliseconds / alone),
-            _ratio(scenario.proportional_slowdown),
+            ratio(scenario.milliseconds / alone),
+            ratio(scenario.proportional_slowdown),
         ]
         for scenario in measured.scenarios
     ]
@@ -134,5 +134,5 @@ def sharing(measured: Sharing) -> str:
         f" {plural(measured.default_threads_on_one_core, 'thread')}.",
         *["- Its result is WRONG."] * (not measured.is_right),
     ]
-    table = _table([measured.model, "mean ms", "slowdown", "in proportion"], rows)
-    return "\n\n".join(["## Sharing the machine", table, "\n".join(facts)])
+    times = table([measured.model, "mean ms", "slowdown", "in proportion"], rows)
+    return "\n\n".join(["## Sharing the machine", times, "\n".join(facts)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import multiprocessing
 import time
@@ -48,6 +49,12 @@ class Worker:
         if self._process is not None:
             self._process.shutdown()
         self._process = None
+
+
+def apart(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Calls `function` in a new process, which takes its imports and its memory with it."""
+    with contextlib.closing(Worker(engines.Setting(1))) as worker:
+        return worker.run(function, *arguments)
 
 
 def load(engine: str, path: Path, setting: engines.Setting, inputs: Sequence[np.ndarray]) -> Any:

@@ -14,6 +14,15 @@ filegroup(
 python_library(name = "build_tools")
 
 python_library(
+    name = "environment",
+    srcs = [
+        "__init__.py",
+        "environment.py",
+    ],
+    visibility = ["//benchmarks/language:__pkg__"],
+)
+
+python_library(
     name = "pytest_support",
     srcs = [
         "__init__.py",

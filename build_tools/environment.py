@@ -29,6 +29,9 @@ class Environment:
 
 MAIN = Environment(ROOT / ".venv", ROOT / "build_tools" / "requirements.lock")
 TOSA = Environment(ROOT / ".venv-tosa", ROOT / "build_tools" / "tosa_requirements.lock")
+QUANTIZER = Environment(
+    ROOT / ".venv-quantizer", ROOT / "build_tools" / "quantizer_requirements.lock"
+)
 
 # What can be installed: the environment, and the arguments that select it from pyproject.toml.
 PARTS = {
@@ -36,6 +39,8 @@ PARTS = {
     "development": (MAIN, ["--group=development"]),
     "conda": (MAIN, ["--group=conda"]),
     "benchmark": (MAIN, ["--group=benchmark"]),
+    "language": (MAIN, ["--group=language"]),
+    "quantizer": (QUANTIZER, ["--group=quantizer"]),
     "tosa": (TOSA, ["--group=tosa"]),
 }
 
@@ -46,7 +51,10 @@ def run_uv(*arguments: str) -> None:
         venv.create(MAIN.folder, symlinks=True, with_pip=True)
         pin = next(line for line in MAIN.lock.read_text().splitlines() if line.startswith("uv=="))
         subprocess.run([MAIN.python, "-m", "pip", "install", "--quiet", pin], check=True)
-    subprocess.run([MAIN.folder / "bin" / "uv", *arguments], cwd=ROOT, check=True)
+    # For the one package that is built from its source.
+    cmake = {"SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_INCLUDE={ROOT}/build_tools/llama_cpp.cmake"}
+    command = [MAIN.folder / "bin" / "uv", *arguments]
+    subprocess.run(command, cwd=ROOT, env=os.environ | cmake, check=True)
 
 
 def install(part: str) -> None:
@@ -76,8 +84,10 @@ def install(part: str) -> None:
 
 def update_locks() -> None:
     """Brings the lock files in line with pyproject.toml, keeping the pins that still fit."""
+    groups = ["--group=development", "--group=benchmark", "--group=language"]
     selections = {
-        MAIN: ["pyproject.toml", "--all-extras", "--group=development", "--group=benchmark"],
+        MAIN: ["pyproject.toml", "--all-extras", *groups],
+        QUANTIZER: ["--group=quantizer"],
         TOSA: ["--group=tosa"],
     }
     for environment, selection in selections.items():

@@ -1,0 +1,1 @@
+"""The benchmark of language models, and of other files with compressed weights."""
