@@ -292,6 +292,16 @@ def test_a_dynamic_range_model_is_held_to_its_real_weights(command):
     command("compare model.tflite --tolerance 1e-4")
 
 
+def test_a_layer_that_rounds_its_inputs_more_finely_than_litert_matches(command):
+    """On evenly spread inputs, either of the two largest errors may be the greater."""
+    model, random = ModelWriter(), np.random.default_rng(0)
+    stored = model.constant(random.integers(-127, 128, (64, 512), np.int8), scale=0.002)
+    layer = model.op("FULLY_CONNECTED", [model.input([16, 512]), stored, None])
+    Path("model.tflite").write_bytes(model.finish(layer))
+    for seed in range(4):
+        command(f"compare model.tflite --seed {seed}")
+
+
 def test_dynamic_range_weights_that_are_3_percent_too_large_are_found(
     command, diagnose, monkeypatch
 ):

@@ -20,6 +20,8 @@ OK, MISMATCH, ERROR = "ok", "MISMATCH", "ERROR"
 REFERENCES = {"tf": "TensorFlow", "tflite": "LiteRT"}
 
 _CALLS_WITH_STATE = 3
+_CHANCE = 2
+"""A judgement: of two equally fine roundings, one's largest error may be so many times more."""
 
 Calls = list[list[np.ndarray]]
 """The outputs of each call."""
@@ -155,9 +157,25 @@ class Trial:
             found = (
                 self._difference(want[place], got[place], stored, allowed) for want, got in calls
             )
-            return max(found, key=lambda difference: difference.severity)
+            difference = max(found, key=lambda difference: difference.severity)
+            if difference.problem and self._is_as_close(difference, actual, place):
+                return dataclasses.replace(difference, problem="")
+            return difference
 
         return [worst(place, stored) for place, stored in enumerate(self._stored_types())]
+
+    def _is_as_close(self, difference: Difference, actual: Calls, place: int) -> bool:
+        """Whether an output is, as a whole, no further from the reference than LiteRT's."""
+        ours, theirs = difference.largest_error, difference.litert_error
+        if ours is None or theirs is None or not ours <= _CHANCE * theirs:
+            return False
+
+        def distance(calls: Calls) -> float:
+            pairs = zip(self.expected, calls, strict=True)
+            errors = [np.subtract(a[place], b[place], dtype=np.float64) for a, b in pairs]
+            return float(np.linalg.norm(np.nan_to_num(errors)))
+
+        return distance(actual) <= distance(self._on_default_kernels or [])
 
     def _litert_error(self, place: int, stored: ir.Type) -> float | None:
         """None for plain integers, which must be exact, and for an error without a size."""
