@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+
 import llvmlite.binding as llvm
 
 from tflower_compiler import ir
@@ -15,10 +17,16 @@ def native_program(
     module: ir.Module, function: ir.Function, target: Target, store: WeightStore
 ) -> NativeProgram:
     emitter = ProgramEmitter(module, function, target)
-    # A context of its own takes the module's constants and types with it when it goes.
-    with llvm.create_context() as context, llvm.parse_assembly(emitter.text, context) as parsed:
-        parsed.verify()
-        code = target.machine().emit_object(parsed)
     constants = emitter.constants
-    weights = store.forms(constants.weights)
-    return NativeProgram(code, constants.own_block(), weights, emitter.signature())
+    # LLVM works without the GIL, and often takes about as long as the weights do.
+    with ThreadPoolExecutor(1) as pool:
+        code = pool.submit(_object_of, emitter.text, target.machine())
+        weights = store.forms(constants.weights)
+    return NativeProgram(code.result(), constants.own_block(), weights, emitter.signature())
+
+
+def _object_of(text: str, machine: llvm.TargetMachine) -> bytes:
+    # A context of its own takes the module's constants and types with it when it goes.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+        parsed.verify()
+        return bytes(machine.emit_object(parsed))

@@ -10,6 +10,7 @@ import time
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
 from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register, integer
+from tflower_compiler.cpu.llvm_dispatches import ARENA, DispatchTable, Place
 from tflower_compiler.cpu.llvm_kernels import ZEROS, ZEROS_BYTES, kernel_text, task_count
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.cpu.weights import Constants
@@ -43,7 +44,10 @@ class ProgramEmitter:
         self._function, self._kernels = function, program.kernels_of(module)
         self._names = {name: f"kernel{number}" for number, name in enumerate(self._kernels)}
         self._builder = FunctionBuilder(declarations)
-        self._pointers: dict[ir.SSAValue, str] = {}
+        self._table = DispatchTable(declarations)
+        self._places: dict[ir.SSAValue, Place] = {}
+        self._in_loop: dict[ir.SSAValue, str] | None = None
+        """Inside a loop, the pointers that were found before it."""
         self.constants = Constants()
         self._level2_bytes, self._odd_rounds = target.unit.level2_bytes, [_FALSE]
         self.messages: list[str] = []
@@ -65,6 +69,7 @@ class ProgramEmitter:
                 f'target triple = "{target.triple}"',
                 f"{ZEROS} = internal constant [{ZEROS_BYTES} x i8] zeroinitializer, align 64",
                 *functions,
+                self._table.text,
                 float_mode.functions_text(target.triple, "internal"),
                 *sorted(declarations),
                 f"attributes #0 = {{ nounwind {widths} {subnormals} }}",
@@ -88,13 +93,33 @@ class ProgramEmitter:
         for field in ("pool", "weights", "arena"):
             address = self._offset("%context", getattr(native.Context, field).offset)
             builder.line(f"%{field} = load ptr, ptr {address}")
-        for number, argument in enumerate(block.args):
-            self._pointers[argument] = self._callers_buffer(number)
+        self._find_places(block)
         self._emit_block(block)
         self._return(native.SUCCESS)
         body = "\n".join(builder.scopes[0].lines)
         header = f"define i32 @{native.ENTRY}(ptr %context, ptr %buffers) #1"
         return f"{header} {{\nentry:\n{body}\n}}"
+
+    def _find_places(self, block: ir.Block) -> None:
+        self._places.update((x, Place.of_caller(number)) for number, x in enumerate(block.args))
+        for op in ir.walk(block):
+            match op.name:
+                case program.CONSTANT:
+                    self._places[op.results[0]] = Place(*self.constants.add(op["value"]))
+                case program.SCRATCH:
+                    self._places[op.results[0]] = Place(ARENA, op["offset"])
+                case program.OUTPUT:
+                    self._places[op.results[0]] = Place.of_caller(len(block.args) + op["number"])
+
+    def _pointer(self, buffer: ir.SSAValue) -> str:
+        if self._in_loop is not None:
+            return self._in_loop[buffer]
+        place = self._places[buffer]
+        if place.base == ARENA:
+            return self._offset("%arena", place.offset)
+        if place.base < ARENA:
+            return self._callers_buffer(place.callers_number)
+        return self._constant(*place)
 
     def _set_mode(self, mode: Register) -> None:
         self._builder.line(f"call void @{float_mode.SET}({mode})")
@@ -119,7 +144,7 @@ class ProgramEmitter:
         return self._offset(start.name, offset) if offset else start.name
 
     def _is_set(self, buffer: ir.SSAValue) -> Register:
-        byte = self._builder.pinned("i8", f"load i8, ptr {self._pointers[buffer]}")
+        byte = self._builder.pinned("i8", f"load i8, ptr {self._pointer(buffer)}")
         return self._builder.pinned("i1", f"icmp ne {byte}, 0")
 
     def _return_unless(self, condition: Register, status: int) -> None:
@@ -133,13 +158,6 @@ class ProgramEmitter:
     def _emit_block(self, block: ir.Block) -> None:
         for op in ir.body_ops(block):
             match op.name:
-                case program.CONSTANT:
-                    self._pointers[op.results[0]] = self._constant(*self.constants.add(op["value"]))
-                case program.SCRATCH:
-                    self._pointers[op.results[0]] = self._offset("%arena", op["offset"])
-                case program.OUTPUT:
-                    number = len(self._function.body.block.args) + op["number"]
-                    self._pointers[op.results[0]] = self._callers_buffer(number)
                 case program.DISPATCH if op.get("unless_same"):
                     self._dispatch_unless_same(op)
                 case program.DISPATCH:
@@ -159,7 +177,7 @@ class ProgramEmitter:
                     self._lap(op)
 
     def _lap(self, op: ir.Op) -> None:
-        builder, table = self._builder, self._pointers[op.operands[0]]
+        builder, table = self._builder, self._pointer(op.operands[0])
 
         def cell(number: int) -> tuple[Register, str]:
             address = self._offset(table, number, "i64")
@@ -179,11 +197,14 @@ class ProgramEmitter:
 
     def _dispatch(self, op: ir.Op) -> None:
         builder, name = self._builder, self._names[op["kernel"]]
+        tasks = task_count(self._kernels[op["kernel"]])
+        if self._in_loop is None:
+            builder.line(self._table.call(name, tasks, [self._places[x] for x in op.inputs]))
+            return
         for slot, buffer in enumerate(op.operands):
             builder.line(
-                f"store ptr {self._pointers[buffer]}, ptr {self._offset('%arguments', slot, 'ptr')}"
+                f"store ptr {self._pointer(buffer)}, ptr {self._offset('%arguments', slot, 'ptr')}"
             )
-        tasks = task_count(self._kernels[op["kernel"]])
         if tasks == 1:
             builder.line(f"call void @{name}(ptr %arguments, i64 0, i64 1)")
             return
@@ -195,7 +216,7 @@ class ProgramEmitter:
         builder, block = self._builder, self._function.body.block
         output, given = op.operands[0], op.operands[-1]
         self._reusable.append((block.args.index(given), self._result_number(output)))
-        pointers = ", ".join(self._pointers[buffer] for buffer in (output, given))
+        pointers = ", ".join(self._pointer(buffer) for buffer in (output, given))
         differs = builder.pinned("i1", f"icmp ne ptr {pointers}")
         copy, after = builder.name("copy"), builder.name("after")
         builder.line(f"br {differs}, label %{copy}, label %{after}")
@@ -214,9 +235,9 @@ class ProgramEmitter:
         slot = len(self._function.body.block.args) + self._result_number(variable)
         table, count, length = "null", 1, size
         if offsets:
-            table, count = self._pointers[offsets[0]], ir.type_of(offsets[0]).size
+            table, count = self._pointer(offsets[0]), ir.type_of(offsets[0]).size
             length = op["length"]
-        places = self._callers_buffer(slot), self._pointers[variable]
+        places = self._callers_buffer(slot), self._pointer(variable)
         operands = [Register("ptr", pointer) for pointer in places]
         operands += [integer(size), Register("ptr", table), integer(count), integer(length)]
         self._builder.line(self._builder.call_text(journal.KEEP, "void", operands))
@@ -242,7 +263,10 @@ class ProgramEmitter:
     def _while(self, op: ir.Op) -> None:
         builder, (condition, step) = self._builder, op.blocks
         head, body, after = (builder.name(label) for label in ("while", "do", "after"))
-        counter = builder.name()
+        outer, counter = self._in_loop, builder.name()
+        if outer is None:
+            buffers = dict.fromkeys(buffer for inner in ir.walk(op) for buffer in inner.inputs)
+            self._in_loop = {buffer: self._pointer(buffer) for buffer in buffers}
         builder.scopes[0].lines.insert(0, f"{counter} = alloca i32")
         builder.line(f"store i32 0, ptr {counter}")
         builder.line(f"br label %{head}")
@@ -259,6 +283,7 @@ class ProgramEmitter:
         builder.start_block(body)
         self._emit_block(step)
         self._odd_rounds.pop()
+        self._in_loop = outer
         builder.line(f"br label %{head}")
         builder.start_block(after)
 
