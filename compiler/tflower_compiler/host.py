@@ -162,9 +162,9 @@ class Host:
 
 
 def is_string(type_: ir.Type) -> bool:
-    return type_.dtype == ir.STRING and type_.special is None
+    return type_.special is None and type_.dtype == ir.STRING
 
 
 def has_strings(op: ir.Op) -> bool:
     """Whether `op` takes or gives strings."""
-    return any(is_string(ir.type_of(value)) for value in (*op.operands, *op.results))
+    return any(map(is_string, map(ir.type_of, (*op.inputs, *op.results))))

@@ -23,8 +23,8 @@ Take a module's lock before it, and `LLVM_LOCK` or a Vulkan worker's lock after 
 LLVM_LOCK = ffi.lib._lock._lock
 """The one that llvmlite holds during each call into LLVM."""
 
-_RARE_COLLECTIONS = 200_000, 100, 100
-"""Thresholds of Python's collector: it visits an object once, in batches of some 30 MB.
+_RARE_COLLECTIONS = 1_000_000, 100, 100
+"""Thresholds of Python's collector: it visits an object once, in batches of some 100 MB.
 
 With the usual ones it takes a quarter of a large compile, visiting the same IR again and again.
 """

@@ -103,7 +103,7 @@ class Folder:
         for pattern in self.simplifications.ranked(op.name):
             try:
                 with conversion.attempt():
-                    operands = [ir.Value(operand) for operand in op.operands]
+                    operands = list(map(ir.Value, op.inputs))
                     results = pattern.apply(op, operands, lambda value: value.constant)
             except ir.Declined:
                 continue

@@ -35,19 +35,19 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        return self.type.shape
+        return type_of(self.ssa).shape
 
     @property
     def dtype(self) -> np.dtype:
-        return self.type.dtype
+        return type_of(self.ssa).dtype
 
     @property
     def rank(self) -> int:
-        return len(self.shape)
+        return len(type_of(self.ssa).shape)
 
     @property
     def size(self) -> int:
-        return self.type.size
+        return type_of(self.ssa).size
 
     @property
     def producer(self) -> Op | None:
@@ -57,8 +57,8 @@ class Value:
     @property
     def constant(self) -> np.ndarray | None:
         """The array, if a constant op defines this value."""
-        producer = self.producer
-        return None if producer is None else producer.constant
+        owner = self.ssa.owner
+        return owner.constant if isinstance(owner, Op) else None
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor's value is not known while compiling")
@@ -98,7 +98,7 @@ class Builder:
 
     def append(self, op: Op) -> list[Any]:
         self.block.add_op(op)
-        return [Value(result) for result in op.results]
+        return list(map(Value, op.results))
 
 
 def current_builder() -> Builder:

@@ -188,7 +188,7 @@ class Conversion(Builder):
         try:
             for op in body_ops(block):
                 self.node = op.node or node
-                results = self._convert(op, self.converted(op.operands))
+                results = self._convert(op, self.converted(op.inputs))
                 self._values.update(zip(op.results, results, strict=True))
         finally:
             self._inlining.pop()
@@ -211,26 +211,13 @@ class Conversion(Builder):
                 raise NestedFailure([Failure(op.name, self.node, "")])
             return self._add_legal(op)
         try:
-            return self.lower(op, [Value(operand) for operand in op.operands])
+            return self.lower(op, [Value(operand) for operand in op.inputs])
         finally:
             op.drop_all_references()
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Undoes what was emitted inside, should it raise `Declined`."""
-        block, last, first_failure = self.block, self.block.last_op, len(self.failures)
-        first_block, first_inlined = len(self.created_blocks), len(self._inlined)
-        try:
-            yield
-        except Declined:
-            # A region that never joined an op would keep the values that it uses alive.
-            while len(self.created_blocks) > first_block:
-                self.created_blocks.pop().drop_all_references()
-            while (op := block.last_op) is not last and op is not None:
-                block.detach_op(op).drop_all_references()
-            self._undone.update(set(self._inlined[first_inlined:]))
-            del self.failures[first_failure:], self._inlined[first_inlined:]
-            raise
+    def attempt(self) -> _Attempt:
+        """A context that undoes what was emitted inside, should it raise `Declined`."""
+        return _Attempt(self)
 
     def known(self, value: Value) -> np.ndarray | None:
         """The contents of `value` if constants alone decide them, within the limit on folding."""
@@ -242,10 +229,10 @@ class Conversion(Builder):
                 pending.pop()
             elif not isinstance(op, Op) or op.constant is not None or not self._can_fold(op):
                 self._known[ssa] = Value(ssa).constant
-            elif waiting := [operand for operand in op.operands if operand not in self._known]:
+            elif waiting := [operand for operand in op.inputs if operand not in self._known]:
                 pending += waiting
             else:
-                arrays = self._evaluate(op, [self._known[operand] for operand in op.operands])
+                arrays = self._evaluate(op, [self._known[operand] for operand in op.inputs])
                 self._known.update(itertools.zip_longest(op.results, arrays or ()))
         return self._known[value.ssa]
 
@@ -312,7 +299,7 @@ class Conversion(Builder):
         """Copies an op that stays unconverted, with the quantized types that it had."""
         inputs = [
             self._retype(_as_value(operand), type_of(old))
-            for operand, old in zip(operands, op.operands, strict=True)
+            for operand, old in zip(operands, op.inputs, strict=True)
         ]
         first_failure = len(self.failures)
         if self._all_or_nothing and isinstance(declined, NestedFailure):
@@ -384,13 +371,13 @@ class Conversion(Builder):
         """Whether `op` makes a weight from a weight, and from constants such as its scales."""
         if op.name == weights.UNPACK:
             return self.rules.keeps_weights
-        if not (self.rules.keeps_weights and op.name in _RECIPE_STEPS and self._can_fold(op)):
+        if not (self.rules.keeps_weights and op.name in _RECIPE_STEPS):
             return False
-        operands = list(map(Value, op.operands))
+        operands = list(map(Value, op.inputs))
         has_weight = any(x.ssa in self._recipes or weights.is_weight(x.constant) for x in operands)
-        if not (has_weight and weights.is_large(op.types[0])):
+        if not (has_weight and self._can_fold(op) and weights.is_large(op.types[0])):
             return False
-        if any(x.dtype.kind == "c" for x in [*map(type_of, op.operands), *op.types]):
+        if any(x.dtype.kind == "c" for x in [*map(type_of, op.inputs), *op.types]):
             return False
         if op.name.endswith(".reshape") and operands[0].constant is not None:
             return False  # It folds to a view of the same memory.
@@ -402,13 +389,13 @@ class Conversion(Builder):
         return value.ssa in self._recipes or value.constant is not None
 
     def _fold(self, op: Op, folder: Folder) -> list[Value] | None:
-        if not all(self.is_fixed(Value(x)) for x in op.operands) or not self._can_fold(op):
+        if not all(map(self.is_fixed, map(Value, op.inputs))) or not self._can_fold(op):
             return None
         # A large broadcast or range costs less as an op than as data.
-        limit = sum(type_of(operand).size for operand in op.operands) + _ALWAYS_FOLDED_SIZE
+        limit = sum(type_of(operand).size for operand in op.inputs) + _ALWAYS_FOLDED_SIZE
         if any(type_.size > limit for type_ in op.types):
             return None
-        arrays = self._evaluate(op, [self.folded(Value(operand)) for operand in op.operands])
+        arrays = self._evaluate(op, [self.folded(Value(operand)) for operand in op.inputs])
         if arrays is None:
             return None
         constants = [folder.constant(op, *pair) for pair in zip(arrays, op.types, strict=True)]
@@ -442,6 +429,34 @@ class Conversion(Builder):
         if key not in self._evaluated:
             self._evaluated[key] = self.rules.folder.evaluate(op, arrays)
         return self._evaluated[key]
+
+
+class _Attempt:
+    """A class, since a generator would cost more than many a lowering."""
+
+    __slots__ = ("_block", "_conversion", "_counts", "_last")
+
+    def __init__(self, conversion: Conversion) -> None:
+        self._conversion, self._block = conversion, conversion.block
+        self._last = conversion.block.last_op
+        lists = conversion.failures, conversion.created_blocks, conversion._inlined
+        self._counts = tuple(map(len, lists))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Declined):
+            return
+        conversion, (failures, blocks, inlined) = self._conversion, self._counts
+        # A region that never joined an op would keep the values that it uses alive.
+        while len(conversion.created_blocks) > blocks:
+            conversion.created_blocks.pop().drop_all_references()
+        while (op := self._block.last_op) is not self._last and op is not None:
+            self._block.detach_op(op).drop_all_references()
+        if undone := conversion._inlined[inlined:]:
+            conversion._undone.update(set(undone))
+        del conversion.failures[failures:], conversion._inlined[inlined:]
 
 
 def _before_broadcast(value: Value) -> Value:

@@ -94,6 +94,8 @@ class Arithmetic(Value, Generic[_Level]):
 
 
 def common_shape(*shapes: Sequence[int]) -> Shape:
+    if len(set(map(tuple, shapes))) == 1:
+        return tuple(shapes[0])
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
 
 from tflower_compiler.ir.attributes import Dense, Literal
+from tflower_compiler.ir.quick_nodes import QuickOperation
 from tflower_compiler.ir.types import Type
 from tflower_runtime.errors import InvalidModelError
 
@@ -22,10 +24,11 @@ Function = FuncOp
 FLUSHES_SUBNORMALS = "tflower.flushes_subnormals"
 """Marks a function whose float arithmetic reads and gives zero in place of subnormal numbers."""
 
+_NO_CHILD = NoneAttr()
 _OPS_WITH_EFFECTS: set[str] = {"func.call"}
 
 
-class Op(Operation):
+class Op(QuickOperation):
     """An op of any of our dialects. `op["name"]` reads an attribute as a Python value.
 
     A dialect is the table of lowerings that knows its ops, so ops need no class of their own.
@@ -54,11 +57,16 @@ class Op(Operation):
     @property
     def types(self) -> list[Type]:
         """The types of the results."""
-        return [type_of(result) for result in self.results]
+        return list(map(type_of, self.results))
+
+    @property
+    def inputs(self) -> tuple[SSAValue, ...]:
+        """The `operands`, for code that only reads them and is short of time."""
+        return self._operands
 
     @property
     def blocks(self) -> list[Block]:
-        return [region.block for region in self.regions]
+        return [region.block for region in self.regions] if self.regions else []
 
     @property
     def node(self) -> str:
@@ -83,10 +91,11 @@ class Op(Operation):
     @property
     def constant(self) -> np.ndarray | None:
         """The value of a constant op, whichever dialect it belongs to."""
-        literal = self.attributes.get("value") or self.attributes.get("values")
-        if not isinstance(literal, Literal) or self._operands or len(self.results) != 1:
+        if self._operands or len(self.results) != 1:
             return None
-        value = literal.data.array if isinstance(literal.data, Dense) else literal.data
+        literal = self.attributes.get("value") or self.attributes.get("values")
+        value = getattr(literal, "data", None)
+        value = value.array if isinstance(value, Dense) else value
         return value if isinstance(value, np.ndarray) else None
 
     @property
@@ -94,6 +103,8 @@ class Op(Operation):
         """Whether the op must run even if nothing uses its results, and in its place."""
         if not self.results or self.name in _OPS_WITH_EFFECTS:
             return True
+        if not self.regions:
+            return False
         return any(op.has_effects for block in self.blocks for op in body_ops(block))
 
 
@@ -109,7 +120,7 @@ def op_class(name: str) -> type[Op]:
 
 @functools.lru_cache(maxsize=1024)
 def _location(node: str) -> NameLoc | None:
-    return NameLoc(StringAttr(node), NoneAttr()) if node else None
+    return NameLoc(StringAttr(node), _NO_CHILD) if node else None
 
 
 def make_op(
@@ -121,26 +132,17 @@ def make_op(
     node: str = "",
 ) -> Op:
     """An op that is not in a block yet."""
-    return op_class(name)(
-        operands=operands,
-        result_types=types,
-        attributes={key: Literal(value) for key, value in (attributes or {}).items()},
-        regions=[Region(block) for block in blocks],
-        location=_location(node),
-    )
+    literals = {key: Literal(value) for key, value in attributes.items()} if attributes else {}
+    return op_class(name)(operands, types, literals, list(map(Region, blocks)), _location(node))
 
 
 def copy_op(
     op: Op, values: dict[SSAValue, SSAValue], operands: Sequence[SSAValue] | None = None
 ) -> Op:
     """A copy that reads the `values` of what `op` reads, and whose results join those."""
-    copy = type(op)(
-        operands=[values[x] for x in op.operands] if operands is None else operands,
-        result_types=op.result_types,
-        attributes=op.attributes,
-        regions=[Region(copy_block(block, values)) for block in op.blocks],
-        location=op.location,
-    )
+    inputs = [values[value] for value in op.inputs] if operands is None else operands
+    regions = [Region(copy_block(block, values)) for block in op.blocks]
+    copy = type(op)(inputs, op.types, op.attributes, regions, op.location)
     values.update(zip(op.results, copy.results, strict=True))
     return copy
 
@@ -152,13 +154,14 @@ def copy_block(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
     return copy
 
 
-def type_of(value: SSAValue) -> Type:
-    return cast(Type, value.type)
+type_of: Callable[[SSAValue], Type] = operator.attrgetter("_type")
 
 
 def attributes_of(op: Operation) -> dict[str, Any]:
     """The attributes of an op, a function or a module, as Python values."""
-    return {name: cast(Literal, literal).data for name, literal in op.attributes.items()}
+    return {
+        name: literal.data for name, literal in cast("dict[str, Literal]", op.attributes).items()
+    }
 
 
 def flushes_subnormals(function: Function) -> bool:
@@ -171,7 +174,12 @@ def set_attribute(op: Operation, name: str, value: Any) -> None:
 
 def body_ops(block: Block) -> list[Op]:
     """The ops of `block` without its terminator."""
-    return cast(list[Op], list(block.ops)[:-1])
+    ops: list[Any] = []
+    op = block.first_op
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops[:-1]
 
 
 def terminator(block: Block) -> Op:
@@ -180,7 +188,21 @@ def terminator(block: Block) -> Op:
 
 def walk(root: Operation | Block) -> Iterator[Op]:
     """Every op under `root`, outer ones first."""
-    return (op for op in root.walk() if isinstance(op, Op))
+    if isinstance(root, Block):
+        op = root.first_op
+        while op is not None:
+            following = op._next_op
+            if op.regions:
+                yield from walk(op)
+            elif isinstance(op, Op):
+                yield op
+            op = following
+        return
+    if isinstance(root, Op):
+        yield root
+    for region in root.regions:
+        for block in region.blocks:
+            yield from walk(block)
 
 
 def captured_by(op: Op) -> list[SSAValue]:

@@ -91,7 +91,7 @@ class Pattern:
                 return None
             return _constant(parameter, array)
 
-        declared = list(zip(operands, map(type_of, op.operands), strict=True))
+        declared = list(zip(operands, map(type_of, op.inputs), strict=True))
         arguments = self._signature.arguments(op, declared, bind)
         if missing:
             names, values = zip(*missing)

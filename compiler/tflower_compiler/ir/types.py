@@ -76,6 +76,13 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
 
     name = "tensor"
 
+    shape_if_ranked: Shape | None
+    is_ranked: bool
+    is_static: bool
+    dtype: np.dtype
+    quantization: Quantization | None
+    special: str | None
+
     def __init__(
         self,
         shape: Iterable[int] | None,
@@ -84,7 +91,17 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
         special: str | None = None,
     ) -> None:
         dims = None if shape is None else tuple(map(int, shape))
-        object.__setattr__(self, "data", (dims, np.dtype(dtype), quantization, special))
+        dtype = np.dtype(dtype)
+        # The class is frozen.
+        vars(self).update(
+            data=(dims, dtype, quantization, special),
+            shape_if_ranked=dims,
+            is_ranked=dims is not None,
+            is_static=dims is not None and UNKNOWN not in dims,
+            dtype=dtype,
+            quantization=quantization,
+            special=special,
+        )
 
     @classmethod
     def of(cls, array: np.ndarray) -> Type:
@@ -95,39 +112,10 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
         return cls(shape, SPECIAL_ELEMENTS[name], special=name)
 
     @property
-    def shape_if_ranked(self) -> Shape | None:
-        shape: Shape | None = self.data[0]
-        return shape
-
-    @property
-    def is_ranked(self) -> bool:
-        return self.data[0] is not None
-
-    @property
-    def is_static(self) -> bool:
-        return self.data[0] is not None and UNKNOWN not in self.data[0]
-
-    @property
     def shape(self) -> Shape:
-        shape: Shape | None = self.data[0]
-        if shape is None:
+        if self.shape_if_ranked is None:
             raise ValueError(f"{self} has no known rank")
-        return shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        dtype: np.dtype = self.data[1]
-        return dtype
-
-    @property
-    def quantization(self) -> Quantization | None:
-        quantization: Quantization | None = self.data[2]
-        return quantization
-
-    @property
-    def special(self) -> str | None:
-        special: str | None = self.data[3]
-        return special
+        return self.shape_if_ranked
 
     @property
     def size(self) -> int:

@@ -42,7 +42,7 @@ def layers_of(block: ir.Block) -> list[Layer]:
 
 
 def values_read(op: ir.Op) -> Sequence[ir.SSAValue]:
-    return [*op.operands, *ir.captured_by(op)] if op.regions else op.operands
+    return [*op.inputs, *ir.captured_by(op)] if op.regions else op.inputs
 
 
 class _Search:
@@ -83,7 +83,7 @@ class _Search:
     def _cuts(self) -> Iterator[tuple[int, ir.SSAValue]]:
         """The position at which each layer but the first starts, and its residual."""
         matrices = {value for value, op in self._constants.items() if _is_matrix(op)}
-        reads = (not matrices.isdisjoint(op.operands) for op in self._order)
+        reads = (not matrices.isdisjoint(op.inputs) for op in self._order)
         matrices_read = list(itertools.accumulate(reads))
         longest = _SHARED_SPAN * len(self._order)
         live: dict[ir.SSAValue, int] = {}
@@ -107,7 +107,7 @@ class _Search:
         parts: list[Hashable] = [taken and ir.type_of(taken).data]
         for op in ops:
             parts += [op.name, *_attributes(op), *map(ir.structure_of, op.blocks)]
-            for value in op.operands:
+            for value in op.inputs:
                 if value in names:
                     parts.append(names[value])
                 elif value in self._users:

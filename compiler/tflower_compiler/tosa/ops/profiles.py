@@ -63,7 +63,7 @@ def any_shapes() -> Iterator[None]:
 
 
 def element_name(type_: ir.Type) -> str:
-    return str(ir.Type((), type_.dtype, special=type_.special))[len("tensor<") : -1]
+    return type_.special or ir.ELEMENT_NAMES.get(type_.dtype) or str(type_.dtype)
 
 
 def _largest_window(name: str, operands: Sequence[ir.Type], attributes: Mapping[str, Any]) -> int:
@@ -95,7 +95,7 @@ def why_not(
             return "TOSA needs static shapes"
         if len(type_.shape) > MAX_RANK:
             return f"TOSA has no tensors of rank {len(type_.shape)}"
-        if type_.size == 0:
+        if 0 in type_.shape:
             return "TOSA has no empty tensors"
     if _LIMITS_SHAPES.get() and _largest_window(name, operands, attributes or {}) > MAX_WINDOW:
         return f"TOSA has no windows or strides over {MAX_WINDOW}"

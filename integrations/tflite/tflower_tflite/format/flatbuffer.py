@@ -82,7 +82,7 @@ def item(table: Sequence[_T] | None, index: int, what: str) -> _T:
 
 def integers(vector: np.ndarray | None) -> list[int]:
     """A vector of the file as a list. One that is left out is empty."""
-    return [] if vector is None else list(map(int, vector))
+    return [] if vector is None else np.asarray(vector, np.int64).tolist()
 
 
 def open_file(source: Source) -> File:
