@@ -100,7 +100,7 @@ class _Task:
 
         def take(visit: _Visit) -> None:
             self._score(visit, visit.values)
-            self._absorb(visit, self._visit((block + 1) * self._plan.block).keys)
+            self._absorb(visit, self._following(block, block + 1 < self._blocks, ZERO))
 
         statements.loop(turn, lambda: self._for_each_length(block, take))
 
@@ -158,19 +158,21 @@ class _Task:
         def weigh(visit: _Visit) -> None:
             # Memory is asked only for what will probably be read.
             likely = expr.select(is_own & ~is_masked(block), block, first)
-            following = expr.select(is_masked(block + 1), block, block + 1)
-            self._score(visit, self._visit(self._start("likely", likely)).values)
+            self._score(visit, self._visit(likely * plan.block).values)
             gaps = self._over_rows("max", lambda *at: self._peak(*at) - self._highest(*at))
             counts = is_own & ~self._vanishes(scalar("gap", gaps))
-            ahead = self._visit(self._start("following", following)).keys
+            ahead = self._following(block, (block + 1 < blocks) & ~is_masked(block + 1), first)
             statements.when(counts, lambda: self._absorb(visit, ahead))
             statements.when(~is_own, self._raise_highest)
 
         statements.loop(turn, take_turn)
 
-    def _start(self, name: str, block: Expr) -> Expr:
-        number = clamped_index(self._tile.scalar(name, _word(block)), self._blocks - 1)
-        return number * self._plan.block
+    def _following(self, block: Expr, goes_on: Expr, first: Expr) -> Block:
+        """The keys after `block`, or else the `first` of the next batch, which is the next task."""
+        plan = self._plan
+        batch = expr.select(goes_on, plan.batch, expr.minimum(plan.batch + 1, plan.batch.high))
+        start = expr.select(goes_on, block + 1, first) * plan.block
+        return self._visit(start, batch=batch).keys
 
     def _for_each_length(self, block: Expr, take: Callable[[_Visit], None]) -> None:
         """A last block that is shorter has code of its own."""
@@ -181,12 +183,14 @@ class _Task:
         if rest:
             statements.when(block.eq(whole), lambda: take(self._visit(end, rest)))
 
-    def _visit(self, start: Expr, count: int | None = None) -> _Visit:
+    def _visit(self, start: Expr, count: int | None = None, batch: Expr | None = None) -> _Visit:
         attention = self._attention
+        others = {} if batch is None else digits(batch, self._plan.batches)
 
         def block(side: Expr, axes: Sequence[Expr]) -> Block:
             def element(n: Expr, entry: Expr) -> Expr:
-                return self._at(side, ZERO, {attention.place: start + n, **digits(entry, axes)})
+                place = {attention.place: start + n, **digits(entry, axes)}
+                return self._at(side, ZERO, place | others)
 
             return Block(element, (count or self._plan.block, points(axes)))
 

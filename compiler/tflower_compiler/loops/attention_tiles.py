@@ -49,16 +49,23 @@ class Block(NamedTuple):
     def lines(self, iteration: Expr, count: int) -> tuple[Expr, ...]:
         """A load from each cache line that falls to one of `count` iterations."""
         axes = expr.fresh_variables(self.extents)
-        loads = (x for x in expr.loads_in(self.element(*axes)) if x.variables.issuperset(axes))
-        if (load := next(loads, None)) is None:
+        for load in expr.loads_in(self.element(*axes)):
+            strides = {axis: expr.stride_along(load.args[0], axis) for axis in axes}
+            outer, inner = sorted(axes, key=lambda axis: strides[axis] == 1)
+            if strides[inner] == 1 and strides[outer]:
+                break
+        else:
             return ()
-        outer, inner = axes[:: 1 if expr.stride_along(load.args[0], axes[1]) == 1 else -1]
         line = _LINE_BYTES // load.type.size
-        run = -(-inner.extent // line)
+        # A run that does not start on a line, as in NumPy's arrays, ends on one more.
+        run = -(-inner.extent // line) + (strides[outer] != inner.extent)
         each = -(-outer.extent * run // count)
-        numbers = (iteration * each + n for n in range(each))
-        places = ({outer: number // run, inner: number % run * line} for number in numbers)
-        return tuple(expr.substitute(load, place) for place in places)
+
+        def asked(number: Expr) -> Expr:
+            place = {outer: number // run, inner: expr.minimum(number % run * line, inner.high)}
+            return expr.load(load.data, load.type, expr.substitute(load.args[0], place))
+
+        return tuple(asked(iteration * each + n) for n in range(each))
 
 
 class Tile:
