@@ -94,7 +94,7 @@ def test_a_row_that_is_read_before_a_loop_does_not_make_it_copy(module):
 @pytest.mark.parametrize(
     ("module", "count"),
     [
-        *itertools.product(["new", "loaded"], [1, 70, 3000]),
+        *itertools.product(["new", "loaded"], [1, 280, 3000]),
         *itertools.product(["vulkan"], [1, 40, 150]),
     ],
     indirect=["module"],
@@ -169,9 +169,9 @@ def test_an_interrupt_takes_the_writes_back(module):
 
 def test_a_copy_that_waits_keeps_its_value_through_more_writes_than_a_journal_holds(module):
     twin = copy.deepcopy(module)
-    for first in range(0, 200, 8):
-        module.add(X, first, 8, 0)
-    np.testing.assert_array_equal([module.all(), twin.all()], [after((0, 200)), after()])
+    for first in range(0, 600, 24):
+        module.add(X, first, 24, 0)
+    np.testing.assert_array_equal([module.all(), twin.all()], [after((0, 600)), after()])
 
 
 def numbered():

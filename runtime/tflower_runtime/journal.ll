@@ -5,6 +5,7 @@
 ; the whole variable, and so covers any later write. journal.py has the sizes.
 
 declare ptr @memcpy(ptr, ptr, i64)
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 
 ; The count grows last, so a child that is forked at any moment finds whole entries.
 define internal void @append(ptr %journal, ptr %variable, i64 %offset, i64 %length) #9 {
@@ -23,6 +24,7 @@ define internal void @append(ptr %journal, ptr %variable, i64 %offset, i64 %leng
 }
 
 ; Notes the `length` bytes at each of `count` offsets. One that lies outside stands for no write.
+; A column of a cache has each element on another page, so a first loop asks for them all at once.
 define void @$keep(ptr %journal, ptr %variable, i64 %size, ptr %offsets, i64 %count, i64 %length) #9 {
 entry:
   %used = load i64, ptr %journal
@@ -35,12 +37,23 @@ measure:
   %total = add i64 %used, %needed
   %fits = icmp ule i64 %total, %limit
   %last_offset = sub i64 %size, %length
-  br i1 %fits, label %next, label %whole
+  br i1 %fits, label %scan, label %whole
 whole:
   call void @append(ptr %journal, ptr %variable, i64 0, i64 %size)
   br label %exit
+scan:
+  %asked = phi i64 [0, %measure], [%more, %ask]
+  %has_asked = icmp eq i64 %asked, %count
+  br i1 %has_asked, label %next, label %ask
+ask:
+  %more = add i64 %asked, 1
+  %wanted_at = getelementptr i64, ptr %offsets, i64 %asked
+  %wanted = load i64, ptr %wanted_at, align 1
+  %line = getelementptr i8, ptr %variable, i64 %wanted
+  call void @llvm.prefetch.p0(ptr %line, i32 0, i32 2, i32 1)
+  br label %scan
 next:
-  %number = phi i64 [0, %measure], [%following, %look], [%following, %note]
+  %number = phi i64 [0, %scan], [%following, %look], [%following, %note]
   %is_done = icmp eq i64 %number, %count
   br i1 %is_done, label %exit, label %look
 look:

@@ -9,10 +9,11 @@ UNDO = "tflower_undo"
 
 HEADER_BYTES = 8
 TRAILER_BYTES = 16
-LIMIT_DIVISOR = 8
+LIMIT_DIVISOR = 2
 """Entries take at most this fraction of the variable's size, and then one holds all of it.
 
-A judgement: that copy then costs a small multiple of the writes that led to it.
+That copy goes to fresh pages. It took over 20 times as long as noting an eighth of the variable,
+and a prompt is often an eighth or a quarter of its cache.
 """
 
 

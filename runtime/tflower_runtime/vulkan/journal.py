@@ -7,11 +7,12 @@ so the worker knows where each dispatch's entries lie without reading anything b
 
 from __future__ import annotations
 
-from tflower_runtime import journal
 from tflower_runtime.vulkan.program import BUFFER_UNIT, WORD_BYTES, Binding, Dispatch, Keep
 
 _THREADS = 64
 _ENTRY_BYTES = 2 * WORD_BYTES
+_SIZE_DIVISOR = 8
+"""A journal has this fraction of its variable's size. A judgement: a device commits all of it."""
 _MOST_ENTRIES = _THREADS * 65535
 """As many as one row of workgroups covers on any device."""
 
@@ -42,7 +43,7 @@ _UNDO = """@group(0) @binding(0) var<storage, read_write> words: array<u32>;
 
 def capacity(size: int) -> int:
     """The entries in the journal of a variable of `size` bytes."""
-    return min(journal.limit(size) // _ENTRY_BYTES, _MOST_ENTRIES)
+    return min(size // _SIZE_DIVISOR // _ENTRY_BYTES, _MOST_ENTRIES)
 
 
 def buffer_bytes(size: int) -> int:
