@@ -181,7 +181,7 @@ def numbered():
 def check_put(module, cache, source):
     expected, replaced = np.array(cache, np.float32), np.array(source[3])
     expected[3] = source[5]
-    results = module.put(cache, source, [3], 5)
+    results = module.put(cache, source, np.int32([3]), np.array(5, np.int32))
     np.testing.assert_array_equal(results[0], expected)
     np.testing.assert_array_equal(results[1], replaced)
     return results[0]
@@ -196,6 +196,14 @@ def test_a_donated_array_is_updated_and_returned(module):
     assert (
         allocated_by(lambda: module.put(tflower.donate(cache), source, [1], 2)) < cache.nbytes / 2
     )
+
+
+def test_calls_that_donate_alike_are_not_taken_apart_again(module, monkeypatch):
+    cache, source = INITIAL.copy(), numbered()
+    check_put(module, tflower.donate(cache), source)
+    monkeypatch.setattr("tflower._module.instance.convert", None)
+    for array in cache, INITIAL.copy():
+        assert check_put(module, tflower.donate(array), source) is array
 
 
 def unusable_donations():
@@ -219,6 +227,9 @@ def unusable_donations():
 def test_a_donation_that_cannot_be_used_is_left_alone(compiled, case):
     cache, source = unusable_donations()[case]
     before = np.array([cache, source])
+    # A call like the last one takes a shorter way, which must be as careful.
+    lent = tflower.donate(numbered()) if type(source) is type(cache) else numbered()
+    check_put(compiled["new"], tflower.donate(INITIAL.copy()), lent)
     check_put(compiled["new"], cache, source)
     np.testing.assert_array_equal([cache, source], before)
 

@@ -106,6 +106,38 @@ exit:
   ret ptr %answer
 }
 
+; addresses(arrays): a list of where the data of each array of a tuple starts.
+define ptr @tflower_addresses(ptr %self, ptr %arguments, i64 %given) #0 {
+entry:
+  %arrays = load ptr, ptr %arguments
+  %count_at = getelementptr %Tuple, ptr %arrays, i64 0, i32 1
+  %count = load i64, ptr %count_at
+  %list = call ptr @PyList_New(i64 %count)
+  %has_list = icmp ne ptr %list, null
+  br i1 %has_list, label %next, label %failed
+next:
+  %number = phi i64 [0, %entry], [%following, %put]
+  %is_done = icmp eq i64 %number, %count
+  br i1 %is_done, label %exit, label %box
+box:
+  %array_at = getelementptr %Tuple, ptr %arrays, i64 0, i32 3, i64 %number
+  %array = load ptr, ptr %array_at
+  %data_at = getelementptr %Array, ptr %array, i64 0, i32 1
+  %data = load i64, ptr %data_at
+  %boxed = call ptr @PyLong_FromLong(i64 %data)
+  %is_boxed = icmp ne ptr %boxed, null
+  br i1 %is_boxed, label %put, label %failed
+put:
+  call i32 @PyList_SetItem(ptr %list, i64 %number, ptr %boxed)
+  %following = add i64 %number, 1
+  br label %next
+failed:
+  call void @Py_DecRef(ptr %list)
+  ret ptr null
+exit:
+  ret ptr %list
+}
+
 ; call(record, arena, code, inputs, forms): a list of new arrays of those forms, or the number of the
 ; check that failed, or 0 if `record` is busy or `arena` too small. `record` is an array that holds
 ; a %Call, and `code` one that holds a %Code. An array in the place of a form is used itself.

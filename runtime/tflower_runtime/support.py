@@ -89,13 +89,15 @@ class Support:
 
     call: Callable[..., Any]
     have_forms: Callable[[tuple[Any, ...], tuple[Form, ...]], bool]
+    addresses: Callable[[tuple[np.ndarray, ...]], list[int]]
 
     def __init__(self) -> None:
         machine, address = linker.host_machine(), ctypes.c_void_p
         text = thread_pool_text(machine.triple) + journal_text() + _python_calls_text()
         with llvm.parse_assembly(text) as module:
             code = machine.emit_object(module)
-        names = [f"tflower_{name}" for name in ("pool_start", "pool_stop", "call", "have_forms")]
+        functions = "pool_start", "pool_stop", "call", "have_forms", "addresses"
+        names = [f"tflower_{name}" for name in functions]
         exports = [
             *names,
             native.RUN_TASKS,
@@ -113,11 +115,12 @@ class Support:
         """What a program is linked against."""
         undo = self._library[journal.UNDO]
         self.undo = ctypes.PYFUNCTYPE(None, address, address, ctypes.c_int64)(undo)
-        start, stop, call, have_forms = (self._library[name] for name in names)
+        start, stop, call, have_forms, addresses = (self._library[name] for name in names)
         self.start_pool = ctypes.CFUNCTYPE(None, address, ctypes.c_int64)(start)
         self.stop_pool = ctypes.CFUNCTYPE(None, address)(stop)
         self.call = _built_in(b"call", call)
         self.have_forms = _built_in(b"have_forms", have_forms)
+        self.addresses = _built_in(b"addresses", addresses)
 
 
 def _built_in(name: bytes, address: int) -> Any:

@@ -6,8 +6,9 @@ Users' pickles name both classes, so they must keep their place and their parame
 from __future__ import annotations
 
 import copy
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -104,7 +105,12 @@ def donate(array: Any) -> Any:
 
     Do not read `array` afterwards, other than as that result.
     """
-    # It needs NumPy and LLVM, which `import tflower` does not load.
+    return _marker()(array)
+
+
+@functools.cache
+def _marker() -> Callable[[Any], Any]:
+    """It needs NumPy and LLVM, which `import tflower` does not load."""
     from tflower._module.donation import marked
 
-    return marked(array)
+    return marked

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tflower_runtime.executable import Reusing, State
+from tflower_runtime.support import support
+
+_IS_WRITABLE = operator.attrgetter("flags.writeable")
 
 
 class Donated(np.ndarray):
@@ -27,6 +31,35 @@ def marked(array: Any) -> Any:
     view = array.view(Donated)
     view.given = array
     return view
+
+
+class Habit:
+    """Which arguments a call donated, so that the next one like it needs only a few quick checks.
+
+    A language model hands over dozens of arrays for each token.
+    """
+
+    def __init__(self, arguments: Sequence[Any], inputs: Sequence[np.ndarray]) -> None:
+        self._classes = tuple(map(type, arguments))
+        self._are_donated = [kind is Donated for kind in self._classes]
+        self.donated = frozenset(itertools.compress(itertools.count(), self._are_donated))
+        self._forms = tuple((array.shape, array.dtype) for array in inputs)
+        self._sizes = [array.nbytes for array in inputs]
+
+    def arrays(self, arguments: tuple[Any, ...]) -> tuple[np.ndarray, ...] | None:
+        """Those behind `arguments`, if they need no conversion and each donation can be used."""
+        if tuple(map(type, arguments)) != self._classes:
+            return None
+        arrays = tuple(map(getattr, arguments, itertools.repeat("given"), arguments))
+        native = support()
+        if not native.have_forms(arrays, self._forms):
+            return None
+        starts = native.addresses(arrays)
+        ends = sorted(map(operator.add, starts, self._sizes))
+        starts.sort()
+        are_apart = all(map(operator.le, ends, starts[1:]))
+        donated = itertools.compress(arrays, self._are_donated)
+        return arrays if are_apart and all(map(_IS_WRITABLE, donated)) else None
 
 
 def run_with_donations(

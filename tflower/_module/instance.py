@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tflower._module.donation import Donated, run_with_donations
+from tflower._module.donation import Donated, Habit, run_with_donations
 from tflower._module.shared_code import SharedCode
 from tflower._saved import files
 from tflower._saved.contents import SavedModule
@@ -48,6 +48,8 @@ class _Route:
     """The names of the last inputs, which were given by name."""
     keyword_count: int = -1
     """How many those are, or -1 until a call's arguments are the very arrays that it runs on."""
+    donating: tuple[Habit, _Route] | None = None
+    """What the last call donated, and the route for a call that does the same."""
 
     def taking(self, keywords: tuple[str, ...]) -> _Route:
         way = self.graph, self.forms, self.executable, self.run, self.has_state, self.pack
@@ -127,6 +129,12 @@ class Instance:
         kwargs: dict[str, Any],
     ) -> tuple[_Route, tuple[Any, ...]]:
         """The route for any arguments, which it notes in `routes`, and the arrays to run it on."""
+        route = routes.get(function)
+        if route and route.donating:
+            habit, same = route.donating
+            values = (*args, *map(kwargs.get, same.keywords))
+            if same.keyword_count == len(kwargs) and (given := habit.arrays(values)):
+                return same, given
         code = self.code
         entry = code.default if function is None else code.functions[function]
         if entry is None:
@@ -134,7 +142,6 @@ class Instance:
             raise InputError(f"the module has no default function; call one of: {names}")
         graph, bound = entry.bind(args, kwargs)
         arrays = values = tuple(bound)
-        route = routes.get(function)
         if not (route and route.graph is graph and self._have_forms(values, route.forms)):
             arrays = tuple(map(convert, values, graph.inputs))
             forms = tuple([(array.shape, array.dtype) for array in arrays])
@@ -150,9 +157,13 @@ class Instance:
         if (keywords := _keywords(arrays, args, kwargs)) is not None:
             route = route.taking(keywords)
         routes[function] = route
-        if Donated in map(type, values) and is_reusing(route.executable):
-            run = functools.partial(run_with_donations, route.executable, values)
-            route = replace(route, run=run)
+        if Donated in map(type, values) and is_reusing(reusing := route.executable):
+            habit, keywords = Habit(values, arrays), _keywords(values, args, kwargs)
+            if keywords is not None and habit.arrays(values):
+                run = functools.partial(reusing.run_reusing, donated=habit.donated)
+                same = replace(route.taking(keywords), run=run)
+                routes[function] = replace(route, donating=(habit, same))
+            route = replace(route, run=functools.partial(run_with_donations, reusing, values))
         return route, arrays
 
     def _add_variables(self) -> None:
