@@ -6,6 +6,7 @@ knows its parts can go through the keys once instead.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -40,6 +41,8 @@ class Attention:
     score: Expr
     sharpness: float
     weight: Expr
+    zeroes_empty_rows: bool
+    """Whether a row whose scores are all -inf gives zero, as in PyTorch. Otherwise it gives NaN."""
 
     @classmethod
     def of(cls, kernel: Kernel) -> Attention | None:
@@ -52,11 +55,17 @@ class Attention:
             return None
         place = expr.variable("place", node.args[1].extent)
         value, weight = sorted(_at(node, place).args, key=lambda side: side.nesting)
+        guard, weight = _unguarded(weight, place)
         probability = _ungated(weight)
         if value.nesting or (softmax := _softmax(probability, place)) is None:
             return None
         score, sharpness = softmax
         products = expr.reductions_in(score)
+        if guard is score.eq(-LARGEST) and score is expr.clamp(_finite(score), -LARGEST, LARGEST):
+            # TFLite's converter writes the lowest float for -inf.
+            score = expr.select(guard, -math.inf, score)
+        elif guard not in (None, score.eq(-math.inf)):
+            return None
         if len(products) != 1 or not _is_product(product := products[0]):
             return None
         depth = expr.variable("depth", product.args[1].extent)
@@ -65,7 +74,8 @@ class Attention:
             return None
         score = expr.rewriter({product: PRODUCT}.get)(score)
         weight = _finite(expr.rewriter({probability: PROBABILITY}.get)(weight))
-        return cls(kernel, node, place, depth, query, key, value, score, sharpness, weight)
+        parts = query, key, value, score, sharpness, weight
+        return cls(kernel, node, place, depth, *parts, guard is not None)
 
     @property
     def rows(self) -> list[Expr]:
@@ -91,6 +101,10 @@ class Attention:
 
     def _axes(self, condition: Callable[[Expr], bool]) -> list[Expr]:
         return [axis for axis in self.kernel.domain if not axis.is_const and condition(axis)]
+
+    def inverse(self, total: Expr) -> Expr:
+        """What a row's weighted sum is multiplied by, if its powers add up to `total`."""
+        return expr.select(total.eq(0), 0, 1 / total) if self.zeroes_empty_rows else 1 / total
 
     def finished(self, total: Expr) -> Kernel:
         """The kernel with `total` as the weighted sum."""
@@ -125,6 +139,22 @@ def _finite(node: Expr) -> Expr:
     return node
 
 
+def _unguarded(weight: Expr, place: Expr) -> tuple[Expr | None, Expr]:
+    """If `weight` is zero where an equality holds for all keys: that, and what it is otherwise."""
+    for search in expr.reductions_in(weight.args[0])[-1:] if weight.op == "select" else ():
+        extents = [variable.extent for variable in search.args[1:]]
+        if search.data not in ("and", "or") or extents != [place.extent]:
+            continue
+        body = _at(search, place)
+        for test in [node for node in expr.walk(body) if node.op in ("eq", "ne")][-1:]:
+            outcomes = (expr.const(test.op == op, expr.BOOL) for op in ("eq", "ne"))
+            equal, other = (expr.rewriter({test: outcome}.get)(body) for outcome in outcomes)
+            empty, usual = (expr.rewriter({search: x}.get)(weight) for x in (equal, other))
+            if other is expr.const(search.data == "or", expr.BOOL) and empty is expr.const(0, F32):
+                return expr.apply("eq", *test.args), usual
+    return None, weight
+
+
 def _ungated(weight: Expr) -> Expr:
     """`weight` without the factors and choices that do not depend on the scores."""
     weight = _finite(weight)
@@ -143,7 +173,7 @@ def _softmax(probability: Expr, place: Expr) -> tuple[Expr, float] | None:
     power, total = probability.args
     if probability.op == "mul":
         power, inverse = sorted(probability.args, key=lambda side: side.nesting)
-        if (inverse := _finite(inverse)).op != "div" or inverse.args[0] is not expr.const(1, F32):
+        if inverse.op != "div" or inverse.args[0] is not expr.const(1, F32):
             return None
         total = inverse.args[1]
     power = _finite(power)
@@ -155,4 +185,15 @@ def _softmax(probability: Expr, place: Expr) -> tuple[Expr, float] | None:
     if shifted.op != "sub" or not 0 < sharpness <= LARGEST:
         return None
     score, highest = shifted.args
-    return (score, sharpness) if _terms(highest, "max", place) is _finite(score) else None
+    term = _terms(_ordinary(highest), "max", place)
+    return (score, sharpness) if term is not None and _ordinary(term) is _ordinary(score) else None
+
+
+def _ordinary(node: Expr) -> Expr:
+    """`node` without what TFLite's maximum does about NaN and -inf, which spoil a row anyway."""
+    node = _finite(node)
+    if node.op == "select" and node.args[2] is expr.const(-LARGEST, F32):
+        condition, kept, lowest = node.args
+        if condition in (kept.eq(kept), lowest < kept):
+            return _ordinary(kept)
+    return node

@@ -123,7 +123,7 @@ def _spine(last: ir.Op) -> list[ir.Op]:
         spine = [last, *behind(producer, _LONGEST_CHAIN)]
         readers = (use.operation for op in spine[1:] for use in rewriting.uses_of(op.results[0]))
         reductions = expr.reductions_in(*(op["value"].expression for op in spine[1:-1]))
-        if {node.data for node in reductions} == _SOFTMAX and set(readers) <= set(spine):
+        if {node.data for node in reductions} >= _SOFTMAX and set(readers) <= set(spine):
             return [] if _reads_weights(spine[-1]) else spine
     return []
 

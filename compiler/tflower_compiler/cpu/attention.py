@@ -23,10 +23,11 @@ from tflower_compiler.expr import F32, Expr
 from tflower_compiler.loops import program, statements
 from tflower_compiler.loops.attention import REACH, build_attention
 from tflower_compiler.loops.attention_plans import Partial, Plan
-from tflower_compiler.loops.schedule import SQUARE
 
 _BLOCK = 64
 """The most keys of a block. Their scores, a tile's queries and its totals fit a level 1 cache."""
+_MASKED_BLOCK = 32
+"""The same for many rows under a mask. A causal prompt of 128 took an eighth less than with 64."""
 _MOST_VECTORS = 4
 """The most vectors of rows in a task."""
 _MOST_SUMS = 8
@@ -84,16 +85,15 @@ def stream_attention(module: ir.Module, unit: VectorUnit) -> ir.Module:
 def choose_plan(attention: Attention, unit: VectorUnit) -> Plan:
     """Vectors run along the rows if one axis has enough: keys and values then need no packing."""
     keys, rows, batches = attention.place.extent, attention.rows, attention.batches
-    sizes = range(min(_BLOCK, keys), _BLOCK // 2, -1)
-    block = next((size for size in sizes if keys % size == 0), min(_BLOCK, keys))
     longest = max(rows, key=lambda axis: axis.extent, default=expr.ZERO)
     if longest.extent >= unit.lanes:
         others = [axis for axis in rows if axis is not longest]
         vectors, sums = _tall_tile(attention, longest.extent, unit)
-        height = vectors * unit.lanes
+        height, is_masked = vectors * unit.lanes, longest in attention.score.variables
+        block = _even_block(keys, _MASKED_BLOCK if is_masked else _BLOCK)
         return Plan((*batches, *others), (longest,), height, block, 1, unit.lanes, True, sums)
     # Half of the registers hold sums, and the rest the operands as they are transposed.
-    room = unit.registers // 2
+    room, block = unit.registers // 2, _even_block(keys, _BLOCK)
     bands = -(-points(rows) // (room // 2))
     height = -(-points(rows) // bands)
     wanted = -(-_ENOUGH_TASKS // (points(batches) * bands))
@@ -102,22 +102,29 @@ def choose_plan(attention: Attention, unit: VectorUnit) -> Plan:
     return Plan(tuple(batches), tuple(rows), height, block, shares, unit.lanes, False, sums)
 
 
+def _even_block(keys: int, most: int) -> int:
+    """A last block that is shorter needs code of its own, so a divisor is best."""
+    sizes = range(min(most, keys), most // 2, -1)
+    return next((size for size in sizes if keys % size == 0), min(most, keys))
+
+
 def _tall_tile(attention: Attention, rows: int, unit: VectorUnit) -> tuple[int, int]:
     """The vectors of rows, and the sums for each, that take the fewest instructions for `rows`."""
 
     def tile(vectors: int) -> tuple[int, int]:
         fitting = (unit.registers - vectors - 1) // vectors
-        return vectors, min(fitting // SQUARE * SQUARE, _MOST_SUMS)
+        return vectors, min(fitting, _MOST_SUMS)
 
     def cost(tile: tuple[int, int]) -> float:
+        """For each product: itself, its loads, and what a taller task loses in cache and masks."""
         vectors, sums = tile
         loads = 1 / vectors + 1 / sums
-        return -(-rows // (vectors * unit.lanes)) * vectors * (1 + loads / 2)
+        return -(-rows // (vectors * unit.lanes)) * vectors * (1 + loads / 2 + vectors / 16)
 
     # The queries and totals of a task stay within the size of a level 1 cache.
     width = attention.depth.extent + points(attention.columns)
     most = min(rows // unit.lanes, _MOST_VECTORS, max(unit.level1_bytes // (width * unit.bytes), 1))
-    return min((found for n in range(1, most + 1) if (found := tile(n))[1]), key=cost)
+    return min(map(tile, range(1, most + 1)), key=cost)
 
 
 class _Rest(NamedTuple):

@@ -31,6 +31,8 @@ class Form:
     repeats: bool = False
     """Whether keys and values are repeated for each head. If not, the heads become rows."""
     mask: str = "add"
+    is_safe: bool = False
+    """Whether a row with every score at -inf gives zero, as in PyTorch."""
     cap: float = 0
     stored: type = np.float32
     unit: str = "avx512"
@@ -59,6 +61,9 @@ def traced(form, queries, keys, values, mask):
         scores = hlo.select(hlo.broadcast_to(mask, scores.shape), scores, -1e9)
     powers = hlo.exponential(scores - hlo.reduce("maximum", scores, [3], keep_dims=True))
     weights = powers / hlo.reduce("add", powers, [3], keep_dims=True)
+    if form.is_safe:
+        is_used = hlo.reduce("or", ~hlo.equal(scores, -math.inf), [3], keep_dims=True)
+        weights = hlo.select(hlo.broadcast_to(~is_used, weights.shape), 0, weights)
     if form.mask == "twice":
         weights *= hlo.convert(mask, np.float32)
     result = hlo.matmul(hlo.reshape(weights, [batches, -1, form.keys]), values)
@@ -77,6 +82,8 @@ def expected(form, queries, keys, values, mask):
             scores = np.where(is_open, scores, -1e9)
         powers = np.exp(scores - scores.max(-1, keepdims=True))
         weights = powers / powers.sum(-1, keepdims=True) * (mask if form.mask == "twice" else 1)
+        if form.is_safe:
+            weights = np.where(np.isneginf(scores).all(-1, keepdims=True), 0, weights)
         return np.einsum("ghrk,gke->rghe", weights, np.float64(values))
 
 
@@ -144,7 +151,7 @@ def test_causal_masks_and_windows(form):
             check(form, *operands(form), window(form, max(end, form.rows), length))
 
 
-@pytest.mark.parametrize("form", [DECODE, PREFILL])
+@pytest.mark.parametrize("form", [DECODE, PREFILL, *(Form(n, 256, is_safe=True) for n in (2, 16))])
 @pytest.mark.parametrize("masked", [-math.inf, LOWEST, -1e9])
 def test_a_row_that_is_wholly_masked(form, masked):
     mask = window(form, 100, masked=masked)

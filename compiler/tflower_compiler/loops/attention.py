@@ -282,7 +282,7 @@ class _Task:
 
     def _store_result(self) -> None:
         total = expr.local("total", F32)
-        tail = self._attention.finished(total)
+        tail, inverse = self._attention.finished(total), self._attention.inverse
 
         def result(column: Expr, row: Expr) -> Kernel:
             axes = self._plan.axes_at(row) | digits(column, self._attention.columns)
@@ -290,7 +290,7 @@ class _Task:
             placed = tail.rewritten(expr.substituter(axes))
             return placed.rewritten(expr.rewriter({total: value}.get))
 
-        self._tile.fill(self._scale, lambda *at: expr.cast(1 / self._sum(*at), F32))
+        self._tile.fill(self._scale, lambda *at: expr.cast(inverse(self._sum(*at)), F32))
         self._store(result, self._width)
 
     def _store_partial(self) -> None:

@@ -84,4 +84,4 @@ class Partial(NamedTuple):
             functools.reduce(Expr.__add__, map(Expr.__mul__, terms, scales))
             for terms in (parts, sums)
         )
-        return part * (1 / total)
+        return part * self.attention.inverse(total)
