@@ -104,6 +104,23 @@ class OdmlTest(testing.TracedModuleTestCase):
         modules = testing.compile_tflite_model(model.finish(*results))
         self.compare_backends(lambda module: module(*model.samples), modules)
 
+    def test_a_rotation_with_its_whole_matrix(self):
+        model, steps = ModelWriter(), np.arange(256)
+        matrix = (
+            np.where(np.bitwise_count(steps[:, None] & steps) % 2, -1, 1).astype(np.float32) / 16
+        )
+        nearly = matrix.copy()
+        nearly[200, 77] *= -1
+        x = model.feed(floats(2, 3, 256))
+        content = model.finish(
+            model.op("FULLY_CONNECTED", [x, matrix]),
+            model.op("FULLY_CONNECTED", [x, -3 * matrix, None], keep_num_dims=True),
+            model.op("FULLY_CONNECTED", [x, matrix, floats(256)]),
+            model.op("FULLY_CONNECTED", [x, nearly, None]),
+        )
+        modules = testing.compile_tflite_model(content)
+        self.compare_backends(lambda module: module(*model.samples, tolerance=1e-5), modules)
+
     @parameterized.parameters(
         ("fp32", "FLOAT32", 0, "gelu"),
         ("int8", "INT8", 1, "gelu_tanh"),

@@ -5,8 +5,6 @@ Where such an op is a composite instead, its decomposition says what it means.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from tflower_compiler import ir
@@ -16,9 +14,7 @@ from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.variables import var_handle
 from tflower_tflite.general.custom import Options, read_numbers, require_tensors
 from tflower_tflite.general.registry import lowers
-
-_LARGEST_FACTOR_BITS = 6
-"""A rotation is made of products with Hadamard matrices of up to 64 rows, which fill 16 kB."""
+from tflower_tflite.lowerings.rotations import rotated
 
 _DEFAULT_CACHE_LENGTH = 2048
 """That of LiteRT's kernel."""
@@ -156,35 +152,14 @@ def update_cache(positions: Value, new_keys: Value, new_values: Value, *, op: ir
     return [cache.read() for cache in caches]
 
 
-def _hadamard(bits: int) -> np.ndarray:
-    """Sylvester's matrix of 2**bits rows."""
-    matrix = np.ones((1, 1), np.float32)
-    for _ in range(bits):
-        matrix = np.block([[matrix, matrix], [matrix, -matrix]])
-    return matrix
-
-
 @lowers("custom:aeq.hadamard_rotation")
-def hadamard_rotation(x: Value, *, options: bytes) -> Value:
+def hadamard_rotation(x: Value, *, options: bytes) -> ir.Value:
     """Rotates each run of `hadamard_size` elements.
 
-    The matrix is a Kronecker product of small ones, each of which mixes along one axis of the
-    run. LiteRT ignores the option `random_binary_vector`, which the quantizer fills with ones.
+    LiteRT ignores the option `random_binary_vector`, which the quantizer fills with ones.
     """
     require_tensors(np.float32, x)
     size = Options(options).integer("hadamard_size", 1)
     if size.bit_count() != 1 or x.shape[-1] % size:
         raise InvalidModelError(f"hadamard_size {size} is no power of two that divides {x.type}")
-    bits = size.bit_length() - 1
-    count = math.ceil(bits / _LARGEST_FACTOR_BITS)
-    mixed, inner = x, 1
-    for factor in ((bits + n) // count for n in reversed(range(count))):
-        matrix, rows = _hadamard(factor), 2**factor
-        if inner == 1:
-            runs = hlo.reshape(mixed, [x.size // rows, rows])
-            mixed = hlo.matmul(runs, hlo.constant(matrix * np.float32(size**-0.5)))
-        else:
-            blocks = hlo.reshape(mixed, [x.size // (rows * inner), rows, inner])
-            mixed = hlo.matmul(hlo.constant(matrix), blocks)
-        inner *= rows
-    return hlo.reshape(mixed, x.shape)
+    return rotated(x, size, size**-0.5) if x.size else x
