@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import json
 import os
 import re
@@ -226,6 +227,30 @@ def test_a_profile_sums_kinds_of_op_and_folds_equal_kernels(command):
     assert re.search(r"\nkind of op .*\nfully_connected +40 .* 100\.0%", printed)
     # The first layer and the last differ from those between them.
     assert 1 <= printed.count("fully_connected+tanh") <= 3
+
+
+@pytest.mark.parametrize("masks", [[], [[1, 1, 2, 256]]], ids=["plain", "masked"])
+def test_a_profile_counts_an_attention_once(command, masks):
+    model, shapes = ModelWriter(), [[1, 2, 4, 32], [1, 256, 4, 32], [1, 256, 4, 32], *masks]
+    result = model.op("CUSTOM:odml.scaled_dot_product_attention", list(map(model.input, shapes)))
+    Path("attention.tflite").write_bytes(model.finish(result))
+    line = "benchmark attention.tflite --profile --runs 3 --threads 1 --json"
+    profile = json.loads(command(line))["profile"]
+    [counted] = [k for k in profile["kernels"] if k["kind"] == "attention" and k["operations"]]
+    assert counted["operations"] == 2 * 4 * 256 * (4 * 32 + 4)
+    # The kernel that merges the shares of the keys comes after it.
+    assert counted is not profile["kernels"][-1]
+    assert (profile["kinds"]["attention"]["gflops"] is None) == bool(masks)
+
+
+def test_a_hadamard_matrix_costs_two_small_products(command):
+    model, matrix = ModelWriter(), functools.reduce(np.kron, [np.float32([[1, 1], [1, -1]])] * 8)
+    Path("h.tflite").write_bytes(
+        model.finish(model.op("FULLY_CONNECTED", [model.input([1, 256]), matrix]))
+    )
+    profile = json.loads(command("benchmark h.tflite --profile --runs 3 --json"))["profile"]
+    # Two products with 16 rows, and the two bounds of the clamp.
+    assert sum(kernel["operations"] for kernel in profile["kernels"]) == 256 * (2 * 2 * 16 + 2)
 
 
 def test_inspect_names_the_arithmetic_of_real_models(models):

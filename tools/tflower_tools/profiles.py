@@ -12,6 +12,7 @@ import numpy as np
 from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.profiling.peaks import Peaks, measure_peaks
 from tflower_compiler.profiling.timing import Dispatch, TimingBackend
+from tflower_compiler.profiling.work import Work
 from tflower_runtime.inputs import describe
 from tflower_tools import op_kinds, reports
 from tflower_tools.subject import Subject
@@ -42,9 +43,10 @@ class KernelTime:
     seconds: float
     operations: int
     bytes: int
-    gflops: float
-    gigabytes_per_second: float
-    share_of_peak: float
+    gflops: float | None
+    """None, as are the next two, where a mask lets the kernel skip an unknown part of its work."""
+    gigabytes_per_second: float | None
+    share_of_peak: float | None
     limit: str
     """Which peak that is a share of, `arithmetic` or `memory`: the one that it comes closer to."""
     peak: float
@@ -54,24 +56,25 @@ class KernelTime:
 
 @dataclasses.dataclass(frozen=True)
 class Total:
-    """Several kernels together. Their share of the peak is the mean over their time."""
+    """Several kernels together. Their rates are means over their time, if each has one."""
 
     kernels: int
     seconds: float
-    gflops: float
-    gigabytes_per_second: float
-    share_of_peak: float
+    gflops: float | None
+    gigabytes_per_second: float | None
+    share_of_peak: float | None
 
     @classmethod
     def of(cls, kernels: Sequence[KernelTime]) -> Total:
         seconds = sum(kernel.seconds for kernel in kernels)
-        return cls(
-            len(kernels),
-            seconds,
-            sum(kernel.operations for kernel in kernels) / seconds / _GIGA,
-            sum(kernel.bytes for kernel in kernels) / seconds / _GIGA,
-            sum(kernel.share_of_peak * kernel.seconds for kernel in kernels) / seconds,
-        )
+
+        def mean(rate: str) -> float | None:
+            rates = [getattr(kernel, rate) for kernel in kernels]
+            times = [kernel.seconds for kernel in kernels]
+            return None if None in rates else float(np.average(rates, weights=times))
+
+        rates = map(mean, ("gflops", "gigabytes_per_second", "share_of_peak"))
+        return cls(len(kernels), seconds, *rates)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,19 +192,25 @@ def _kernel_time(
         step=step,
         nodes=dispatch.nodes,
         ops=ops,
-        kind=op_kinds.principal(ops) if ops else "(unnamed)" if work.operations else "(copies)",
+        kind=_kind(work, ops),
         result=describe(dispatch.result),
         runs=runs,
         seconds=seconds,
         operations=operations,
         bytes=moved,
-        gflops=operations / seconds / _GIGA,
-        gigabytes_per_second=moved / seconds / _GIGA,
-        share_of_peak=shares[limit],
+        gflops=None if work.may_skip else operations / seconds / _GIGA,
+        gigabytes_per_second=None if work.may_skip else moved / seconds / _GIGA,
+        share_of_peak=None if work.may_skip else shares[limit],
         limit=limit,
         peak=limits[limit][1] / _GIGA,
         live_bytes=dispatch.live_bytes,
     )
+
+
+def _kind(work: Work, ops: Sequence[str]) -> str:
+    if work.is_attention:
+        return "attention"
+    return op_kinds.principal(ops) if ops else "(unnamed)" if work.operations else "(copies)"
 
 
 def _groups(
@@ -224,8 +233,8 @@ def print_profile(profile: Profile) -> None:
 
     def cells(total: Total) -> list[Any]:
         times = reports.duration(total.seconds), f"{total.seconds / spent:.1%}"
-        rates = f"{total.gflops:.1f}", f"{total.gigabytes_per_second:.1f}"
-        return [total.kernels, *times, *rates, f"{total.share_of_peak:.0%}"]
+        rates = map(reports.figure, (total.gflops, total.gigabytes_per_second))
+        return [total.kernels, *times, *rates, reports.figure(total.share_of_peak, ".0%")]
 
     columns = "kernels", "time", "share", "GFLOP/s", "GB/s", "of peak"
     kinds = [(kind, *cells(total)) for kind, total in profile.kinds.items()]
@@ -238,6 +247,7 @@ def print_profile(profile: Profile) -> None:
     for group in equals[:_MOST_ROWS]:
         first = group[0]
         peak = f"{first.peak:.0f} {'GB/s' if first.limit == 'memory' else 'GFLOP/s'}"
+        peak = "-" if first.share_of_peak is None else peak
         totals = cells(Total.of(group))
         rows.append((first.step, *totals, peak, first.runs, first.result, _origin(first)))
     print()

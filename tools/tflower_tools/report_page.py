@@ -68,6 +68,7 @@ def _template() -> jinja2.Template:
         "size": reports.size,
         "counted": reports.count,
     }
+    environment.filters["figure"] = reports.figure
     environment.globals |= {"LEVELS": LEVELS, "HEIGHT": charts.HEIGHT}
     return environment.from_string(
         resources.files("tflower_tools").joinpath("report.html").read_text("utf-8")

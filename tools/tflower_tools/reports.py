@@ -82,6 +82,10 @@ def size(amount: float) -> str:
     return f"{amount / unit:.4g} {name}"
 
 
+def figure(number: float | None, spec: str = ".1f") -> str:
+    return "-" if number is None else format(number, spec)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 

@@ -97,7 +97,8 @@ def _update_rate(
 def _read_rate(workspaces: Workspaces, size: int) -> float:
     """How many bytes a second are read, as each thread goes over its share of `size` bytes."""
     unit = host_target().unit
-    rows = max(size // (workspaces.threads * _READ_CHAINS * unit.bytes), 1)
+    parts = max(size // (workspaces.threads * _BYTES_READ_BY_A_THREAD), 1)
+    rows = max(size // (parts * workspaces.threads * _READ_CHAINS * unit.bytes), 1)
     share = rows * _READ_CHAINS * unit.lanes
     passes = max(_BYTES_READ_BY_A_THREAD // (share * expr.I32.size), 1)
 
@@ -112,7 +113,8 @@ def _read_rate(workspaces: Workspaces, size: int) -> float:
 
         statements.loop(expr.variable("again", passes), lambda: statements.loop(row, step))
 
-    seconds = _fastest_run(workspaces, expr.I32, _READ_CHAINS, workspaces.threads * share, loop)
+    elements = workspaces.threads * share
+    seconds = _fastest_run(workspaces, expr.I32, _READ_CHAINS, elements, loop, parts)
     return workspaces.threads * passes * share * expr.I32.size / seconds
 
 
@@ -122,8 +124,12 @@ def _fastest_run(
     chains: int,
     elements: int,
     loop: Callable[[Expr, Sequence[Expr]], None],
+    parts: int = 1,
 ) -> float:
-    """The seconds in which each thread runs `loop` on sums of its own and `elements` zeros."""
+    """The seconds in which each thread runs `loop` on sums of its own and `elements` zeros.
+
+    Tries take `parts` such arrays in turn, so that each is too short for other work to disturb.
+    """
     target = host_target()
     lanes, task = target.unit.lanes, expr.variable("task", workspaces.threads)
 
@@ -144,21 +150,17 @@ def _fastest_run(
         extents = [workspaces.threads * lanes]
         return [Kernel.dense(extents, expr.load(source.ssa, type_, *domain_of(extents))).emit()]
 
-    zeros = aligned_bytes(elements * type_.size).view(type_.dtype)
+    zeros = aligned_bytes(parts * elements * type_.size).view(type_.dtype).reshape(parts, elements)
     # Until they are written, all the pages are one page.
     zeros[:] = 0
     with ir.Builder().active():
-        block = ir.build_block([ir.Type(zeros.shape, zeros.dtype)], outline, "func.return")
+        block = ir.build_block([ir.Type([elements], zeros.dtype)], outline, "func.return")
     module = ir.make_module([ir.make_function("main", block)])
     module = program.lower_to_loops(module, build_kernel, ALIGNMENT)
     compiled = native_program(module, pipeline.entry_function(module), target, WeightStore())
-    return _fastest(functools.partial(NativeExecutable(compiled, workspaces).run, [zeros], {}))
-
-
-def _fastest(call: Callable[[], object]) -> float:
-    fastest = np.inf
-    for _ in range(_TRIES):
+    executable, fastest = NativeExecutable(compiled, workspaces), np.inf
+    for attempt in range(max(_TRIES, 2 * parts)):
         start = time.perf_counter()
-        call()
+        executable.run([zeros[attempt % parts]], {})
         fastest = min(fastest, time.perf_counter() - start)
     return fastest

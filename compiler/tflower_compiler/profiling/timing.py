@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -94,18 +94,26 @@ def _number(kernels: Sequence[ir.Op]) -> None:
 
 
 def _describe(function: ir.Function, kernels: Sequence[tuple[list[str], Work]]) -> list[Dispatch]:
-    """The last dispatch of a numbered op is its kernel. Any other is a copy."""
+    """A numbered op's work is that of its attention's loops, or else of its last dispatch.
+
+    Any other dispatch counts as a copy.
+    """
     dispatches = dispatches_of(function)
-    last = {op.node: op for op in dispatches}
+    last = {op.node: op for op in sorted(dispatches, key=_is_attention)}
     described = []
     for op, live in zip(dispatches, live_bytes(function), strict=True):
         result = ir.type_of(op.operands[0])
         nodes, work = op.nodes, Work(0, result.nbytes * len(op.operands))
         if op.node.startswith(_NUMBERED):
             nodes, kernel_work = kernels[int(op.node.removeprefix(_NUMBERED))]
-            work = kernel_work if last[op.node] is op else work
+            beside = replace(work, is_attention=kernel_work.is_attention)
+            work = kernel_work if last[op.node] is op else beside
         described.append(Dispatch(nodes, result, work, live, lasting_bytes(op, work)))
     return described
+
+
+def _is_attention(dispatch: ir.Op) -> bool:
+    return bool(dispatch["kernel"].startswith("attention"))
 
 
 def _add_laps(function: ir.Function, table_type: ir.Type) -> None:

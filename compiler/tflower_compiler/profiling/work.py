@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflower_compiler import expr, ir
+from tflower_compiler.core.attention import Attention
 from tflower_compiler.core.kernels import SET, Kernel, inputs_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
@@ -16,6 +17,8 @@ from tflower_compiler.loops import program
 
 _NOT_ARITHMETIC = ("const", "load", "cast", "bitcast", "select")
 _WORD_BYTES = 4
+_SOFTMAX_OPERATIONS = 4
+"""For each score: the maximum, the subtraction, `exp` and the sum."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +29,34 @@ class Work:
     bytes: int
     """Each byte that is read or written counts once."""
     is_integer: bool = False
+    is_attention: bool = False
+    may_skip: bool = False
+    """Whether a mask decides, when it runs, how much of this is done."""
 
 
 def work_of(op: ir.Op) -> Work:
     """The work of a `core.map` or a `core.scatter`."""
     kernel = Kernel.of(op)
     stores = _stores(kernel)
-    operations = Counter({kernel.value.type.is_float: stores * (kernel.combine != SET)})
-    for node in expr.walk(kernel.value):
-        operations[node.type.is_float] += _operations(node)
     loaded = Counter[str]()
     for load in expr.loads_in(*kernel.expressions):
         loaded[load.data] += points(load.variables) * load.type.size
     read = sum(min(loaded[name], ir.type_of(x).nbytes) for name, x in inputs_of(op).items())
     written = min(stores * kernel.value.type.size, op.types[0].nbytes)
+    if attention := Attention.of(kernel):
+        is_masked = attention.place in attention.score.variables
+        return Work(_attending(attention), read + written, is_attention=True, may_skip=is_masked)
+    operations = Counter({kernel.value.type.is_float: stores * (kernel.combine != SET)})
+    for node in expr.walk(kernel.value):
+        operations[node.type.is_float] += _operations(node)
     return Work(operations.total(), read + written, operations[False] > operations[True])
+
+
+def _attending(attention: Attention) -> int:
+    """Each score is computed once, though the kernel's expression has it several times."""
+    scores = points([*attention.batches, *attention.rows, attention.place])
+    products = 2 * (attention.depth.extent + points(attention.columns))
+    return scores * (products + _SOFTMAX_OPERATIONS)
 
 
 def dot_length(op: str) -> int:
