@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import tflower
-from tflower_compiler import pipeline
+from tflower_compiler import ir, pipeline
 from tflower_compiler.stablehlo import hlo
+from tflower_tf.legalize import legalize_tf
 from tflower_tflite.format import reader
 from tflower_tflite.format.writer import ModelWriter, Spec
 
@@ -33,7 +34,9 @@ def raising(error):
     return fail
 
 
-@pytest.mark.parametrize("kind", [TypeError, AttributeError, KeyError, AssertionError, NameError])
+@pytest.mark.parametrize(
+    "kind", [TypeError, AttributeError, KeyError, AssertionError, IndexError, ValueError]
+)
 def test_a_fault_in_a_lowering(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(hlo, "maximum", raising(fault := kind("oops")))
     with pytest.raises(tflower.InternalError, match=r"(?s)oops.*tf.Relu at n.*report it") as raised:
@@ -41,6 +44,21 @@ def test_a_fault_in_a_lowering(tmp_path, monkeypatch, kind):
     assert raised.value.__cause__ is fault
     assert isinstance(raised.value, tflower.Error)
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+
+
+def test_a_broken_rule_of_the_ir_is_a_fault(tmp_path, monkeypatch):
+    def erases_what_is_used(x, _):
+        (x + x).producer.operands[0].erase()
+
+    monkeypatch.setattr(hlo, "maximum", erases_what_is_used)
+    with pytest.raises(tflower.InternalError, match="ValueError"):
+        tflower.compile(mlir(tmp_path, "tf.Relu"), "interpreter")
+
+
+def test_arithmetic_on_strings_is_the_models_fault(tmp_path):
+    module = ir.parse_module(mlir(tmp_path, "tf.Softmax", given="4x!tf_type.string").read_text())
+    with pytest.raises(tflower.InvalidModelError, match=r"tf.Softmax at n: .*only booleans"):
+        legalize_tf(module)
 
 
 def test_it_fails_the_whole_model_where_a_refusal_fails_one_function(tmp_path, monkeypatch):

@@ -43,6 +43,13 @@ class InternalError(Error):
     __module__ = "tflower"
 
 
+class Misfit(ValueError):
+    """Code that knows of no op was given types that it cannot take.
+
+    In the code for an op that is the model's fault, and anywhere else it is ours.
+    """
+
+
 MODEL_ERRORS = (InvalidModelError, UnsupportedError)
 """What one function of a model may fail with, while the others are sound."""
 

@@ -31,6 +31,7 @@ from tflower_compiler.expr.scalars import (
     scalar_of,
 )
 from tflower_compiler.expr.subnormals import arithmetic
+from tflower_runtime.errors import Misfit
 
 _COMMUTATIVE = frozenset(["add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"])
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
@@ -50,7 +51,7 @@ def _typed(operands: tuple[Any, ...], default: Scalar = INDEX) -> tuple[Expr, ..
     types = [operand.type for operand in operands if isinstance(operand, Expr)]
     type_ = types[0] if types else default
     if types.count(type_) < len(types):
-        raise ValueError(f"operands of different types: {types}")
+        raise Misfit(f"operands of different types: {types}")
     if len(types) == len(operands):
         return operands
     return tuple(item if isinstance(item, Expr) else const(item, type_) for item in operands)
@@ -64,7 +65,7 @@ def _folded(function: Callable[..., Any], constants: Sequence[Expr], result: Sca
             value = function(*numbers)
         except TypeError as error:
             # A model can ask for this, as for the xor of two floats.
-            raise ValueError(f"the operation does not take {constants[0].type}") from error
+            raise Misfit(f"the operation does not take {constants[0].type}") from error
     return const(value, result)
 
 

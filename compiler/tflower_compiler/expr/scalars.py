@@ -10,6 +10,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tflower_runtime.errors import Misfit
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scalar:
@@ -61,7 +63,10 @@ INDEX = _declare("index", "index", np.int64)
 
 
 def scalar_of(dtype: Scalar | DTypeLike) -> Scalar:
-    return dtype if isinstance(dtype, Scalar) else _BY_DTYPE[np.dtype(dtype)]
+    scalar = dtype if isinstance(dtype, Scalar) else _BY_DTYPE.get(np.dtype(dtype))
+    if scalar is None:
+        raise Misfit("it takes only booleans and real numbers")
+    return scalar
 
 
 def convert(values: Any, target: Scalar) -> Any:

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tflower_compiler.ir.builder import Value
 from tflower_compiler.ir.operations import Op
-from tflower_runtime.errors import InvalidModelError, UnsupportedError, is_unexpected, is_users
+from tflower_runtime.errors import (
+    InvalidModelError,
+    Misfit,
+    UnsupportedError,
+    is_unexpected,
+    is_users,
+)
 
 _NODES_SHOWN = 3
 """Node names in a row of the table of unsupported ops: as many as fit on a line, by judgement."""
 
-_MISFITS = (IndexError, OverflowError, ValueError, ZeroDivisionError)
-"""What code raises when an op's ranks, sizes or axes are not those that it counts on.
+_TRIPS = (IndexError, OverflowError, ValueError, ZeroDivisionError)
+"""What Python raises when an op's ranks, sizes or axes are not those that its code counts on.
 
 Nothing declares these beforehand, as a signature does the number and the kinds of an op's parts.
-So in the code for one op they count as the model's fault, and any other class as ours.
 """
+_VALUE_LIBRARIES = sys.stdlib_module_names | {"PIL", "google", "ml_dtypes", "numpy", "re2"}
+"""The packages that an op's own sizes and values are passed to, and that may refuse them."""
 
 
 def place_of(op: Op, node: str = "") -> str:
@@ -33,6 +42,23 @@ def results_for(op: Op, computed: list[Any]) -> list[Any]:
     return computed[: len(op.results)]
 
 
+def _may_be_misfit(error: Exception) -> bool:
+    """Whether an op's operands or attributes can have caused `error`.
+
+    A `raise` in our code or in xDSL's states a broken rule of the compiler, since ours has classes
+    of its own for what a model does wrong.
+    """
+    if not isinstance(error, _TRIPS):
+        return False
+    last = error.__traceback__
+    assert last is not None
+    while last.tb_next:
+        last = last.tb_next
+    if last.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _VALUE_LIBRARIES:
+        return True
+    return last.tb_frame.f_code.co_code[last.tb_lasti] != dis.opmap["RAISE_VARARGS"]
+
+
 def blame(op: Op, error: Exception, operands: Sequence[object], node: str = "") -> NoReturn:
     """Raises `error`, which the code for `op` raised, in a form that names the op and its node.
 
@@ -41,10 +67,14 @@ def blame(op: Op, error: Exception, operands: Sequence[object], node: str = "") 
     """
     if hasattr(error, "op") or is_users(error):
         raise error
-    if isinstance(error, (InvalidModelError, *_MISFITS)):
+    if isinstance(error, InvalidModelError | Misfit) or _may_be_misfit(error):
         is_explained = isinstance(error, InvalidModelError)
-        misfit = f"its operands {list(operands)} and its attributes do not fit it"
-        reason = error if is_explained else f"{misfit} ({type(error).__name__}: {error})"
+        cause = error if isinstance(error, Misfit) else f"{type(error).__name__}: {error}"
+        misfit = (
+            f"its operands {list(operands)} and its attributes do not fit it ({cause}). "
+            "If the model's own framework runs it, the fault is tflower's: please report it"
+        )
+        reason = error if is_explained else misfit
         located = InvalidModelError(f"{place_of(op, node)}: {reason}")
         vars(located)["op"] = op.name
         # Should the fault be ours after all, the traceback still leads to it.

@@ -14,6 +14,7 @@ from xdsl.printer import Printer
 
 from tflower_runtime.elements import BFLOAT16, STRING, UNKNOWN, Shape
 from tflower_runtime.elements import is_float as is_float
+from tflower_runtime.errors import Misfit
 
 ELEMENTS: dict[str, np.dtype] = {
     "i1": np.dtype(bool),
@@ -114,7 +115,7 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
     @property
     def shape(self) -> Shape:
         if self.shape_if_ranked is None:
-            raise ValueError(f"{self} has no known rank")
+            raise Misfit(f"{self} has no known rank")
         return self.shape_if_ranked
 
     @property

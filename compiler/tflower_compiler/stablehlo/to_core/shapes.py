@@ -28,8 +28,9 @@ def reshape(x: Tensor, *, op: ir.Op) -> Tensor:
 @TO_CORE.lowers("stablehlo.broadcast_in_dim")
 def broadcast_in_dim(x: Tensor, *, broadcast_dimensions: tuple[int, ...], op: ir.Op) -> Tensor:
     shape = op.types[0].shape
-    if any(
-        size not in (1, shape[n]) for size, n in zip(x.shape, broadcast_dimensions, strict=True)
+    pairs = zip(x.shape, broadcast_dimensions)
+    if len(broadcast_dimensions) != x.rank or any(
+        n not in range(len(shape)) or size not in (1, shape[n]) for size, n in pairs
     ):
         raise InvalidModelError(f"cannot broadcast {x.type} to {shape}")
     return core.compute(shape, lambda *i: x.broadcast([i[axis] for axis in broadcast_dimensions]))

@@ -70,9 +70,12 @@ def _same(first: ir.SSAValue, second: ir.SSAValue) -> bool:
         return first is second
     if [*op.operands] != [*last.operands]:
         return False
-    while isinstance(op, ir.Op) and op is not last and (op.name in _READS or not op.has_effects):
-        op = op.next_op
-    return op is last
+    later = op.next_op
+    while isinstance(later, ir.Op) and later is not last:
+        if later.has_effects and later.name not in _READS:
+            break
+        later = later.next_op
+    return later is last
 
 
 def _constant(vector: ir.SSAValue) -> np.ndarray | None:
