@@ -169,9 +169,8 @@ def _clamp(node: Expr, value: str, bound: str) -> str | None:
     sign, limit = (1 if node.op == "min" else -1), node.args[1].data
     if not 0 <= sign * limit < math.inf:
         return None
-    kept, last = (
-        np.copysign(np.float32([limit, math.inf]), np.float32(sign)).view(np.uint32).tolist()
-    )
+    ends = np.copysign([limit, math.inf], sign).astype(np.float32)
+    kept, last = ends.view(np.uint32).tolist()
     return f"select({value}, {bound}, (bitcast<u32>({value}) - {kept + 1}u) < {last - kept}u)"
 
 
