@@ -47,11 +47,11 @@ With the larger tile, their operands take 14 KiB of the 16 KiB of memory that Vu
 """
 _FEWEST_STAGED_ROWS = 64
 """The least rows, columns and depth of a staged product: the side of its smaller block."""
-_SOFTWARE_STRIDE = 8
-"""The steps in an iteration of a product on a software driver, whose loops are dear.
+_FEWEST_WIDELY_TILED = 1 << 24
+"""From so many float products on, a software driver's tile is twice as wide.
 
-On lavapipe, a product of 128 x 768 x 384 took 7% less time than with 4 steps, and more with 16.
-Packed dot products, which it expands into many instructions, took 40% more.
+In Mesa 26.2 that took 15% less time for 128 x 384 x 1536, and twice as long to compile.
+In Mesa 22.3 it gained nothing, and cost deep products 20%.
 """
 
 Schedule = TeamSchedule | BlockSchedule
@@ -76,11 +76,14 @@ def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
     kernel = kernel.regrouped([[kernel.domain.index(axis) for axis in group] for group in axes])
     tail = len(expr.walk(kernel.value)) - len(expr.walk(contraction.node))
     depth = points(contraction.depth)
+    stride = max(_sharing_steps(contraction), QUAD)
     if target.processor.is_software:
-        blocks = _software_blocks(kernel, contraction.node.args[0], tail)
+        is_large = kernel.size * depth >= _FEWEST_WIDELY_TILED and not target.is_old_lavapipe
+        is_plain = contraction.node.type is expr.F32 and stride == QUAD
+        blocks = _software_blocks(kernel, tail, may_widen=is_large and is_plain)
     else:
         blocks = _staged_blocks(kernel, depth, tail, target) or _team_blocks(kernel, depth, target)
-    return kernel, replace(blocks, stride=max(blocks.stride, _sharing_steps(contraction)))
+    return kernel, replace(blocks, stride=stride)
 
 
 def _scaled_by_block(kernel: Kernel) -> Contraction | None:
@@ -210,7 +213,7 @@ def _least_waste(extent: int, choices: Iterable[int], overhead: float) -> int:
     return min(choices, key=lambda size: -(-extent // size) * (size + overhead))
 
 
-def _software_blocks(kernel: Kernel, product: Expr, tail: int) -> BlockSchedule:
+def _software_blocks(kernel: Kernel, tail: int, may_widen: bool) -> BlockSchedule:
     """Schedules a product for a driver that runs invocations as the lanes of a CPU's vectors.
 
     The lanes take different rows, so that all of them load the same weights.
@@ -221,9 +224,9 @@ def _software_blocks(kernel: Kernel, product: Expr, tail: int) -> BlockSchedule:
         tile = Shape(rows, _divisor(columns, [16, 8, QUAD]))
         return BlockSchedule(tile, Shape(1, min(8, columns // tile.columns)))
     width = _least_waste(columns, [16, 12, 8, 4] if columns >= QUAD else [columns], 4)
+    width = 32 if may_widen and columns % 32 == 0 else width
     tile = Shape(_least_waste(-(-rows // 8), [4, 3, 2, 1], 1), width)
-    stride = _SOFTWARE_STRIDE if product.op == "mul" else QUAD
-    return BlockSchedule(tile, Shape(8, 1), loops_over_tail=_is_long(tail, tile), stride=stride)
+    return BlockSchedule(tile, Shape(8, 1), loops_over_tail=_is_long(tail, tile))
 
 
 def _is_long(tail: int, tile: Shape) -> bool:

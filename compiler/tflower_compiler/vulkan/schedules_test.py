@@ -51,6 +51,11 @@ def test_product_through_workgroup_memory(run, random, shape):
     np.testing.assert_array_equal(run(matmul, a, b), a @ b)
 
 
+def test_large_product_with_weights_in_panels(run, random):
+    a, b = whole_numbers(random, (33, 1040)), whole_numbers(random, (1040, 512))
+    np.testing.assert_array_equal(run(lambda a: matmul(a, core.constant(b)), a), a @ b)
+
+
 def test_product_with_a_long_tail(run, random):
     def tail(total):
         return functools.reduce(lambda x, n: abs(x - n), range(40), total)

@@ -64,6 +64,10 @@ class Target:
     loop_iterations: int | None = None
     """After so many in one invocation, the driver leaves every loop, and reports nothing."""
 
+    @property
+    def is_old_lavapipe(self) -> bool:
+        return self.loop_iterations is not None
+
     @classmethod
     def of(cls, adapter: Adapter) -> Target:
         limits = adapter.limits
