@@ -220,3 +220,24 @@ def test_bits_unpack_from_the_lowest(bits, is_signed):
     digits = np.unpackbits(stored, bitorder="little").reshape(-1, bits).astype(int)
     values = 2 ** np.arange(bits) * [*[1] * (bits - 1), -1 if is_signed else 1]
     np.testing.assert_array_equal(weights.unpacked(stored, bits, is_signed), digits @ values)
+
+
+@pytest.mark.parametrize("make", [by_channel, by_block])
+def test_equal_layers_are_optimised_once_and_keep_their_own_weights(make, monkeypatch):
+    sizes, optimize = [], pipeline.cpu_passes.optimize
+    monkeypatch.setattr(
+        pipeline.cpu_passes,
+        "optimize",
+        lambda module, unit: sizes.append(len(list(module.walk()))) or optimize(module, unit),
+    )
+    for count in 16, 12:
+        model = ModelWriter()
+        x = model.input([2, 128])
+        for _ in range(count):
+            operands = [model.op("TANH", [x], x.spec), make(model, [128, 128]), floats(128)]
+            x = model.op("ADD", [x, model.op("FULLY_CONNECTED", operands, x.spec)], x.spec)
+        content = model.finish(x)
+        module = compiled(content)
+    [many, few] = sizes
+    assert many == few
+    assert_accurate(module, content, floats(2, 128), is_coarse=True)

@@ -195,3 +195,16 @@ def test_each_layer_pads_into_a_tensor_of_its_own(optimised):
     assert_as_if_each_were_optimised(trace_module(padding, [ir.Type((16, WIDTH), np.float32)]))
     [short, whole] = optimised
     assert short < whole / 2
+
+
+def test_a_chain_of_products_is_cut_between_them(optimised):
+    def chain(x):
+        random = np.random.default_rng(0)
+        for _ in range(24):
+            matrix = hlo.constant(random.random((WIDTH, WIDTH)), np.float32)
+            x = hlo.tanh(hlo.matmul(x, matrix) + hlo.constant(random.random(WIDTH), np.float32))
+        return x
+
+    assert_as_if_each_were_optimised(trace_module(chain, [ir.Type((4, WIDTH), np.float32)]))
+    [short, whole] = optimised
+    assert short < whole / 4

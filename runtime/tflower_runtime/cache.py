@@ -12,8 +12,9 @@ import hashlib
 import importlib.util
 import os
 import re
+import threading
+import weakref
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ import numpy as np
 from tflower_runtime import archive, files
 from tflower_runtime.errors import Error, InputError
 from tflower_runtime.private_copies import page_out, pieces
-from tflower_runtime.thread_pool import available_threads
+from tflower_runtime.thread_pool import on_all_cores
 
 _DEFAULT_MEGABYTES = 2048
 """A judgement: room for dozens of mobile models, and little beside a TensorFlow installation."""
@@ -34,6 +35,8 @@ _KEY_BYTES = 20
 """160 bits, so that finding two models with one key takes about 2^80 tries."""
 _OWN_NAME = re.compile(rf"[0-9a-f]{{{2 * _KEY_BYTES}}}\.entry")
 """The folder may hold other files too."""
+
+_writers: weakref.WeakValueDictionary[Path, threading.Thread] = weakref.WeakValueDictionary()
 
 
 def key_of(*parts: Any) -> str:
@@ -53,8 +56,7 @@ def content_digest(content: np.ndarray) -> bytes:
         page_out(piece)
         return found
 
-    with ThreadPoolExecutor(available_threads()) as pool:
-        return b"".join(pool.map(digest, pieces(content)))
+    return b"".join(on_all_cores(digest, pieces(content)))
 
 
 @functools.cache
@@ -98,6 +100,8 @@ class Cache:
 
     def get(self, key: str) -> Any:
         """What was put under `key`, or None."""
+        if writer := _writers.get(self._path(key)):
+            writer.join()
         try:
             value = archive.read(self._path(key))
         except (OSError, Error):
@@ -108,6 +112,12 @@ class Cache:
 
     def put(self, key: str, value: Any) -> None:
         self.put_all({key: value})
+
+    def put_meanwhile(self, key: str, value: Any) -> None:
+        """As `put`, in a thread that `get` and the end of the process wait for."""
+        writer = threading.Thread(target=self.put, args=(key, value), daemon=False)
+        writer.start()
+        _writers[self._path(key)] = writer
 
     def put_all(self, values: Mapping[str, Any]) -> None:
         """For entries that are of use only together. It lists the folder once."""

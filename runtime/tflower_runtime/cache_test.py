@@ -61,6 +61,12 @@ def test_a_damaged_entry_or_a_useless_folder_is_a_miss(tmp_path):
     assert blocked.get(key_of()) is None
 
 
+def test_an_entry_that_is_still_being_written_is_waited_for(tmp_path):
+    cache, key = Cache(tmp_path, 1 << 30), key_of("large")
+    cache.put_meanwhile(key, np.arange(1 << 22))
+    assert cache.get(key)[-1] == (1 << 22) - 1
+
+
 def test_a_hit_outlasts_an_entry_that_is_cut_short(tmp_path):
     cache, block = Cache(tmp_path, 5 << 20), np.arange(1 << 18)
     cache.put(key_of(), block)

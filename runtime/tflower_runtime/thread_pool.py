@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import weakref
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,12 +22,23 @@ the system allows all of a user's processes."""
 _LINE_BYTES = 128
 _SHARED_LINES = 4
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
 _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
 
 
 def available_threads() -> int:
     """The cores that this process may run on."""
     return len(os.sched_getaffinity(0))
+
+
+def on_all_cores(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """`function` of each item, for work such as hashing that releases the GIL."""
+    if len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(available_threads()) as pool:
+        return list(pool.map(function, items))
 
 
 def check_threads(threads: Any) -> None:

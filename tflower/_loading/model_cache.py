@@ -22,9 +22,14 @@ from tflower_runtime.encoding import Document
 from tflower_runtime.locks import compiling
 from tflower_runtime.saved_code import host_description
 from tflower_runtime.thread_pool import check_threads
-from tflower_tflite.format.storage import Held, Span
+from tflower_tflite.format.storage import Held, Span, spans_of
 
 _PACKAGES = ("tflower", "tflower_tflite", "tflower_tf", "tflower_compiler", "tflower_runtime")
+_SMALLEST_WRITTEN_MEANWHILE = 256 << 20
+"""The first call does not wait for the entry of a model of so many bytes.
+
+A judgement: a smaller one takes a fraction of a second, and is then there for any process.
+"""
 
 
 def cached_module(
@@ -53,8 +58,13 @@ def cached_module(
     backend = CpuBackend(threads)
     instance = instance_of(compile_ahead(source, backend, input_shapes), threads)
     backend.cache = cache
-    cache.put(key, replace(instance.snapshot(), modules=[]).to_record())
+    put = cache.put_meanwhile if _size(source) >= _SMALLEST_WRITTEN_MEANWHILE else cache.put
+    put(key, replace(instance.snapshot(), modules=[]).to_record())
     return Module(instance)
+
+
+def _size(source: Source) -> int:
+    return sum(span.size for span in spans_of(source.value))
 
 
 def _ir_of(source: Source) -> Record:

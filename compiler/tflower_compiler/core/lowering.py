@@ -41,11 +41,12 @@ def check(condition: Tensor, *, message: str, is_guess: bool = False) -> None:
 
 @TO_CORE.lowers(weights.UNPACK)
 def unpack_bits(stored: Tensor, *, bits: int, op: ir.Op) -> Tensor:
-    [type_], array = op.types, stored.constant
+    [type_], value = op.types, stored.literal
     is_fit = bits in (2, 4) and type_.nbytes == type_.size == stored.size * 8 // bits
-    if array is None or array.dtype != np.uint8 or not is_fit:
+    if value is None or stored.dtype != np.uint8 or not is_fit:
         raise InvalidModelError(f"{stored.type} is no constant that packs {type_} in {bits} bits")
-    method, inputs = f"{bits} bits of {type_.dtype}", (weights.Weight.of(array),)
+    method = f"{bits} bits of {type_.dtype}"
+    inputs = (value if isinstance(value, weights.Weight) else weights.Weight.of(value),)
     packed = weights.Packed(method, inputs, bits, type_.dtype.kind == "i")
     return tensors.literal(weights.Weight.derived(type_, packed))
 

@@ -104,10 +104,12 @@ class Panels(NamedTuple):
 
 
 def _padded(function: _Function, channels: int, codes: np.ndarray) -> np.ndarray:
-    missing = channels - codes.shape[-1]
-    return function(
-        np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, missing)]) if missing else codes
-    )
+    if codes.shape[-1] == channels:
+        return function(codes)
+    # This runs for every few panels, where `np.pad` would take longer than the copy.
+    padded = np.zeros((*codes.shape[:-1], channels), codes.dtype)
+    padded[..., : codes.shape[-1]] = codes
+    return function(padded)
 
 
 def _in_panels(function: _Function, batches: int, width: int, matrix: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from tflower_compiler import ir
 from tflower_compiler.core.tensors import reinterpret
 from tflower_compiler.ir import weights
 from tflower_compiler.ir.weights import Derived, Weight
+from tflower_runtime.thread_pool import on_all_cores
 
 Literal = np.ndarray | Weight
 
@@ -35,8 +36,8 @@ class Series(Derived):
 
 def series_weight(arrays: Sequence[np.ndarray], part: int) -> Weight | None:
     """The weight that stands for `arrays`, which have one type. None if they are all equal."""
-    members = [Weight.of(array) if weights.is_weight(array) else array for array in arrays]
-    return _series_of(members, part)
+    is_weight = weights.is_weight(arrays[0])
+    return _series_of(on_all_cores(Weight.of, arrays) if is_weight else arrays, part)
 
 
 def _series_of(members: Sequence[Literal], part: int) -> Weight | None:

@@ -135,8 +135,9 @@ def name_of(array: np.ndarray) -> str:
     owner = array
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
-    if id(owner) not in _names:
-        _names[id(owner)] = {}
+    # Several threads may hash parts of one array.
+    fresh: dict[Hashable, str] = {}
+    if _names.setdefault(id(owner), fresh) is fresh:
         weakref.finalize(owner, _names.pop, id(owner))
     layout = () if array.flags.c_contiguous else (array.shape, array.strides)
     known, place = _names[id(owner)], (array.ctypes.data, array.nbytes, layout)

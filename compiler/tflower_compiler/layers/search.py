@@ -1,8 +1,9 @@
 """Cuts a pure function into layers, and finds those that differ only in constants and arguments.
 
-A layer ends where one value alone passes on, and is read both before and after a weight, as a
-residual is. Fusion leaves such a value in memory, so nothing is lost by a cut there. A transformer
-has two layers of this kind in each of its own, and those that are equal need not be neighbours.
+A layer ends where one value alone passes on that fusion would leave in memory, so that nothing is
+lost by a cut: one that is read both before and after a weight, as a residual is, or one that a
+product with a weight reads. A transformer has two layers of this kind in each of its own, and those
+that are equal need not be neighbours.
 """
 
 from __future__ import annotations
@@ -82,9 +83,15 @@ class _Search:
 
     def _cuts(self) -> Iterator[tuple[int, ir.SSAValue]]:
         """The position at which each layer but the first starts, and its residual."""
-        matrices = {value for value, op in self._constants.items() if _is_matrix(op)}
-        reads = (not matrices.isdisjoint(op.inputs) for op in self._order)
-        matrices_read = list(itertools.accumulate(reads))
+        weights = {x for x, op in self._constants.items() if ir.weights.is_weight(op.constant)}
+        fixed, products = set(self._constants), []
+        for op in self._order:
+            read = weights.intersection(op.inputs)
+            if is_fixed := fixed.issuperset(values_read(op)):
+                fixed.update(op.results)
+                weights.update(op.results if read else ())
+            products.append(not is_fixed and any(map(_is_matrix, read)))
+        products_so_far = list(itertools.accumulate(products))
         longest = _SHARED_SPAN * len(self._order)
         live: dict[ir.SSAValue, int] = {}
         for position, op in enumerate(self._order):
@@ -94,9 +101,9 @@ class _Search:
             for value in op.results:
                 if (users := self._users[value]) and users[-1] - position <= longest:
                     live[value] = users[-1]
-            if len(live) == len(op.results) == 1 and (last := live.get(value := op.results[0])):
-                is_bypass = matrices_read[last] > matrices_read[position]
-                if is_bypass and len(self._users[value]) > 1:
+            if len(live) == len(op.results) == 1 and (value := op.results[0]) in live:
+                meets_weight = products_so_far[live[value]] > products_so_far[position]
+                if meets_weight and value not in fixed:
                     yield position + 1, value
 
     def _structure(
@@ -126,9 +133,8 @@ def _attributes(op: ir.Op) -> Iterable[Hashable]:
     return op.attributes.items()
 
 
-def _is_matrix(constant: ir.Op) -> bool:
-    axes = sum(size > 1 for size in constant.types[0].shape)
-    return axes > 1 and ir.weights.is_weight(constant.constant)
+def _is_matrix(value: ir.SSAValue) -> bool:
+    return sum(size > 1 for size in ir.type_of(value).shape_if_ranked or ()) > 1
 
 
 def _constant_kind(op: ir.Op) -> Hashable:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import fusion, rewriting, tensors
 from tflower_compiler.core.kernels import MAP, Kernel, inputs_of
 from tflower_compiler.core.series import LayersDiffer, member, series_in
+from tflower_compiler.expr import Expr
 from tflower_compiler.layers.search import values_read
 
 
@@ -71,10 +72,14 @@ def _parts(short: ir.Block, steps: Sequence[Step]) -> dict[int, list[ir.Op]]:
         read = (origins.get(value, 0) for value in values_read(op))
         owners[op] = series.part if series else max(read, default=0)
         origins.update(dict.fromkeys(op.results, owners[op]))
-    # A layer may write to what a pass made for it alone, such as the border of a padded tensor.
+    # What one part alone reads moves there, unless its layers can share it. They cannot share
+    # what they write to, such as the border of a padded tensor.
+    repeated = {step.part for step in steps if step.number}
     for op in reversed(ops):
-        users = {owners.get(use.operation, 0) for result in op.results for use in result.uses}
-        if len(users) == 1 and op.name != tensors.CONSTANT:
+        uses = [use for result in op.results for use in rewriting.uses_of(result)]
+        users = {owners.get(use.operation, 0) for use in uses}
+        is_shared = users <= repeated and all(map(rewriting.is_load, uses))
+        if len(users) == 1 and op.name != tensors.CONSTANT and not is_shared:
             owners[op] = max(owners[op], *users)
     parts = defaultdict(list)
     for op in ops:
@@ -93,16 +98,27 @@ def _require_sound_cuts(short: ir.Block, steps: Sequence[Step]) -> None:
             raise LayersDiffer
     for argument in (short.args[number] for number in taken):
         uses = list(rewriting.uses_of(argument))
-        if len({use.operation for use in uses}) < 2 or not any(map(_may_read_all, uses)):
+        is_shared = len({use.operation for use in uses}) > 1
+        if not (is_shared or any(map(_is_factor, uses))) or not any(map(_may_read_all, uses)):
             raise LayersDiffer
 
 
-def _may_read_all(use: ir.Use) -> bool:
+def _loads(use: ir.Use, roots: Callable[[Kernel], Sequence[Expr]]) -> list[Expr]:
+    """Those under the `roots` of a kernel that read the operand. Any other op has none."""
     if not (isinstance(user := use.operation, ir.Op) and rewriting.is_load(use)):
-        return True
-    value, sources = user.operands[use.index], inputs_of(user)
-    return any(
-        rewriting.points(load.args[0].variables) >= ir.type_of(value).size
-        for load in expr.loads_in(*Kernel.of(user).expressions)
-        if sources[load.data] is value
-    )
+        return []
+    value, sources = user.inputs[use.index], inputs_of(user)
+    return [load for load in expr.loads_in(*roots(Kernel.of(user))) if sources[load.data] is value]
+
+
+def _is_factor(use: ir.Use) -> bool:
+    def contractions(kernel: Kernel) -> list[Expr]:
+        return [one for one in expr.reductions_in(kernel.value) if one.data in expr.CONTRACTIONS]
+
+    return bool(_loads(use, contractions))
+
+
+def _may_read_all(use: ir.Use) -> bool:
+    size = ir.type_of(use.operation.operands[use.index]).size
+    loads = _loads(use, lambda kernel: kernel.expressions)
+    return not loads or any(rewriting.points(load.args[0].variables) >= size for load in loads)
