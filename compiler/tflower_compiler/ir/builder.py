@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
@@ -99,6 +99,10 @@ class Builder:
     def append(self, op: Op) -> list[Any]:
         self.block.add_op(op)
         return list(map(Value, op.results))
+
+    def constant_once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """The constant that `make` emits. A builder may give an earlier one with the same `key`."""
+        return make()
 
 
 def current_builder() -> Builder:

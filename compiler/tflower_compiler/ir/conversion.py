@@ -136,6 +136,7 @@ class Conversion(Builder):
         self._recipes: set[SSAValue] = set()
         """What was left unfolded under `keeps_weights`."""
         self._evaluated: dict[Hashable, list[np.ndarray] | None] = {}
+        self._constants: dict[Hashable, Value] = {}
         self._inlining: list[Block] = []
         self._inlined: list[Block] = []
         self._undone: Counter[Block] = Counter()
@@ -214,6 +215,13 @@ class Conversion(Builder):
             return self.lower(op, [Value(operand) for operand in op.inputs])
         finally:
             op.drop_all_references()
+
+    def constant_once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Shapes and scalars are a third of all that lowerings emit, and nearly all are repeats."""
+        earlier = self._constants.get(key)
+        if earlier is None or earlier.ssa.owner.parent is not self.block:
+            earlier = self._constants[key] = make()
+        return earlier
 
     def attempt(self) -> _Attempt:
         """A context that undoes what was emitted inside, should it raise `Declined`."""

@@ -59,8 +59,15 @@ def literal(array: np.ndarray, type_: ir.Type) -> np.ndarray | ir.Dense:
 
 def constant(values: Any, dtype: DTypeLike | None = None, special: str | None = None) -> Value:
     array = np.asarray(values, dtype)
-    type_ = ir.Type(array.shape, array.dtype, special=special)
-    return emit("const", [], type_, values=literal(array, type_))
+
+    def make() -> Value:
+        type_ = ir.Type(array.shape, array.dtype, special=special)
+        return emit("const", [], type_, values=literal(array, type_))
+
+    if array.size != 1 or array.dtype == ir.STRING or array.ndim > profiles.MAX_RANK:
+        return make()
+    key = array.shape, array.dtype, special, array.tobytes()
+    return Value(ir.current_builder().constant_once(key, make).ssa)
 
 
 def full(shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
@@ -68,9 +75,13 @@ def full(shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
 
 
 def shape_constant(sizes: Sequence[int]) -> Value:
-    array = np.array(sizes, np.int64)
-    values = ir.Dense(array, ir.Type.of_special("index", array.shape))
-    return emit("const_shape", [], ir.Type.of_special("!tosa.shape", array.shape), values=values)
+    def make() -> Value:
+        array = np.array(sizes, np.int64)
+        values = ir.Dense(array, ir.Type.of_special("index", array.shape))
+        type_ = ir.Type.of_special("!tosa.shape", array.shape)
+        return emit("const_shape", [], type_, values=values)
+
+    return Value(ir.current_builder().constant_once(tuple(map(int, sizes)), make).ssa)
 
 
 def reshape(x: ir.Value, shape: Sequence[int]) -> Value:
