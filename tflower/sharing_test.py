@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import tflower
+from tflower._staging import custom_ops
+from tflower._staging.stage_building import StageBuilder
 from tflower_compiler import pipeline
 from tflower_runtime import native, workspaces
 from tflower_runtime.locks import COMPILER_LOCK, LLVM_LOCK
@@ -187,6 +189,41 @@ def test_calls_side_by_side_keep_their_values_apart(backend, compiled_text, monk
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
+
+
+def during_each_stages_compile(monkeypatch, action):
+    build = StageBuilder.build
+    monkeypatch.setattr(StageBuilder, "build", lambda *given: action() or build(*given))
+
+
+def test_a_call_gives_up_its_turn_while_it_compiles_a_stage(monkeypatch):
+    ledger = tflower.compile(LEDGER, exported_names=["add", "double_in_stages"])
+    totals = []
+    during_each_stages_compile(monkeypatch, lambda: totals.append(in_thread(ledger.add, 10)))
+    assert ledger.double_in_stages(30) == 120
+    # Each of the others ran before the whole call, whose two steps count once.
+    assert len(totals) > 1
+    assert totals == list(range(10, 10 * len(totals) + 1, 10))
+    assert ledger.add(0) == totals[-1] + 2
+
+
+def test_a_call_that_has_run_a_custom_op_does_not_start_again(monkeypatch):
+    monkeypatch.setattr(custom_ops, "_FUNCTIONS", {})
+    audits, others = [], []
+    tflower.custom_op("Audit")(lambda total: audits.append(float(total)) or total)
+    ledger = tflower.compile(LEDGER, "interpreter", exported_names=["add", "enter"])
+
+    def overtake():
+        others.append(threading.Thread(target=ledger.add, args=[10]))
+        others[-1].start()
+        others[-1].join(0.05)
+
+    during_each_stages_compile(monkeypatch, overtake)
+    ledger.enter([1, 2, 3], 0, 0)
+    for thread in others:
+        thread.join()
+    assert len(audits) == 1
+    assert ledger.add(0) == 10 * len(others) + 1
 
 
 def test_ready_code_does_not_wait_for_a_compile():

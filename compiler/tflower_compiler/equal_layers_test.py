@@ -208,3 +208,21 @@ def test_a_chain_of_products_is_cut_between_them(optimised):
     assert_as_if_each_were_optimised(trace_module(chain, [ir.Type((4, WIDTH), np.float32)]))
     [short, whole] = optimised
     assert short < whole / 4
+
+
+def test_layers_may_hold_loops(optimised):
+    def looping(x, scale):
+        random = np.random.default_rng(0)
+        shared = hlo.tanh(scale)
+        for _ in range(12):
+            y = hlo.matmul(x, hlo.constant(random.uniform(-0.2, 0.2, (WIDTH, WIDTH)), np.float32))
+            x = x + hlo.for_loop(3, [y], lambda _, y: [hlo.tanh(y) * shared])[0]
+        return x
+
+    inputs = list(np.random.default_rng(1).random((2, 4, WIDTH), np.float32))
+    module = trace_module(looping, list(map(ir.Type.of, inputs)))
+    ir.clean_up(pipeline.entry_function(module).body.block)
+    [result] = pipeline.CpuBackend(1).compile(module).run(inputs, {})
+    [expected] = pipeline.InterpreterBackend().compile(module).run(inputs, {})
+    np.testing.assert_allclose(result, expected, 1e-4, 1e-5)
+    assert optimised[0] < len(list(ir.walk(pipeline.lower_to_core(module)))) * 0.6

@@ -88,6 +88,8 @@ class Step:
     """It runs only where the op's lowering declines."""
     is_users: bool = False
     """It calls a function of the user's, which may have state of its own."""
+    prints: bool = False
+    """It writes to a stream or a log, which nothing can take back."""
     only_reads_state: bool = False
     """It takes `state`, but leaves it as it is."""
 

@@ -50,7 +50,8 @@ class Habit:
         """Those behind `arguments`, if they need no conversion and each donation can be used."""
         if tuple(map(type, arguments)) != self._classes:
             return None
-        arrays = tuple(map(getattr, arguments, itertools.repeat("given"), arguments))
+        names = itertools.repeat("given")
+        arrays: tuple[Any, ...] = tuple(map(getattr, arguments, names, arguments))
         native = support()
         if not native.have_forms(arrays, self._forms):
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import os
@@ -18,15 +19,23 @@ from tflower._module.donation import Donated, Habit, run_with_donations
 from tflower._module.shared_code import SharedCode
 from tflower._saved import files
 from tflower._saved.contents import SavedModule
+from tflower._staging.turns import Overtaken, Turn
 from tflower_runtime import entropy
 from tflower_runtime.elements import STRING
 from tflower_runtime.errors import InputError, exhausted
-from tflower_runtime.executable import Executable, State, is_reusing
+from tflower_runtime.executable import Executable, State, is_generated, is_reusing
 from tflower_runtime.in_place import Version
 from tflower_runtime.inputs import convert
 from tflower_runtime.keras_inputs import Batched
 from tflower_runtime.support import Form, support
 from tflower_runtime.versioned import VersionedDict
+
+_MOST_RESTARTS = 64
+"""A call that has been overtaken so often keeps its turn, or sizes that change with the state could
+hold it up for ever. A judgement: it starts again once for each stage.
+"""
+
+_Run = Callable[[Sequence[np.ndarray], State], list[np.ndarray]]
 
 _instances: weakref.WeakSet[Instance] = weakref.WeakSet()
 
@@ -41,8 +50,10 @@ class _Route:
     graph: Any
     forms: tuple[Form, ...]
     executable: Executable
-    run: Callable[[Sequence[np.ndarray], State], list[np.ndarray]]
+    run: _Run
     has_state: bool
+    may_compile: bool
+    """Whether it has stages, or guesses a size, and so may need further code as it runs."""
     pack: Callable[[list[np.ndarray]], Any]
     keywords: tuple[str, ...] = ()
     """The names of the last inputs, which were given by name."""
@@ -52,8 +63,8 @@ class _Route:
     """What the last call donated, and the route for a call that does the same."""
 
     def taking(self, keywords: tuple[str, ...]) -> _Route:
-        way = self.graph, self.forms, self.executable, self.run, self.has_state, self.pack
-        return _Route(*way, keywords, len(keywords))
+        way = self.graph, self.forms, self.executable, self.run, self.has_state, self.may_compile
+        return _Route(*way, self.pack, keywords, len(keywords))
 
 
 class Instance:
@@ -88,14 +99,33 @@ class Instance:
             run, pack = route.run, route.pack
             if not route.has_state:
                 return pack(run(values, self._state))
-            with self._lock:
-                if routes is self._routes:
-                    return pack(run(values, self._state))
+            if route.may_compile:
+                if (results := self._run_in_turns(run, values, routes)) is not None:
+                    return pack(results)
+            else:
+                with self._lock:
+                    if routes is self._routes:
+                        return pack(run(values, self._state))
             return self.call(function, args, kwargs)
         except (MemoryError, RecursionError) as error:
             raise exhausted(error) from None
         except Batched as batched:
             return batched.joined_results(lambda x: self.call(function, (x, *args[1:]), kwargs))
+
+    def _run_in_turns(
+        self, run: _Run, values: Sequence[np.ndarray], routes: dict[str | None, _Route]
+    ) -> list[np.ndarray] | None:
+        """For code that may compile as it runs. None if the `routes` no longer hold."""
+        for attempt in range(_MOST_RESTARTS + 1):
+            with (
+                contextlib.suppress(Overtaken),
+                Turn(self._lock, self._contents, attempt == _MOST_RESTARTS),
+            ):
+                return run(values, self._state) if routes is self._routes else None
+        return None
+
+    def _contents(self) -> list[object]:
+        return [self._routes, self._state, *self._state.values()]
 
     def reset(self) -> None:
         with self._lock:
@@ -132,8 +162,8 @@ class Instance:
         route = routes.get(function)
         if route and route.donating:
             habit, same = route.donating
-            values = (*args, *map(kwargs.get, same.keywords))
-            if same.keyword_count == len(kwargs) and (given := habit.arrays(values)):
+            arguments = (*args, *map(kwargs.get, same.keywords))
+            if same.keyword_count == len(kwargs) and (given := habit.arrays(arguments)):
                 return same, given
         code = self.code
         entry = code.default if function is None else code.functions[function]
@@ -147,8 +177,8 @@ class Instance:
             forms = tuple([(array.shape, array.dtype) for array in arrays])
             if not (route and route.graph is graph and route.forms == forms):
                 executable, has_state = code.ready(graph, tuple([shape for shape, _ in forms]))
-                pack = graph.pack_results
-                route = _Route(graph, forms, executable, executable.run, has_state, pack)
+                kind = has_state, not is_generated(executable)
+                route = _Route(graph, forms, executable, executable.run, *kind, graph.pack_results)
                 if has_state and self._initial is not code.initial_state:
                     self._add_variables()
                 # An array of strings always has its elements checked.

@@ -14,6 +14,7 @@ import numpy as np
 
 from tflower._saved.contents import SavedModule, SavedVariant
 from tflower._staging.ready import Ready
+from tflower._staging.turns import turn_aside
 from tflower_runtime import archive
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import named_in_errors
@@ -73,7 +74,9 @@ class SharedCode:
             return Ready(linked, bool(signature.state_inputs or signature.state_outputs))
 
         def otherwise(inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
-            return self._compiled(graph, shapes).executable.run(inputs, state)
+            with turn_aside():
+                ready = self._compiled(graph, shapes)
+            return ready.executable.run(inputs, state)
 
         return Ready(Guessing(linked, otherwise), has_state=bool(self.initial_state))
 

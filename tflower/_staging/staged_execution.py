@@ -11,11 +11,12 @@ import numpy as np
 
 from tflower._staging.stage_building import StageBuilder, StagingContext
 from tflower._staging.stages import Answers, Donation, Known, Scope, StageCache, handed_out, plain
+from tflower._staging.turns import keep_turn, turn_aside
 from tflower_compiler import ir
 from tflower_compiler.host import Branch, Call, Loop, Resident, Step, is_string
 from tflower_runtime.errors import InputError, faults_as_internal
 from tflower_runtime.executable import State, WrongGuess
-from tflower_runtime.locks import COMPILER_LOCK
+from tflower_runtime.locks import compiling
 
 _STRING_NUMBER = np.dtype(np.int32)
 
@@ -64,6 +65,8 @@ class Runner:
         donated: Container[int] = (),
     ) -> list[np.ndarray]:
         """As `Reusing.run_reusing`."""
+        if donated:
+            keep_turn()
         pending = dict(state)
         arguments = [Donation.of(x) if n in donated else x for n, x in enumerate(inputs)]
         results = [*map(plain, self._run(block, arguments, {}, pending))]
@@ -78,7 +81,7 @@ class Runner:
     def _progress_of(self, block: ir.Block, repeats: bool) -> _Progress:
         key = block, repeats
         if key not in self._progress:
-            with COMPILER_LOCK:
+            with turn_aside(), compiling():
                 if key not in self._progress:
                     self._progress[key] = _Progress(self._context, block, repeats)
         return self._progress[key]
@@ -133,7 +136,7 @@ class Runner:
         pinned: Sequence[int] = ()
         while True:
             if (found := cache.find(scope, answers)) is None:
-                with COMPILER_LOCK:
+                with turn_aside(), compiling():
                     if (found := cache.find(scope, answers)) is None:
                         plan, by_host = progress.plan, progress.by_host
                         builder = StageBuilder(
@@ -215,7 +218,7 @@ class Runner:
 
     def _twin(self, op: ir.Op, make: Callable[[ir.Op], ir.Block]) -> ir.Block:
         if op not in self._twins:
-            with COMPILER_LOCK:
+            with turn_aside(), compiling():
                 self._twins.setdefault(op, make(op))
         return self._twins[op]
 
@@ -239,6 +242,8 @@ class Runner:
 
 
 def _run_step(op: ir.Op, step: Step, operands: Sequence[Any], state: State) -> list[Any]:
+    if step.is_users or step.prints:
+        keep_turn()
     try:
         results = step.run(op, list(map(plain, operands)), state)
     except InputError as error:

@@ -447,8 +447,11 @@ class _Attempt:
     def __init__(self, conversion: Conversion) -> None:
         self._conversion, self._block = conversion, conversion.block
         self._last = conversion.block.last_op
-        lists = conversion.failures, conversion.created_blocks, conversion._inlined
-        self._counts = tuple(map(len, lists))
+        self._counts = (
+            len(conversion.failures),
+            len(conversion.created_blocks),
+            len(conversion._inlined),
+        )
 
     def __enter__(self) -> None:
         pass

@@ -49,9 +49,11 @@ def values_read(op: ir.Op) -> Sequence[ir.SSAValue]:
 class _Search:
     def __init__(self, block: ir.Block) -> None:
         ops = ir.body_ops(block)
-        self._constants = {op.results[0]: op for op in ops if op.constant is not None}
+        self._constants: dict[ir.SSAValue, ir.Op] = {
+            op.results[0]: op for op in ops if op.constant is not None
+        }
         ops = [op for op in ops if op.constant is None]
-        owners = {result: op for op in ops for result in op.results}
+        owners: dict[ir.SSAValue, ir.Op] = {result: op for op in ops for result in op.results}
         self._order = _layer_by_layer(
             {op: [owners[x] for x in values_read(op) if x in owners] for op in ops}
         )
@@ -171,6 +173,6 @@ def _layer_by_layer(producers: dict[ir.Op, list[ir.Op]]) -> list[ir.Op]:
     places: dict[ir.Op, int] = {}
     for op in reversed(anchors):
         place = places.setdefault(op, anchors[op])
-        for earlier in (earlier for earlier in producers[op] if anchors[earlier] < 0):
-            places[earlier] = min(places.get(earlier, place), place)
+        for loose in (producer for producer in producers[op] if anchors[producer] < 0):
+            places[loose] = min(places.get(loose, place), place)
     return sorted(anchors, key=places.__getitem__)

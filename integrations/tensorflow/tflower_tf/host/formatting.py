@@ -97,7 +97,7 @@ def string_format(
     return np.array(b"".join([first, *pieces]), ir.STRING)
 
 
-@runs("tf.PrintV2")
+@runs("tf.PrintV2", prints=True)
 def print_text(text: np.ndarray, *, output_stream: str = "stderr", end: str = "\n") -> None:
     """What is meant for a file goes to stderr: a model does not get to write files."""
     line = scalar(text, "the text").decode(errors="replace")
@@ -108,7 +108,7 @@ def print_text(text: np.ndarray, *, output_stream: str = "stderr", end: str = "\
         print(line, end=end, file=sys.stdout if output_stream == "stdout" else sys.stderr)
 
 
-@runs("tf.Print")
+@runs("tf.Print", prints=True)
 def print_in_passing(
     x: np.ndarray,
     *tensors: np.ndarray,
