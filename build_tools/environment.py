@@ -53,8 +53,8 @@ def run_uv(*arguments: str) -> None:
         subprocess.run([MAIN.python, "-m", "pip", "install", "--quiet", pin], check=True)
     # For the one package that is built from its source.
     cmake = {"SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_INCLUDE={ROOT}/build_tools/llama_cpp.cmake"}
-    command = [MAIN.folder / "bin" / "uv", *arguments]
-    subprocess.run(command, cwd=ROOT, env=os.environ | cmake, check=True)
+    uv = MAIN.folder / "bin" / "uv"
+    subprocess.run([uv, *arguments], cwd=ROOT, env=os.environ | cmake, check=True)
 
 
 def install(part: str) -> None:

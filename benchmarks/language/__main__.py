@@ -5,7 +5,7 @@
 
 The sections are `int8` and `int4` (SmolLM2, against LiteRT and llama.cpp), `gpt2` and `whisper`
 (models that nothing is tuned on), `files` (the dynamic-range files of $TFLOWER_MODELS) and `layers`
-(1 GB of them). The first run downloads 1 GB, and keeps 5 GB in ~/.cache/tflower/benchmarks.
+(1 GB of them). The first run downloads 1 GB, and keeps 4.4 GB in ~/.cache/tflower/benchmarks.
 The exit status is 1 if tflower is further from the real-valued result than LiteRT.
 """
 
