@@ -97,10 +97,9 @@ def test_the_cache_holds_each_form_once_and_may_lose_it(cache, programs):
         return len(programs)
 
     assert serve() == serve() == 2
-    # One entry is the source, and one the packed form.
-    large = [entry for entry in cache.iterdir() if entry.stat().st_size > MATRIX.nbytes]
-    assert len(large) == 2
-    min(large, key=lambda entry: entry.stat().st_size).unlink()
+    # The model's own entry has no weights.
+    [form] = [entry for entry in cache.iterdir() if entry.stat().st_size > MATRIX.nbytes]
+    form.unlink()
     assert serve() == serve() == 3
 
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import FunctionType, ModuleOp, NameLoc, NoneAttr, StringAttr
+from xdsl.dialects.builtin import FunctionType, ModuleOp, NameLoc
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
 
 from tflower_compiler.ir.attributes import Dense, Literal
-from tflower_compiler.ir.quick_nodes import QuickOperation
+from tflower_compiler.ir.quick_nodes import QuickOperation, named_location
 from tflower_compiler.ir.types import Type
 from tflower_runtime.errors import InvalidModelError
 
@@ -24,7 +24,6 @@ Function = FuncOp
 FLUSHES_SUBNORMALS = "tflower.flushes_subnormals"
 """Marks a function whose float arithmetic reads and gives zero in place of subnormal numbers."""
 
-_NO_CHILD = NoneAttr()
 _OPS_WITH_EFFECTS: set[str] = {"func.call"}
 
 
@@ -120,7 +119,7 @@ def op_class(name: str) -> type[Op]:
 
 @functools.lru_cache(maxsize=1024)
 def _location(node: str) -> NameLoc | None:
-    return NameLoc(StringAttr(node), _NO_CHILD) if node else None
+    return named_location(node) if node else None
 
 
 def make_op(

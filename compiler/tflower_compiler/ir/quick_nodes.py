@@ -11,8 +11,19 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues, Use
+
+_NO_CHILD = NoneAttr()
+
+
+def named_location(name: str) -> NameLoc:
+    """The constructors would take longer to verify it than an op takes to build."""
+    text, location = object.__new__(StringAttr), object.__new__(NameLoc)
+    object.__setattr__(text, "data", name)
+    object.__setattr__(location, "desc", text)
+    object.__setattr__(location, "location", _NO_CHILD)
+    return location
 
 
 class _Concrete(ABCMeta):
