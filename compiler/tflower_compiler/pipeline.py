@@ -49,6 +49,11 @@ class PacksWeights:
     """Marks a backend that lays weights out itself, and so wants them as the source has them."""
 
 
+def takes_symbols(backend: Backend) -> bool:
+    """Whether the shapes of a function for `backend` may have symbolic sizes."""
+    return type(backend) is CpuBackend and backend.processor.is_here
+
+
 def lower_to_core(module: ir.Module) -> ir.Module:
     with folding_for(module):
         return verify_core(thread_state(convert_to_core(expand_for_core(module))))
@@ -113,7 +118,8 @@ class CpuBackend(PacksWeights):
         self.weights = WeightStore()
 
     def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
-        if self.cache is None or type(self) is not CpuBackend or type(self.target) is not Target:
+        is_plain = type(self) is CpuBackend and type(self.target) is Target
+        if self.cache is None or not is_plain or ir.scope_of(entry_function(module)):
             program = self._generate(module, observe)
         else:
             sources = source_digest("tflower_compiler", "tflower_runtime")

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
+from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import InputError
 
 State = dict[str, Any]
@@ -47,6 +48,13 @@ class Generated(Reusing, Protocol):
     @property
     def held_bytes(self) -> Mapping[Hashable, int]:
         """The size of each piece of constant memory, by a key that code which shares it has too."""
+
+
+class General(Generated, Protocol):
+    """Code with symbolic sizes, which runs only by way of `for_shapes`."""
+
+    def for_shapes(self, shapes: Shapes) -> Generated | None:
+        """None if a guard or a range rules these shapes out."""
 
 
 def is_reusing(executable: Executable) -> TypeGuard[Reusing]:

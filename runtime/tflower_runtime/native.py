@@ -12,6 +12,8 @@ A variable that is `in_place` is written where it is read. The buffer for its ne
 journal (`journal.ll`), with which the caller takes back a call that failed. For a `reusable` pair,
 the caller may pass the input's buffer as the output, if it overlaps no other.
 
+Code for many sizes takes one more input after the others: the `int64_t` table of its layout.
+
 The context's `weights` is a table of `int64_t`. Each is the distance in bytes from the table to a
 piece of read-only memory: first the program's own constants, then each weight that it shares.
 
@@ -26,6 +28,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from tflower_runtime.layout import Layout
 
 CONVENTION = 2
 """Saved code runs only if it names this number.
@@ -77,6 +81,8 @@ class Signature:
     """Some of the `state_outputs`."""
     reusable: Sequence[tuple[int, int]]
     """The number of an input, and that of the output which is an update of it."""
+    layout: Layout | None = None
+    """Code for many sizes has one, which stands for `arena_bytes` and the shapes of `results`."""
 
 
 @dataclass(frozen=True)

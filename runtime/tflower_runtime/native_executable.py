@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tflower_runtime import linker, native
+from tflower_runtime.elements import Shapes
 from tflower_runtime.executable import State, failed_check
 from tflower_runtime.in_place import Version, successor
+from tflower_runtime.layout import with_sizes
 from tflower_runtime.support import support
 from tflower_runtime.workspaces import Workspaces
 
@@ -31,6 +34,8 @@ class NativeExecutable:
         fields = self._library[native.ENTRY], self._table.ctypes.data, signature.arena_bytes
         self._call, self._code = support().call, np.array(fields, np.uint64)
         self._forms = tuple((tuple(shape), dtype) for shape, dtype in signature.results)
+        self._sizes: tuple[np.ndarray, ...] = ()
+        """The table of a layout, if there is one."""
         self._read, self._written = signature.state_inputs, signature.state_outputs
         first_written = len(self._forms) - len(self._written)
         self._journals = {n: first_written + self._written.index(n) for n in signature.in_place}
@@ -41,17 +46,28 @@ class NativeExecutable:
         pieces = [self.program.constants, *self.program.weights.values()]
         return {piece.ctypes.data: piece.nbytes for piece in pieces}
 
+    def for_shapes(self, shapes: Shapes) -> NativeExecutable | None:
+        """Of code for many sizes: the same code, ready for inputs of `shapes` if it takes them."""
+        layout = self.program.signature.layout
+        if layout is None or (fit := layout.fit(shapes)) is None:
+            return None
+        fitted = copy.copy(self)
+        fitted._forms = tuple(zip(fit.results, (dtype for _, dtype in self._forms), strict=True))
+        fitted._code = np.array([*self._code[:-1], fit.arena_bytes], np.uint64)
+        fitted._sizes = (np.array(fit.table, np.int64),)
+        return fitted
+
     def run(
         self, inputs: Sequence[np.ndarray], state: State, forms: tuple[Any, ...] = ()
     ) -> list[np.ndarray]:
         """`forms` replaces the program's own, to give arrays for some of the results."""
         forms = forms or self._forms
         if self._read:
-            buffers = (*inputs, *map(state.__getitem__, self._read))
+            buffers = (*inputs, *self._sizes, *map(state.__getitem__, self._read))
             if self._journals or Version in map(type, buffers):
                 return self._run_on_versions(inputs, state, forms)
         else:
-            buffers = tuple(inputs)
+            buffers = tuple(inputs) + self._sizes
         call, first = self._call, self._first
         results: _Outcome = call(first.record, first.arena, self._code, buffers, forms)
         if type(results) is not list:
@@ -74,7 +90,7 @@ class NativeExecutable:
     def _run_on_versions(
         self, inputs: Sequence[np.ndarray], state: State, forms: tuple[Any, ...]
     ) -> list[np.ndarray]:
-        buffers, outputs, versions = [*inputs], [*forms], {}
+        buffers, outputs, versions = [*inputs, *self._sizes], [*forms], {}
         for name in self._read:
             value, result = state[name], self._journals.get(name)
             if result is not None or type(value) is Version:
@@ -103,8 +119,9 @@ class NativeExecutable:
         signature, workspaces = self.program.signature, iter(self._workspaces)
         while outcome == 0:
             workspace = next(workspaces)
-            arena = workspace.arena_of(signature.arena_bytes)
+            arena = workspace.arena_of(int(self._code[-1]))
             outcome = self._call(workspace.record, arena, self._code, buffers, forms)
         if isinstance(outcome, int):
-            raise failed_check(signature.messages[outcome - 1], outcome in signature.guesses)
+            message = with_sizes(signature.messages[outcome - 1], *self._sizes)
+            raise failed_check(message, outcome in signature.guesses)
         return outcome

@@ -14,6 +14,7 @@ import numpy as np
 from tflower_runtime import native
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
+from tflower_runtime.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ class SavedCode:
 
     @staticmethod
     def program_of(record: Mapping[str, Any]) -> native.NativeProgram:
-        signature = native.Signature(**record["signature"])
+        fields = dict(record["signature"])
+        layout = fields.pop("layout", None)
+        signature = native.Signature(**fields, layout=layout and Layout(**layout))
         code, weights = record["object"].tobytes(), dict(record["weights"])
         return native.NativeProgram(code, record["constants"], weights, signature)
 

@@ -165,7 +165,8 @@ class ModelCompiler:
         if self.model.level in _SOURCE_LEVELS:
             keeps_weights = isinstance(self.backend, pipeline.PacksWeights)
             model = replace(
-                self.model, rules=replace(self.model.rules, keeps_weights=keeps_weights)
+                self.model,
+                rules=replace(self.model.rules, keeps_weights=keeps_weights, guards_sizes=True),
             )
             function = Specializer(graph, model, self.backend, self._observe)
         else:

@@ -6,13 +6,16 @@ Where all of its ops convert, the function is one executable. Otherwise it runs 
 from __future__ import annotations
 
 import functools
+import logging
 import weakref
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from tflower._staging.custom_ops import TFLITE_CUSTOM, custom_steps
+from tflower._staging.generalizing import Generalizer
 from tflower._staging.plans import Planner, blocks_of
 from tflower._staging.ready import Ready
 from tflower._staging.recent import Recent, Weights
@@ -24,8 +27,10 @@ from tflower_compiler.host import is_string
 from tflower_compiler.ir import reclaiming
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import InvalidModelError
-from tflower_runtime.executable import Executable, Guessing, State, is_generated
+from tflower_runtime.executable import Executable, General, Guessing, State, is_generated
 from tflower_runtime.locks import compiling
+
+_LOG = logging.getLogger("tflower")
 
 _Legalized = tuple[ir.Function | None, list[ir.Failure]]
 
@@ -155,6 +160,11 @@ class Specializer:
         self._checked: dict[Shapes, _Legalized] = {}
         """What `failures` last converted, which is mostly compiled next."""
         self._kept: Recent[_Specialized] = Recent()
+        self._general: list[_Specialized] = []
+        """Code with symbolic sizes. It is replaced and never changed, since calls take no lock."""
+        declared = [port.type for port in graph.inputs]
+        self._generalizer = Generalizer(declared, self._compile_general)
+        self._may_generalize = pipeline.takes_symbols(backend)
 
     def failures(self, types: Sequence[ir.Type]) -> list[ir.Failure]:
         """The ops that cannot run on inputs of `types`, as far as that can be known yet."""
@@ -169,7 +179,7 @@ class Specializer:
         if known := self._known(shapes):
             return known
         with compiling():
-            return self._known(shapes) or self._compile(*shapes).ready
+            return self._known(shapes) or self._generalize(shapes) or self._compile(*shapes).ready
 
     def compiled(self) -> dict[Shapes, Executable]:
         """The whole function for each set of shapes that is kept, where it needs no stages."""
@@ -190,7 +200,44 @@ class Specializer:
         if self._for_all_shapes:
             return self._for_all_shapes
         kept = self._kept.get(shapes)
-        return kept.ready if kept else None
+        if kept:
+            return kept.ready
+        return next(filter(None, (self._fitted(one, shapes) for one in self._general)), None)
+
+    def _fitted(self, general: _Specialized, shapes: Shapes) -> Ready | None:
+        fitted = cast(General, general.whole).for_shapes(shapes)
+        if fitted is None:
+            return None
+        way = general.ready.executable
+        run = replace(way, likely=fitted) if isinstance(way, Guessing) else fitted
+        return general.ready._replace(executable=run)
+
+    def _generalize(self, shapes: Shapes) -> Ready | None:
+        for general in self._generalizer.candidates(shapes) if self._may_generalize else ():
+            self._general = [*self._general, general]
+            if ready := self._fitted(general, shapes):
+                return ready
+        return None
+
+    def _compile_general(self, shapes: Shapes) -> _Specialized | None:
+        """None if anything goes wrong: the code for one shape then runs, or says what is amiss."""
+        types, conversion = (
+            list(map(ir.Type, shapes, self._dtypes)),
+            BackendConversion(self._context),
+        )
+        try:
+            function = conversion.run(self._function, types)
+            if any(failure.remains for failure in conversion.failures):
+                raise ir.unsupported_error(conversion.failures)
+            return self._specialized(function)
+        except Exception:
+            _LOG.debug(
+                "%s gets no code for the shapes %s",
+                self._function.sym_name.data,
+                shapes,
+                exc_info=True,
+            )
+            return None
 
     def _legalize(self, *shapes: ir.Shape) -> _Legalized:
         """The whole function if it converts, and the failures that no stage can overcome."""
@@ -218,21 +265,23 @@ class Specializer:
         if function is None:
             self._kept.put(shapes, specialized := _Specialized(self._in_stages()))
             return specialized
-        has_state = any(op.name in _ACCESSES for op in ir.walk(function))
-        guesses = any(op.get("is_guess") for op in ir.walk(function) if op.name == core.CHECK)
-        whole, is_first = self._compiler.executable(function), not self._kept.items()
-        if guesses:
-            guessing = Guessing(whole, self._staged.run_without_guesses)
-            ready = Ready(guessing, self._staged.takes_turns)
-        else:
-            ready = Ready(whole, has_state)
-        self._kept.put(shapes, specialized := _Specialized(ready, whole), _weights(function, whole))
+        specialized, is_first = self._specialized(function), not self._kept.items()
+        self._kept.put(shapes, specialized, _weights(function, cast(Executable, specialized.whole)))
         # The source's constants go only with the module, so they count once.
         size = _constant_bytes(function, self._context.module)
         reclaiming.note_held(_constant_bytes(function) - size if is_first else 0)
         del function
         reclaiming.note_garbage(size)
         return specialized
+
+    def _specialized(self, function: ir.Function) -> _Specialized:
+        has_state = any(op.name in _ACCESSES for op in ir.walk(function))
+        guesses = any(op.get("is_guess") for op in ir.walk(function) if op.name == core.CHECK)
+        whole = self._compiler.executable(function)
+        if not guesses:
+            return _Specialized(Ready(whole, has_state), whole)
+        guessing = Guessing(whole, self._staged.run_without_guesses)
+        return _Specialized(Ready(guessing, self._staged.takes_turns), whole)
 
     def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:
         """The parts of `failure` that running in stages, with host steps, would not overcome."""

@@ -49,7 +49,7 @@ def fuse_attention(module: ir.Module, *, fewest_scores: int = 0) -> ir.Module:
     fused, numbered = functools.cache(_fused), functools.cache(_numbered)
     for op in rewriting.kernel_ops(module):
         spine = _spine(op) if _is_contraction(op) else []
-        if spine and spine[-1].types[0].size >= fewest_scores:
+        if spine and not spine[-1].types[0].is_sized and spine[-1].types[0].size >= fewest_scores:
             _fuse(spine, fused, numbered)
     for function in ir.functions(module).values():
         ir.remove_dead_ops(function.body.block)

@@ -13,6 +13,7 @@ from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import is_constant, points
 from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.expr import CONTRACTIONS, Expr
+from tflower_compiler.expr.sizes import typical
 
 _PRODUCTS = ("mul", *expr.PACKED_DOTS)
 
@@ -56,7 +57,7 @@ class Contraction:
         if not axes or not reductions or any(node.data not in CONTRACTIONS for node in reductions):
             return None
         node, column = reductions[-1], axes[-1]
-        loads = sorted(_varying_loads(node), key=lambda load: -points(load.variables))
+        loads = sorted(_varying_loads(node), key=lambda load: -typical(points(load.variables)))
         lefts = [load for load in loads if column not in load.variables]
         rights = [load for load in loads if column in load.variables]
         if not lefts or not rights or expr.reductions_in(node) != reductions:
@@ -153,7 +154,7 @@ def fold_tail(kernel: Kernel) -> Kernel | None:
     # A lone shift is as simple as it gets. Scaling for a lone row costs more than it saves, but a
     # weight must have the same form for any number of rows.
     is_weight = isinstance(Tensor(load_of(contraction.right).data).literal, ir.weights.Weight)
-    is_lone_row = points(contraction.rows) < 2 and not is_weight
+    is_lone_row = typical(points(contraction.rows)) < 2 and not is_weight
     if (scale is one and steps < 2) or (scale is not one and is_lone_row):
         return None
     total = contraction.node
@@ -165,5 +166,7 @@ def fold_tail(kernel: Kernel) -> Kernel | None:
 
 def is_finite(value: Expr) -> bool:
     """For an expression that loads from constants only."""
+    if value.is_sized:
+        return False
     variables = sorted(value.variables, key=expr.expression_text)
     return bool(weights.measured(rewriting.tabulate(abs(value) < float("inf"), variables), np.all))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import cast
 
 from tflower_compiler import expr, ir
@@ -16,6 +16,7 @@ from tflower_compiler.core import rewriting
 from tflower_compiler.core.kernels import MAP, Kernel, domain_of, inputs_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import Range, content, is_at_most, maximum, minimum, typical
 
 _LARGEST_SHARE = 0.75
 """A map shrinks only if at most this share of it is read.
@@ -31,7 +32,8 @@ def compute_demand(module: ir.Module) -> ir.Module:
     """Shrink each map to the slice of it that its readers load."""
     # Going backwards, a kernel that has shrunk asks less of those before it.
     for op in reversed(rewriting.kernel_ops(module)):
-        if op.name == MAP and op.types[0].size >= _SMALLEST_SIZE and (ranges := _demand(op)):
+        is_large = op.name == MAP and typical(op.types[0].size) >= _SMALLEST_SIZE
+        if is_large and (ranges := _demand(op)):
             _shrink(op, ranges)
     return module
 
@@ -43,7 +45,7 @@ def _readers(value: ir.SSAValue) -> list[ir.Op]:
     return list(readers) if all(map(rewriting.is_load, uses)) else []
 
 
-def _demand(op: ir.Op) -> list[range] | None:
+def _demand(op: ir.Op) -> list[Range] | None:
     """For each axis, a range that holds all that is read. None if that is most of the tensor."""
     [result], [type_], positions = op.results, op.types, []
     for user in _readers(result):
@@ -51,7 +53,7 @@ def _demand(op: ir.Op) -> list[range] | None:
         for load in expr.loads_in(*Kernel.of(user).expressions):
             if rewriting.underlying(sources[load.data]) is result:
                 position, valid = load.args
-                if valid is not expr.TRUE or points(position.variables) >= type_.size:
+                if valid is not expr.TRUE or typical(points(position.variables) - type_.size) >= 0:
                     return None
                 positions.append(position)
     if not positions:
@@ -59,22 +61,26 @@ def _demand(op: ir.Op) -> list[range] | None:
     axes = zip(*(expr.unflatten(position, type_.shape) for position in positions), strict=True)
     ranges = list(map(_covering, axes, type_.shape))
     # Vectors run along the last axis.
-    ranges[-1] = range(ranges[-1].start, ranges[-1].stop)
-    return ranges if 0 < math.prod(map(len, ranges)) <= _LARGEST_SHARE * type_.size else None
+    start, count, step = ranges[-1]
+    ranges[-1] = Range(start, (count - 1) * step + 1, 1)
+    kept = typical(math.prod(axis.length for axis in ranges))
+    return ranges if 0 < kept <= _LARGEST_SHARE * typical(type_.size) else None
 
 
-def _covering(indices: Sequence[Expr], extent: int) -> range:
-    low, high = min(index.low for index in indices), max(index.high for index in indices)
-    if low < 0 or high >= extent:
-        return range(extent)
+def _covering(indices: Sequence[Expr], extent: int) -> Range:
+    lows, highs = zip(*map(expr.span, indices))
+    low, high = reduce(minimum, lows), reduce(maximum, highs)
+    if not (is_at_most(0, low) and is_at_most(high + 1, extent)):
+        return Range(0, extent, 1)
     steps = (expr.terms_of(index - low) for index in indices)
-    step = math.gcd(*(factor for terms, offset in steps for factor in (offset, *terms.values())))
-    return range(low, high + 1, max(step, 1))
+    factors = (factor for terms, offset in steps for factor in (offset, *terms.values()))
+    step = max(math.gcd(*map(content, factors)), 1)
+    return Range.between(low, high + 1, step)
 
 
-def _shrink(op: ir.Op, ranges: Sequence[range]) -> None:
+def _shrink(op: ir.Op, ranges: Sequence[Range]) -> None:
     kernel, [result] = rewriting.read_kernel(op), op.results
-    extents = list(map(len, ranges))
+    extents = [axis.length for axis in ranges]
     places = (
         new * axis.step + axis.start for new, axis in zip(domain_of(extents), ranges, strict=True)
     )

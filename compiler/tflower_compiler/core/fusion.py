@@ -24,6 +24,7 @@ from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel
 from tflower_compiler.core.rewriting import points, underlying
 from tflower_compiler.expr import CONTRACTIONS, TRUE, Expr
+from tflower_compiler.expr.sizes import content, hint, typical
 
 _DEEPEST = 120
 """The most levels that a fused expression may have.
@@ -179,7 +180,9 @@ def _element(producer: Kernel, position: Expr, valid: Expr) -> Expr:
 def _taken_over(kernel: Kernel, load: Expr, producer: Kernel) -> Kernel | None:
     """`kernel` over the domain of `producer`, if `load` reads each of its elements once."""
     strides, offset = expr.terms_of(load.args[0])
-    order = sorted((v for v in kernel.domain if not v.is_const), key=lambda v: -strides.get(v, 0))
+    order = sorted(
+        (v for v in kernel.domain if not v.is_const), key=lambda v: -hint(strides.get(v, 0))
+    )
     extents = [variable.extent for variable in order]
     is_whole = kernel.size == producer.size and offset == 0 and load.args[1] is TRUE
     if not (is_whole and kernel.unique and load.args[0] is expr.flatten(order, extents)):
@@ -198,7 +201,7 @@ def _taken_over(kernel: Kernel, load: Expr, producer: Kernel) -> Kernel | None:
 def _stores_in_runs(kernel: Kernel) -> bool:
     """Whether vectors along the last axis would still be stored whole."""
     for last in reversed([variable for variable in kernel.domain if not variable.is_const]):
-        run = math.gcd(last.extent, _SHORTEST_RUN)
+        run = math.gcd(content(last.extent), _SHORTEST_RUN)
         if expr.stride_along(kernel.position, last) == 1:
             return True
         block, step = expr.fresh_variables([last.extent // run, run])
@@ -276,6 +279,8 @@ class _Fusion:
         values = [tensors.Tensor(source).literal for source in sources]
         if op.name != MAP or not kernel.is_dense or any(value is None for value in values):
             return
+        if op.types[0].is_sized or kernel.value.is_sized:
+            return
         # A broadcast, or a long range, costs less as an expression than as data.
         is_broadcast = points(kernel.value.variables) < kernel.size
         if (
@@ -317,7 +322,7 @@ class _Fusion:
         if producer.name != MAP:
             return False
         updates = [self._updated[x] for x in self._sources[producer] if x in self._updated]
-        is_smaller = self._kernels[reader].size < self._kernels[producer].size
+        is_smaller = typical(self._kernels[reader].size - self._kernels[producer].size) < 0
         return not updates or (is_smaller and self._steps[reader] < min(updates))
 
     def _fused(
@@ -329,7 +334,7 @@ class _Fusion:
             return None
         is_only_reader = self._readers_of(result) == {op} and source.parent is op.parent
         is_reduced = any(reduction is not None for _, reduction in uses)
-        is_once = sum(_evaluations(kernel, *use) for use in uses) <= producer.size
+        is_once = typical(sum(_evaluations(kernel, *use) for use in uses) - producer.size) <= 0
         if producer.value.nesting:
             if is_reduced or not is_only_reader or len(uses) > 1:
                 return None
@@ -353,7 +358,7 @@ class _Fusion:
             loads = (load for load, reduction in _uses(fused) if reduction is not None)
             return fused if all(map(_is_plain, loads)) else None
         is_cheap = cost == 0 or (cost <= _CHEAP_COST and source.parent is op.parent)
-        is_repeated = any(_evaluations(kernel, *use) > producer.size for use in uses)
+        is_repeated = any(typical(_evaluations(kernel, *use) - producer.size) > 0 for use in uses)
         if (is_only_reader and is_once) or (is_cheap and not (cost and is_reduced and is_repeated)):
             return _substituted(kernel, result, producer)
         return None

@@ -10,6 +10,7 @@ from tflower_compiler.core import rewriting
 from tflower_compiler.core.contractions import Contraction
 from tflower_compiler.core.kernels import MAP, Kernel
 from tflower_compiler.core.rewriting import points
+from tflower_compiler.expr.sizes import typical
 
 _FEWEST_ROWS_PER_COLUMN = 4
 """The gate moves only if the input is so many times larger than the weights.
@@ -41,9 +42,9 @@ def _regate(op: ir.Op, kernel: Kernel) -> Kernel | None:
     sides = map(
         expr.substituter(dict(zip(producer.domain, index, strict=True))), producer.value.args
     )
-    gate, image = sorted(sides, key=lambda side: points(side.variables))
+    gate, image = sorted(sides, key=lambda side: typical(points(side.variables)))
     shared = [row for row in contraction.rows if row not in gate.variables]
-    if points(shared) < _FEWEST_ROWS_PER_COLUMN * contraction.column.extent:
+    if typical(points(shared) - _FEWEST_ROWS_PER_COLUMN * contraction.column.extent) < 0:
         return None
     gated = gate * contraction.right
     axes = [*kernel.domain[:-1], *contraction.depth, kernel.domain[-1]]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.kernels import Kernel
+from tflower_compiler.expr.sizes import typical
 
 _LARGEST_TABLE = 1 << 24
 """The most elements that the hoisted products may have.
@@ -37,9 +38,10 @@ def _hoist(op: ir.Op, kernel: Kernel) -> Kernel | None:
     if len(rows) != 1:
         return None
     [row] = rows
-    if row.extent * rewriting.points(product.variables) > _LARGEST_TABLE:
+    steps = expr.span(row)[1] + 1
+    if typical(steps * rewriting.points(product.variables)) > _LARGEST_TABLE:
         return None
-    [step] = expr.fresh_variables([row.extent])
+    [step] = expr.fresh_variables([steps])
     for_all = expr.rewriter({row: step}.get)(product)
     sources = [tensors.Tensor(load.data) for load in expr.loads_in(for_all)]
     inside = [source for source in sources if loop.is_ancestor(source.ssa.owner)]

@@ -8,11 +8,13 @@ from typing import TypeVar
 
 from tflower_compiler import expr
 from tflower_compiler.core.tensors import Tensor, Update, compute, empty, scatter
-from tflower_compiler.expr import Expr
+from tflower_compiler.expr import Expr, sizes
 from tflower_runtime.errors import InvalidModelError
 
 _T = TypeVar("_T")
 
+_LARGEST_INDEX = 2**56
+"""No tensor has so many elements."""
 _MOST_SELECTED_PARTS = 8
 """The most parts of a concatenation that is one map, which chooses among them for each element.
 
@@ -65,8 +67,8 @@ def pad(
     if not any(before) and not any(after) and set(steps) <= {1}:
         return x
     axes = list(zip(x.shape, before, after, steps, strict=True))
-    shape = [low + max((size - 1) * step + 1, 0) + high for size, low, high, step in axes]
-    if min(shape) < 0:
+    shape = [low + sizes.maximum((size - 1) * step + 1, 0) + high for size, low, high, step in axes]
+    if any(size < 0 for size in shape):
         raise InvalidModelError(f"padding {x.type} gives the shape {tuple(shape)}")
 
     def element(*index: Expr) -> Expr:
@@ -98,7 +100,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         return value
 
     size = sum(part.size for part in parts)
-    if len(parts) <= _MOST_SELECTED_PARTS and size <= _LARGEST_SELECTED_RESULT:
+    if len(parts) <= _MOST_SELECTED_PARTS and sizes.typical(size) <= _LARGEST_SELECTED_RESULT:
         return compute(shape, selected)
     whole = empty(shape, first.dtype)
     for part, offset in zip(parts, offsets, strict=True):
@@ -121,5 +123,5 @@ def place(
 
 def clamped_index(value: Expr, highest: int) -> Expr:
     """An integer from a tensor as an index in `0..highest`, whatever it holds."""
-    inside = expr.clamp(value, 0, min(highest, value.type.high))
-    return expr.cast(inside, expr.INDEX)
+    inside = expr.clamp(value, 0, min(sizes.bounds(highest)[1], value.type.high, _LARGEST_INDEX))
+    return expr.minimum(expr.cast(inside, expr.INDEX), highest)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import expr, ir
-from tflower_compiler.core import tensors
+from tflower_compiler.core import size_values, tensors
 from tflower_compiler.core.interpreter import run_block
 from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.ir import weights
@@ -49,6 +49,13 @@ def unpack_bits(stored: Tensor, *, bits: int, op: ir.Op) -> Tensor:
     inputs = (value if isinstance(value, weights.Weight) else weights.Weight.of(value),)
     packed = weights.Packed(method, inputs, bits, type_.dtype.kind == "i")
     return tensors.literal(weights.Weight.derived(type_, packed))
+
+
+@TO_CORE.lowers(ir.SIZES)
+def size_tensor(*, values: tuple[int, ...], op: ir.Op) -> Tensor:
+    tensor = size_values.tensor_of(values, op.types[0])
+    ir.current_conversion().note_sizes(tensor, values)
+    return tensor
 
 
 @TO_CORE.lowers("func.call")
@@ -98,6 +105,25 @@ class Folder:
 
     def evaluate(self, op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         return evaluate(op, operands)
+
+    def evaluate_sizes(self, op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        if op.name == ir.SIZES:
+            return [np.array(op["values"], object).reshape(op.types[0].shape)]
+        if op.name not in TO_CORE or op.name in CONTROL_FLOW:
+            return None
+        conversion = ir.Conversion(RULES, _NO_FUNCTIONS)
+
+        def body(*arguments: ir.Value) -> list[ir.Value]:
+            pairs = zip(arguments, operands, strict=True)
+            given = [x if array.dtype == object else tensors.constant(array) for x, array in pairs]
+            return conversion.lower(op, given)
+
+        try:
+            with conversion.active():
+                block = ir.build_block(op.operand_types, body, tensors.YIELD)
+        except ir.Declined:
+            return None
+        return size_values.run_on_sizes(block, operands)
 
     def simplify(self, op: ir.Op) -> list[ir.Value] | None:
         conversion = ir.current_conversion()

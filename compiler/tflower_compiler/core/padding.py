@@ -6,11 +6,13 @@ The inside is then a plain copy, which its producer can take over as a tail.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.kernels import MAP, Kernel, domain_of
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import is_at_most, maximum, minimum, typical
 
 _SMALLEST_SPLIT = 256
 """A smaller tensor is padded by one kernel.
@@ -24,7 +26,19 @@ Beyond that, each padded axis gets a kernel that visits only its ends. It is a j
 tests are worth those further dispatches.
 """
 
-_Box = dict[Expr, range]
+
+class _Interval(NamedTuple):
+    """As a `range`, for sizes that may be symbolic."""
+
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+
+_Box = dict[Expr, _Interval]
 
 
 @ir.register_pass("core-split-padding")
@@ -44,19 +58,21 @@ def _narrow(box: _Box, condition: Expr) -> bool:
     if len(terms) != 1:
         return False
     [(variable, sign)] = terms.items()
-    if variable not in box or abs(sign) != 1:
+    if variable not in box or sign not in (1, -1):
         return False
     start, stop = box[variable].start, box[variable].stop
     box[variable] = (
-        range(start, min(stop, -offset)) if sign > 0 else range(max(start, offset + 1), stop)
+        _Interval(start, minimum(stop, -offset))
+        if sign > 0
+        else _Interval(maximum(start, offset + 1), stop)
     )
     return True
 
 
 def _split(op: ir.Op, kernel: Kernel) -> ir.Value | None:
-    if op.name != MAP or kernel.value.nesting or kernel.size < _SMALLEST_SPLIT:
+    if op.name != MAP or kernel.value.nesting or typical(kernel.size) < _SMALLEST_SPLIT:
         return None
-    box = {variable: range(variable.extent) for variable in kernel.domain}
+    box = {variable: _Interval(0, variable.extent) for variable in kernel.domain}
     filler = None
     for condition in [node.args[0] for node in expr.walk(kernel.value) if node.op == "select"]:
         narrowed = dict(box)
@@ -65,7 +81,7 @@ def _split(op: ir.Op, kernel: Kernel) -> ir.Value | None:
         outside = expr.rewriter({condition: expr.FALSE}.get)(kernel.value)
         if outside.is_const and (filler is None or filler is outside):
             box, filler = narrowed, outside
-    if filler is None or not all(box.values()):
+    if filler is None or not all(is_at_most(1, part.length) for part in box.values()):
         return None
 
     def is_inside(variable: Expr) -> Expr:
@@ -73,11 +89,13 @@ def _split(op: ir.Op, kernel: Kernel) -> ir.Value | None:
 
     borders = [Kernel(kernel.extents, filler, kernel.position, ~expr.all_of(map(is_inside, box)))]
     padded = [
-        axis for axis, variable in enumerate(kernel.domain) if len(box[variable]) < variable.extent
+        axis
+        for axis, variable in enumerate(kernel.domain)
+        if box[variable].length != variable.extent
     ]
-    if padded and math.prod(kernel.extents[: padded[-1] + 1]) > _MOST_TESTED_POINTS:
+    if padded and typical(math.prod(kernel.extents[: padded[-1] + 1])) > _MOST_TESTED_POINTS:
         borders = [_both_ends(kernel, axis, box[kernel.domain[axis]], filler) for axis in padded]
-    extents = tuple(len(box[variable]) for variable in kernel.domain)
+    extents = tuple(box[variable].length for variable in kernel.domain)
     pairs = zip(kernel.domain, domain_of(extents), strict=True)
     shift = expr.substituter({old: new + box[old].start for old, new in pairs})
     inside = Kernel(extents, shift(kernel.value), shift(kernel.position))
@@ -87,10 +105,10 @@ def _split(op: ir.Op, kernel: Kernel) -> ir.Value | None:
     return result
 
 
-def _both_ends(kernel: Kernel, axis: int, inside: range, filler: Expr) -> Kernel:
+def _both_ends(kernel: Kernel, axis: int, inside: _Interval, filler: Expr) -> Kernel:
     """Fills what lies before and after `inside` along one axis, without visiting the rest."""
     extents = list(kernel.extents)
-    extents[axis] -= len(inside)
+    extents[axis] -= inside.length
     index = list(domain_of(extents))
     index[axis] = (index[axis] + inside.stop) % kernel.extents[axis]
     return Kernel(tuple(extents), filler, expr.flatten(index, kernel.extents))

@@ -13,6 +13,7 @@ from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input
 from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.core.weights import fold
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import any_symbolic
 
 
 def kernel_ops(root: ir.Module | ir.Function) -> list[ir.Op]:
@@ -126,7 +127,8 @@ def tabulate(value: Expr, variables: Sequence[Expr]) -> Tensor:
     extents = [variable.extent for variable in variables]
     renamed = expr.substitute(value, dict(zip(variables, domain_of(extents), strict=True)))
     kernel = Kernel.dense(extents, renamed)
-    return fold(kernel) if is_constant(value) else Tensor(kernel.emit().ssa)
+    is_fixed = is_constant(value) and not (renamed.is_sized or any_symbolic(extents))
+    return fold(kernel) if is_fixed else Tensor(kernel.emit().ssa)
 
 
 def points(variables: frozenset[Expr] | Sequence[Expr]) -> int:

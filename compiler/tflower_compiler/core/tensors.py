@@ -137,7 +137,7 @@ def reinterpret(array: np.ndarray, type_: ir.Type) -> np.ndarray:
 
 def compute(shape: Sequence[int], element: Callable[..., Expr]) -> Tensor:
     """The tensor that holds `element(*index)` at each index."""
-    value = element(*domain_of([max(size, 1) for size in shape]))
+    value = element(*domain_of([1 if size == 0 else size for size in shape]))
     if 0 in shape:
         return empty(shape, value.type.dtype)
     if value.type is expr.INDEX:

@@ -46,7 +46,7 @@ def find_updates(module: ir.Module) -> ir.Module:
         for block in blocks:
             end = ir.terminator(block)
             for number, type_ in enumerate(map(ir.type_of, end.operands)):
-                if type_.nbytes in sizes and type_.nbytes >= _SMALLEST_BYTES:
+                if not type_.is_sized and type_.nbytes in sizes and type_.nbytes >= _SMALLEST_BYTES:
                     _rewrite_history(end.operands[number])
         ir.remove_dead_ops(function.body.block)
     return module

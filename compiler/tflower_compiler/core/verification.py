@@ -14,7 +14,7 @@ import numpy as np
 from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Formula, Kernel, inputs_of
-from tflower_compiler.expr import Expr
+from tflower_compiler.expr import Expr, sizes
 from tflower_compiler.ir.formulas import yielded_types
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 
@@ -54,10 +54,10 @@ def attribute(op: ir.Op, name: str, kind: Any) -> Any:
 
 
 def verify_storable(type_: ir.Type) -> None:
-    if not type_.is_ranked or min(type_.shape, default=0) < 0:
+    if not type_.is_ranked or any(size < 0 for size in type_.shape):
         raise InvalidModelError(f"{type_} has no static shape")
     if (
-        type_.size > _LARGEST_SIZE
+        sizes.hint(type_.size) > _LARGEST_SIZE
         or type_.dtype == ir.STRING
         or type_.dtype not in ir.ELEMENT_NAMES
     ):
@@ -96,8 +96,8 @@ def _verify_op(op: ir.Op, sound: set[Any]) -> None:
             found = ir.Type.of(value) if isinstance(value, np.ndarray) else value.type
             require(_plain([found]) == _plain(types), f"its value is no {types[0]}")
         case tensors.VIEW:
-            sizes = [operand.nbytes for operand in operands]
-            require(sizes == [types[0].nbytes], f"{operands} cannot become {types[0]}")
+            given = [operand.nbytes for operand in operands]
+            require(given == [types[0].nbytes], f"{operands} cannot become {types[0]}")
         case tensors.CHECK:
             attribute(op, "message", str)
             require(operands == _CONDITION and not types, "it takes one truth value")
@@ -159,8 +159,13 @@ def _verify_scatter_attributes(op: ir.Op) -> None:
     attribute(op, "valid", Formula)
     attribute(op, "unique", bool)
     extents, combine = attribute(op, "extents", tuple), attribute(op, "combine", str)
-    are_counts = all(isinstance(extent, int) and extent > 0 for extent in extents)
-    require(are_counts and math.prod(extents) <= _LARGEST_SIZE, f"it has the extents {extents}")
+    are_counts = all(
+        sizes.is_symbolic(extent) or (isinstance(extent, int) and extent > 0) for extent in extents
+    )
+    require(
+        are_counts and sizes.hint(math.prod(extents)) <= _LARGEST_SIZE,
+        f"it has the extents {extents}",
+    )
     require(combine == SET or combine in expr.OPERATIONS, f"there is no operation {combine!r}")
 
 

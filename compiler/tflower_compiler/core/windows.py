@@ -15,6 +15,7 @@ from tflower_compiler import expr
 from tflower_compiler.core.layouts import pad, place
 from tflower_compiler.core.tensors import Tensor, compute, empty, view
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import maximum
 from tflower_runtime.errors import InvalidModelError
 
 
@@ -35,13 +36,13 @@ class Window:
 
     def count(self, extent: int) -> int:
         """How many windows fit in an axis of `extent` elements."""
-        padded = self.before + max((extent - 1) * self.spread + 1, 0) + self.after
+        padded = self.before + maximum((extent - 1) * self.spread + 1, 0) + self.after
         return max((padded - (self.size - 1) * self.dilation - 1) // self.stride + 1, 0)
 
     def centered(self, extent: int, count: int | None = None) -> Window:
         """Padded so that `count` fit in an axis. By default one starts at each stride: `SAME`."""
         count = -(-extent // self.stride) if count is None else count
-        total = max((count - 1) * self.stride + (self.size - 1) * self.dilation + 1 - extent, 0)
+        total = maximum((count - 1) * self.stride + (self.size - 1) * self.dilation + 1 - extent, 0)
         return replace(self, before=total // 2, after=total - total // 2)
 
     def source(self, output: Expr, tap: Expr) -> Expr:

@@ -11,6 +11,7 @@ from tflower_compiler.cpu import integer_products
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import panel_width
 from tflower_compiler.expr import F32, Expr
+from tflower_compiler.expr.sizes import typical
 
 _FEWEST_FOR_FEW_ROWS = 8192
 """With few rows, even so few weights stay narrow: as floats they would miss a level 1 cache."""
@@ -39,13 +40,19 @@ def may_expand(contraction: Contraction, unit: VectorUnit) -> bool:
     if weights is None:
         return True
     images = ir.type_of(load_of(contraction.left).data).size + contraction.kernel.size
-    is_small = points(contraction.right.variables) <= images
+    is_small = points(contraction.right.variables) <= typical(images)
     return is_small and integer_products.plan_for(contraction, weights, unit) is None
 
 
 def _compressed(contraction: Contraction, unit: VectorUnit) -> Compressed | None:
-    fewest = FEWEST_COMPRESSED if points(contraction.rows) > _FEW_ROWS else _FEWEST_FOR_FEW_ROWS
-    if contraction.is_depthwise or points(contraction.right.variables) < fewest:
+    fewest = (
+        FEWEST_COMPRESSED if typical(points(contraction.rows)) > _FEW_ROWS else _FEWEST_FOR_FEW_ROWS
+    )
+    if (
+        contraction.is_depthwise
+        or contraction.right.is_sized
+        or points(contraction.right.variables) < fewest
+    ):
         return None
     weights = Compressed.of(contraction)
     is_slow = weights is not None and weights.codes.type is expr.F16 and not unit.converts_halves

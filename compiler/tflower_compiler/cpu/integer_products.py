@@ -29,6 +29,7 @@ from tflower_compiler.core.panels import Panels, Words
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.expr import F32, I32, U32, Expr
+from tflower_compiler.expr.sizes import typical
 from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BITS
 
 _SHORTEST_BLOCK = 32
@@ -95,7 +96,7 @@ def plan_for(contraction: Contraction, weights: Compressed, unit: VectorUnit) ->
         and weights.codes.type is expr.I8
         and weights.zero is expr.const(0, F32)
         and 2 * shortest >= _SHORTEST_BLOCK
-        and (_has_whole_rows(contraction) or points(left.variables) <= _size_of(left))
+        and (_has_whole_rows(contraction) or typical(points(left.variables) - _size_of(left)) <= 0)
     )
     pays = (
         points(contraction.right.variables) >= FEWEST_COMPRESSED
@@ -113,7 +114,7 @@ def plan_for(contraction: Contraction, weights: Compressed, unit: VectorUnit) ->
     depth = points(contraction.depth)
     is_one_byte = (
         operand.size == 1
-        and points(contraction.rows) > _MOST_ROWS_OF_TWO_BYTES
+        and typical(points(contraction.rows)) > _MOST_ROWS_OF_TWO_BYTES
         and depth >= _SHORTEST_ROW_OF_BYTES
     )
     longest = (
@@ -141,7 +142,7 @@ def _has_whole_rows(contraction: Contraction) -> bool:
     return (
         is_aligned
         and _size_of(left) % channel.extent == 0
-        and _size_of(left) <= points(left.variables)
+        and typical(_size_of(left) - points(left.variables)) <= 0
     )
 
 
@@ -165,7 +166,9 @@ def integer_sum(
 
     # A last axis of fields is unrolled. Where each product needs a register before it is added, a
     # tall tile has no room for that, and goes through the block once for each field.
-    is_crowded = not unit.dot_accumulates and points(contraction.rows) > _MOST_ROWS_OF_ALL_FIELDS
+    is_crowded = (
+        not unit.dot_accumulates and typical(points(contraction.rows)) > _MOST_ROWS_OF_ALL_FIELDS
+    )
     order = [field, word] if is_crowded else [word, field]
 
     # The inner sums name their variables as the contraction did, and would capture these.

@@ -7,7 +7,8 @@ all the optimization that kernels need above the code generator, so LLVM's passe
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,6 +80,14 @@ class FunctionBuilder:
     def start_block(self, label: str) -> None:
         self.line(f"{label}:")
         self.scopes[-1].label = label
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What is computed inside is not shared with later code, which it may not come before."""
+        known = self.scopes[-1].known
+        self.scopes[-1].known = dict(known)
+        yield
+        self.scopes[-1].known = known
 
     def recall(self, key: object) -> Register | None:
         for scope in self.scopes:

@@ -19,9 +19,11 @@ from tflower_compiler.cpu.llvm_builder import (
     vector_type,
 )
 from tflower_compiler.cpu.llvm_expressions import Arithmetic, constant, element_type
+from tflower_compiler.cpu.llvm_sizes import floor_divided, size_value
 from tflower_compiler.cpu.llvm_transposes import neighbours, transposed
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.expr import BOOL, INDEX, TRUE, Expr
+from tflower_compiler.expr.sizes import is_at_most, is_symbolic
 from tflower_compiler.loops import statements
 
 ZEROS = "@zeros"
@@ -65,6 +67,11 @@ def _lanes(node: Expr) -> int:
     return 1 if lane is None else lane.extent
 
 
+def _fixed_stride(index: Expr, lane: Expr) -> int | None:
+    stride = expr.stride_along(index, lane)
+    return None if is_symbolic(stride) else stride
+
+
 def _memory_element(scalar: expr.Scalar) -> str:
     return "i8" if scalar is BOOL else element_type(scalar)
 
@@ -98,6 +105,8 @@ class _KernelEmitter:
         for slot, name in enumerate(statements.buffer_names(kernel["inputs"])):
             address = builder.pure("ptr", f"getelementptr ptr, ptr %buffers, i64 {slot}")
             self._buffers[name] = builder.pure("ptr", f"load ptr, {address}")
+        self._table = list(self._buffers.values())[-1]
+        """For a kernel that is `sized`."""
         nodes = expr.walk(*statements.expressions_in(kernel))
         self._changing: set[Expr] = set()
         """What depends on locals or on stores, whose value holds only within one statement."""
@@ -133,8 +142,7 @@ class _KernelEmitter:
                 case statements.WHEN:
                     self._when(op)
                 case statements.FOR:
-                    variable = op["variable"].expression
-                    self._loop(op, integer(0), integer(variable.extent), [variable])
+                    self._for(op)
                 case statements.TASKS if variables := [item.expression for item in op["variables"]]:
                     self._loop(op, Register("i64", "%begin"), Register("i64", "%end"), variables)
                 case _:
@@ -153,6 +161,29 @@ class _KernelEmitter:
         builder.start_block(after)
         self._locals = locals_
 
+    def _size(self, size: int, lanes: int = 1) -> Register:
+        return self._operand(expr.const(size), lanes)
+
+    def _for(self, op: ir.Op) -> None:
+        builder, variable, before = self.builder, op["variable"].expression, dict(self._locals)
+        end = self._size(variable.extent)
+        if limit := op.get("limit"):
+            end = builder.intrinsic("smin", end, self._value(limit.expression))
+        if is_at_most(1, variable.extent):
+            return self._loop(op, integer(0), end, [variable])
+        # No load may move out of a loop that does not run.
+        inside, after, outer = builder.name("some"), builder.name("after"), builder.scopes[-1]
+        builder.line(f"br {builder.binary('icmp sgt', end, 0)}, label %{inside}, label %{after}")
+        builder.scopes.append(Scope(inside, floor=builder.level + 1))
+        self._loop(op, integer(0), end, [variable])
+        scope, skipping = builder.scopes.pop(), outer.label
+        outer.lines += [f"{inside}:", *scope.lines, f"br label %{after}"]
+        builder.start_block(after)
+        for local, old in before.items():
+            if (new := self._locals[local]) is not old:
+                edges = f"[{old.name}, %{skipping}], [{new.name}, %{scope.label}]"
+                self._locals[local] = builder.pinned(old.type, f"phi {old.type} {edges}")
+
     def _loop(self, op: ir.Op, begin: Register, end: Register, variables: list[Expr]) -> None:
         """A loop that runs at least once. Its counter's digits are `variables`."""
         builder, before = self.builder, dict(self._locals)
@@ -170,8 +201,8 @@ class _KernelEmitter:
             # This hides the counter from loop strength reduction, which is slow on long bodies.
             rest = builder.intrinsic("expect", counter, counter)
         for variable in variables[:0:-1]:
-            scope.known[variable] = builder.binary("urem", rest, variable.extent)
-            rest = builder.binary("udiv", rest, variable.extent)
+            scope.known[variable] = builder.binary("urem", rest, self._size(variable.extent))
+            rest = builder.binary("udiv", rest, self._size(variable.extent))
         scope.known[variables[0]] = rest
         self.emit_block(op.blocks[0])
         following = builder.pinned("i64", f"add nuw nsw {counter}, 1")
@@ -227,10 +258,12 @@ class _KernelEmitter:
                 return self._load_square(self._squares[node])[node]
             case "load":
                 return self._load(node)
+            case "affine" if not node.args:
+                return size_value(builder, self._table, node.data[0])
             case "affine":
                 terms, offset = expr.terms_of(node)
                 total = self._sum(terms, lanes)
-                return builder.binary("add", total, offset) if offset else total
+                return builder.binary("add", total, self._size(offset, lanes)) if offset else total
             case "reduce":
                 return self._arithmetic.reduce_lanes(
                     node.data, node.type, self._value(node.args[0])
@@ -264,7 +297,10 @@ class _KernelEmitter:
         builder, parts = self.builder, []
         for atom, factor in terms.items():
             value = self._operand(atom, lanes)
-            parts.append(value if factor == 1 else builder.binary("mul", value, factor))
+            is_alone = factor == 1
+            parts.append(
+                value if is_alone else builder.binary("mul", value, self._size(factor, lanes))
+            )
         total, *others = sorted(parts, key=lambda part: part.level)
         for part in others:
             total = builder.binary("add", total, part)
@@ -273,6 +309,13 @@ class _KernelEmitter:
     def _divide(self, node: Expr, index: Register) -> Register:
         """Rounds down, by way of a number that is never negative."""
         builder, divisor = self.builder, node.data
+        if node.is_sized:
+            by, is_natural = self._size(divisor, index.lanes), node.args[0].low >= 0
+            if is_natural and not is_symbolic(divisor):
+                return builder.binary("urem" if node.op == "mod" else "udiv", index, by)
+            quotient = floor_divided(builder, index, by)
+            rest = builder.binary("sub", index, builder.binary("mul", quotient, by))
+            return rest if node.op == "mod" else quotient
         borrowed = max(-(node.args[0].low // divisor), 0)
         if borrowed:
             index = builder.binary("add", index, borrowed * divisor)
@@ -285,7 +328,7 @@ class _KernelEmitter:
         """Where the first lane lies; or a vector of addresses if the stride is not fixed."""
         builder, pointer = self.builder, self._buffers[buffer]
         terms, offset = expr.terms_of(index)
-        is_strided = lane is None or expr.stride_along(index, lane) is not None
+        is_strided = lane is None or _fixed_stride(index, lane) is not None
         scalars = {atom: factor for atom, factor in terms.items() if atom.lane is None}
 
         def advance(base: Register, step: Register) -> Register:
@@ -298,7 +341,7 @@ class _KernelEmitter:
         for _, atoms in itertools.groupby(sorted(scalars, key=level), level):
             pointer = advance(pointer, self._sum({atom: scalars[atom] for atom in atoms}, 1))
         if offset:
-            pointer = advance(pointer, integer(offset))
+            pointer = advance(pointer, self._size(offset))
         if is_strided:
             return pointer
         vectors = {atom: factor for atom, factor in terms.items() if atom not in scalars}
@@ -322,7 +365,7 @@ class _KernelEmitter:
     def _load(self, node: Expr) -> Register:
         builder, (index, valid), lanes = self.builder, node.args, _lanes(node)
         element, lane = _memory_element(node.type), node.lane
-        stride = 0 if lane is None else expr.stride_along(index, lane)
+        stride = 0 if lane is None else _fixed_stride(index, lane)
         pointer = self._address(node.data, element, index, lane)
 
         def read(type_: str, text: str, *operands: Register) -> Register:
@@ -374,7 +417,7 @@ class _KernelEmitter:
         builder, lane, size = self.builder, position.lane, node.type.size
         element, lanes = _memory_element(node.type), max(map(_lanes, (position, node, valid)))
         value = builder.convert("zext", self._operand(node, lanes), vector_type(element, lanes))
-        stride = int(lanes == 1) if lane is None else expr.stride_along(position, lane)
+        stride = int(lanes == 1) if lane is None else _fixed_stride(position, lane)
         pointer = self._address(buffer, element, position, lane)
         if stride == 1 and valid is TRUE:
             builder.line(f"store {value}, {pointer}, align {size}")

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 
 from tflower_compiler import ir
@@ -12,9 +13,12 @@ from tflower_compiler.core.state import state_names
 from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register, integer
 from tflower_compiler.cpu.llvm_dispatches import ARENA, DispatchTable, Place
 from tflower_compiler.cpu.llvm_kernels import ZEROS, ZEROS_BYTES, kernel_text, task_count
+from tflower_compiler.cpu.llvm_sizes import RUN_SOME, RUN_SOME_TEXT, size_value, table_entry
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.cpu.weights import Constants
+from tflower_compiler.expr.sizes import hint, is_symbolic, typical
 from tflower_compiler.loops import program
+from tflower_compiler.loops.layouts import layout_of
 from tflower_runtime import float_mode, journal, native
 
 LAP = "cpu.lap"
@@ -48,6 +52,8 @@ class ProgramEmitter:
         self._places: dict[ir.SSAValue, Place] = {}
         self._in_loop: dict[ir.SSAValue, str] | None = None
         """Inside a loop, the pointers that were found before it."""
+        self._sizes: Register | None = None
+        """The table of a program with symbolic sizes."""
         self.constants = Constants()
         self._level2_bytes, self._odd_rounds = target.unit.level2_bytes, [_FALSE]
         self.messages: list[str] = []
@@ -70,6 +76,7 @@ class ProgramEmitter:
                 f"{ZEROS} = internal constant [{ZEROS_BYTES} x i8] zeroinitializer, align 64",
                 *functions,
                 self._table.text,
+                *([RUN_SOME_TEXT] if self._sizes else []),
                 float_mode.functions_text(target.triple, "internal"),
                 *sorted(declarations),
                 f"attributes #0 = {{ nounwind {widths} {subnormals} }}",
@@ -79,10 +86,12 @@ class ProgramEmitter:
 
     def signature(self) -> native.Signature:
         read, written = state_names(self._function)
-        results = [(type_.shape, type_.dtype) for type_ in ir.result_types(self._function)]
+        types = ir.result_types(self._function)
+        results = [(tuple(map(hint, type_.shape)), type_.dtype) for type_ in types]
         arena_bytes = ir.attributes_of(self._function)["arena_bytes"]
         checks, updates = (self.messages, self._guesses), ([*self._in_place], self._reusable)
-        return native.Signature(results, read, written, arena_bytes, *checks, *updates)
+        layout = layout_of(self._function, native.ALIGNMENT)
+        return native.Signature(results, read, written, arena_bytes, *checks, *updates, layout)
 
     def _entry(self) -> str:
         builder, block = self._builder, self._function.body.block
@@ -94,6 +103,10 @@ class ProgramEmitter:
             address = self._offset("%context", getattr(native.Context, field).offset)
             builder.line(f"%{field} = load ptr, ptr {address}")
         self._find_places(block)
+        if ir.scope_of(self._function) is not None:
+            self._sizes = Register(
+                "ptr", self._callers_buffer(program.table_position(self._function))
+            )
         self._emit_block(block)
         self._return(native.SUCCESS)
         body = "\n".join(builder.scopes[0].lines)
@@ -102,12 +115,15 @@ class ProgramEmitter:
 
     def _find_places(self, block: ir.Block) -> None:
         self._places.update((x, Place.of_caller(number)) for number, x in enumerate(block.args))
+        # With symbolic sizes, a buffer has an entry of the table in the place of its offset.
+        scope = ir.scope_of(self._function)
+        entries = itertools.count(len(scope.symbols) if scope else 0)
         for op in ir.walk(block):
             match op.name:
                 case program.CONSTANT:
                     self._places[op.results[0]] = Place(*self.constants.add(op["value"]))
                 case program.SCRATCH:
-                    self._places[op.results[0]] = Place(ARENA, op["offset"])
+                    self._places[op.results[0]] = Place(ARENA, op.get("offset", next(entries)))
                 case program.OUTPUT:
                     self._places[op.results[0]] = Place.of_caller(len(block.args) + op["number"])
 
@@ -115,6 +131,10 @@ class ProgramEmitter:
         if self._in_loop is not None:
             return self._in_loop[buffer]
         place = self._places[buffer]
+        if place.base == ARENA and self._sizes is not None:
+            with self._builder.apart():
+                offset = table_entry(self._builder, self._sizes, place.offset)
+            return self._builder.pinned("ptr", f"getelementptr i8, ptr %arena, {offset}").name
         if place.base == ARENA:
             return self._offset("%arena", place.offset)
         if place.base < ARENA:
@@ -198,7 +218,7 @@ class ProgramEmitter:
     def _dispatch(self, op: ir.Op) -> None:
         builder, name = self._builder, self._names[op["kernel"]]
         tasks = task_count(self._kernels[op["kernel"]])
-        if self._in_loop is None:
+        if self._in_loop is None and self._sizes is None:
             builder.line(self._table.call(name, tasks, [self._places[x] for x in op.inputs]))
             return
         for slot, buffer in enumerate(op.operands):
@@ -209,12 +229,22 @@ class ProgramEmitter:
             builder.line(f"call void @{name}(ptr %arguments, i64 0, i64 1)")
             return
         pointers = [Register("ptr", pointer) for pointer in ("%pool", f"@{name}", "%arguments")]
-        operands = [*pointers, Register("i64", str(tasks)), self._is_backward(op, tasks)]
-        builder.line(builder.call_text(native.RUN_TASKS, "void", operands))
+        operands = [*pointers, self._size(tasks), self._is_backward(op, typical(tasks))]
+        if not is_symbolic(tasks):
+            builder.line(builder.call_text(native.RUN_TASKS, "void", operands))
+            return
+        surplus = self._size(self._kernels[op["kernel"]].get("surplus_cycles", 0))
+        builder.line(f"call void @{RUN_SOME}({', '.join(map(str, [*operands, surplus]))})")
+
+    def _size(self, size: int) -> Register:
+        if self._sizes is None:
+            return integer(size)
+        with self._builder.apart():
+            return size_value(self._builder, self._sizes, size)
 
     def _dispatch_unless_same(self, op: ir.Op) -> None:
         builder, block = self._builder, self._function.body.block
-        output, given = op.operands[0], op.operands[-1]
+        output, given, *_ = op.operands
         self._reusable.append((block.args.index(given), self._result_number(output)))
         pointers = ", ".join(self._pointer(buffer) for buffer in (output, given))
         differs = builder.pinned("i1", f"icmp ne ptr {pointers}")
@@ -239,7 +269,7 @@ class ProgramEmitter:
             length = op["length"]
         places = self._callers_buffer(slot), self._pointer(variable)
         operands = [Register("ptr", pointer) for pointer in places]
-        operands += [integer(size), Register("ptr", table), integer(count), integer(length)]
+        operands += [integer(size), Register("ptr", table), self._size(count), self._size(length)]
         self._builder.line(self._builder.call_text(journal.KEEP, "void", operands))
 
     def _is_backward(self, dispatch: ir.Op, tasks: int) -> Register:
@@ -294,7 +324,7 @@ class ProgramEmitter:
         """
         builder = self._builder
         dispatches = (op for op in ir.walk(loop) if op.name == program.DISPATCH)
-        size = sum(ir.type_of(buffer).nbytes for op in dispatches for buffer in op.operands)
+        size = sum(typical(ir.type_of(x).nbytes) for op in dispatches for x in op.operands)
         period = 1 << (_BYTES_BETWEEN_POLLS // (size + 1024)).bit_length()
         due, ask, after = (builder.name(label) for label in ("due", "ask", "after"))
         phase = builder.pinned("i32", f"and {rounds}, {period - 1}")

@@ -18,6 +18,7 @@ from tflower_compiler.cpu.compressed_products import compressed_sum
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import panel_width
 from tflower_compiler.expr import F32, I32, Expr
+from tflower_compiler.expr.sizes import bounds, typical
 from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BITS
 
 _FEWEST_ROWS_TO_REPACK = 4
@@ -64,7 +65,11 @@ def _depthwise(contraction: Contraction) -> Expr | None:
     (left, offset), right = contraction.left_and_offset, contraction.right
     if not is_constant(right):
         return None
-    largest = points(contraction.depth) * max(-left.low, left.high) * max(-right.low, right.high)
+    largest = (
+        bounds(points(contraction.depth))[1]
+        * max(-left.low, left.high)
+        * max(-right.low, right.high)
+    )
     if left.type is not I32 or largest >= _EXACT_FLOAT_SUM:
         return contraction.summing(contraction.left * contraction.per_column(right))
     factors = contraction.per_column(expr.cast(right, F32))
@@ -74,9 +79,9 @@ def _depthwise(contraction: Contraction) -> Expr | None:
 
 
 def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
-    right, rows = contraction.right, points(contraction.rows)
+    right, rows = contraction.right, typical(points(contraction.rows))
     load = load_of(right)
-    if points(right.variables) > ir.type_of(load.data).size:
+    if typical(points(right.variables) - ir.type_of(load.data).size) > 0:
         return None
     words = _choose_words(contraction, unit)
     if not is_constant(right):
@@ -119,7 +124,12 @@ def _choose_words(contraction: Contraction, unit: VectorUnit) -> _Words | None:
         and channel not in (source.args[0] - channel).variables
         and ir.type_of(source.data).size % channel.extent == 0
     )
-    if left.type is not I32 or not has_whole_rows or _as_function(left, expr.ZERO).variables:
+    if (
+        left.type is not I32
+        or channel.is_sized
+        or not has_whole_rows
+        or _as_function(left, expr.ZERO).variables
+    ):
         return None
     for op in (unit.dot, "dot_s16"):
         left_type, right_type = expr.PACKED_DOTS[op]

@@ -21,9 +21,10 @@ from tflower_compiler.core.weights import name_weights
 from tflower_compiler.cpu.attention import stream_attention
 from tflower_compiler.cpu.packing import pack_contractions
 from tflower_compiler.cpu.requantization import fit_rescales
-from tflower_compiler.cpu.schedules import choose_schedule
+from tflower_compiler.cpu.schedules import choose_schedule, surplus_cycles
 from tflower_compiler.cpu.targets import UNITS, VectorUnit, host_target
 from tflower_compiler.cpu.winograd import use_winograd
+from tflower_compiler.expr.sizes import any_symbolic
 from tflower_compiler.loops import elementary, program
 from tflower_compiler.loops.accesses import CPU_MEMORY, assert_inside
 from tflower_compiler.loops.nests import build_nest
@@ -45,7 +46,11 @@ def schedule(module: ir.Module, unit: VectorUnit) -> ir.Module:
     def build_kernel(kernel: Kernel) -> dict[str, Any]:
         ordered, chosen = choose_schedule(kernel, unit)
         build_nest(ordered.rewritten(elementary.expander()), chosen)
-        return {}
+        return (
+            {"surplus_cycles": surplus_cycles(ordered, unit)}
+            if any_symbolic(ordered.extents)
+            else {}
+        )
 
     lowered = program.lower_to_loops(stream_attention(module, unit), build_kernel, ALIGNMENT)
     return assert_inside(lowered, CPU_MEMORY)

@@ -16,6 +16,7 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.expr import I32, Expr
+from tflower_compiler.expr.sizes import typical
 
 _MOST_VALUES = 256
 """An input may take as many values as a byte has, so that every pair can be tried."""
@@ -40,7 +41,7 @@ def fit_rescales(module: ir.Module) -> ir.Module:
     """Replace the rescales of one or two 8-bit values by a cheaper formula that equals them."""
 
     def rewrite(op: ir.Op, kernel: Kernel) -> Kernel | None:
-        if kernel.size < _FEWEST_ELEMENTS:
+        if typical(kernel.size) < _FEWEST_ELEMENTS:
             return None
         fitted = kernel.rewritten(expr.rewriter(_fit_clamp))
         return None if fitted == kernel else fitted

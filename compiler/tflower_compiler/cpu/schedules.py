@@ -14,6 +14,14 @@ from tflower_compiler.cpu.llvm_expressions import is_library_call
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import Tile, choose_tile, has_fields, innermost_sums
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import (
+    any_symbolic,
+    bounds,
+    is_at_most,
+    is_symbolic,
+    maximum,
+    typical,
+)
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.elementary import POLYNOMIALS
 from tflower_compiler.loops.reductions import outermost_reductions
@@ -91,9 +99,14 @@ def choose_schedule(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]
         kernel, schedule = _dense(contraction, unit)
     if kernel.combine != SET or not kernel.unique:
         schedule = replace(schedule, overlapping=frozenset())
-    if not kernel.unique or estimated_cycles(kernel, unit) < _FEWEST_PARALLEL_CYCLES:
+    if not kernel.unique or is_at_most(surplus_cycles(kernel, unit), -1):
         schedule = replace(schedule, task_axes=0)
     return kernel, schedule
+
+
+def surplus_cycles(kernel: Kernel, unit: VectorUnit) -> int:
+    """Negative for a kernel that is too short to share among threads."""
+    return estimated_cycles(kernel, unit) - _FEWEST_PARALLEL_CYCLES
 
 
 def _instructions(node: Expr) -> int:
@@ -112,7 +125,7 @@ def estimated_cycles(kernel: Kernel, unit: VectorUnit) -> int:
 
 def _runs_along(reduction: Expr, axis: Expr) -> bool:
     """Whether the loads of `reduction` are contiguous, or fixed, in a vector along `axis`."""
-    block, step = expr.fresh_variables([max(axis.extent // 4, 1), min(axis.extent, 4)])
+    block, step = expr.fresh_variables([maximum(axis.extent // 4, 1), min(typical(axis.extent), 4)])
     indices = (load.args[0] for load in expr.loads_in(reduction))
     aligned = (expr.substitute(index, {axis: block * step.extent + step}) for index in indices)
     return all(expr.stride_along(index, step) in (0, 1) for index in aligned)
@@ -120,7 +133,9 @@ def _runs_along(reduction: Expr, axis: Expr) -> bool:
 
 def _task_axes(kernel: Kernel, tiles: tuple[int, ...], limit: int) -> int:
     """The fewest outer loops, up to `limit`, that make enough tasks to share out evenly."""
-    counts = [-(-extent // tile) for extent, tile in zip(kernel.extents, tiles, strict=True)]
+    counts = [
+        -(-typical(extent) // tile) for extent, tile in zip(kernel.extents, tiles, strict=True)
+    ]
     return next((n for n in range(1, limit) if math.prod(counts[:n]) >= _ENOUGH_TASKS), limit)
 
 
@@ -145,10 +160,10 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule
         for variables in ([*contraction.batches, *groups], row_variables, [column])
     )
     # The inner loop goes through the smaller operand, which has to stay in the cache.
-    height = points(row_variables)
-    tile = tile._replace(rows=min(tile.rows, height))
+    height = typical(points(row_variables))
+    tile = tile._replace(rows=min(tile.rows, bounds(points(row_variables))[1]))
     size = column.extent * _per_column(weights, kernel) * weights.type.size
-    rows_are_outer = size <= unit.level2_bytes // 2 and column.extent <= height
+    rows_are_outer = typical(size) <= unit.level2_bytes // 2 and typical(column.extent) <= height
     row_axis, column_axis = (1, 2) if rows_are_outer else (2, 1)
     kernel = kernel.regrouped(
         [batches, rows, columns] if rows_are_outer else [batches, columns, rows]
@@ -167,8 +182,8 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule
     steps = points(contraction.depth) // (
         math.prod(unrolled) if contraction.node.nesting == 1 else 1
     )
-    is_long = not groups and estimated_cycles(kernel, unit) >= _FEWEST_PREFETCHING_CYCLES
-    if is_long and height > tile.rows:
+    is_long = not groups and typical(estimated_cycles(kernel, unit)) >= _FEWEST_PREFETCHING_CYCLES
+    if is_long and height > tile.rows and not any_symbolic([steps, column.extent]):
         ahead = _next_rows if rows_are_outer else _next_panel
         schedule = replace(schedule, prefetches=ahead(kernel, schedule, steps))
     return kernel, schedule
@@ -224,7 +239,7 @@ def _next_panel(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, .
         size = schedule.tiles[1] * _per_column(weights, kernel)
         start = _at(weights, {domain[0]: batch, domain[1]: column * schedule.tiles[1]})
         start = expr.load(start.data, start.type, start.args[0] + size)
-        ahead += _spread(start, size, row * steps + STEP, row.extent * steps)
+        ahead += _spread(start, size, row * steps + STEP, typical(row.extent) * steps)
     return (*ahead, *_tail_operands(kernel, schedule, steps))
 
 
@@ -261,7 +276,7 @@ def _next_rows(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, ..
         stride = expr.terms_of(
             _at(load, {domain[1]: expr.const(1)}).args[0] - _at(load, {}).args[0]
         )[1]
-        if load.args[1] is expr.TRUE and stride > 0:
+        if load.args[1] is expr.TRUE and not is_symbolic(stride) and stride > 0:
             start = _at(load, {domain[0]: batch, domain[1]: (row + 1) * schedule.tiles[1]})
             iteration, count = column * steps + STEP, column.extent * steps
             loads += _spread(start, stride * schedule.tiles[1], iteration, count)
@@ -270,17 +285,19 @@ def _next_rows(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, ..
 
 def _best_divisor(extent: int, limit: int) -> int:
     """The tile of at most `limit` that wastes the least when the last one overlaps."""
+    if is_symbolic(extent):
+        return min(bounds(extent)[1], max(limit, 1))
     return min(range(1, min(extent, limit) + 1), key=lambda size: -(-extent // size) * (size + 2))
 
 
 def _depthwise(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     """Schedules a depthwise window, whose weights stay in registers while the image goes past."""
     kernel, rank = contraction.kernel, len(contraction.kernel.extents)
-    window = [variable.extent for variable in contraction.depth]
+    window = [bounds(variable.extent)[1] for variable in contraction.depth]
     if math.prod(window) > _LONGEST_UNROLLED_WINDOW:
         window = window[-1:] if window[-1] <= _LONGEST_UNROLLED_WINDOW else []
     room = unit.registers - math.prod(window) - 2
-    tiles = [1] * (rank - 1) + [min(unit.lanes, kernel.extents[-1])]
+    tiles = [1] * (rank - 1) + [min(unit.lanes, bounds(kernel.extents[-1])[1])]
     if rank > 1:
         tiles[-2] = _best_divisor(kernel.extents[-2], min(room, 8))
     if rank > 2 and len(window) > 1 and 2 * tiles[-2] <= room:
@@ -299,9 +316,9 @@ def _depthwise(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Sche
 
 def _is_better_reduced_in_vectors(reduction: Expr, last: Expr, lanes: int) -> bool:
     along = contiguous_variable(reduction)
-    if along is None or along.extent <= min(last.extent, lanes) // 2:
+    if along is None or typical(along.extent) <= min(typical(last.extent), lanes) // 2:
         return False
-    return last.extent < _SHORTEST_VECTOR or not _runs_along(reduction, last)
+    return typical(last.extent) < _SHORTEST_VECTOR or not _runs_along(reduction, last)
 
 
 def _selecting_axes(nodes: list[Expr], kernel: Kernel) -> set[Expr]:
@@ -310,8 +327,10 @@ def _selecting_axes(nodes: list[Expr], kernel: Kernel) -> set[Expr]:
     The choice is then made while compiling, and the expressions share their common parts.
     """
     tested = {node.args[0] for node in nodes if node.op == "eq" and node.args[1].is_const}
-    axes = tested.intersection(kernel.domain[:-1])
-    return axes if kernel.unique and points(list(axes)) <= _MOST_UNROLLED_CHOICES else set()
+    axes = {axis for axis in tested.intersection(kernel.domain[:-1]) if not axis.is_sized}
+    return (
+        axes if kernel.unique and bounds(points(list(axes)))[1] <= _MOST_UNROLLED_CHOICES else set()
+    )
 
 
 def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
@@ -331,12 +350,12 @@ def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     chains = _CHAINS if is_short and lanes > 1 and kernel.unique else 1
     step = lanes if is_vector else 1
     dividing = (n for n in range(chains, 1, -1) if last.extent % (n * step) == 0)
-    width = step * next(dividing, chains if last.extent > _CHAINS**2 * step else 1)
+    width = step * next(dividing, chains if typical(last.extent) > _CHAINS**2 * step else 1)
     unrolled = _selecting_axes(nodes, kernel)
     tiles = (*(axis.extent if axis in unrolled else 1 for axis in kernel.domain[:-1]),)
-    tiles += (min(step if unrolled else width, last.extent),)
+    tiles += (min(step if unrolled else width, bounds(last.extent)[1]),)
     has_row_reduction = len(per_element) < len(reductions)
-    windows = [node.args[-1].extent for node in per_element if is_vector]
+    windows = [bounds(node.args[-1].extent)[1] for node in per_element if is_vector]
     return kernel, Schedule(
         tiles,
         task_axes=_task_axes(kernel, tiles, rank - has_row_reduction),

@@ -12,6 +12,7 @@ from tflower_compiler.core.contractions import Contraction, load_of
 from tflower_compiler.core.rewriting import is_constant, points
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import bounds, content, is_symbolic, typical
 
 _MOST_ROWS = 14
 """The tallest tile. With two vectors, 14 rows fill 32 registers, apart from those for operands."""
@@ -33,6 +34,8 @@ _FEWEST_REGISTERS_PER_VECTOR = 5
 """A panel leaves room for 4 rows of sums beside each vector of weights, or loads would limit it."""
 _USUAL_ROWS = 128
 """A matrix's panels suit so many rows. A judgement: a paragraph's tokens, or a training batch."""
+_ALL_TILES_FIT = 840
+"""A multiple of nearly every number of rows that a tile can have."""
 
 
 class Tile(NamedTuple):
@@ -52,9 +55,17 @@ class _Rows(NamedTuple):
     def along(cls, contraction: Contraction, axes: Sequence[Expr]) -> _Rows:
         index = load_of(contraction.left).args[0]
         if not (runs := mergeable_runs([index], axes)):
-            return cls(points(axes), 1, 0)
-        run = points([axes[axis] for axis in runs[-1]])
-        return cls(points(axes), run, expr.stride_along(index, axes[-1]) or 0)
+            return cls(_likely(points(axes)), 1, 0)
+        run = _likely(points([axes[axis] for axis in runs[-1]]))
+        stride = expr.stride_along(index, axes[-1]) or 0
+        return cls(max(_likely(points(axes)), run), run, typical(stride))
+
+
+def _likely(extent: int) -> int:
+    """A symbolic extent ends in smaller tiles, so no tile is to be chosen for fitting it."""
+    return (
+        min(content(extent) * _ALL_TILES_FIT, bounds(extent)[1]) if is_symbolic(extent) else extent
+    )
 
 
 def panel_width(contraction: Contraction, unit: VectorUnit, group: int = 1) -> int:
@@ -69,7 +80,7 @@ def panel_width(contraction: Contraction, unit: VectorUnit, group: int = 1) -> i
     elif len(domain) > 3 and (pixels := [axis for axis in axes if axis is not domain[0]]):
         rows = _Rows.along(contraction, pixels)
     else:
-        rows = _Rows(_USUAL_ROWS, _USUAL_ROWS, points(contraction.depth))
+        rows = _Rows(_USUAL_ROWS, _USUAL_ROWS, typical(points(contraction.depth)))
         # A last panel that is partly empty would cost few rows more than it costs so many.
         even = [
             n
@@ -90,7 +101,7 @@ def choose_tile(contraction: Contraction, unit: VectorUnit, panel: int | None = 
     # Few rows may take several panels at once, for enough sums to hide the latency.
     fitting = (unit.registers - 2) // (rows.height + 1)
     vectors = _MOST_VECTORS if rows.height == 1 else min(_MOST_VECTORS, fitting)
-    most = min(vectors * unit.lanes, contraction.column.extent)
+    most = min(vectors * unit.lanes, _likely(contraction.column.extent))
     wider = range(2 * panel, most + 1, panel) if panel % unit.lanes == 0 else ()
     return _fastest(contraction, rows, unit, 1, [panel], [Tile(rows.height, n) for n in wider])
 
@@ -114,7 +125,8 @@ def _tile_of_blocks(contraction: Contraction, height: int, unit: VectorUnit, pan
 
 
 def _widths(contraction: Contraction, unit: VectorUnit) -> list[int]:
-    return [min(n * unit.lanes, contraction.column.extent) for n in range(1, _MOST_VECTORS + 1)]
+    most = _MOST_VECTORS // 2 if is_symbolic(contraction.column.extent) else _MOST_VECTORS
+    return [min(n * unit.lanes, bounds(contraction.column.extent)[1]) for n in range(1, most + 1)]
 
 
 def _fastest(
@@ -130,11 +142,11 @@ def _fastest(
     The estimate is for a core that starts 4 instructions in each cycle. Two of those may be
     arithmetic, and two loads.
     """
-    lanes, width = unit.lanes, contraction.column.extent
+    lanes, width = unit.lanes, _likely(contraction.column.extent)
     is_dot = group > 1 or contraction.node.args[0].op in expr.PACKED_DOTS
     # Without a fused instruction each product takes two, and a register in between.
     instructions = 1 if contraction.node.type.is_float or (is_dot and unit.dot_accumulates) else 2
-    height, run, depth = left.height, left.run, -(-points(contraction.depth) // group)
+    height, run, depth = left.height, left.run, -(-typical(points(contraction.depth)) // group)
     row_bytes = left.stride * 4 // group
     sets = _CACHE_WAY_BYTES // math.gcd(row_bytes, _CACHE_WAY_BYTES) if row_bytes else _MOST_ROWS
 

@@ -52,6 +52,8 @@ def use_winograd(module: ir.Module, unit: VectorUnit) -> ir.Module:
         contraction = Contraction.of(kernel)
         if contraction is None or contraction.node.data == expr.DIRECT:
             return None
+        if kernel.value.is_sized or kernel.position.is_sized:
+            return None
         if not _is_plain_3x3(contraction) or not may_expand(contraction, unit):
             return None
         ways = [None, *_algorithms(contraction, unit)]

@@ -14,8 +14,19 @@ from tflower_compiler.expr.algebra import (
 from tflower_compiler.expr.bounds import stays_inside
 from tflower_compiler.expr.evaluation import evaluate
 from tflower_compiler.expr.faults import fault_of
-from tflower_compiler.expr.indices import flatten, stride_along, terms_of, unflatten
-from tflower_compiler.expr.nodes import FALSE, TRUE, ZERO, Expr, const, lane, load, local, variable
+from tflower_compiler.expr.indices import flatten, stride_along, unflatten
+from tflower_compiler.expr.nodes import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Expr,
+    const,
+    lane,
+    load,
+    local,
+    terms_of,
+    variable,
+)
 from tflower_compiler.expr.scalars import (
     BF16,
     BOOL,
@@ -42,6 +53,7 @@ from tflower_compiler.expr.scalars import (
     identity_of,
     scalar_of,
 )
+from tflower_compiler.expr.size_bounds import span
 from tflower_compiler.expr.subnormals import arithmetic, flushes_subnormals, flushing_subnormals
 from tflower_compiler.expr.text import expression_text, parse_expression
 from tflower_compiler.expr.traversal import (
@@ -119,6 +131,7 @@ __all__ = [
     "scalar_of",
     "select",
     "source_renamer",
+    "span",
     "stays_inside",
     "stride_along",
     "substitute",

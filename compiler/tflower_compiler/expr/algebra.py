@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tflower_compiler.expr import sizes
 from tflower_compiler.expr.indices import linear
-from tflower_compiler.expr.nodes import TRUE, Expr, Operand, const, node
+from tflower_compiler.expr.nodes import TRUE, Expr, Operand, const, node, terms_of
 from tflower_compiler.expr.scalars import (
     BF16,
     BOOL,
@@ -30,6 +31,7 @@ from tflower_compiler.expr.scalars import (
     identity_of,
     scalar_of,
 )
+from tflower_compiler.expr.size_bounds import span
 from tflower_compiler.expr.subnormals import arithmetic
 from tflower_runtime.errors import Misfit
 
@@ -100,8 +102,8 @@ def _apply_to_indices(op: str, args: tuple[Expr, ...]) -> Expr | None:
         return linear([(args[0], 1), (args[1], 1 if op == "add" else -1)])
     if op == "mul":
         for factor, other in (args, args[::-1]):
-            if factor.op == "const":
-                return linear([(other, factor.data)])
+            if factor.op in ("const", "affine") and not factor.args:
+                return linear([(other, terms_of(factor)[1])])
     return None
 
 
@@ -143,7 +145,11 @@ def _simplify_integer(op: str, left: Expr, right: Expr) -> Expr | None:
 
 def _decide(op: str, left: Expr, right: Expr) -> Expr | None:
     low, high = left.low - right.high, left.high - right.low
-    if left.type is INDEX and left.variables & right.variables:
+    if left.type is INDEX and (left.is_sized or right.is_sized):
+        least, most = span(linear([(left, 1), (right, -1)]))
+        low = next((end for end in (1, 0) if sizes.is_at_most(end, least)), -1)
+        high = next((end for end in (-1, 0) if sizes.is_at_most(most, end)), 1)
+    elif left.type is INDEX and left.variables & right.variables:
         difference = linear([(left, 1), (right, -1)])
         low, high = max(low, difference.low), min(high, difference.high)
     if op in ("eq", "ne") and low <= 0 <= high and low != high:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from tflower_compiler.expr import sizes
 from tflower_compiler.expr.evaluation import evaluate
-from tflower_compiler.expr.indices import linear, terms_of
+from tflower_compiler.expr.indices import linear, split
 from tflower_compiler.expr.inequalities import contradict
-from tflower_compiler.expr.nodes import FALSE, Expr, const
+from tflower_compiler.expr.nodes import FALSE, Expr, const, terms_of
 from tflower_compiler.expr.scalars import INDEX
+from tflower_compiler.expr.size_bounds import span
 from tflower_compiler.expr.traversal import fresh_variables, rebuild, walk
 
 _MOST_TRIED_POINTS = 2**24
@@ -26,7 +28,7 @@ def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | N
 
     None if that is too costly to decide.
     """
-    if index.low >= 0 and index.high < size:
+    if index.low >= 0 and index.high < sizes.bounds(size)[0]:
         return True
     parts = [part for condition in conditions for part in _conjuncts(condition)]
     if FALSE in parts:
@@ -34,11 +36,47 @@ def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | N
     if _may_overflow(index):
         return None
     facts = [fact for part in parts if (fact := _at_most_zero(part)) is not None]
+    if index.is_sized or sizes.is_symbolic(size):
+        return _is_inside_at_any_size(index, size, facts) or None
+    facts, parts = ([x for x in found if not x.is_sized] for found in (facts, parts))
     # Each of these is at most zero where the index is outside, on one side or the other.
     sides = linear([(index, 1)], 1), linear([(index, -1)], size)
     if all(side.low > 0 or _is_positive(side, facts) for side in sides):
         return True
-    return _holds_at_every_point(index, size, parts)
+    is_inside = _holds_at_every_point(index, size, parts)
+    return None if not is_inside and any(x.is_sized for x in conditions) else is_inside
+
+
+def _is_inside_at_any_size(index: Expr, size: int, facts: Sequence[Expr]) -> bool:
+    """As a whole, or else digit by digit, which loses less where a size has been rounded."""
+    if all(_is_never_negative(side, facts) for side in (index, linear([(index, -1)], size - 1))):
+        return True
+    strides = sorted(terms_of(index)[0].values(), key=sizes.hint, reverse=True)
+    for stride in strides:
+        count = sizes.exact_quotient(size, stride) if sizes.hint(stride) > 1 else None
+        if count is not None:
+            upper, lower = split(index, stride)
+            return any(
+                _is_inside_at_any_size(linear([(lower, 1)], carry * stride), stride, facts)
+                and _is_inside_at_any_size(linear([(upper, 1)], -carry), count, facts)
+                for carry in (0, -1, 1)
+            )
+    return False
+
+
+def _is_never_negative(index: Expr, facts: Sequence[Expr]) -> bool:
+    """Each fact, of which a multiple can only lower `index`, may take the place of one term."""
+    if sizes.is_at_most(0, span(index)[0]):
+        return True
+    for number, fact in enumerate(facts):
+        terms, known = terms_of(index)[0], terms_of(fact)[0]
+        shared = (sizes.exact_quotient(-terms[a], n) for a, n in known.items() if a in terms)
+        count = next((n for n in shared if n is not None and sizes.is_at_most(1, n)), None)
+        if count is not None:
+            others = [*facts[:number], *facts[number + 1 :]]
+            if _is_never_negative(linear([(index, 1), (fact, count)]), others):
+                return True
+    return False
 
 
 def _may_overflow(root: Expr) -> bool:

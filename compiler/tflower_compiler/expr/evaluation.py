@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tflower_compiler.expr.indices import Terms, terms_of
-from tflower_compiler.expr.nodes import TRUE, Expr
+from tflower_compiler.expr.nodes import TRUE, Expr, Terms, terms_of
 from tflower_compiler.expr.scalars import CONTRACTIONS, OPERATIONS, REDUCTIONS, convert
 from tflower_compiler.expr.subnormals import arithmetic, flushed
 from tflower_compiler.expr.traversal import walk

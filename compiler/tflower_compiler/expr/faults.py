@@ -14,6 +14,7 @@ from tflower_compiler.expr.scalars import (
     PACKED_DOTS,
     REDUCTIONS,
 )
+from tflower_compiler.expr.sizes import is_symbolic
 
 _FUNCTIONS = """
     floor ceil round_even sqrt cbrt exp expm1 log log1p logistic tanh sin cos tan pow atan2 fma
@@ -33,7 +34,7 @@ def fault_of(node: Expr) -> str | None:
     """Why no code can be generated for `node`, or why that code could trap."""
     args = node.args
     match node.op:
-        case "var" | "lane" if not (isinstance(node.data[1], int) and node.data[1] > 0):
+        case "var" | "lane" if not _is_positive(node.data[1]):
             return f"{node.data[0]} ranges over {node.data[1]} values"
         case "load" if args[0].type is not INDEX or args[1].type is not BOOL or node.type is INDEX:
             return "a load takes an index and a truth value, and gives an element"
@@ -62,7 +63,8 @@ def fault_of(node: Expr) -> str | None:
 
 
 def _is_positive(number: object) -> bool:
-    return isinstance(number, int) and number > 0
+    """A symbolic size may be zero, but then no loop reaches what depends on it."""
+    return is_symbolic(number) or (isinstance(number, int) and number > 0)
 
 
 def _takes(op: str, operand: Expr) -> bool:

@@ -5,17 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from tflower_compiler.expr.nodes import ZERO, Expr, const, node
+from tflower_compiler.expr import sizes
+from tflower_compiler.expr.nodes import ZERO, Expr, Terms, const, node, terms_of
 from tflower_compiler.expr.scalars import INDEX
-
-Terms = dict[Expr, int]
-
-
-def terms_of(index: Expr) -> tuple[Terms, int]:
-    """`index` as a coefficient for each of its atoms, and a constant."""
-    if index.op == "affine":
-        return dict(zip(index.args, index.data, strict=False)), index.data[-1]
-    return ({}, index.data) if index.op == "const" else ({index: 1}, 0)
+from tflower_compiler.expr.size_bounds import is_within, span
+from tflower_compiler.expr.sizes import Size
 
 
 def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
@@ -62,10 +56,14 @@ def _rejoin_digits(terms: Terms) -> int | None:
 
 
 def _bounds(terms: Terms, constant: int) -> tuple[int, int]:
-    low = high = constant
+    low, high = sizes.bounds(constant)
     for atom, factor in terms.items():
-        low += factor * (atom.low if factor > 0 else atom.high)
-        high += factor * (atom.high if factor > 0 else atom.low)
+        if type(factor) is Size:
+            ends = [a * b for a in sizes.bounds(factor) for b in (atom.low, atom.high)]
+            low, high = low + min(ends), high + max(ends)
+        else:
+            low += factor * (atom.low if factor > 0 else atom.high)
+            high += factor * (atom.high if factor > 0 else atom.low)
     return low, high
 
 
@@ -76,14 +74,16 @@ def _affine(terms: Terms, constant: int) -> Expr:
         [(atom, factor)] = terms.items()
         if factor == 1:
             return atom
-    atoms = tuple(sorted(terms, key=lambda atom: (-abs(terms[atom]), atom.digest)))
+    atoms = tuple(sorted(terms, key=lambda atom: (-abs(sizes.hint(terms[atom])), atom.digest)))
     data = (*(terms[atom] for atom in atoms), constant)
     return node("affine", INDEX, atoms, data, _bounds(terms, constant))
 
 
-def _split(index: Expr, base: int) -> tuple[Expr, Expr]:
+def split(index: Expr, base: int) -> tuple[Expr, Expr]:
     """`upper` and `lower`, with `index = base * upper + lower` and as much in `upper` as fits."""
     terms, constant = terms_of(index)
+    if index.is_sized or type(base) is Size:
+        return _split_sized(terms, constant, base)
     upper = {atom: factor // base for atom, factor in terms.items() if factor % base == 0}
     lower = {atom: factor for atom, factor in terms.items() if factor % base}
     low, high = _bounds(lower, constant)
@@ -91,12 +91,30 @@ def _split(index: Expr, base: int) -> tuple[Expr, Expr]:
     return _affine(upper, carry), _affine(lower, constant - carry * base)
 
 
+def _split_sized(terms: Terms, constant: int, base: int) -> tuple[Expr, Expr]:
+    """Any carry is right. The one that suits the hints mostly suits all sizes."""
+    quotients = {atom: sizes.exact_quotient(factor, base) for atom, factor in terms.items()}
+    upper = {atom: factor for atom, factor in quotients.items() if factor is not None}
+    lower = {atom: factor for atom, factor in terms.items() if atom not in upper}
+    carry, rest = sizes.divided(constant, base)
+    low, high = (sizes.hint(end) // sizes.hint(base) for end in span(_affine(lower, rest)))
+    carry += low if low == high else sizes.hint(rest) // sizes.hint(base)
+    return _affine(upper, carry), _affine(lower, constant - carry * base)
+
+
+def _is_digit(index: Expr, base: int) -> bool:
+    if index.is_sized or type(base) is Size:
+        return is_within(index, base)
+    return index.low >= 0 and index.high < base
+
+
 def _inner_digit(index: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     """A factor `base` of `divisor` with `index = base * upper + lower` and `0 <= lower < base`."""
-    factors = {math.gcd(factor, divisor) for factor in terms_of(index)[0].values()}
-    for base in sorted(factors - {1, divisor}, reverse=True):
-        upper, lower = _split(index, base)
-        if lower.low >= 0 and lower.high < base:
+    gcd = sizes.gcd if index.is_sized or type(divisor) is Size else math.gcd
+    factors = dict.fromkeys(gcd(factor, divisor) for factor in terms_of(index)[0].values())
+    for base in sorted((n for n in factors if n not in (1, divisor)), key=sizes.hint, reverse=True):
+        upper, lower = split(index, base)
+        if _is_digit(lower, base):
             return base, upper, lower
     return None
 
@@ -108,38 +126,39 @@ def _inner_quotient(index: Expr) -> Expr | None:
 
 
 def floor_divide(index: Expr, divisor: int) -> Expr:
-    upper, rest = _split(index, divisor)
-    if rest.low >= 0 and rest.high < divisor:
+    upper, rest = split(index, divisor)
+    if _is_digit(rest, divisor):
         return upper
     if digit := _inner_digit(rest, divisor):
         quotient = floor_divide(digit[1], divisor // digit[0])
     elif (inner := _inner_quotient(rest)) is not None:
         whole = linear([(rest, inner.data), (inner, -inner.data), (inner.args[0], 1)])
         quotient = floor_divide(whole, inner.data * divisor)
-    elif rest.op == "mod" and rest.data % divisor == 0:
+    elif rest.op == "mod" and sizes.exact_quotient(rest.data, divisor) is not None:
         quotient = modulo(floor_divide(rest.args[0], divisor), rest.data // divisor)
     else:
-        bounds = rest.low // divisor, rest.high // divisor
+        ends = [end // max(by, 1) for end in (rest.low, rest.high) for by in sizes.bounds(divisor)]
+        bounds = min(ends), max(ends)
         quotient = node("floordiv", INDEX, (rest,), divisor, bounds)
     return quotient if upper is ZERO else linear([(upper, 1), (quotient, 1)])
 
 
 def modulo(index: Expr, divisor: int) -> Expr:
-    _, rest = _split(index, divisor)
-    if rest.low >= 0 and rest.high < divisor:
+    _, rest = split(index, divisor)
+    if _is_digit(rest, divisor):
         return rest
     if digit := _inner_digit(rest, divisor):
         base, upper, lower = digit
         return linear([(modulo(upper, divisor // base), base), (lower, 1)])
-    if rest.op == "mod" and rest.data % divisor == 0:
+    if rest.op == "mod" and sizes.exact_quotient(rest.data, divisor) is not None:
         return modulo(rest.args[0], divisor)
     return _modulo_node(rest, divisor)
 
 
 def _modulo_node(index: Expr, divisor: int) -> Expr:
-    if index.low >= 0 and index.high < divisor:
+    if _is_digit(index, divisor):
         return index
-    return node("mod", INDEX, (index,), divisor, (0, divisor - 1))
+    return node("mod", INDEX, (index,), divisor, (0, sizes.bounds(divisor)[1] - 1))
 
 
 def _strides_of(shape: Sequence[int]) -> list[int]:

@@ -11,8 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from tflower_compiler.expr.indices import terms_of
-from tflower_compiler.expr.nodes import Expr
+from tflower_compiler.expr.nodes import Expr, terms_of
 
 _MOST_ROWS = 400
 """Elimination gives up at so many inequalities.

@@ -11,6 +11,9 @@
 | `floordiv`, `mod` | an index | the positive divisor |
 | `reduce` | body, then the variables that it binds | one of `REDUCTIONS` |
 | `select`, `cast`, `bitcast`, and `OPERATIONS` | operands | |
+
+An extent, a coefficient, a constant term or a divisor may be a `sizes.Size`. One that stands alone
+is an `affine` without indices.
 """
 
 from __future__ import annotations
@@ -23,8 +26,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tflower_compiler.expr import sizes
 from tflower_compiler.expr.scalars import BOOL, INDEX, Scalar
 
+_LARGEST_SIZED = 2**56
+"""Sizes multiply to bounds that no call reaches, since `Layout` refuses tensors past the limit."""
 _NO_VARIABLES: frozenset[Expr] = frozenset()
 _INTERNED: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
 
@@ -39,6 +45,7 @@ class Expr:
         "depth",
         "digest",
         "high",
+        "is_sized",
         "lane",
         "low",
         "nesting",
@@ -59,6 +66,8 @@ class Expr:
     """The free `var` and `lane` nodes."""
     lane: Expr | None
     """The lane variable, if this expression is a vector."""
+    is_sized: bool
+    """Whether a symbolic size is in it. `low` and `high` are then far apart: see `size_bounds`."""
     depth: int
     nesting: int
     """How many reductions deep the expression goes."""
@@ -98,7 +107,8 @@ class Expr:
     @property
     def extent(self) -> int:
         """The number of values that a variable takes."""
-        return self.high + 1
+        extent: int = self.data[1] if self.op == "var" else self.high + 1
+        return extent
 
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value; use select, & and |")
@@ -108,6 +118,7 @@ class Expr:
         return f"{self.op}({', '.join(parts)})"
 
 
+Terms = dict[Expr, int]
 Operand = Expr | int | float
 _Binary = Callable[[Expr, Operand], Expr]
 
@@ -131,6 +142,12 @@ def node(
         return found
     made = Expr()
     made.op, made.type, made.args, made.data = op, type_, args, data
+    is_sized = type(data) is sizes.Size or (type(data) is tuple and sizes.any_symbolic(data))
+    for arg in args:
+        is_sized |= arg.is_sized
+    made.is_sized = is_sized
+    if is_sized and bounds is not None and type_ is INDEX:
+        bounds = max(bounds[0], -_LARGEST_SIZED), min(bounds[1], _LARGEST_SIZED)
     if bounds is None or bounds[0] < type_.low or bounds[1] > type_.high:
         bounds = type_.low, type_.high
     made.low, made.high = bounds
@@ -162,6 +179,10 @@ def node(
 
 def const(value: Any, type_: Scalar = INDEX) -> Expr:
     """`value` rounded or wrapped to `type_`."""
+    if type(value) is sizes.Size:
+        index = node("affine", INDEX, data=(value,), bounds=sizes.bounds(value))
+        ends = None if type_.is_float else (index.low, index.high)
+        return index if type_ is INDEX else node("cast", type_, (index,), bounds=ends)
     if type_.is_float:
         with np.errstate(over="ignore"):
             return node("const", type_, data=float(type_.dtype.type(value)))
@@ -171,7 +192,9 @@ def const(value: Any, type_: Scalar = INDEX) -> Expr:
 
 def variable(name: str, extent: int) -> Expr:
     """An index in `range(extent)`, which is just 0 when there is no other."""
-    return node("var", INDEX, data=(name, extent), bounds=(0, extent - 1)) if extent != 1 else ZERO
+    if not sizes.is_symbolic(extent) and extent == 1:
+        return ZERO
+    return node("var", INDEX, data=(name, extent), bounds=(0, sizes.bounds(extent)[1] - 1))
 
 
 def lane(count: int) -> Expr:
@@ -192,3 +215,10 @@ FALSE = const(False, BOOL)
 
 def load(source: Any, type_: Scalar, index: Expr, valid: Expr = TRUE) -> Expr:
     return const(0, type_) if valid is FALSE else node("load", type_, (index, valid), source)
+
+
+def terms_of(index: Expr) -> tuple[Terms, int]:
+    """`index` as a coefficient for each of its atoms, and a constant."""
+    if index.op == "affine":
+        return dict(zip(index.args, index.data, strict=False)), index.data[-1]
+    return ({}, index.data) if index.op == "const" else ({index: 1}, 0)

@@ -14,6 +14,7 @@ from collections import Counter
 from tflower_compiler.expr.algebra import apply, bitcast, cast, select
 from tflower_compiler.expr.nodes import TRUE, Expr, const, lane, load, local, node, variable
 from tflower_compiler.expr.scalars import INDEX, OPERATIONS, REDUCTIONS, SCALARS
+from tflower_compiler.expr.sizes import same
 from tflower_compiler.expr.traversal import walk
 
 _LONGEST_UNNAMED = 160
@@ -62,8 +63,8 @@ def _node_text(expr: Expr, args: list[str]) -> str:
             return f"{expr.data}.{type_}[{args[0] if expr.args[1] is TRUE else ', '.join(args)}]"
         case "affine":
             pairs = zip(args, expr.data, strict=False)
-            terms = [arg if factor == 1 else f"{factor}*{arg}" for arg, factor in pairs]
-            return " + ".join(terms + [str(expr.data[-1])] * (expr.data[-1] != 0))
+            terms = [arg if same(factor, 1) else f"{factor}*{arg}" for arg, factor in pairs]
+            return " + ".join(terms + [str(expr.data[-1])] * (not same(expr.data[-1], 0)))
         case "floordiv" | "mod":
             return f"{expr.op}({args[0]}, {expr.data})"
         case "cast":

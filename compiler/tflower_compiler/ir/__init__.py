@@ -23,6 +23,7 @@ from tflower_compiler.ir.builder import (
 )
 from tflower_compiler.ir.cleanup import clean_up, remove_dead_ops
 from tflower_compiler.ir.conversion import (
+    SIZES,
     Conversion,
     Folder,
     NestedFailure,
@@ -31,7 +32,9 @@ from tflower_compiler.ir.conversion import (
     current_conversion,
     keeps_weight,
     known,
+    known_sizes,
     require_constant,
+    size_values,
 )
 from tflower_compiler.ir.definitions import attributes_for
 from tflower_compiler.ir.failures import (
@@ -63,6 +66,7 @@ from tflower_compiler.ir.operations import (
     refresh_signature,
     replace_op,
     result_types,
+    scope_of,
     set_attribute,
     structure_of,
     terminator,
@@ -89,6 +93,7 @@ __all__ = [
     "FLUSHES_SUBNORMALS",
     "NONE",
     "PASSES",
+    "SIZES",
     "STRING",
     "UNKNOWN",
     "Block",
@@ -143,6 +148,7 @@ __all__ = [
     "is_splat",
     "keeps_weight",
     "known",
+    "known_sizes",
     "limits",
     "make_function",
     "make_module",
@@ -157,7 +163,9 @@ __all__ = [
     "require_constant",
     "result_types",
     "results_for",
+    "scope_of",
     "set_attribute",
+    "size_values",
     "structure_of",
     "symbols_in",
     "terminator",

@@ -11,17 +11,17 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self, cast
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
-from tflower_compiler.expr import flushing_subnormals
+from tflower_compiler.expr import flushing_subnormals, sizes
 from tflower_compiler.ir import limits, weights
 from tflower_compiler.ir.attributes import identity
-from tflower_compiler.ir.builder import Builder, Value, build_block, current_builder
+from tflower_compiler.ir.builder import Builder, Value, build_block, current_builder, emit
 from tflower_compiler.ir.cleanup import clean_up
 from tflower_compiler.ir.failures import (
     Failure,
@@ -55,6 +55,11 @@ from tflower_runtime.errors import InvalidModelError
 RETYPE = "builtin.unrealized_conversion_cast"
 """Puts quantization parameters on a value or takes them off, around an unconverted op."""
 
+SIZES = "tflower.sizes"
+"""A small tensor of the `values`, some of which are symbolic sizes."""
+
+_MOST_SIZES = 64
+"""A tensor of more elements is no shape, nor a pair of paddings for each axis of one."""
 _ALWAYS_FOLDED_SIZE = 1024
 """A result of so many elements folds, even from smaller operands or past the limit on folding.
 
@@ -80,6 +85,9 @@ class Folder(Protocol):
     def evaluate(self, op: Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         """The results of `op`, or None if it cannot be computed now."""
 
+    def evaluate_sizes(self, op: Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """As `evaluate`, with arrays of Python objects, among which are symbolic sizes."""
+
     def constant(self, op: Op, array: np.ndarray, type_: Type) -> Op:
         """A constant op to stand for a result of `op`."""
 
@@ -101,6 +109,8 @@ class Rules:
     """Whether the types that source ops declare are exact, so that their results must have them."""
     flushes_subnormals: bool = False
     """Whether the source's arithmetic takes subnormal numbers for zero."""
+    guards_sizes: bool = False
+    """Whether what an op means can depend on two symbolic sizes happening to be equal."""
     keeps_weights: bool = False
     """Whether to leave the decoding and transposing of weights to a backend, which does it once."""
 
@@ -133,6 +143,8 @@ class Conversion(Builder):
         self._functions = functions(self.module)
         self._values: dict[SSAValue, Any] = {}
         self._known: dict[SSAValue, np.ndarray | None] = {}
+        self._sizes: dict[SSAValue, np.ndarray | None] = {}
+        self._symbols: sizes.Scope | None = None
         self._recipes: set[SSAValue] = set()
         """What was left unfolded under `keeps_weights`."""
         self._evaluated: dict[Hashable, list[np.ndarray] | None] = {}
@@ -148,10 +160,12 @@ class Conversion(Builder):
         source = function.body.block
         plain = [type_.with_quantization(None) for type_ in types or argument_types(function)]
 
+        self._symbols = sizes.scope_of(n for x in plain for n in x.shape_if_ranked or ())
+
         def body(*arguments: Value) -> list[Value]:
             return [_as_value(result) for result in self.inline(source, arguments, partial=True)]
 
-        with self.active():
+        with self.active(), self._guarding(self.rules.guards_sizes):
             block = build_block(plain, body, "func.return")
         clean_up(block)
         attributes = attributes_of(function) | self.rules.function_attributes
@@ -244,6 +258,47 @@ class Conversion(Builder):
                 self._known.update(itertools.zip_longest(op.results, arrays or ()))
         return self._known[value.ssa]
 
+    def known_sizes(self, value: Value) -> np.ndarray | None:
+        """As `known`. Where symbolic sizes decide them too, it is an array of Python objects."""
+        array = self.known(value)
+        if array is not None or self._symbols is None:
+            return array
+        pending = [value.ssa]
+        while pending:
+            op = (ssa := pending[-1]).owner
+            if ssa in self._sizes:
+                pending.pop()
+            elif (array := self.known(Value(ssa))) is not None or not self._may_give_sizes(op):
+                self._sizes[ssa] = array
+            elif waiting := [x for x in cast(Op, op).inputs if x not in self._sizes]:
+                pending += waiting
+            else:
+                self._sizes.update(self._evaluate_sizes(cast(Op, op)))
+        array = self._sizes[value.ssa]
+        is_plain = array is not None and not sizes.any_symbolic(array.flat)
+        return array.astype(value.dtype) if array is not None and is_plain else array
+
+    def note_sizes(self, value: Value, values: Sequence[int]) -> None:
+        """Says what `known_sizes` is to give for `value`."""
+        self._sizes[value.ssa] = np.array(values, object).reshape(value.shape)
+
+    def _may_give_sizes(self, op: object) -> bool:
+        if not isinstance(op, Op) or op.has_effects or not self._is_legal(op):
+            return False
+        types = [*op.operand_types, *op.types]
+        return all(x.is_static and not x.is_sized and x.size <= _MOST_SIZES for x in types)
+
+    def _evaluate_sizes(self, op: Op) -> dict[SSAValue, np.ndarray | None]:
+        operands = [array for x in op.inputs if (array := self._sizes[x]) is not None]
+        folder, arrays = self.rules.folder, None
+        if folder is not None and len(operands) == len(op.inputs):
+            with self._guarding(True):
+                arrays = folder.evaluate_sizes(op, operands)
+        return dict(itertools.zip_longest(op.results, arrays or ()))
+
+    def _guarding(self, is_guarding: bool) -> AbstractContextManager[None]:
+        return nullcontext() if self._symbols is None else self._symbols.guarding(is_guarding)
+
     def folded(self, value: Value) -> np.ndarray | None:
         """The contents of a value that `is_fixed`."""
         # It is no question of a lowering's, which a subclass may keep track of.
@@ -294,7 +349,7 @@ class Conversion(Builder):
         for pattern in self.rules.patterns.ranked(op.name):
             try:
                 with self.attempt():
-                    return pattern.apply(op, operands, self.known)
+                    return pattern.apply(op, operands, self.known_sizes)
             except Declined as declined:
                 declines.append(declined)
             except Exception as error:
@@ -362,6 +417,10 @@ class Conversion(Builder):
         folder = self.rules.folder
         if folder is None:
             return super().append(op)
+        if self._symbols is not None and self._symbols.is_guarding:
+            # A simplification applies only where sizes are equal for certain.
+            with self._guarding(False):
+                return self._add_legal(op)
         if (array := op.constant) is not None:
             self._foldable += limits.FOLDED_PER_CONSTANT * _stored_size(array)
             return super().append(op)
@@ -412,6 +471,8 @@ class Conversion(Builder):
 
     def _can_fold(self, op: Op) -> bool:
         is_static = all(type_.is_static for type_ in op.types)
+        if self._symbols is not None and _is_sized(op):
+            return False
         return is_static and self._is_legal(op) and not op.has_effects
 
     def _evaluate(self, op: Op, operands: Sequence[np.ndarray | None]) -> list[np.ndarray] | None:
@@ -470,6 +531,13 @@ class _Attempt:
         del conversion.failures[failures:], conversion._inlined[inlined:]
 
 
+def _is_sized(op: Op) -> bool:
+    attributes = op.attribute_values.values()
+    if any(sizes.any_symbolic(value) for value in attributes if isinstance(value, tuple)):
+        return True
+    return any(type_.is_sized for type_ in (*op.operand_types, *op.types))
+
+
 def _before_broadcast(value: Value) -> Value:
     producer = value.producer
     is_broadcast = producer is not None and producer.name == "stablehlo.broadcast_in_dim"
@@ -494,6 +562,20 @@ def known(value: Value) -> np.ndarray | None:
     return current_conversion().known(value)
 
 
+def known_sizes(value: Value) -> np.ndarray | None:
+    """As `known`, for a lowering that can work with symbolic sizes among the elements."""
+    return current_conversion().known_sizes(value)
+
+
+def size_values(values: Any, type_: Callable[[Sequence[int]], Type]) -> Value | None:
+    """A tensor of `type_(shape)`, if `values` is a symbolic size or a list that has one."""
+    listed = isinstance(values, list | tuple)
+    if not sizes.any_symbolic(values if listed else [values]):
+        return None
+    elements = tuple(map(sizes.whole, values)) if listed else (values,)
+    return emit(SIZES, [], type_([len(elements)] if listed else []), values=elements)
+
+
 def keeps_weight(value: Value) -> bool:
     """Whether `value` is a weight, and ops that decode it would reach the backend unfolded."""
     conversion = current_conversion()
@@ -503,10 +585,10 @@ def keeps_weight(value: Value) -> bool:
 
 def require_constant(value: Value, what: str) -> np.ndarray:
     """As a `Constant` parameter, for a value that a lowering computed itself."""
-    array = known(value)
+    array = known_sizes(value)
     if array is None:
         raise NotConstant(f"{what} must be constant", [value])
-    return array
+    return array.astype(value.dtype, copy=False)
 
 
 def convert_module(

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 import numpy as np
 from xdsl.ir import Block
 
+from tflower_compiler.expr.sizes import same
 from tflower_compiler.ir.builder import Value, build_block, emit_many
 from tflower_compiler.ir.operations import terminator, type_of
 from tflower_compiler.ir.patterns import Declined, NotConstant
@@ -96,11 +97,22 @@ class Arithmetic(Value, Generic[_Level]):
 def common_shape(*shapes: Sequence[int]) -> Shape:
     if len(set(map(tuple, shapes))) == 1:
         return tuple(shapes[0])
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise InvalidModelError(f"the shapes {listed} do not broadcast") from None
+    rank = max(map(len, shapes), default=0)
+    common = []
+    for axis in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes)):
+        # A symbol that meets only itself and 1 needs no guard, even against being 1.
+        first, *others = dict.fromkeys([size for size in axis if not same(size, 1)] or [1])
+        for other in others:
+            if first != other and other != 1 and first != 1:
+                listed = " and ".join(map(str, shapes))
+                raise InvalidModelError(f"the shapes {listed} do not broadcast")
+        common.append(first)
+    return tuple(common)
+
+
+def fills(size: int, wanted: int) -> bool:
+    """Whether an axis of `size` broadcasts to `wanted`."""
+    return same(size, 1) or size == wanted or size == 1
 
 
 def common_dtype(operands: Sequence[Any]) -> np.dtype:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflower_compiler.expr.sizes import Size
 from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, attribute_text
 from tflower_compiler.ir.types import Type, is_float
 from tflower_runtime.errors import InvalidModelError
@@ -37,7 +38,7 @@ def _instances(*classes: type) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, classes)
 
 
-_is_integer = _instances(int, np.integer, np.bool_)
+_is_integer = _instances(int, np.integer, np.bool_, Size)
 
 
 def _is_number(value: Any) -> bool:

@@ -49,7 +49,7 @@ def check_shape(shape: Sequence[int], what: str) -> None:
     """`what` starts the sentence that refuses it. Unknown dimensions and empty ones count as 1."""
     if len(shape) > RANK:
         raise UnsupportedError(f"{what} has rank {len(shape)}, and the limit is {RANK}")
-    if min(shape, default=0) < UNKNOWN:
+    if any(size < UNKNOWN for size in shape):
         raise InvalidModelError(f"{what} has the shape {list(shape)}")
     if math.prod(size for size in shape if size > 0) > ELEMENTS:
         raise UnsupportedError(

@@ -27,6 +27,7 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
+from tflower_compiler.expr.sizes import whole
 from tflower_compiler.ir.builder import Value
 from tflower_compiler.ir.operations import Op, type_of
 from tflower_compiler.ir.signatures import OperandParameter, Signature
@@ -89,7 +90,9 @@ class Pattern:
             if (array := read(value)) is None:
                 missing.append((repr(parameter.name), value))
                 return None
-            return _constant(parameter, array)
+            if array.dtype != value.dtype and parameter.kind not in (int, tuple):
+                array = array.astype(value.dtype)
+            return _constant(parameter, array, value.dtype)
 
         declared = list(zip(operands, map(type_of, op.inputs), strict=True))
         arguments = self._signature.arguments(op, declared, bind)
@@ -117,11 +120,11 @@ def _operand(parameter: OperandParameter, value: Any, declared: Type) -> Any:
     return value if parameter.is_constant else parameter.kind.adopt(value, declared)
 
 
-def _constant(parameter: OperandParameter, array: np.ndarray) -> Any:
-    """The contents of an operand as the `T` of its `Constant[T]`."""
+def _constant(parameter: OperandParameter, array: np.ndarray, dtype: np.dtype) -> Any:
+    """The contents of an operand as the `T` of its `Constant[T]`. Only integers stay symbolic."""
     name, kind = parameter.name, parameter.kind
-    if kind in (int, tuple) and array.size and array.dtype.kind not in "biu":
-        raise InvalidModelError(f"the operand {name!r} must hold integers, not {array.dtype}")
+    if kind in (int, tuple) and array.size and dtype.kind not in "biu":
+        raise InvalidModelError(f"the operand {name!r} must hold integers, not {dtype}")
     if kind is np.ndarray:
         if array.dtype.kind in "cO":
             raise InvalidModelError(f"the operand {name!r} must be real, not {Type.of(array)}")
@@ -130,7 +133,7 @@ def _constant(parameter: OperandParameter, array: np.ndarray) -> Any:
         return tuple(array.ravel().tolist())
     if array.size != 1:
         raise InvalidModelError(f"{name!r} must be one value, not of shape {array.shape}")
-    return kind(array.item())
+    return whole(array.item()) if kind is int else kind(array.item())
 
 
 class Patterns:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
 from xdsl.printer import Printer
 
+from tflower_compiler.expr.sizes import any_symbolic, whole
 from tflower_runtime.elements import BFLOAT16, STRING, UNKNOWN, Shape
 from tflower_runtime.elements import is_float as is_float
 from tflower_runtime.errors import Misfit
@@ -91,7 +92,7 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
         quantization: Quantization | None = None,
         special: str | None = None,
     ) -> None:
-        dims = None if shape is None else tuple(map(int, shape))
+        dims = None if shape is None else tuple(map(whole, shape))
         dtype = np.dtype(dtype)
         # The class is frozen.
         vars(self).update(
@@ -111,6 +112,11 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
     @classmethod
     def of_special(cls, name: str, shape: Iterable[int] | None = ()) -> Type:
         return cls(shape, SPECIAL_ELEMENTS[name], special=name)
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether a dimension is symbolic. Such a type counts as static."""
+        return any_symbolic(self.data[0] or ())
 
     @property
     def shape(self) -> Shape:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tflower_compiler import expr, ir
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import is_symbolic
 from tflower_compiler.loops import program, statements
 
 
@@ -62,7 +63,11 @@ def escapes(module: ir.Module, function: ir.Function, memory: Memory) -> Iterato
         if op.name == program.DISPATCH:
             sizes = tuple(ir.type_of(operand).nbytes for operand in op.operands)
             dispatches.setdefault((op["kernel"], sizes), op)
-        elif op.name == program.SCRATCH and not is_in_arena(op, function):
+        elif (
+            op.name == program.SCRATCH
+            and "offset" in op.attributes
+            and not is_in_arena(op, function)
+        ):
             yield Escape(f"{ir.place_of(op)}: it leaves the arena", True)
     for (name, sizes), op in dispatches.items():
         buffers = dict(zip(statements.buffer_names(len(sizes) - 1), sizes, strict=True))
@@ -93,6 +98,8 @@ def _accesses(
         for inner in op.blocks:
             is_known = op.name == statements.WHEN and _lasts(op, memory)
             known = (op["condition"].expression,) if is_known else ()
+            if limit := op.get("limit"):
+                known = (op["variable"].expression < limit.expression,)
             yield from _accesses(inner, conditions + known, memory)
     yield from ((load, conditions) for load in _extremes(expr.loads_in(*roots)))
 
@@ -102,7 +109,8 @@ def _extremes(loads: Sequence[Expr]) -> Iterator[Expr]:
     runs: dict[tuple[object, ...], dict[int, Expr]] = defaultdict(dict)
     for load in loads:
         terms, offset = expr.terms_of(load.args[0])
-        runs[load.data, load.type, load.args[1], *terms.items()][offset] = load
+        number = offset.terms.get((), 0) if is_symbolic(offset) else offset
+        runs[load.data, load.type, load.args[1], offset - number, *terms.items()][number] = load
     return (run[offset] for run in runs.values() for offset in {min(run), max(run)})
 
 

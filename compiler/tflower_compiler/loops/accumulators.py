@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tflower_compiler import expr
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import bounds, is_symbolic
 from tflower_compiler.loops import statements
 
 _TERMS = 32
@@ -25,6 +26,8 @@ _PRODUCTS = 256
 
 Its register tile goes through memory after each block, which at this length costs under 1%.
 """
+_LONGEST_BLOCKED = 2**20
+"""A loop of symbolic length has the levels for so many iterations. Each level takes some time."""
 
 
 class Total(NamedTuple):
@@ -66,21 +69,29 @@ class Accumulators:
         blocks: Sequence[int],
         totals: Sequence[Total],
         first: Expr = expr.ZERO,
+        end: int | None = None,
     ) -> None:
-        """Emits `step` for `count` numbers from `first`. `blocks` is one of `block_sizes`."""
+        """Emits `step` for `count` numbers from `first`, but none from a symbolic `end` on.
+
+        `blocks` is one of `block_sizes`.
+        """
         span = math.prod(blocks)
+        if is_symbolic(count) and blocks:
+            # The last block ends early, since code of its own would double at each level.
+            end, count = count, -(-count // span) * span
         whole, rest = divmod(count, span)
 
         def block(start: Expr, length: int) -> None:
             if not blocks:
                 return step(start, totals)
             parts = [self.start(total.kind, total.local) for total in totals]
-            self.repeat(step, length, blocks[:-1], parts, start)
+            self.repeat(step, length, blocks[:-1], parts, start, end)
             for total, part in zip(totals, parts, strict=True):
                 total.add(part.local)
 
         counter = expr.variable(f"k{next(self._numbers)}", whole)
-        statements.loop(counter, lambda: block(first + counter * span, span))
+        limit = None if end is None or is_symbolic(count) else (end - first + (span - 1)) // span
+        statements.loop(counter, lambda: block(first + counter * span, span), limit)
         if rest:
             block(first + whole * span, rest)
 
@@ -94,6 +105,7 @@ def block_sizes(reductions: Sequence[Expr], trips: Sequence[int], unrolled: int)
     sizes: list[list[int]] = [[] for _ in trips]
     run = unrolled
     for levels, count in reversed(list(zip(sizes, trips, strict=True))):
+        count = min(bounds(count)[1], _LONGEST_BLOCKED) if is_symbolic(count) else count
         # Two blocks would halve the error at best.
         while sums and count * run > 2 * longest:
             levels.append(_even_share(count, max(longest // run, 1)))

@@ -66,3 +66,21 @@ def _place(
         offsets[buffer] = gap_starts[fits.argmax()]
         is_placed[buffer] = True
     return offsets
+
+
+def stacking(
+    lifetimes: Sequence[Lifetime], offsets: Sequence[int]
+) -> list[tuple[int, tuple[int, ...]]]:
+    """A plan that holds for other sizes too: the buffers from the lowest up.
+
+    Each comes with the places, in this list, of those that it must start after.
+    """
+    order = sorted(range(len(lifetimes)), key=offsets.__getitem__)
+    ordered, stack = [lifetimes[number] for number in order], []
+    below: list[set[int]] = []
+    for place, (_, first, last) in enumerate(ordered):
+        beside = {n for n in range(place) if ordered[n].first <= last and first <= ordered[n].last}
+        implied = set().union(*(below[n] for n in beside))
+        below.append(beside | implied)
+        stack.append((order[place], tuple(sorted(beside - implied))))
+    return stack

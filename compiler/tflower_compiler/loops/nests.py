@@ -7,12 +7,18 @@ from collections.abc import Callable, Sequence
 from tflower_compiler import expr
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.expr import TRUE, Expr
+from tflower_compiler.expr.sizes import is_at_most, is_symbolic
 from tflower_compiler.loops import elementary, statements
 from tflower_compiler.loops.accumulators import Accumulators
 from tflower_compiler.loops.points import Point, Rewrite, placements, rewritten_together
 from tflower_compiler.loops.reductions import outermost_reductions
-from tflower_compiler.loops.schedule import Schedule, counters, offsets_of
+from tflower_compiler.loops.schedule import Schedule, counters, offsets_of, pieces_of
 from tflower_compiler.loops.vector_reductions import VectorReductions
+
+_ROWS_AT_THE_END = 8, 4, 2
+"""Any number of rows under a tile's is a sum of these and 1, each at most once."""
+_FACTOR_OF_VECTORS = 4
+"""After whole vectors come those of a quarter of the lanes, and then single elements."""
 
 
 def build_nest(kernel: Kernel, schedule: Schedule) -> None:
@@ -71,7 +77,23 @@ class _Nest:
             return lambda: self._descend(point.rewritten(place), (*inside, offset))
 
         is_task = axis < schedule.task_axes
-        if not rest or axis in schedule.overlapping:
+
+        def finish() -> None:
+            for start, count, width in pieces_of(extent, self._widths(axis)):
+                if width < size:
+                    number = expr.variable(f"n{axis}_{width}", count)
+                    statements.loop(number, tile_at(number * width + start, width))
+
+        if is_symbolic(rest):
+            # An axis may be shorter than one tile, so none can step back.
+            if is_task:
+                statements.when(counter < whole_tiles, tile_at(counter * size, size))
+                statements.when(counter >= whole_tiles, finish)
+            else:
+                counter = expr.variable(f"n{axis}", whole_tiles)
+                statements.loop(counter, tile_at(counter * size, size))
+                finish()
+        elif not rest or (axis in schedule.overlapping and is_at_most(size, extent)):
             body = tile_at(expr.minimum(counter * size, extent - size), size)
             statements.loop(expr.ZERO if is_task else counter, body)
         elif is_task:
@@ -81,6 +103,13 @@ class _Nest:
             counter = expr.variable(f"n{axis}", whole_tiles)
             statements.loop(counter, tile_at(counter * size, size))
             tile_at(extent - rest, rest)()
+
+    def _widths(self, axis: int) -> list[int]:
+        """The tiles that cover an axis of symbolic size: its own, and then smaller ones."""
+        size, lanes = self._schedule.tiles[axis], self._schedule.lanes
+        is_vector = axis == self._schedule.vector_axis
+        smaller = (lanes, lanes // _FACTOR_OF_VECTORS) if is_vector else _ROWS_AT_THE_END
+        return [size, *(width for width in smaller if 0 < width < size)]
 
     def _rows_and_columns(self, inside: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
         rows, axis = list(inside), self._schedule.vector_axis

@@ -14,6 +14,9 @@ The module holds a `loops.kernel` for each distinct kernel (see `statements`), a
 
 A buffer is just bytes: each kernel loads from it whatever type it needs.
 
+With symbolic sizes, the function's last input is the table of its layout (`layouts`), which is also
+the last operand of a kernel that is `sized`. A scratch buffer then lies `after` some earlier ones.
+
 A variable that is updated in place is returned as its own new value, and a `loops.keep` comes
 before each dispatch that writes to it. A dispatch marked `unless_same` copies an input to an output
 for which the caller may pass that input's own buffer.
@@ -28,8 +31,9 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input_name, inputs_of
 from tflower_compiler.core.state import state_names
+from tflower_compiler.expr.sizes import any_symbolic, typical
 from tflower_compiler.loops import statements
-from tflower_compiler.loops.arena import Lifetime, plan_arena
+from tflower_compiler.loops.arena import Lifetime, plan_arena, stacking
 from tflower_compiler.loops.overwrites import overwritten_runs
 from tflower_compiler.loops.storage import Storage, StoragePlan, in_place_plan
 
@@ -65,6 +69,15 @@ def variables_in_place(function: ir.Function) -> dict[str, ir.SSAValue]:
     return {name: returned[name] for name in written if returned[name] is taken.get(name)}
 
 
+def table_position(function: ir.Function) -> int:
+    """Which argument of a program with symbolic sizes is its table."""
+    return len(function.body.block.args) - len(state_names(function)[0]) - 1
+
+
+def scratch_buffers(function: ir.Function) -> list[ir.Op]:
+    return [op for op in ir.body_ops(function.body.block) if op.name == SCRATCH]
+
+
 def lower_to_loops(module: ir.Module, build_kernel: KernelBuilder, alignment: int) -> ir.Module:
     kernels: dict[Kernel, ir.Op] = {}
     with ir.Builder().active():
@@ -98,30 +111,46 @@ class _Program:
         self._step = 0
         self._buffers: dict[Storage, ir.Value] = {}
         self._declarations: list[ir.Op] = []
+        self._table: ir.Value | None = None
 
     def build(self, alignment: int) -> ir.Function:
-        source = self._function.body.block
+        source, scope = self._function.body.block, ir.scope_of(self._function)
+        types = ir.argument_types(self._function)
+        inputs = len(types) - len(state_names(self._function)[0])
+        if scope is not None:
+            types.insert(inputs, ir.Type([len(scope.symbols)], expr.I64.dtype))
 
         def body(*arguments: ir.Value) -> list[ir.Value]:
-            self._buffers.update(zip(map(self._plan.storage, source.args), arguments, strict=True))
+            given = list(arguments)
+            if scope is not None:
+                self._table = given.pop(inputs)
+            self._buffers.update(zip(map(self._plan.storage, source.args), given, strict=True))
             for number, output in enumerate(self._plan.outputs):
                 if output not in self._variables:
                     self._add_output(number, output)
             self._lower(source)
             return [self._buffers[output] for output in self._plan.outputs]
 
-        block = ir.build_block(ir.argument_types(self._function), body, "func.return")
-        assert block.first_op is not None
-        block.insert_ops_before(self._declarations, block.first_op)
+        block = ir.build_block(types, body, "func.return")
         scratch = {
             storage: op
             for storage, buffer in self._buffers.items()
             if (op := buffer.producer) and op.name == SCRATCH
         }
-        lifetimes = [Lifetime(s.type.nbytes, s.first, s.last) for s in scratch]
+        lifetimes = [Lifetime(typical(s.type.nbytes), s.first, s.last) for s in scratch]
         offsets, total = plan_arena(lifetimes, alignment)
-        for op, offset in zip(scratch.values(), offsets, strict=True):
-            ir.set_attribute(op, "offset", offset)
+        ops = list(scratch.values())
+        if scope is None:
+            for op, offset in zip(ops, offsets, strict=True):
+                ir.set_attribute(op, "offset", offset)
+        else:
+            stack = stacking(lifetimes, offsets)
+            for number, after in stack:
+                ir.set_attribute(ops[number], "after", after)
+            others = [op for op in self._declarations if op.name != SCRATCH]
+            self._declarations = [*others, *(ops[number] for number, _ in stack)]
+        assert block.first_op is not None
+        block.insert_ops_before(self._declarations, block.first_op)
         attributes = ir.attributes_of(self._function) | {"arena_bytes": total}
         return ir.make_function(self._function.sym_name.data, block, attributes)
 
@@ -174,12 +203,16 @@ class _Program:
         ir.emit_many(KEEP, [variable, offsets], [], {"length": runs.length})
 
     def _emit_dispatch(self, kernel: Kernel, buffers: Sequence[ir.Value], **marks: bool) -> None:
+        is_sized = any_symbolic(kernel.extents) or any(x.is_sized for x in kernel.expressions)
         if kernel not in self._kernels:
-            attributes = {"sym_name": f"kernel{len(self._kernels)}", "inputs": len(buffers) - 1}
+            inputs = len(buffers) - 1 + is_sized
+            attributes = {"sym_name": f"kernel{len(self._kernels)}", "inputs": inputs}
+            attributes |= {"sized": True} if is_sized else {}
             body = statements.block_of(lambda: attributes.update(self._build_kernel(kernel)))
             self._kernels[kernel] = ir.make_op(KERNEL, attributes=attributes, blocks=[body])
         name = ir.Symbol(self._kernels[kernel]["sym_name"])
-        ir.emit_many(DISPATCH, buffers, [], {"kernel": name, **marks})
+        table = [self._table] if is_sized and self._table is not None else []
+        ir.emit_many(DISPATCH, [*buffers, *table], [], {"kernel": name, **marks})
 
     def _copy(self, source: Storage, destination: Storage) -> None:
         size = destination.type.nbytes

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tflower_compiler import expr
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import is_at_most, whole_parts
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,16 @@ def offsets_of(width: int, lanes: int, may_overlap: bool = False) -> list[Expr]:
     if may_overlap and width > lanes and 2 * (width % lanes) != lanes:
         return [expr.lane(lanes) + min(start, width - lanes) for start in starts]
     return [expr.lane(min(lanes, width - start)) + start for start in starts]
+
+
+def pieces_of(extent: int, widths: Sequence[int]) -> list[tuple[int, int, int]]:
+    """Covers a symbolic extent with as many as fit of each of the falling `widths`, down to 1.
+
+    Gives the start, the count and the width of each run that can occur.
+    """
+    pieces, start = [], 0
+    for width in dict.fromkeys([*widths, 1]):
+        count = whole_parts(extent - start, width)
+        pieces.append((start, count, width))
+        start += count * width
+    return [piece for piece in pieces if not is_at_most(piece[1], 0)]

@@ -3,7 +3,7 @@
 | op | meaning |
 |---|---|
 | `loops.tasks` | runs its region for each point of `variables`, in any order or at once |
-| `loops.for` | runs its region for each value of `variable`, in order |
+| `loops.for` | runs its region for each value of `variable`, in order, below any `limit` |
 | `loops.when` | runs its region if `condition` holds |
 | `loops.set` | gives `local` a value. It lives until the end of the region that first sets it |
 | `loops.store` | writes `value` at `position` of `buffer`, in the lanes where `valid` holds |
@@ -20,6 +20,7 @@ from collections.abc import Callable, Sequence
 from tflower_compiler import ir
 from tflower_compiler.core.kernels import Formula, input_name
 from tflower_compiler.expr import FALSE, TRUE, Expr
+from tflower_compiler.expr.sizes import is_at_most
 
 TASKS = "loops.tasks"
 FOR = "loops.for"
@@ -54,11 +55,13 @@ def tasks(variables: Sequence[Expr], body: Body) -> None:
     ir.emit_many(TASKS, [], [], {"variables": formulas}, [block_of(body)])
 
 
-def loop(variable: Expr, body: Body) -> None:
+def loop(variable: Expr, body: Body, limit: Expr | None = None) -> None:
+    """A `limit` must be positive."""
+    limits = {} if limit is None else {"limit": Formula(limit)}
     if variable.is_const:
         body()
-    elif variable.extent > 0:
-        ir.emit_many(FOR, [], [], {"variable": Formula(variable)}, [block_of(body)])
+    elif not is_at_most(variable.extent, 0):
+        ir.emit_many(FOR, [], [], {"variable": Formula(variable), **limits}, [block_of(body)])
 
 
 def when(condition: Expr, body: Body) -> None:

@@ -19,6 +19,7 @@ from tflower_compiler.core import tensors
 from tflower_compiler.core.guesses import guesses_in
 from tflower_compiler.core.kernels import SCATTER
 from tflower_compiler.core.state import state_names
+from tflower_compiler.expr.sizes import typical
 
 SMALLEST_VARIABLE_IN_PLACE = 1 << 15
 """In bytes. Copying a smaller one takes about the microsecond that its journal would cost."""
@@ -223,7 +224,7 @@ def in_place_plan(function: ir.Function) -> StoragePlan:
     inputs, results = len(arguments) - len(read), len(ir.result_types(function)) - len(written)
     writable: dict[ir.SSAValue, Container[int]] = dict.fromkeys(arguments[:inputs], range(results))
     for name, variable in zip(read, arguments[inputs:], strict=True):
-        if name in written and ir.type_of(variable).nbytes >= SMALLEST_VARIABLE_IN_PLACE:
+        if name in written and typical(ir.type_of(variable).nbytes) >= SMALLEST_VARIABLE_IN_PLACE:
             writable[variable] = [results + written.index(name)]
     while True:
         plan = StoragePlan(function, writable)

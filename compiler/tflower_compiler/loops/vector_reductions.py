@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from tflower_compiler import expr
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import bounds, is_symbolic, typical
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.accumulators import Accumulators, Total, block_sizes
 from tflower_compiler.loops.reductions import build_reductions
-from tflower_compiler.loops.schedule import STEP, Schedule, offsets_of
+from tflower_compiler.loops.schedule import STEP, Schedule, offsets_of, pieces_of
 
 _ACCUMULATOR_VECTORS = 4
 """Independent sums in a loop. A float addition takes up to 4 cycles, which one sum would wait."""
@@ -27,7 +28,7 @@ def contiguous_variable(reduction: Expr) -> Expr | None:
     body, *bound = reduction.args
     for variable in reversed(bound):
         strides = {expr.stride_along(load.args[0], variable) for load in expr.loads_in(body)}
-        if strides <= {0, 1} and variable.extent >= _SHORTEST_VECTOR_REDUCTION:
+        if strides <= {0, 1} and typical(variable.extent) >= _SHORTEST_VECTOR_REDUCTION:
             return variable
     return None
 
@@ -53,10 +54,11 @@ class VectorReductions:
         slots = [expr.ZERO]
         if vector is not None:
             bound.append(bound.pop(bound.index(vector)))
-            width = min(lanes * max(_ACCUMULATOR_VECTORS // len(group), 1), vector.extent)
-            widths = {vector: width}
-            slots = offsets_of(width, lanes) + offsets_of(vector.extent % width, lanes)
-        sizes = [min(widths.get(variable, 1), variable.extent) for variable in bound]
+            width = lanes * max(_ACCUMULATOR_VECTORS // len(group), 1)
+            widths = {vector: (width := min(width, bounds(vector.extent)[1]))}
+            lasts = [width, *(piece[2] for piece in _rest_of(vector.extent, width, lanes))]
+            slots = [slot for last in lasts for slot in offsets_of(last, lanes)]
+        sizes = [min(widths.get(variable, 1), bounds(variable.extent)[1]) for variable in bound]
         trips = [variable.extent // size for variable, size in zip(bound, sizes, strict=True)]
         blocks = block_sizes(group, trips, math.prod(sizes) if vector is None else 1)
         firsts = {slot: number * len(group) for number, slot in enumerate(dict.fromkeys(slots))}
@@ -76,15 +78,18 @@ class VectorReductions:
                 return
             variable, size, whole = bound[axis], sizes[axis], trips[axis]
 
-            def spread(number: Expr, totals: Sequence[Total], width: int = size) -> None:
-                offsets = offsets_of(width, lanes if variable is vector else 1)
-                wider = [{**old, variable: at + number * size} for old in choices for at in offsets]
-                slots = offsets if variable is vector else [expr.ZERO] * len(wider)
-                descend(axis + 1, step * whole + number, wider, slots, totals)
+            own_lanes = lanes if variable is vector else 1
 
-            self._accumulators.repeat(spread, whole, blocks[axis], totals)
-            if rest := variable.extent % size:
-                spread(expr.const(whole), totals, rest)
+            def spread(start: int, width: int, number: Expr, totals: Sequence[Total]) -> None:
+                offsets, first = offsets_of(width, own_lanes), number * width + start
+                wider = [{**old, variable: at + first} for old in choices for at in offsets]
+                slots = offsets if variable is vector else [expr.ZERO] * len(wider)
+                descend(axis + 1, step * whole + number + start // size, wider, slots, totals)
+
+            repeat = self._accumulators.repeat
+            repeat(functools.partial(spread, 0, size), whole, blocks[axis], totals)
+            for start, count, width in _rest_of(variable.extent, size, own_lanes):
+                repeat(functools.partial(spread, start, width), count, [], totals)
 
         start = self._accumulators.start
         totals = [start(node.data, node, slot.lane) for slot in firsts for node in group]
@@ -103,6 +108,15 @@ class VectorReductions:
             total.add(term)
 
 
+def _rest_of(extent: int, size: int, lanes: int) -> list[tuple[int, int, int]]:
+    """The start, the count and the width of the runs that follow the whole iterations."""
+    whole, rest = divmod(extent, size)
+    if not is_symbolic(rest):
+        return [(whole * size, 1, rest)] if rest else []
+    widths = [size, *(n for n in (lanes, _SHORTEST_VECTOR_REDUCTION) if n <= lanes and n < size)]
+    return [piece for piece in pieces_of(extent, widths) if piece[2] < size]
+
+
 def _joined(reduction: Expr, totals: Sequence[Total]) -> Expr:
     """The value of `reduction`, from its total in each slot."""
     sums = [total.local for total in totals]
@@ -118,4 +132,4 @@ def _joined(reduction: Expr, totals: Sequence[Total]) -> Expr:
 
 
 def _first_offset(term: Expr) -> int:
-    return next((expr.terms_of(load.args[0])[1] for load in expr.loads_in(term)), 0)
+    return next((typical(expr.terms_of(load.args[0])[1]) for load in expr.loads_in(term)), 0)

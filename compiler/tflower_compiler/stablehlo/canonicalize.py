@@ -49,7 +49,7 @@ def transpose(x: Value, *, permutation: tuple[int, ...], op: ir.Op) -> Value | N
 @simplifies("stablehlo.broadcast_in_dim")
 def broadcast_in_dim(x: Value, *, broadcast_dimensions: tuple[int, ...], op: ir.Op) -> Value | None:
     shape, array = op.types[0].shape, x.constant
-    if array is not None and ir.is_splat(array):
+    if array is not None and ir.is_splat(array) and not op.types[0].is_sized:
         return hlo.full(shape, array.flat[0], x.dtype)
     if (producer := x.producer) and producer.name == op.name:
         axes = [broadcast_dimensions[axis] for axis in producer["broadcast_dimensions"]]

@@ -76,7 +76,7 @@ def _running_axis(op: ir.Op) -> tuple[int, bool] | None:
     shape, windows = ir.type_of(op.operands[0]).shape, tuple(_windows(op))
     for axis, size in enumerate(shape):
         for reverse in (False, True):
-            if size > 2 * _BLOCK and windows == hlo.running_windows(shape, axis, reverse):
+            if windows == hlo.running_windows(shape, axis, reverse) and size > 2 * _BLOCK:
                 return axis, reverse
     return None
 

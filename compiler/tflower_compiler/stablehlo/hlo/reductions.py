@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import Window
+from tflower_compiler.expr.sizes import any_symbolic, whole
 from tflower_compiler.stablehlo.hlo.control import region
 from tflower_compiler.stablehlo.hlo.dimensions import (
     ConvDimensions,
@@ -79,13 +80,15 @@ reduce_all = _reducer("and")
 reduce_any = _reducer("or")
 
 
-def _padding(windows: Sequence[Window]) -> np.ndarray:
-    return np.array([(w.before, w.after) for w in windows], np.int64).reshape(-1, 2)
+def _padding(windows: Sequence[Window]) -> np.ndarray | tuple[int, ...]:
+    """No array holds symbolic sizes, so those come as one flat tuple."""
+    amounts = tuple(amount for window in windows for amount in (window.before, window.after))
+    return amounts if any_symbolic(amounts) else np.array(amounts, np.int64).reshape(-1, 2)
 
 
 def window_attributes(windows: Sequence[Window]) -> dict[str, Any]:
     return {
-        "window_dimensions": tuple(int(window.size) for window in windows),
+        "window_dimensions": tuple(whole(window.size) for window in windows),
         "window_strides": tuple(int(window.stride) for window in windows),
         "base_dilations": tuple(int(window.spread) for window in windows),
         "window_dilations": tuple(int(window.dilation) for window in windows),

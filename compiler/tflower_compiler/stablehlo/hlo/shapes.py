@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import Range, maximum, minimum, same, whole
 from tflower_compiler.stablehlo.hlo.dimensions import GatherDimensions
 from tflower_compiler.stablehlo.hlo.values import Operand, Value, as_value, convert, emit
 from tflower_runtime.errors import InvalidModelError
@@ -23,7 +24,7 @@ def normalize_axis(axis: int, rank: int) -> int:
 
 
 def _integers(values: Sequence[int]) -> tuple[int, ...]:
-    return tuple(map(int, values))
+    return tuple(map(whole, values))
 
 
 def iota(shape: Sequence[int], axis: int, dtype: DTypeLike) -> Value:
@@ -35,9 +36,9 @@ def reshape(x: ir.Value, shape: Sequence[int]) -> Value:
     sizes = list(_integers(shape))
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)):
         sizes[sizes.index(-1)] = x.size // rest
-    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+    if any(size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise InvalidModelError(f"cannot reshape {x.type} to {_integers(shape)}")
-    return Value(x.ssa) if tuple(sizes) == x.shape else emit("reshape", [x], sizes, x.dtype)
+    return Value(x.ssa) if same(sizes, x.shape) else emit("reshape", [x], sizes, x.dtype)
 
 
 def expand_dims(x: ir.Value, axis: int) -> Value:
@@ -73,7 +74,7 @@ def slice_(
     fits = all(0 <= start <= limit <= size and step > 0 for start, limit, step, size in bounds)
     if not fits or {len(starts), len(limits), len(strides)} != {x.rank}:
         raise InvalidModelError(f"the slice from {starts} to {limits} does not fit {x.type}")
-    shape = [len(range(start, limit, step)) for start, limit, step, _ in bounds]
+    shape = [Range.between(start, limit, step).length for start, limit, step, _ in bounds]
     attributes = {"start_indices": starts, "limit_indices": limits, "strides": strides}
     return emit("slice", [x], shape, x.dtype, **attributes)
 
@@ -87,7 +88,8 @@ def slice_axis(x: ir.Value, axis: int, start: int, limit: int, stride: int = 1) 
 def concatenate(parts: Sequence[ir.Value], axis: int) -> Value:
     first = parts[0]
     axis = normalize_axis(axis, first.rank)
-    if len({(part.dtype, part.rank, replaced(part.shape, axis, 0)) for part in parts}) > 1:
+    forms = [(part.dtype, part.rank, replaced(part.shape, axis, 0)) for part in parts]
+    if any(form != forms[0] for form in forms):
         raise InvalidModelError(f"{list(parts)} cannot be joined along axis {axis}")
     shape = replaced(first.shape, axis, sum(part.shape[axis] for part in parts))
     return emit("concatenate", parts, shape, first.dtype, dimension=axis)
@@ -107,10 +109,10 @@ def pad(
     """Negative amounts crop."""
     before, after, interior = map(_integers, (before, after, interior or [0] * x.rank))
     shape = [
-        low + size + max(size - 1, 0) * gap + high
+        low + size + maximum(size - 1, 0) * gap + high
         for size, low, high, gap in zip(x.shape, before, after, interior, strict=False)
     ]
-    if {len(before), len(after), len(interior)} != {x.rank} or min(shape, default=0) < 0:
+    if {len(before), len(after), len(interior)} != {x.rank} or any(size < 0 for size in shape):
         raise InvalidModelError(f"cannot pad {x.type} by {before} and {after}")
     amounts = {"edge_padding_low": before, "edge_padding_high": after, "interior_padding": interior}
     return emit("pad", [x, as_value(filler, x.dtype)], shape, x.dtype, **amounts)
@@ -172,7 +174,7 @@ def take(x: ir.Value, indices: Operand, axis: int = 0, batch_rank: int = 0) -> V
         index_vector_dim=indices.rank,
     )
     sizes = [
-        min(size, 1) if n < batch_rank or n == axis else size for n, size in enumerate(x.shape)
+        minimum(size, 1) if n < batch_rank or n == axis else size for n, size in enumerate(x.shape)
     ]
     return gather(x, indices, dimensions, sizes)
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
-from tflower_compiler.ir.formulas import Arithmetic, common_dtype
+from tflower_compiler.expr.sizes import any_symbolic, same
+from tflower_compiler.ir.formulas import Arithmetic, common_dtype, fills
 from tflower_compiler.ir.formulas import common_shape as common_shape
 from tflower_runtime.errors import InvalidModelError
 
@@ -33,11 +34,16 @@ def emit(
 
 
 def constant(values: Any, dtype: DTypeLike | None = None) -> Value:
+    sized = ir.size_values(values, lambda shape: ir.Type(shape, dtype or np.int64))
+    if sized is not None:
+        return Value(sized.ssa)
     array = np.asarray(values, dtype)
     return emit("constant", [], array.shape, array.dtype, value=array)
 
 
 def full(shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
+    if any_symbolic([*shape, number]):
+        return broadcast_to(as_value(number, dtype), shape)
     return constant(np.broadcast_to(np.asarray(number).astype(dtype), tuple(shape)))
 
 
@@ -48,19 +54,20 @@ def full_like(x: ir.Value, number: Any) -> Value:
 def as_value(operand: Operand, dtype: DTypeLike) -> Value:
     if isinstance(operand, ir.Value):
         return Value(operand.ssa)
-    return constant(np.asarray(operand).astype(dtype))
+    is_sized = any_symbolic(operand if isinstance(operand, list | tuple) else [operand])
+    return constant(operand if is_sized else np.asarray(operand).astype(dtype), dtype)
 
 
 def broadcast_in_dim(x: ir.Value, shape: Sequence[int], axes: Sequence[int]) -> Value:
     """Axis `n` of `x` becomes axis `axes[n]` of the result."""
     sizes = [shape[axis] for axis in axes]
-    if len(sizes) != x.rank or any(a not in (1, b) for a, b in zip(x.shape, sizes, strict=True)):
+    if len(sizes) != x.rank or not all(map(fills, x.shape, sizes)):
         raise InvalidModelError(f"cannot broadcast {x.type} to {tuple(shape)}")
     return emit("broadcast_in_dim", [x], shape, x.dtype, broadcast_dimensions=tuple(axes))
 
 
 def broadcast_to(x: ir.Value, shape: Sequence[int]) -> Value:
-    if x.shape == tuple(shape):
+    if same(x.shape, tuple(shape)):
         return Value(x.ssa)
     if x.rank > len(shape):
         raise InvalidModelError(f"cannot broadcast {x.type} to {tuple(shape)}")

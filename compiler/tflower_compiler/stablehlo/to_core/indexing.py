@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import bounds
 from tflower_compiler.stablehlo.hlo.dimensions import (
     GatherDimensions,
     ScatterDimensions,
@@ -19,7 +20,7 @@ from tflower_runtime.errors import InvalidModelError
 def _room(x: Tensor, sizes: Sequence[int]) -> list[int]:
     """The last start, on each axis, of a slice of `sizes`."""
     room = [size - taken for size, taken in zip(x.shape, sizes, strict=False)]
-    if len(sizes) != x.rank or min([*room, *sizes], default=0) < 0:
+    if len(sizes) != x.rank or any(size < 0 for size in (*room, *sizes)):
         raise InvalidModelError(f"a slice of {tuple(sizes)} does not fit {x.type}")
     return room
 
@@ -94,7 +95,7 @@ def scatter(
 
     def start(value: Expr, axis: int) -> Expr:
         # Any start outside stays outside, and yet fits an index.
-        reach = max(x.shape[axis], *updates.shape, 1)
+        reach = max(bounds(size)[1] for size in (x.shape[axis], *updates.shape, 1))
         low, high = max(-reach, value.type.low), min(reach, value.type.high)
         return expr.cast(expr.clamp(value, low, high), expr.INDEX)
 

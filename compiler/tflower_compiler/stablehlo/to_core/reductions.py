@@ -59,7 +59,7 @@ def reduce(*operands: Tensor, dimensions: tuple[int, ...], op: ir.Op) -> Tensor:
 def windows_of(op: ir.Op, sizes: Sequence[int], dilation: str, spread: str) -> list[Window]:
     """Reads the window attributes of `op`, given its names for the two dilations."""
     ones = (1,) * len(sizes)
-    padding = op.get("padding", np.zeros((len(sizes), 2), int)).tolist()
+    padding = np.array(op.get("padding", [0, 0] * len(sizes)), object).reshape(-1, 2).tolist()
     steps = [op.get(name) or ones for name in ("window_strides", dilation, spread)]
     return [
         Window(size, stride, gap, before, after, input_gap)

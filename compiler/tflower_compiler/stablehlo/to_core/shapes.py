@@ -6,6 +6,7 @@ import numpy as np
 
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
+from tflower_compiler.expr.sizes import Range
 from tflower_runtime.errors import InvalidModelError
 
 
@@ -56,7 +57,7 @@ def slice_(
     limit_indices: tuple[int, ...],
     strides: tuple[int, ...],
 ) -> Tensor:
-    shape = [len(indices) for indices in map(range, start_indices, limit_indices, strides)]
+    shape = [axis.length for axis in map(Range.between, start_indices, limit_indices, strides)]
     return core.strided(x, start_indices, strides, shape)
 
 

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import typical
 
 MAX_RANK = 6
 """The highest rank of a tensor in the 8K level of TOSA's specification."""
@@ -79,7 +80,7 @@ def _largest_window(name: str, operands: Sequence[ir.Type], attributes: Mapping[
     dilations = attributes.get("dilation", [1] * len(kernel))
     padding = attributes.get("pad") or attributes.get("out_pad", ())
     extents = [size * dilation for size, dilation in zip(kernel, dilations, strict=True)]
-    return int(max(*extents, *attributes["stride"], *padding))
+    return max(int(typical(size)) for size in (*extents, *attributes["stride"], *padding))
 
 
 def why_not(

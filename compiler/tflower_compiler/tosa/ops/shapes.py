@@ -10,6 +10,8 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import same
+from tflower_compiler.ir.formulas import fills
 from tflower_compiler.tosa.ops.profiles import MAX_OPERANDS
 from tflower_compiler.tosa.ops.values import (
     Value,
@@ -28,7 +30,7 @@ def transpose(x: ir.Value, permutation: Sequence[int]) -> Value:
     if sorted(permutation) != list(range(x.rank)):
         raise InvalidModelError(f"{tuple(permutation)} does not permute the axes of {x.type}")
     shape = [x.shape[axis] for axis in permutation]
-    moved = [axis for axis in permutation if x.shape[axis] != 1]
+    moved = [axis for axis in permutation if not same(x.shape[axis], 1)]
     if moved == sorted(moved):
         return reshape(x, shape)
     return emit("transpose", [x], x.type.with_shape(shape), perms=ir.Int32s(permutation))
@@ -39,7 +41,7 @@ def slice_(x: ir.Value, starts: Sequence[int], sizes: Sequence[int]) -> Value:
     fits = all(0 <= start <= start + size <= whole for start, size, whole in axes)
     if not fits or not len(starts) == len(sizes) == x.rank:
         raise InvalidModelError(f"a slice of {tuple(sizes)} at {tuple(starts)} leaves {x.type}")
-    if tuple(sizes) == x.shape:
+    if same(tuple(sizes), x.shape):
         return Value(x.ssa)
     operands = [x, shape_constant(starts), shape_constant(sizes)]
     return emit("slice", operands, x.type.with_shape(sizes))
@@ -52,9 +54,9 @@ def slice_along(x: ir.Value, axis: int, start: int, size: int) -> Value:
 def pad(x: ir.Value, amounts: Sequence[Sequence[int]], filler: float = 0) -> Value:
     """`amounts` has a pair, before and after, for each axis."""
     flat = [amount for pair in amounts for amount in pair]
-    if len(flat) != 2 * x.rank or min(flat, default=0) < 0:
+    if len(flat) != 2 * x.rank or any(amount < 0 for amount in flat):
         raise InvalidModelError(f"cannot pad {x.type} by {flat}")
-    if not any(flat):
+    if all(same(amount, 0) for amount in flat):
         return Value(x.ssa)
     shape = [size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True)]
     operands = [x, shape_constant(flat), constant([filler], x.dtype)]
@@ -62,7 +64,8 @@ def pad(x: ir.Value, amounts: Sequence[Sequence[int]], filler: float = 0) -> Val
 
 
 def concatenate(parts: Sequence[ir.Value], axis: int) -> Value:
-    if len({(part.dtype, part.rank, replaced(part.shape, axis, 0)) for part in parts}) != 1:
+    forms = [(part.dtype, part.rank, replaced(part.shape, axis, 0)) for part in parts]
+    if not forms or any(form != forms[0] for form in forms):
         raise InvalidModelError(f"{list(parts)} cannot be joined along axis {axis}")
     parts = [part for part in parts if part.shape[axis]] or parts[:1]
     if len(parts) == 1:
@@ -79,7 +82,7 @@ def reverse(x: ir.Value, axis: int) -> Value:
 
 
 def tile(x: ir.Value, multiples: Sequence[int]) -> Value:
-    if len(multiples) != x.rank or min(multiples, default=0) < 0:
+    if len(multiples) != x.rank or any(count < 0 for count in multiples):
         raise InvalidModelError(f"cannot tile {x.type} by {tuple(multiples)}")
     if set(multiples) <= {1}:
         return Value(x.ssa)
@@ -101,9 +104,9 @@ def broadcast_to(x: ir.Value, shape: Sequence[int], shape_type: ir.Type) -> Valu
     if len(shape) < x.rank:
         raise ir.Declined("the shape has a lower rank than the input")
     aligned = with_rank(x, len(shape))
-    if any(size not in (1, wanted) for size, wanted in zip(aligned.shape, shape, strict=True)):
+    if not all(map(fills, aligned.shape, shape)):
         raise InvalidModelError(f"cannot broadcast {x.type} to {tuple(shape)}")
-    if aligned.shape == tuple(shape):
+    if same(aligned.shape, tuple(shape)):
         return aligned
     if x.dtype == bool:
         return aligned | full(shape, False, bool)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import any_symbolic, is_symbolic, same
 from tflower_compiler.ir.formulas import Arithmetic, common_dtype
 from tflower_compiler.ir.formulas import common_shape as common_shape
 from tflower_compiler.tosa.ops import profiles
@@ -58,6 +59,9 @@ def literal(array: np.ndarray, type_: ir.Type) -> np.ndarray | ir.Dense:
 
 
 def constant(values: Any, dtype: DTypeLike | None = None, special: str | None = None) -> Value:
+    sized = ir.size_values(values, lambda shape: ir.Type(shape, dtype or np.int64))
+    if sized is not None:
+        return Value(sized.ssa)
     array = np.asarray(values, dtype)
 
     def make() -> Value:
@@ -71,6 +75,9 @@ def constant(values: Any, dtype: DTypeLike | None = None, special: str | None = 
 
 
 def full(shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
+    if any_symbolic(shape):
+        one = constant(np.full([1] * len(shape), np.asarray(number).astype(dtype)))
+        return emit("tile", [one, shape_constant(shape)], one.type.with_shape(shape))
     return constant(np.broadcast_to(np.asarray(number).astype(dtype), tuple(shape)))
 
 
@@ -81,14 +88,21 @@ def shape_constant(sizes: Sequence[int]) -> Value:
         type_ = ir.Type.of_special("!tosa.shape", array.shape)
         return emit("const_shape", [], type_, values=values)
 
+    sized = ir.size_values(list(sizes), lambda shape: ir.Type.of_special("!tosa.shape", shape))
+    if sized is not None:
+        return Value(sized.ssa)
     return Value(ir.current_builder().constant_once(tuple(map(int, sizes)), make).ssa)
 
 
 def reshape(x: ir.Value, shape: Sequence[int]) -> Value:
     type_ = x.type.with_shape(shape)
-    if type_.size != x.size or min(shape, default=0) < 0:
+    if type_.size != x.size or any(size < 0 for size in shape):
         raise InvalidModelError(f"cannot reshape {x.type} to {tuple(shape)}")
-    return Value(x.ssa) if type_ == x.type else emit("reshape", [x, shape_constant(shape)], type_)
+    return (
+        Value(x.ssa)
+        if same(type_.shape, x.shape)
+        else emit("reshape", [x, shape_constant(shape)], type_)
+    )
 
 
 def with_rank(x: ir.Value, rank: int) -> Value:
@@ -100,6 +114,7 @@ def _aligned(operands: Sequence[Operand], rank: int = 0) -> list[Value]:
     """Values of one type and one rank, which is as far as TOSA's broadcasting needs help."""
     dtype = common_dtype(operands)
     rank = max(rank, *(len(getattr(operand, "shape", ())) for operand in operands))
+    operands = [constant(x, dtype) if is_symbolic(x) else x for x in operands]
     return [
         with_rank(operand, rank)
         if isinstance(operand, ir.Value)

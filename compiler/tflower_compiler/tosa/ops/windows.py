@@ -10,6 +10,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import Window
+from tflower_compiler.expr.sizes import is_symbolic
 from tflower_compiler.tosa.ops.profiles import element_name
 from tflower_compiler.tosa.ops.shapes import slice_
 from tflower_compiler.tosa.ops.values import Spelled, Value, constant, emit, shape_constant
@@ -55,7 +56,8 @@ def _fit(x: ir.Value, windows: Sequence[Window]) -> tuple[Value, list[int], dict
     for window, size in zip(windows, x.shape[1:-1], strict=True):
         counts.append(window.count(size))
         reach = (counts[-1] - 1) * window.stride + (window.size - 1) * window.dilation + 1
-        sizes.append(min(size, reach - window.before))
+        # A symbolic size is left whole, and the window's padding may then be negative.
+        sizes.append(size if is_symbolic(size) else min(size, reach - window.before))
         fitted.append(replace(window, after=reach - window.before - sizes[-1]))
     if 0 in counts:
         raise ir.Declined("TOSA has no empty tensors")

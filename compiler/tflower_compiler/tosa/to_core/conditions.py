@@ -156,6 +156,9 @@ def _matmul(a: Tensor, b: Tensor, *zero_points: Tensor, op: ir.Op) -> _Condition
 def _sliding(x: Tensor, kernel: Sequence[int], op: ir.Op) -> _Conditions:
     pad, strides, dilations = op["pad"], op["stride"], op.get("dilation", [1] * len(kernel))
     yield min(*kernel, *strides, *dilations) >= 1, "kernels, strides and dilations are at least 1"
+    if x.type.is_sized:
+        # Our own ops trim no symbolic axis, and have negative padding instead.
+        return
     yield min(pad) >= 0, "no padding is negative"
     axes = zip(x.shape[1:-1], kernel, strides, dilations, pad[::2], pad[1::2], strict=True)
     for size, taps, stride, dilation, before, after in axes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -25,7 +26,7 @@ def identity(x: Tensor) -> Tensor:
 
 @TO_CORE.lowers("tosa.reshape")
 def reshape(x: Tensor, shape: Sizes) -> Tensor:
-    rest = -int(np.prod(shape))
+    rest = -math.prod(shape)
     return core.view(x, [x.size // rest if size == -1 else size for size in shape])
 
 

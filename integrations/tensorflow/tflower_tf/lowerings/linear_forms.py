@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import whole
 
 _DEEPEST = 16
 """How many ops back an index's arithmetic is followed. A judgement: a subscript takes a few."""
@@ -106,7 +107,7 @@ _TENSOR_COUNTS = {"tosa.mul": 2, "tosa.reshape": 1, "tosa.slice": 1}
 
 def _is_traceable(value: ir.Value) -> bool:
     is_index = value.dtype in (np.int32, np.int64)
-    return is_index and value.type.is_static and value.size <= _LARGEST
+    return is_index and value.type.is_static and not value.type.is_sized and value.size <= _LARGEST
 
 
 def linear_forms(vector: ir.Value) -> list[Linear]:
@@ -119,8 +120,8 @@ def linear_forms(vector: ir.Value) -> list[Linear]:
         return found[value.ssa]
 
     def traced(value: ir.Value, depth: int) -> np.ndarray | list[Linear]:
-        if (array := ir.known(value)) is not None:
-            return [Linear(int(element)) for element in array.flat]
+        if (array := ir.known_sizes(value)) is not None:
+            return [Linear(whole(element)) for element in array.flat]
         if (op := value.producer) is not None and depth < _DEEPEST:
             name = op.name.removeprefix("stablehlo.").removeprefix("chlo.broadcast_")
             operands = [ir.Value(operand) for operand in op.operands][: _TENSOR_COUNTS.get(name)]

@@ -18,7 +18,7 @@ Integers = Constant[tuple[int, ...]]
 
 def checked_shape(shape: tuple[int, ...]) -> ir.Shape:
     """A shape that a tensor of the model gave."""
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise InvalidModelError(f"the shape {shape} has a negative size")
     return shape
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import Range, maximum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -27,7 +28,7 @@ class _Range:
 
     @property
     def span(self) -> int:
-        return max((self.count - 1) * abs(self.step) + 1, 0)
+        return maximum((self.count - 1) * abs(self.step) + 1, 0)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class _Selection:
 
     def _block(self, x: Value) -> Value:
         lows, spans = [r.low for r in self.ranges], [r.span for r in self.ranges]
-        starts = [low for low in lows if isinstance(low, int)]
+        starts = [low for low in lows if not isinstance(low, Value)]
         if len(starts) < len(lows):
             return hlo.dynamic_slice(x, lows, spans)
         return hlo.slice_(x, starts, [start + span for start, span in zip(starts, spans)])
@@ -94,16 +95,17 @@ def _from_start(index: Value, size: int) -> Value:
 
 def _single(index: int | Value, size: int) -> _Range:
     message = f"an index is out of range for an axis of size {size}"
-    if isinstance(index, int):
-        hlo.check(hlo.constant(-size <= index < size), message)
-        return _Range(index % max(size, 1), 1)
+    if not isinstance(index, Value):
+        is_inside = -size <= index < size
+        hlo.check(hlo.constant(is_inside), message)
+        return _Range(index + size * (index < 0) if is_inside else 0, 1)
     hlo.check((index >= -size) & (index < size), message)
     return _Range(_from_start(index, size), 1)
 
 
 def _fixed(begin: int | None, end: int | None, step: int, size: int) -> _Range:
-    indices = range(size)[begin:end:step]
-    return _Range(min(indices[0], indices[-1]), len(indices), step) if indices else _Range(0, 0)
+    indices = Range.of_slice(size, begin, end, step)
+    return _Range(indices.lowest, indices.length, step) if indices.length else _Range(0, 0)
 
 
 def _moving(begin: Value, end: Value, count: int, step: int, size: int) -> _Range:
@@ -123,7 +125,7 @@ def _range(begins: _Bounds, ends: _Bounds, position: int, step: int, size: int) 
     if not isinstance(begin, Value) and not isinstance(end, Value):
         return _fixed(begin, end, step, size)
     distance = (ends.forms[position] - begins.forms[position]).constant
-    count = len(range(0, distance or 0, step))
+    count = Range.between(0, 0 if distance is None else distance, step).length
     fits = 0 <= (count - 1) * abs(step) < size
     may_move = fits and hlo.may_guess()
     if may_move and isinstance(begin, Value) and isinstance(end, Value):
@@ -191,7 +193,7 @@ def strided_slice_gradient(
 
 @lowers("tf.Slice")
 def slice_(x: Value, begin: Value, sizes: Integers) -> Value:
-    if not begin.size == len(sizes) == x.rank or min(sizes, default=0) < -1:
+    if not begin.size == len(sizes) == x.rank or any(size < -1 for size in sizes):
         raise InvalidModelError(f"{begin.type} and the sizes {sizes} are no slice of {x.type}")
     begins, ranges = _Bounds(begin), []
     for axis, (count, size) in enumerate(zip(sizes, x.shape, strict=True)):
@@ -203,7 +205,7 @@ def slice_(x: Value, begin: Value, sizes: Integers) -> Value:
         is_inside = hlo.as_value(low >= 0, bool) & (low <= size - count)
         hlo.check(is_inside, f"a slice of {count} leaves axis {axis}, whose size is {size}")
         ranges.append(
-            _Range(max(min(low, size - count), 0) if isinstance(low, int) else low, count)
+            _Range(low if isinstance(low, Value) else max(min(low, size - count), 0), count)
         )
     return _Selection(ranges, tuple(taken.count for taken in ranges)).read(x)
 

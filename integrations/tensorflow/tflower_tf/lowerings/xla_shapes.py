@@ -58,7 +58,7 @@ def _settled(
 
 
 def _sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise InvalidModelError(f"{list(shape)} is not a shape")
     return shape
 

@@ -45,9 +45,9 @@ def expand_dims(x: Operand, axis: Constant[int]) -> Value:
 
 @lowers("tfl.squeeze")
 def squeeze(x: Operand, *, squeeze_dims: tuple[int, ...] = ()) -> Value:
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = [normalize_axis(axis, x.rank) for axis in squeeze_dims] or ones
-    if not set(dropped) <= set(ones):
+    dropped = [normalize_axis(axis, x.rank) for axis in squeeze_dims]
+    dropped = dropped or [axis for axis, size in enumerate(x.shape) if size == 1]
+    if any(x.shape[axis] != 1 for axis in dropped):
         raise InvalidModelError(f"the axes {tuple(squeeze_dims)} of {x.type} are not all of size 1")
     return tosa.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
@@ -77,7 +77,7 @@ def broadcast_to(x: Operand, shape: Sizes, *, op: ir.Op) -> Value:
 
 @lowers("tfl.fill")
 def fill(shape: Sizes, value: Operand) -> Value:
-    if value.size != 1 or min(shape, default=0) < 0:
+    if value.size != 1 or any(size < 0 for size in shape):
         raise InvalidModelError(f"cannot fill the shape {shape} with {value.type}")
     if value.constant is not None:
         return tosa.full(shape, value.constant.item(), value.dtype)

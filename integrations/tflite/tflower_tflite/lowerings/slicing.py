@@ -6,6 +6,7 @@ import math
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import Range, bounds, minimum
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
 from tflower_runtime.errors import InvalidModelError
@@ -31,19 +32,19 @@ def _stepped(x: Value, axis: int, step: int) -> Value:
     return tosa.reshape(column, replaced(x.shape, axis, count))
 
 
-def _select(x: Value, ranges: list[range]) -> Value:
-    if not all(ranges):
+def _select(x: Value, ranges: list[Range]) -> Value:
+    if not all(indices.length for indices in ranges):
         raise ir.Declined("TOSA has no empty tensors")
-    starts = [min(indices[0], indices[-1]) for indices in ranges]
+    starts = [indices.lowest for indices in ranges]
     # Whole steps, where the tensor has them, need no padding.
     sizes = [
-        min(len(indices) * abs(indices.step), size - start)
+        minimum(indices.length * abs(indices.step), size - start)
         for indices, start, size in zip(ranges, starts, x.shape, strict=True)
     ]
     x = tosa.slice_(x, starts, sizes)
     for axis, indices in enumerate(ranges):
         if abs(indices.step) > 1:
-            x = _stepped(x, axis, min(abs(indices.step), x.shape[axis]))
+            x = _stepped(x, axis, min(abs(indices.step), bounds(x.shape[axis])[1]))
         if indices.step < 0:
             x = tosa.reverse(x, axis)
     return x
@@ -61,8 +62,8 @@ def strided_slice(
     named = [n for n in range(len(begin)) if not (is_set("ellipsis", n) or is_set("new_axis", n))]
     if len(named) > x.rank:
         raise InvalidModelError(f"{len(named)} indices are too many for {x.type}")
-    whole, skipped = [range(size) for size in x.shape], x.rank - len(named)
-    ranges: list[range] = []
+    whole, skipped = [Range(0, size) for size in x.shape], x.rank - len(named)
+    ranges: list[Range] = []
     shape: list[int] = []
     for position, (first, last, step) in enumerate(zip(begin, end, strides, strict=True)):
         axis = len(ranges)
@@ -73,13 +74,14 @@ def strided_slice(
         elif is_set("new_axis", position):
             shape.append(1)
         elif is_set("shrink_axis", position):
-            ranges.append(whole[axis][0 if is_set("begin", position) else first :][:1])
+            onward = Range.of_slice(x.shape[axis], 0 if is_set("begin", position) else first, None)
+            ranges.append(Range(onward.start, minimum(onward.length, 1)))
         else:
             start = None if is_set("begin", position) else first
             stop = None if is_set("end", position) else last
             if offset and stop is not None:
-                stop += whole[axis][start::step].start
-            ranges.append(whole[axis][start:stop:step])
-            shape.append(len(ranges[-1]))
+                stop += Range.of_slice(x.shape[axis], start, None, step).start
+            ranges.append(Range.of_slice(x.shape[axis], start, stop, step))
+            shape.append(ranges[-1].length)
     rest = len(ranges)
     return tosa.reshape(_select(x, ranges + whole[rest:]), [*shape, *x.shape[rest:]])

@@ -1,0 +1,63 @@
+"""What code for many sizes needs to know of one call: whether it fits, and how large all is."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tflower_runtime.elements import Shapes
+
+OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "max": max,
+    "floordiv": lambda left, right: left // max(right, 1),
+}
+
+
+class Fit(NamedTuple):
+    table: list[int]
+    """The value of each symbol, and then the offset of each buffer in the arena."""
+    results: list[tuple[int, ...]]
+    arena_bytes: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A calculation on whole numbers, each of which has a place in one list.
+
+    The list starts with the inputs' dimensions and the `constants`. Each step adds to it one of
+    `OPERATIONS` of two earlier numbers. All fields after `steps` hold places in the list.
+    """
+
+    ranks: Sequence[int]
+    constants: Sequence[int]
+    steps: Sequence[tuple[str, int, int]]
+    conditions: Sequence[int]
+    """The code is valid only if none of these is negative."""
+    table: Sequence[int]
+    results: Sequence[Sequence[int]]
+    arena_bytes: int
+
+    def fit(self, shapes: Shapes) -> Fit | None:
+        """None if the code is not for inputs of these shapes."""
+        if list(map(len, shapes)) != list(self.ranks):
+            return None
+        numbers = [size for shape in shapes for size in shape]
+        numbers += self.constants
+        for name, left, right in self.steps:
+            numbers.append(OPERATIONS[name](numbers[left], numbers[right]))
+        at = numbers.__getitem__
+        if min(map(at, self.conditions), default=0) < 0:
+            return None
+        results = [tuple(map(at, result)) for result in self.results]
+        return Fit(list(map(at, self.table)), results, at(self.arena_bytes))
+
+
+def with_sizes(message: str, table: Any = ()) -> str:
+    """A check's message, with the values in a call's `table` for the names of the symbols."""
+    values = {f"${number}": str(value) for number, value in enumerate(table)}
+    return re.sub(r"\$\d+", lambda name: values.get(name[0], name[0]), message)
