@@ -102,7 +102,7 @@ def test_ports_and_errors_are_those_of_the_original(path):
         module.scale.inputs,
         module.scale.outputs,
     )
-    for args in [(), (ROW, ROW), (ROW.T,), ("text",)]:
+    for args in [(), (ROW, ROW), (ROW[0],), (ROWS.T,), ("text",)]:
         with pytest.raises(tflower.InputError) as expected:
             module(*args)
         with pytest.raises(tflower.InputError) as actual:

@@ -26,6 +26,8 @@ class Port:
     type: ir.Type
     recorded_shape: ir.Shape | None = None
     """The sizes that the file suggests for unknown dimensions."""
+    is_resizable: bool = False
+    """Whether this input takes any sizes that the graph's ops fit, whatever its type says."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,12 +48,13 @@ def type_from(record: Mapping[str, Any]) -> ir.Type:
 
 def port_record(port: Port) -> Record:
     recorded = None if port.recorded_shape is None else list(port.recorded_shape)
-    return {"name": port.name, "type": type_record(port.type), "recorded_shape": recorded}
+    record = {"name": port.name, "type": type_record(port.type), "recorded_shape": recorded}
+    return record | {"resizable": True} if port.is_resizable else record
 
 
 def port_from(record: Mapping[str, Any]) -> Port:
     recorded = None if record["recorded_shape"] is None else tuple(record["recorded_shape"])
-    return Port(record["name"], type_from(record["type"]), recorded)
+    return Port(record["name"], type_from(record["type"]), recorded, "resizable" in record)
 
 
 def module_record(module: ir.Module, names_weights: bool = False) -> Record:

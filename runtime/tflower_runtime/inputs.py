@@ -33,6 +33,9 @@ class Input(Protocol):
     @property
     def type(self) -> Declared: ...
 
+    @property
+    def is_resizable(self) -> bool: ...
+
 
 def describe(type_: Declared) -> str:
     """A type as users know it from NumPy, such as `float32[?, 28, 28]`."""
@@ -52,12 +55,17 @@ def allows(type_: Declared, shape: Sequence[int]) -> bool:
     )
 
 
+def takes(port: Input, shape: Sequence[int]) -> bool:
+    """Whether `port` takes `shape`. If that resizes it, the graph's ops may still refuse."""
+    return allows(port.type, shape) or (port.is_resizable and len(shape) == len(port.type.shape))
+
+
 def convert(value: Any, port: Input) -> np.ndarray:
     """An aligned, C-contiguous array of the type of `port`. It may be `value` itself."""
     wanted = port.type
     if type(value) is np.ndarray and value.dtype == wanted.dtype != STRING:
         flags = value.flags
-        if flags.c_contiguous and flags.aligned and allows(wanted, value.shape):
+        if flags.c_contiguous and flags.aligned and takes(port, value.shape):
             return value
     # NumPy's own string types drop trailing zero bytes.
     holder = object if wanted.dtype == STRING and not isinstance(value, np.ndarray) else None
@@ -69,7 +77,7 @@ def convert(value: Any, port: Input) -> np.ndarray:
         converted = _strings(array) if wanted.dtype == STRING else _numbers(array, wanted.dtype)
     except _Refused as refusal:
         raise _mismatch(port, f"got {_given(value, array)}{refusal}") from None
-    if not allows(wanted, array.shape):
+    if not takes(port, array.shape):
         raise _mismatch(port, f"got {_given(value, array)}")
     return np.require(converted, requirements=["C", "A", "E"])
 

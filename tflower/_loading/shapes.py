@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflower_runtime.errors import InputError
-from tflower_runtime.inputs import allows, describe
+from tflower_runtime.inputs import describe, takes
 
 if TYPE_CHECKING:
     from tflower_compiler import ir
@@ -53,7 +53,7 @@ def _shaped(port: Port, shape: Any) -> ir.Type:
         isinstance(size, int | np.integer) and size >= 0 for size in shape
     ):
         raise InputError(f"the shape for the input {port.name!r} must list sizes, not be {shape!r}")
-    if not allows(type_, shape):
+    if not takes(port, shape):
         raise InputError(
             f"the input {port.name!r} is {describe(type_)}, and cannot have the shape {list(shape)}"
         )

@@ -42,6 +42,7 @@ class SavedPort:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.name, self.type = str(record["name"]), SavedType(record["type"])
+        self.is_resizable = "resizable" in record
 
 
 @dataclass(frozen=True)

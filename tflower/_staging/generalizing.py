@@ -50,10 +50,17 @@ class Generalizer(Generic[_Code]):
             if code is not None:
                 yield code
 
+    def forget(self, shapes: Shapes) -> None:
+        """For shapes that the function refuses, which say nothing of how it is used."""
+        self._seen.discard(shapes)
+
     def _is_open(self, place: _Place, size: int) -> bool:
         declared, axis = self._declared[place[0]], place[1]
-        is_unknown = not declared.is_ranked or declared.shape[axis] == ir.UNKNOWN
-        return is_unknown and size > 0 and place not in self._needed
+        # No size equals an unknown one, and one that a call has resized is as good as unknown.
+        varies = not declared.is_ranked or any(
+            shapes[place[0]][axis] != declared.shape[axis] for shapes in self._seen
+        )
+        return varies and size > 0 and place not in self._needed
 
     def _could_share(self, shapes: Shapes, others: Shapes) -> bool:
         if list(map(len, shapes)) != list(map(len, others)):

@@ -26,8 +26,9 @@ from tflower_compiler import core, frontend, ir, pipeline
 from tflower_compiler.host import is_string
 from tflower_compiler.ir import reclaiming
 from tflower_runtime.elements import Shapes
-from tflower_runtime.errors import InvalidModelError
+from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.executable import Executable, General, Guessing, State, is_generated
+from tflower_runtime.inputs import allows, describe
 from tflower_runtime.locks import compiling
 
 _LOG = logging.getLogger("tflower")
@@ -108,6 +109,15 @@ def host_steps(graph: frontend.Graph, model: frontend.Model) -> list[ir.Op]:
     return [op for op in ops if context.is_host_step(op) or custom.step(op)]
 
 
+def _resized(ports: Sequence[frontend.Port], types: Sequence[ir.Type]) -> str:
+    """Names the inputs that have other sizes than they declare."""
+    return "; ".join(
+        f"the input {port.name!r} must be {describe(port.type)}, but got {describe(type_)}"
+        for port, type_ in zip(ports, types, strict=True)
+        if not allows(port.type, type_.shape)
+    )
+
+
 @dataclass(frozen=True)
 class _Staged:
     """An `Executable` for inputs of any shape."""
@@ -151,6 +161,7 @@ class Specializer:
         observe: pipeline.Observer,
     ) -> None:
         self._function = ir.functions(graph.module)[graph.function]
+        self._ports = graph.inputs
         self._dtypes = [port.type.dtype for port in graph.inputs]
         self._is_static = all(port.type.is_static for port in graph.inputs)
         self._compiler = _Compiler(graph.module, backend, observe)
@@ -245,7 +256,10 @@ class Specializer:
         conversion = BackendConversion(self._context)
         try:
             function = conversion.run(self._function, types)
-        except InvalidModelError:
+        except InvalidModelError as error:
+            if not conversion.failures and (resized := _resized(self._ports, types)):
+                self._generalizer.forget(shapes)
+                raise InputError(f"{resized}. The model does not resize so: {error}") from None
             if self._is_static and not conversion.failures:
                 raise
             # The fault may lie in a branch that no call takes. Stages tell, and blame the call.

@@ -374,7 +374,7 @@ def test_unsupported_ops(command, name):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("run sub.tflite --input wide.npy", "'a' must be float32[1, 3], but got float64[1, 4]"),
+        ("run sub.tflite --input wide.npy", "'a' must be float32[1, 3], but got float32[1, 4]"),
         ("run int8.tflite --input half.npy", "int8 cannot hold its value 1.5"),
         ("run sub.tflite --input absent.npy", "absent.npy: No such file"),
         ("run sub.tflite --input cut.npy", "cut.npy: not a readable NumPy file"),
@@ -397,7 +397,8 @@ def test_unsupported_ops(command, name):
         (f"run batch.tflite --input-shape {2**64}x3", "too large"),
         ("run sub.tflite --function other", "no function 'other'"),
         ("run sub.tflite --threads 0", "not a positive whole number"),
-        ("run sub.tflite --input-shape 2x3", "cannot have the shape [2, 3]"),
+        ("run sub.tflite --input-shape 3", "cannot have the shape [3]"),
+        ("run sub.tflite --input-shape 1x4", "The model does not resize so: tfl.sub"),
         ("run sub.tflite --input-shape big", "not a shape"),
         ("run batch.tflite --input-shape 2x3 --input-shape 3x3", "batch.tflite: "),
         ("compare sub.tflite --backends cpu,gpu", "no backend 'gpu'"),

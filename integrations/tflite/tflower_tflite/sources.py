@@ -75,16 +75,17 @@ def _graph(file: File, module: ir.Module, signature: Signature) -> frontend.Grap
     name, subgraph = _function_name(signature), file.subgraph(signature.subgraph)
     function = ir.functions(module)[name]
 
-    def port(label: str, index: int, type_: ir.Type) -> frontend.Port:
+    def port(label: str, index: int, type_: ir.Type, is_input: bool = False) -> frontend.Port:
         recorded = tuple(integers(subgraph.tensors[index].shape))
         is_helpful = type_.is_ranked and not type_.is_static and min(recorded, default=-1) >= 0
-        return frontend.Port(label, type_, recorded if is_helpful else None)
+        return frontend.Port(label, type_, recorded if is_helpful else None, is_input)
 
     results = ir.result_types(function)
     labels = {position: label for label, position in signature.outputs}
     output_names = [labels.get(place, f"output_{place}") for place in range(len(results))]
-    inputs = map(port, signature.inputs, integers(subgraph.inputs), ir.argument_types(function))
+    arguments = zip(signature.inputs, integers(subgraph.inputs), ir.argument_types(function))
+    inputs = [port(*argument, is_input=True) for argument in arguments]
     outputs = map(port, output_names, integers(subgraph.outputs), results)
     is_single = signature.key is None and len(results) == 1
     pack = operator.itemgetter(0) if is_single else signature.pack
-    return frontend.Graph(module, name, list(inputs), list(outputs), pack)
+    return frontend.Graph(module, name, inputs, list(outputs), pack)
