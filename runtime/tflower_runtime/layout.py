@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,15 +46,38 @@ class Layout:
         """None if the code is not for inputs of these shapes."""
         if list(map(len, shapes)) != list(self.ranks):
             return None
-        numbers = [size for shape in shapes for size in shape]
-        numbers += self.constants
-        for name, left, right in self.steps:
-            numbers.append(OPERATIONS[name](numbers[left], numbers[right]))
-        at = numbers.__getitem__
+        at = self.numbers([size for shape in shapes for size in shape], OPERATIONS).__getitem__
         if min(map(at, self.conditions), default=0) < 0:
             return None
         results = [tuple(map(at, result)) for result in self.results]
         return Fit(list(map(at, self.table)), results, at(self.arena_bytes))
+
+    def numbers(
+        self, dimensions: Sequence[Any], operations: Mapping[str, Callable[[Any, Any], Any]]
+    ) -> list[Any]:
+        """The whole list. With other `operations` it may hold arrays, bounds or instructions."""
+        numbers = [*dimensions, *self.constants]
+        for name, left, right in self.steps:
+            numbers.append(operations[name](numbers[left], numbers[right]))
+        return numbers
+
+    def verify(self) -> None:
+        """For one that a file describes: raises ValueError unless it can be calculated."""
+        if not all(type(number) is int for number in (*self.ranks, *self.constants)):
+            raise ValueError("a layout has a number that is not whole")
+        count = sum(self.ranks) + len(self.constants)
+
+        def require(places: Sequence[int]) -> None:
+            if not all(type(place) is int and 0 <= place < count for place in places):
+                raise ValueError("a layout uses a number that it has not calculated")
+
+        for name, *operands in self.steps:
+            if name not in OPERATIONS or len(operands) != 2:
+                raise ValueError(f"a layout has the unknown step {name!r}")
+            require(operands)
+            count += 1
+        for places in self.conditions, self.table, *self.results, [self.arena_bytes]:
+            require(places)
 
 
 def with_sizes(message: str, table: Any = ()) -> str:

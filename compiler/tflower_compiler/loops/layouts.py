@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tflower_compiler import ir
 from tflower_compiler.expr import sizes
 from tflower_compiler.loops import program
+from tflower_runtime.elements import Shapes
 from tflower_runtime.layout import Layout
 
 _Number = tuple[str, int]
@@ -20,13 +21,7 @@ def layout_of(function: ir.Function, alignment: int) -> Layout | None:
     if scope is None:
         return None
     inputs = ir.argument_types(function)[: program.table_position(function)]
-    dimensions = [size for type_ in inputs for size in type_.shape]
-    writer = _Writer(dimensions)
-    ranges = [(s.size - s.low, s.high - s.size) for s in scope.symbols]
-    conditions = [writer.size(x) for x in (*scope.guards, *(x for pair in ranges for x in pair))]
-    for place, size in enumerate(dimensions):
-        excess = writer.step("add", ("dimension", place), writer.size(-size))
-        conditions += [excess, writer.step("mul", excess, writer.size(-1))]
+    writer = _Writer([type_.shape for type_ in inputs])
     offsets: list[_Number] = []
     ends: list[_Number] = []
     for op in program.scratch_buffers(function):
@@ -34,25 +29,46 @@ def layout_of(function: ir.Function, alignment: int) -> Layout | None:
         size = -(-op.types[0].nbytes // alignment) * alignment
         ends.append(writer.step("add", offsets[-1], writer.size(size)))
     table = [writer.size(symbol.size) for symbol in scope.symbols] + offsets
-    results = [list(map(writer.size, type_.shape)) for type_ in ir.result_types(function)]
-    arena_bytes = writer.largest(ends)
-    place_of = writer.place_of
-    return Layout(
-        [len(type_.shape) for type_ in inputs],
-        list(writer.constants),
-        [(name, place_of(left), place_of(right)) for name, left, right in writer.steps],
-        list(map(place_of, dict.fromkeys(conditions))),
-        list(map(place_of, table)),
-        [list(map(place_of, result)) for result in results],
-        place_of(arena_bytes),
-    )
+    results = [type_.shape for type_ in ir.result_types(function)]
+    return writer.layout(table, results, writer.largest(ends))
+
+
+def domain_of(inputs: Shapes, results: Shapes = (), arena_bytes: int = 0) -> Layout:
+    """A layout without a table, which takes what `inputs` stand for under their guards so far."""
+    writer = _Writer(inputs)
+    return writer.layout([], results, writer.size(arena_bytes))
 
 
 class _Writer:
-    def __init__(self, dimensions: list[int]) -> None:
-        self._dimensions = dimensions
+    def __init__(self, inputs: Sequence[ir.Shape]) -> None:
+        self._ranks = list(map(len, inputs))
+        self._dimensions = [size for shape in inputs for size in shape]
         self.constants: dict[int, int] = {}
         self.steps: dict[tuple[str, _Number, _Number], int] = {}
+        self._conditions = self._write_conditions()
+
+    def _write_conditions(self) -> list[_Number]:
+        scope = sizes.scope_of(self._dimensions) or sizes.Scope()
+        ranges = [x for s in scope.symbols for x in (s.size - s.low, s.high - s.size)]
+        conditions = list(map(self.size, [*scope.guards, *ranges]))
+        for place, size in enumerate(self._dimensions):
+            excess = self.step("add", ("dimension", place), self.size(-size))
+            conditions += [excess, self.step("mul", excess, self.size(-1))]
+        return conditions
+
+    def layout(
+        self, table: Sequence[_Number], results: Sequence[ir.Shape], arena_bytes: _Number
+    ) -> Layout:
+        numbers, place_of = [list(map(self.size, shape)) for shape in results], self.place_of
+        return Layout(
+            self._ranks,
+            list(self.constants),
+            [(name, place_of(left), place_of(right)) for name, left, right in self.steps],
+            list(map(place_of, dict.fromkeys(self._conditions))),
+            list(map(place_of, table)),
+            [list(map(place_of, shape)) for shape in numbers],
+            place_of(arena_bytes),
+        )
 
     def place_of(self, number: _Number) -> int:
         """Once all is written."""
