@@ -38,6 +38,22 @@ class _Open:
         return bool(self.settle())
 
 
+def follows_from_sizes(value: ir.Value) -> bool:
+    """Whether integer arithmetic makes `value` of symbolic sizes. Asking adds no guard."""
+    pending, seen, has_sizes = [value.ssa], set(), False
+    while pending:
+        ssa = pending.pop()
+        op, type_ = ssa.owner, ir.type_of(ssa)
+        if not isinstance(op, ir.Op) or op.has_effects:
+            return False
+        if not type_.is_static or type_.is_sized or type_.dtype.kind not in "biu":
+            return False
+        has_sizes |= op.name == ir.SIZES
+        pending += [operand for operand in op.inputs if operand not in seen]
+        seen.update(op.inputs)
+    return has_sizes
+
+
 def run_on_sizes(block: ir.Block, arguments: Sequence[np.ndarray]) -> list[np.ndarray] | None:
     """Arrays of Python objects, or None if `block` has control flow or a check."""
     values = {x: array.astype(object) for x, array in zip(block.args, arguments, strict=True)}

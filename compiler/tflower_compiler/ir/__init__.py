@@ -74,7 +74,15 @@ from tflower_compiler.ir.operations import (
     walk,
 )
 from tflower_compiler.ir.passes import PASSES, register_pass
-from tflower_compiler.ir.patterns import Blocked, Constant, Declined, Handle, NotConstant, Patterns
+from tflower_compiler.ir.patterns import (
+    Blocked,
+    Constant,
+    Declined,
+    Handle,
+    NotConstant,
+    Patterns,
+    SizeArray,
+)
 from tflower_compiler.ir.text import parse_module, print_module
 from tflower_compiler.ir.types import (
     ELEMENT_NAMES,
@@ -119,6 +127,7 @@ __all__ = [
     "Rules",
     "SSAValue",
     "Shape",
+    "SizeArray",
     "Symbol",
     "Type",
     "Use",

@@ -9,6 +9,7 @@ Positional parameters take the operands:
 |---|---|
 | a `Value` class | the converted operand, which has a static shape |
 | `Constant[T]` | its value as `int`, `float`, `bool`, `bytes`, `tuple[int, ...]` or `np.ndarray` |
+| `SizeArray` | its value as an array that may hold symbolic sizes, as integers and tuples may |
 | `list[X]`, or `*args` | as many operands as the other parameters leave |
 | a `Handle` class, `Any` | whatever the producer's lowering returned |
 | `X | None` | None where the operand is absent or has the type `none` |
@@ -39,6 +40,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 Constant = Annotated[_T, "constant"]
 """An operand whose value must be known while compiling."""
+SizeArray = Annotated[np.ndarray, "constant", "sizes"]
+"""As `Constant[np.ndarray]`, but an array of Python objects if some are symbolic sizes."""
 
 _ConstantReader = Callable[[Value], np.ndarray | None]
 
@@ -90,7 +93,7 @@ class Pattern:
             if (array := read(value)) is None:
                 missing.append((repr(parameter.name), value))
                 return None
-            if array.dtype != value.dtype and parameter.kind not in (int, tuple):
+            if array.dtype != value.dtype and not parameter.takes_sizes:
                 array = array.astype(value.dtype)
             return _constant(parameter, array, value.dtype)
 
@@ -126,7 +129,7 @@ def _constant(parameter: OperandParameter, array: np.ndarray, dtype: np.dtype) -
     if kind in (int, tuple) and array.size and dtype.kind not in "biu":
         raise InvalidModelError(f"the operand {name!r} must hold integers, not {dtype}")
     if kind is np.ndarray:
-        if array.dtype.kind in "cO":
+        if dtype.kind in "cO":
             raise InvalidModelError(f"the operand {name!r} must be real, not {Type.of(array)}")
         return array
     if kind is tuple:

@@ -32,6 +32,7 @@ class OperandParameter:
     is_optional: bool
     is_list: bool
     is_starred: bool
+    takes_sizes: bool
 
     @classmethod
     def of(cls, parameter: inspect.Parameter, hint: Any) -> OperandParameter:
@@ -42,11 +43,11 @@ class OperandParameter:
         if is_optional:
             [hint] = [member for member in typing.get_args(hint) if member is not type(None)]
         is_constant = typing.get_origin(hint) is Annotated
-        if is_constant:
-            hint = typing.get_args(hint)[0]
+        hint, *notes = typing.get_args(hint) if is_constant else [hint]
         is_starred = parameter.kind is parameter.VAR_POSITIONAL
         kind = typing.get_origin(hint) or hint
-        return cls(parameter.name, kind, is_constant, is_optional, is_list, is_starred)
+        takes_sizes = kind in (int, tuple) or "sizes" in notes
+        return cls(parameter.name, kind, is_constant, is_optional, is_list, is_starred, takes_sizes)
 
     def absent(self) -> Any:
         """What it takes where the op has no operand for it, if it can do without."""

@@ -100,7 +100,9 @@ def neutral_operand(x: Value, y: Value, *, op: ir.Op) -> Value | None:
         return None
     neutral = np.asarray(_NEUTRAL[name]).astype(x.dtype).tobytes()
     for kept, other in [(x, y), (y, x)] if name in ("add", "multiply") else [(x, y)]:
-        array = other.constant
+        # A broadcast to a symbolic size does not fold.
+        source = _operand_of(other, "stablehlo.broadcast_in_dim") if other.type.is_sized else None
+        array = (other if source is None else source).constant
         if array is not None and array.flat[:1].tobytes() == neutral and ir.is_splat(array):
             return kept
     return None

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -58,7 +57,7 @@ def _margins(x: Value, paddings: np.ndarray, rank: int) -> list[list[int]]:
 
 
 @lowers("tf.SpaceToBatchND")
-def space_to_batch(x: Value, blocks: Integers, paddings: Constant[np.ndarray]) -> Value:
+def space_to_batch(x: Value, blocks: Integers, paddings: ir.SizeArray) -> Value:
     rank = len(blocks)
     x = hlo.pad(x, 0, *_margins(x, paddings, rank))
     batch, rest = x.shape[0], x.shape[1 + rank :]
@@ -70,7 +69,7 @@ def space_to_batch(x: Value, blocks: Integers, paddings: Constant[np.ndarray]) -
 
 
 @lowers("tf.BatchToSpaceND")
-def batch_to_space(x: Value, blocks: Integers, crops: Constant[np.ndarray]) -> Value:
+def batch_to_space(x: Value, blocks: Integers, crops: ir.SizeArray) -> Value:
     rank = len(blocks)
     before, after = _margins(x, crops, rank)
     batch = _quotient(x.shape[0], math.prod(blocks))
@@ -83,10 +82,10 @@ def batch_to_space(x: Value, blocks: Integers, crops: Constant[np.ndarray]) -> V
 
 
 @lowers("tf.SpaceToBatch")
-def square_space_to_batch(x: Value, paddings: Constant[np.ndarray], *, block_size: int) -> Value:
+def square_space_to_batch(x: Value, paddings: ir.SizeArray, *, block_size: int) -> Value:
     return space_to_batch(x, (block_size, block_size), paddings)
 
 
 @lowers("tf.BatchToSpace")
-def square_batch_to_space(x: Value, crops: Constant[np.ndarray], *, block_size: int) -> Value:
+def square_batch_to_space(x: Value, crops: ir.SizeArray, *, block_size: int) -> Value:
     return batch_to_space(x, (block_size, block_size), crops)

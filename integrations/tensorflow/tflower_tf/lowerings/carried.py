@@ -7,16 +7,14 @@ all that may arrive at one place are merged into one that fits each.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_tf.lowerings.handles import Optional, TensorList, Variable, refine
+from tflower_tf.lowerings.handles import Optional, TensorList, Variable, fixed_contents, refine
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def layout_of(item: Any) -> Layout:
         case Variable():
             return item
         case TensorList():
-            size = item.size if isinstance(item.size, int) else None
+            size = None if isinstance(item.size, Value) else item.size
             return _ListLayout(item.element, item.capacity, size, item.limit, item.repeated)
         case Optional(items):
             return _OptionalLayout(None if items is None else tuple(map(layout_of, items)))
@@ -124,8 +122,9 @@ def _item(tensors: Iterator[Value], layout: Layout) -> Any:
         case _ListLayout():
             buffer = next(tensors) if layout.has_buffer else None
             if layout.repeated is not None:
-                row = np.array(layout.repeated, layout.element.dtype).reshape(layout.element.shape)
-                buffer = hlo.constant(np.broadcast_to(row, (layout.capacity, *row.shape)))
+                row = hlo.constant(layout.repeated, layout.element.dtype)
+                shape = layout.element.shape
+                buffer = hlo.broadcast_to(hlo.reshape(row, shape), (layout.capacity, *shape))
             size = next(tensors) if layout.size is None else layout.size
             return TensorList(layout.element, size, buffer, layout.limit, layout.repeated)
         case _OptionalLayout(layouts):
@@ -134,8 +133,17 @@ def _item(tensors: Iterator[Value], layout: Layout) -> Any:
     return layout
 
 
-def same_constant(items: Sequence[Any]) -> np.ndarray | None:
-    """The array, if every item is a constant with the same bits."""
-    arrays = [item.constant if isinstance(item, ir.Value) else None for item in items]
-    keys = {None if a is None else (a.shape, a.dtype, a.tobytes()) for a in arrays}
-    return arrays[0] if len(keys) == 1 else None
+def same_constant(items: Sequence[Any]) -> Value | None:
+    """A copy of the items, if each is a constant with the same bits or the same sizes."""
+    arrays = [fixed_contents(item) if isinstance(item, ir.Value) else None for item in items]
+    if (array := arrays[0]) is None or any(other is None for other in arrays):
+        return None
+    if len({(item.type, _bits(item, other)) for item, other in zip(items, arrays)}) > 1:
+        return None
+    if array.dtype == items[0].dtype:
+        return hlo.constant(array)
+    return hlo.reshape(hlo.constant(array.ravel().tolist(), items[0].dtype), array.shape)
+
+
+def _bits(item: ir.Value, array: Any) -> Hashable:
+    return array.tobytes() if array.dtype == item.dtype else tuple(array.flat)

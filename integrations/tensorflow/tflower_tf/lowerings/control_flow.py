@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core.size_values import follows_from_sizes
+from tflower_compiler.expr.sizes import Refinement
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -39,23 +42,42 @@ def truth(x: Value) -> Value:
 @lowers("tf.If", "tf.StatelessIf")
 def if_(condition: Value, *arguments: Any, then_branch: str, else_branch: str) -> list[Any]:
     is_true = truth(condition)
-    if (known := ir.known(is_true)) is not None:
-        return inline_call(then_branch if known else else_branch, arguments, partial=True)
-    return _choose("if", is_true, [then_branch, else_branch], arguments)
+    return _branch("if", is_true, [then_branch, else_branch], arguments)
 
 
 @lowers("tf.Case", "tf.StatelessCase")
 def case(index: Value, *arguments: Any, branches: list[str]) -> list[Any]:
-    if (known := ir.known(index)) is not None:
-        chosen = known.item() if 0 <= known.item() < len(branches) else -1
-        return inline_call(branches[chosen], arguments, partial=True)
-    return _choose("case", hlo.reshape(index, ()), branches, arguments)
+    return _branch("case", index, branches, arguments)
+
+
+def _branch(
+    name: str, selector: Value, branches: Sequence[str], arguments: Sequence[Any]
+) -> list[Any]:
+    """Where sizes choose, the code holds all branches if it can, and else the one of this call."""
+    known = ir.known(selector)
+    if known is None and follows_from_sizes(selector):
+        with contextlib.suppress(ir.Declined), ir.current_conversion().attempt():
+            try:
+                return _choose(name, selector, branches, arguments, keeps_sizes=True)
+            except Refinement:
+                raise ir.Declined("a branch fits only some sizes") from None
+        known = ir.known_sizes(selector)
+    if known is None:
+        return _choose(name, selector, branches, arguments)
+    index = int(not known.item()) if name == "if" else known.item()
+    chosen = branches[index if 0 <= index < len(branches) else -1]
+    return inline_call(chosen, arguments, partial=True)
 
 
 def _choose(
-    name: str, selector: Value, branches: Sequence[str], arguments: Sequence[Any]
+    name: str,
+    selector: Value,
+    branches: Sequence[str],
+    arguments: Sequence[Any],
+    keeps_sizes: bool = False,
 ) -> list[Any]:
-    conversion = ir.current_conversion()
+    """With `keeps_sizes` it declines to give as data what a later op may need as a constant."""
+    conversion, selector = ir.current_conversion(), hlo.reshape(selector, ())
     blocks = [conversion.new_block() for _ in branches]
     outcomes = []
     for block, branch in zip(blocks, branches):
@@ -70,6 +92,8 @@ def _choose(
     results = [_same_in_every_branch(items, arguments) for items in zip(*outcomes, strict=True)]
     varying = [position for position, result in enumerate(results) if result is None]
     outcomes = [[outcome[position] for position in varying] for outcome in outcomes]
+    if keeps_sizes and any(all(map(_may_be_size, items)) for items in zip(*outcomes)):
+        raise ir.Declined("its branches give different sizes")
     try:
         layouts = [carried.common_layout(items) for items in zip(*outcomes)]
     except ir.Blocked:
@@ -88,8 +112,13 @@ def _choose(
 def _same_in_every_branch(items: Sequence[Any], arguments: Sequence[Any]) -> Any | None:
     if all(item is items[0] for item in items) and any(items[0] is given for given in arguments):
         return items[0]
-    array = carried.same_constant(items)
-    return None if array is None else hlo.constant(array)
+    return carried.same_constant(items)
+
+
+def _may_be_size(item: Any) -> bool:
+    if not isinstance(item, ir.Value) or item.dtype.kind not in "iu":
+        return False
+    return item.constant is not None or follows_from_sizes(item)
 
 
 def _with(items: Sequence[Any], positions: Sequence[int], replacements: Sequence[Any]) -> list[Any]:

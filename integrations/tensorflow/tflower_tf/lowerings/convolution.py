@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tflower_compiler import ir
-from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
@@ -59,7 +56,7 @@ def convolve_batches(x: Value, kernel: Value, *, batch_dims: int = 1, op: ir.Op)
 
 @lowers("tf.FusedPadConv2D")
 def pad_and_convolve(
-    x: Value, paddings: Constant[np.ndarray], kernel: Value, *, mode: str, op: ir.Op
+    x: Value, paddings: ir.SizeArray, kernel: Value, *, mode: str, op: ir.Op
 ) -> Value:
     return convolve(mirror_pad(x, paddings, mode=mode), kernel, op=op)
 
@@ -68,7 +65,7 @@ def pad_and_convolve(
 def resize_pad_and_convolve(
     x: Value,
     size: Integers,
-    paddings: Constant[np.ndarray],
+    paddings: ir.SizeArray,
     kernel: Value,
     *,
     mode: str,

@@ -8,6 +8,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import Range, any_symbolic, is_symbolic, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -42,10 +43,15 @@ def empty(shape: Integers, *, op: ir.Op) -> Value:
 
 
 @lowers("tf.Range")
-def range_(
-    start: Constant[np.ndarray], limit: Constant[np.ndarray], delta: Constant[np.ndarray]
-) -> Value:
+def range_(start: ir.SizeArray, limit: ir.SizeArray, delta: Constant[np.ndarray]) -> Value:
     start, limit, delta = (bound.reshape(()) for bound in (start, limit, delta))
+    numbers = [bound.item() for bound in (start, limit, delta)]
+    if any_symbolic(numbers) and all(is_symbolic(n) or n % 1 == 0 for n in numbers):
+        first, end, step = map(whole, numbers)
+        if step and (end - first) * step >= 0:
+            count = Range.between(first, end, step).length
+            return hlo.iota([count], 0, delta.dtype) * step + first
+    start, limit = (x.astype(delta.dtype) if x.dtype == object else x for x in (start, limit))
     is_valid = delta != 0 and (start <= limit if delta > 0 else start >= limit)
     hlo.check(hlo.constant(is_valid), f"steps of {delta} do not lead from {start} to {limit}")
     if not is_valid:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core.size_values import follows_from_sizes
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -47,7 +48,7 @@ class TensorList(ir.Handle):
     """A list of tensors of one shape, which are the first `size` rows of one buffer.
 
     The buffer is None until the shape of the elements is known, which is often only at the first
-    write. Elements that were never written are zeros. A `size` that is an `int` is the buffer's
+    write. Elements that were never written are zeros. A `size` that is no `Value` is the buffer's
     own. `limit` is the size beyond which pushing is an error, or -1.
 
     The gradient of a loop reads shapes back from lists that got the same one at each step. They
@@ -68,7 +69,7 @@ class TensorList(ir.Handle):
     def capacity(self) -> int:
         if self.buffer is not None:
             return self.buffer.shape[0]
-        return self.size if isinstance(self.size, int) else 0
+        return 0 if isinstance(self.size, Value) else self.size
 
     @property
     def length(self) -> Value:
@@ -96,9 +97,14 @@ class TensorList(ir.Handle):
             return ir.emit_unconverted("tf.TensorListReserve", operands, VARIANT, **dtype)
         operands = [self.buffer, shape]
         whole = ir.emit_unconverted("tf.TensorListFromTensor", operands, VARIANT, **dtype)
-        if isinstance(self.size, int):
+        if not isinstance(self.size, Value):
             return whole
         return ir.emit_unconverted("tf.TensorListResize", [whole, self.size], VARIANT)
+
+
+def fixed_contents(value: ir.Value) -> np.ndarray | None:
+    """The elements of a constant, or of a value that is made of symbolic sizes."""
+    return ir.known_sizes(value) if follows_from_sizes(value) else value.constant
 
 
 def refine(first: ir.Type, second: ir.Type) -> ir.Type:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflower_compiler.ir import Constant
+from tflower_compiler import ir
+from tflower_compiler.expr.sizes import same
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -23,7 +24,7 @@ def amounts(paddings: np.ndarray, rank: int) -> tuple[list[int], list[int]]:
 
 
 @lowers("tf.Pad", "tf.PadV2")
-def pad(x: Value, paddings: Constant[np.ndarray], filler: Value | None) -> Value:
+def pad(x: Value, paddings: ir.SizeArray, filler: Value | None) -> Value:
     filler = zeros((), x.dtype) if filler is None else hlo.reshape(filler, ())
     return hlo.pad(x, filler, *amounts(paddings, x.rank))
 
@@ -39,13 +40,13 @@ def _mirrored(x: Value, axis: int, start: int, count: int) -> Value:
 
 
 @lowers("tf.MirrorPad")
-def mirror_pad(x: Value, paddings: Constant[np.ndarray], *, mode: str) -> Value:
+def mirror_pad(x: Value, paddings: ir.SizeArray, *, mode: str) -> Value:
     offset = _mirror_offset(mode)
     for axis, (before, after) in enumerate(zip(*amounts(paddings, x.rank), strict=True)):
         room = x.shape[axis] - offset
-        if not before and not after:
+        if same((before, after), (0, 0)):
             continue
-        if max(before, after) > room:
+        if before > room or after > room:
             raise InvalidModelError(f"axis {axis} of {x.type} is too short for {mode} padding")
         head, tail = _mirrored(x, axis, offset, before), _mirrored(x, axis, room - after, after)
         x = hlo.concatenate([head, x, tail], axis)
@@ -53,7 +54,7 @@ def mirror_pad(x: Value, paddings: Constant[np.ndarray], *, mode: str) -> Value:
 
 
 @lowers("tf.MirrorPadGrad")
-def mirror_pad_gradient(gradient: Value, paddings: Constant[np.ndarray], *, mode: str) -> Value:
+def mirror_pad_gradient(gradient: Value, paddings: ir.SizeArray, *, mode: str) -> Value:
     """Folds each margin back onto the elements that it mirrored."""
     offset = _mirror_offset(mode)
     for axis, (before, after) in enumerate(zip(*amounts(paddings, gradient.rank), strict=True)):
@@ -61,7 +62,7 @@ def mirror_pad_gradient(gradient: Value, paddings: Constant[np.ndarray], *, mode
         total = hlo.slice_axis(gradient, axis, before, before + size)
         margins = [(0, before, offset), (before + size, after, size - offset - after)]
         for start, count, target in margins:
-            if count:
+            if not same(count, 0):
                 margin = _mirrored(gradient, axis, start, count)
                 total += hlo.pad_axis(margin, 0, axis, target, size - target - count)
         gradient = total

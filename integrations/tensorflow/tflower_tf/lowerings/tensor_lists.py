@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import is_symbolic, maximum, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.handles import TensorList
+from tflower_tf.lowerings.handles import TensorList, fixed_contents
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import scatter_rows
 
@@ -21,9 +22,9 @@ def _element(shape: Any, dtype: Any) -> ir.Type:
     """What an `element_shape` operand tells: nothing if it is a scalar or not constant."""
     if not isinstance(dtype, np.dtype) or dtype == ir.STRING:
         raise ir.Declined("its elements are not numbers")
-    dimensions = ir.known(shape) if isinstance(shape, ir.Value) else None
-    if dimensions is not None and (dimensions.ndim > 1 or dimensions.dtype.kind != "i"):
-        raise InvalidModelError(f"a {ir.Type.of(dimensions)} is no shape for a list's elements")
+    dimensions = ir.known_sizes(shape) if isinstance(shape, ir.Value) else None
+    if dimensions is not None and (dimensions.ndim > 1 or shape.dtype.kind != "i"):
+        raise InvalidModelError(f"a {shape.type} is no shape for a list's elements")
     return ir.Type(None if dimensions is None or dimensions.ndim == 0 else dimensions, dtype)
 
 
@@ -36,7 +37,7 @@ def _list_of(rows: Value) -> TensorList:
 
 
 def _static_size(items: TensorList) -> int:
-    if isinstance(items.size, int):
+    if not isinstance(items.size, Value):
         return items.size
     return int(ir.require_constant(items.size, "the length of the list"))
 
@@ -57,8 +58,16 @@ def _resized(items: TensorList, size: int) -> TensorList:
 
 
 def _grown_to_hold(items: TensorList, indices: Value) -> TensorList:
+    if _counts_up(indices):
+        return _resized(items, maximum(_static_size(items), indices.size))
     largest = ir.require_constant(indices, "an index of a list that grows").max(initial=-1)
-    return _resized(items, max(_static_size(items), int(largest) + 1))
+    return _resized(items, maximum(_static_size(items), int(largest) + 1))
+
+
+def _counts_up(indices: Value) -> bool:
+    """Whether `indices` is a range from 0, which does not fold if its length is symbolic."""
+    producer = indices.producer
+    return indices.rank == 1 and producer is not None and producer.name == "stablehlo.iota"
 
 
 def _row(rows: Value, index: Any) -> Value:
@@ -130,16 +139,16 @@ def push_back(items: TensorList, item: Value) -> TensorList:
     if items.limit >= 0:
         hlo.check(items.length < items.limit, "the list is full")
     rows = items.rows(item.type)
-    if isinstance(items.size, int):
+    if not isinstance(items.size, Value):
         rows = hlo.concatenate([rows, hlo.expand_dims(item, 0)], 0)
     elif 0 <= items.limit <= items.capacity:
         rows = _with_row(rows, items.size, item)
     else:
         raise ir.NotConstant("a list grows without a limit", [items.size])
     pushed = items.with_rows(rows, items.size + 1)
-    if item.constant is not None and item.dtype.kind == "i" and item.rank <= 1:
-        integers = tuple(item.constant.ravel().tolist())
-        if items.size == 0 or items.repeated == integers:
+    if item.dtype.kind == "i" and item.rank <= 1 and (array := fixed_contents(item)) is not None:
+        integers = tuple(array.ravel().tolist())
+        if same(items.size, 0) or same(integers, items.repeated or ()):
             return replace(pushed, repeated=integers)
     return pushed
 
@@ -148,9 +157,12 @@ def push_back(items: TensorList, item: Value) -> TensorList:
 def pop_back(items: TensorList, element_shape: Any) -> tuple[TensorList, Value]:
     hlo.check(items.length > 0, "the list is empty")
     rows = items.rows(_element(element_shape, items.element.dtype))
-    last = _row(rows, items.length - 1 if items.repeated is None else 0)
-    if isinstance(items.size, int):
-        rest = _resized(items, max(items.size - 1, 0))
+    if items.repeated is None:
+        last = _row(rows, items.length - 1)
+    else:
+        last = hlo.reshape(hlo.constant(items.repeated, rows.dtype), rows.shape[1:])
+    if not isinstance(items.size, Value):
+        rest = _resized(items, maximum(items.size - 1, 0))
     else:
         rest = items.with_rows(rows, items.size - 1)
     return replace(rest, repeated=items.repeated), last
@@ -175,6 +187,8 @@ def gather(items: TensorList, indices: Value, element_shape: Any) -> Value:
 
 
 def _is_every_row(indices: Value, rows: Value) -> bool:
+    if is_symbolic(rows.shape[0]):
+        return _counts_up(indices) and same(indices.size, rows.shape[0])
     known = ir.known(indices)
     return known is not None and np.array_equal(known, np.arange(rows.shape[0]))
 
@@ -213,7 +227,7 @@ def concat(
 
 @lowers("tf.TensorListSplit")
 def split(x: Value, element_shape: Any, lengths: Constant[tuple[int, ...]]) -> TensorList:
-    if len(set(lengths)) != 1:
+    if not lengths or any(length != lengths[0] for length in lengths):
         raise ir.Declined("the elements of the list differ in shape")
     return _list_of(hlo.reshape(x, (len(lengths), lengths[0], *x.shape[1:])))
 
