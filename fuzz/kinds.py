@@ -12,7 +12,11 @@ import numpy as np
 from fuzz.programs import Block
 from tflower.internal import Tolerance
 
-KINDS = {"tensorflow": "fuzz.tensorflow_programs", "tflite": "fuzz.tflite_programs"}
+KINDS = {
+    "tensorflow": "fuzz.tensorflow_programs",
+    "sizes": "fuzz.sized_programs",
+    "tflite": "fuzz.tflite_programs",
+}
 """The module for each kind. Only the worker imports it."""
 
 

@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import itertools
 import random
+from collections.abc import Sequence
 
 from fuzz.kinds import Call, Trial
 from fuzz.programs import Block, Step
 from fuzz.rounding import Value
 from fuzz.tensorflow_draft import REFUSALS
 from fuzz.tensorflow_moves import draw_program
-from fuzz.tensorflow_reference import Reference
+from fuzz.tensorflow_reference import Reference, Resize
 from fuzz.tensorflow_tracing import trace
 from tflower.internal import Tolerance
-
-_LATER_CALLS = [(1, 2), (2, 0), (3, 0)]
-"""Each one's number, and by how much its unknown axes grow. One that makes no sense is left out."""
 
 
 def generate(seed: int) -> Block:
@@ -35,11 +33,17 @@ def _hides_a_size(step: Step) -> bool:
 
 
 def build(main: Block) -> Trial:
+    has_state = any(step.op == "variable" for step in main.steps)
+    return trial(main, [lambda size: size + 2, *[int] * (1 + has_state)])
+
+
+def trial(main: Block, later_calls: Sequence[Resize]) -> Trial:
+    """A later call that makes no sense is left out."""
     first = Reference({})
     calls, state = [_call(main, first)], first.state
-    for number, growth in _LATER_CALLS[: 3 if state else 2]:
+    for number, resize in enumerate(later_calls, 1):
         with contextlib.suppress(*REFUSALS):
-            reference = Reference(state, number, growth)
+            reference = Reference(state, number, resize)
             calls.append(_call(main, reference))
             state = reference.state
     arrays = {name: value.array for name, value in first.values.items()}

@@ -12,7 +12,7 @@ Besides `tensorflow_ops`, a program has these steps:
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ from fuzz.tensorflow_ops import OPS, WRITES
 _GRID = 0.25
 _MOST_TRIPS = 40
 
+Resize = Callable[[int], int]
+
 
 def leaf(
     shape: Sequence[int],
@@ -39,13 +41,13 @@ def leaf(
     wide: bool = False,
     unknown: Sequence[int] = (),
     call: int = 0,
-    growth: int = 0,
+    resize: Resize = int,
 ) -> Value:
     """Small numbers, or `wide` ones of the whole type, or indices `below` sizes on the last axis.
 
-    Each `call` has other numbers, and the `unknown` axes are longer by `growth`.
+    Each `call` has other numbers, and `resize` gives the sizes of its `unknown` axes.
     """
-    shape = [size + growth * (axis in unknown) for axis, size in enumerate(shape)]
+    shape = [resize(size) if axis in unknown else size for axis, size in enumerate(shape)]
     random, type_ = np.random.default_rng([seed, call]), np.dtype(tf.as_dtype(dtype).as_numpy_dtype)
     numbers: Any = random.integers(0 if type_.kind == "u" else -8, 9, shape)
     if nonzero:
@@ -92,10 +94,10 @@ def _has_positive(x: Value) -> bool:
 class Reference:
     """`values` has the latest value of each name, and `state` that of each variable."""
 
-    def __init__(self, state: Mapping[str, Value], call: int = 0, growth: int = 0) -> None:
+    def __init__(self, state: Mapping[str, Value], call: int = 0, resize: Resize = int) -> None:
         self.values: dict[str, Value] = {}
         self.state = dict(state)
-        self._call, self._growth = call, growth
+        self._call, self._resize = call, resize
 
     def __getitem__(self, name: str) -> Value:
         return self.state[name] if name in self.state else self.values[name]
@@ -112,7 +114,7 @@ class Reference:
 
     def _results(self, step: Step, operands: list[Value]) -> list[Value]:
         if step.op == "input":
-            return [leaf(**step.attributes, call=self._call, growth=self._growth)]
+            return [leaf(**step.attributes, call=self._call, resize=self._resize)]
         if step.op == "constant":
             return [leaf(**step.attributes)]
         if step.op == "variable":
