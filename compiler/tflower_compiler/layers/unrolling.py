@@ -94,7 +94,7 @@ def _require_sound_cuts(short: ir.Block, steps: Sequence[Step]) -> None:
     taken = {n for step in steps for n, value in step.takes.items() if value in residuals}
     for number in given:
         producer = ir.Value(rewriting.underlying(results[number])).producer
-        if producer is None or (producer.name == MAP and fusion.only_moves(Kernel.of(producer))):
+        if producer and producer.name == MAP and fusion.only_moves(Kernel.of(producer)):
             raise LayersDiffer
     for argument in (short.args[number] for number in taken):
         uses = list(rewriting.uses_of(argument))
