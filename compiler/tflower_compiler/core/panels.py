@@ -17,7 +17,7 @@ from tflower_compiler.core import rewriting, weights
 from tflower_compiler.core.contractions import Contraction
 from tflower_compiler.expr import Expr
 
-_BYTES_AT_ONCE = 1 << 17
+_BYTES_AT_ONCE = 1 << 18
 """How much of a weight is laid out in one step. With its copies it fits a level 2 cache."""
 
 _Function = Callable[[np.ndarray], np.ndarray]
@@ -106,10 +106,9 @@ class Panels(NamedTuple):
 def _padded(function: _Function, channels: int, codes: np.ndarray) -> np.ndarray:
     if codes.shape[-1] == channels:
         return function(codes)
-    # This runs for every few panels, where `np.pad` would take longer than the copy.
-    padded = np.zeros((*codes.shape[:-1], channels), codes.dtype)
-    padded[..., : codes.shape[-1]] = codes
-    return function(padded)
+    wider = np.zeros((*codes.shape[:-1], channels), codes.dtype)
+    wider[..., : codes.shape[-1]] = codes
+    return function(wider)
 
 
 def _in_panels(function: _Function, batches: int, width: int, matrix: np.ndarray) -> np.ndarray:
@@ -134,7 +133,9 @@ def _in_panels(function: _Function, batches: int, width: int, matrix: np.ndarray
 def _words_of(words: Words, codes: np.ndarray) -> np.ndarray:
     if words.codes == 1:
         return codes
-    raw = (np.ascontiguousarray(codes).view(np.uint8) + words.offset) & (1 << words.bits) - 1
+    raw = np.ascontiguousarray(codes).view(np.uint8) + words.offset
+    if words.bits < 8:
+        raw &= (1 << words.bits) - 1
     lanes = raw.astype(f"u{words.type.size // words.lanes}", copy=False)
     fields = lanes.view(words.type.dtype).reshape(len(codes), -1, words.fields)
     packed = fields[..., 0]

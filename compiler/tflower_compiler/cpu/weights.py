@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,6 +18,10 @@ _FEWEST_BYTES_LEFT_IN_PLACE = 1 << 20
 
 A judgement: smaller ones cost little, and gain from the alignment.
 """
+_MOST_THREADS = 4
+"""That make weights at once. A judgement: each holds a few copies of the one that it is making."""
+_BYTES_PER_THREAD = 1 << 24
+"""A judgement: a thread for fewer saves only a few milliseconds."""
 
 
 class WeightStore:
@@ -50,8 +56,15 @@ class WeightStore:
         block = native.aligned_bytes(size)
         for weight, offset in zip(copied, offsets, strict=True):
             found[weight.name] = block[offset : offset + weight.nbytes]
+
+        def fill(weight: Weight) -> None:
             found[weight.name][:] = _bytes_of(weight.contents())
             page_out_sources(weight)
+
+        # NumPy and the system's clearing of new pages need no GIL.
+        threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS, size // _BYTES_PER_THREAD + 1)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, copied))
         reclaiming.note_held(size)
         self.adopt(found)
         return {name: found[name] for name in by_name}
