@@ -110,6 +110,13 @@ class CumulativeTest(FunctionTestCase):
         x = uniform([2, 1100], dtype, 0, 9)
         self.compare(lambda x: [tf.cumsum(x, 1), tf.cumsum(x, -1, reverse=True)], x)
 
+    def test_of_one_repeated_number(self):
+        def compute(x):
+            twos = tf.fill(x.shape, 2)
+            return [x + tf.cumsum(twos, -2, True, True), x + tf.math.cumprod(twos, 2)]
+
+        self.compare(compute, uniform([2, 70, 9], np.int32, 0, 9))
+
     def test_nan_reaches_only_what_follows(self):
         x = uniform([70])
         x[[0, 1, 40, 60]] = -np.inf, -np.inf, np.inf, np.nan

@@ -85,9 +85,14 @@ def cumulative(
     x: Value, axis: Constant[int], *, exclusive: bool = False, reverse: bool = False, op: ir.Op
 ) -> Value:
     combiner = "add" if op.name == "tf.Cumsum" else "multiply"
+    shape = x.shape
+    if (array := x.constant) is not None and x.size and ir.is_splat(array):
+        # Keras numbers the rows and columns of a causal mask so. One line stands for all.
+        along = hlo.normalize_axis(axis, x.rank)
+        x = hlo.constant(array[tuple(slice(None if n == along else 1) for n in range(x.rank))])
     if exclusive:
         x = _shifted(x, hlo.identity(combiner, x.dtype), axis, reverse)
-    return hlo.cumulative(combiner, x, axis, reverse)
+    return hlo.broadcast_to(hlo.cumulative(combiner, x, axis, reverse), shape)
 
 
 def log_add_exp(a: Value, b: Value) -> Value:
