@@ -76,6 +76,15 @@ class Generator:
             return hlo.matmul(x, self.like(x), transpose_rhs=True) / 8
         return hlo.matmul(x, self.weights(x.shape[-1], self.pick(SIZES)))
 
+    def step_attend(self, x, axis):
+        """The keys are padded to several blocks, of which a band is open."""
+        keys, values = (hlo.pad_axis(self.like(x), 0.5, 1, 0, 90 * axis + 16) for _ in range(2))
+        scores = hlo.tanh(hlo.matmul(x, keys, transpose_rhs=True) / 8)
+        distance = hlo.iota(scores.shape, 2, np.int32) - hlo.iota(scores.shape, 1, np.int32)
+        scores = hlo.select(abs(distance) < self.pick([2, 70]), scores, -1e9)
+        powers = hlo.exponential(scores - hlo.reduce("maximum", scores, [2], keep_dims=True))
+        return hlo.matmul(powers / hlo.reduce("add", powers, [2], keep_dims=True), values)
+
     def step_convolve(self, x, axis):
         groups = self.pick([1, x.shape[-1]])
         kernel = self.weights(3, x.shape[-1] // groups, groups * self.pick([1, 2]))

@@ -16,7 +16,7 @@ from dataclasses import replace
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.attention import Attention
-from tflower_compiler.core.axes import merge_reductions
+from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.fusion import has_contraction
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, domain_of, inputs_of
 from tflower_compiler.core.rewriting import points, underlying
@@ -169,10 +169,10 @@ def _fused(chain: _Chain) -> Kernel | None:
             return written_out(expr.substitute(producer.value, dict(zip(producer.domain, index))))
         return expr.rebuild(node, [written_out(arg) for arg in node.args])
 
-    kernel = merge_reductions(last.rewritten(written_out))
+    kernel = last.rewritten(written_out)
     while (finer := _split_axis(kernel)) is not None:
         kernel = finer
-    attention = Attention.of(kernel)
+    attention = Attention.of(kernel := merge_axes(kernel))
     return kernel if attention is not None and _is_worthwhile(attention) else None
 
 

@@ -44,11 +44,7 @@ def _merge_reduction(node: Expr) -> Expr | None:
     return expr.close_reduction(node.data, expr.substitute(body, values), merged)
 
 
-def merge_reductions(kernel: Kernel) -> Kernel:
-    return kernel.rewritten(expr.rewriter(_merge_reduction))
-
-
 def merge_axes(kernel: Kernel) -> Kernel:
     """`kernel` with as few axes as possible, in its domain and in its reductions."""
-    kernel = merge_reductions(kernel)
+    kernel = kernel.rewritten(expr.rewriter(_merge_reduction))
     return kernel.regrouped(mergeable_runs(kernel.expressions, kernel.domain))
