@@ -26,7 +26,7 @@ _WIDEST_VECTOR_BYTES = 256
 Read with a stride of 4, it spans all of `cpu.llvm_kernels.ZEROS`.
 """
 _LARGEST_TILE_BYTES = 2**18
-"""A tile lies on a thread's stack, which has megabytes. Our own hold one register tile."""
+"""A tile lies on a thread's stack, which has megabytes. Only attention nears this."""
 _MOST_TASKS = 2**40
 """More than could ever run, and few enough that a loop's 64-bit counter cannot overflow."""
 
