@@ -10,12 +10,14 @@ from typing import Any
 from tflower._module import Module
 from tflower._staging.custom_ops import has_custom_ops
 
+_Shape = Sequence[int | range | None]
+
 
 def compile(
     source: Any,
     backend: str = "cpu",
     threads: int | None = None,
-    input_shapes: Sequence[Sequence[int]] | Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Sequence[_Shape] | Mapping[str, _Shape] | None = None,
     *,
     device: int | str | None = None,
     exported_names: Collection[str] = (),
@@ -31,8 +33,9 @@ def compile(
         or of an archive that holds one model.
       backend: `cpu`, `vulkan` or `interpreter`.
       threads: How many threads a call may use. By default, as many as the process may.
-      input_shapes: Shapes to compile for at once, by position or by input name. Other shapes that
-        the model allows compile when a call first brings them.
+      input_shapes: Shapes to compile for at once, by position or by input name. A dimension is a
+        size, a `range` of sizes, or None for any. Other shapes that the model allows compile when
+        a call first brings them.
       device: For `vulkan`: a number or part of a name that `tflower devices` lists.
       exported_names: The functions or signatures to compile. By default, all.
       inputs: The tensors of a frozen GraphDef to feed.

@@ -228,7 +228,7 @@ def test_a_call_that_has_run_a_custom_op_does_not_start_again(monkeypatch):
 
 def test_ready_code_does_not_wait_for_a_compile():
     ledger = tflower.compile(LEDGER, exported_names=["add", "pick"])
-    ledger.pick([1], 0), ledger.pick([1, 2], 0)
+    ledger.pick([1], 0), ledger.pick([2], 0)
     # Freeing the code of earlier tests would take LLVM's lock.
     gc.collect()
     with ThreadPoolExecutor(1) as pool, COMPILER_LOCK, LLVM_LOCK:

@@ -12,10 +12,9 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.host import Host
 from tflower_runtime.calling import Parameters, flat_template
-from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import Refusal
 from tflower_runtime.executable import State
-from tflower_runtime.saved_code import SavedCode
+from tflower_runtime.saved_code import Versions
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ class Model:
     """The first values of the variables, if the source lists them apart from its graphs."""
     state: State = field(default_factory=dict)
     """What calls had made of the variables when the source was saved."""
-    saved_code: Mapping[Graph, Mapping[Shapes, SavedCode]] = field(default_factory=dict)
+    saved_code: Mapping[Graph, Versions] = field(default_factory=dict)
     """The native code that a `.tflower` file has for its graphs."""
 
     def entries(self) -> list[Entry]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -16,6 +17,7 @@ from tflower_compiler.cpu.codegen import native_program
 from tflower_compiler.cpu.program_cache import ProgramCache
 from tflower_compiler.cpu.targets import Target, VectorUnit, host_target
 from tflower_compiler.cpu.weights import WeightStore
+from tflower_compiler.expr.sizes import hint
 from tflower_compiler.layers.rolling import once_for_equal_layers
 from tflower_compiler.loops.program import is_program
 from tflower_compiler.loops.statements import TASKS
@@ -23,6 +25,7 @@ from tflower_compiler.loops.verification import verify_program
 from tflower_compiler.stablehlo.passes import expand_for_core
 from tflower_compiler.tosa import to_core as _tosa_lowerings  # noqa: F401
 from tflower_runtime.cache import Cache, key_of, source_digest
+from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import Executable
 from tflower_runtime.native import ALIGNMENT, NativeProgram
@@ -49,9 +52,13 @@ class PacksWeights:
     """Marks a backend that lays weights out itself, and so wants them as the source has them."""
 
 
+class TakesSymbols:
+    """Marks a backend that makes `General` code of a function with symbolic sizes."""
+
+
 def takes_symbols(backend: Backend) -> bool:
     """Whether the shapes of a function for `backend` may have symbolic sizes."""
-    return type(backend) is CpuBackend and backend.processor.is_here
+    return type(backend) is CpuBackend or isinstance(backend, TakesSymbols)
 
 
 def lower_to_core(module: ir.Module) -> ir.Module:
@@ -119,12 +126,13 @@ class CpuBackend(PacksWeights):
 
     def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
         is_plain = type(self) is CpuBackend and type(self.target) is Target
-        if self.cache is None or not is_plain or ir.scope_of(entry_function(module)):
+        if self.cache is None or not is_plain:
             program = self._generate(module, observe)
         else:
             sources = source_digest("tflower_compiler", "tflower_runtime")
             programs = ProgramCache(self.cache, self.weights, self.processor, sources)
-            program = programs.get(self._key(module), lambda: self._generate(module, observe))
+            generate = functools.partial(self._generate, module, observe)
+            program = programs.get(self._key(module), _hints(module), generate)
         if not self.processor.is_here:
             return ForeignExecutable(program)
         return NativeExecutable(program, self.workspaces)
@@ -138,7 +146,14 @@ class CpuBackend(PacksWeights):
             sorted(value) if isinstance(value, frozenset) else repr(value)
             for value in vars(self.target).values()
         ]
-        return key_of(portable.module_record(module, names_weights=True), target)
+        record = portable.module_record(module, names_weights=True)
+        return key_of(record, portable.assumptions(entry_function(module)), target)
+
+
+def _hints(module: ir.Module) -> Shapes:
+    """The shapes of the call that is being compiled."""
+    types = ir.argument_types(entry_function(module))
+    return tuple(tuple(map(hint, type_.shape)) for type_ in types)
 
 
 class VulkanBackend(PacksWeights):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr import sizes
 from tflower_compiler.frontend import Port
 from tflower_compiler.ir.attributes import attribute_text
 from tflower_runtime import elements
@@ -24,7 +25,7 @@ _PLAIN = int | float | str | bytes | np.ndarray | np.generic | np.dtype | None
 
 
 def type_record(type_: ir.Type) -> Record:
-    shape = list(type_.shape) if type_.is_ranked else None
+    shape = list(map(_attribute_record, type_.shape)) if type_.is_ranked else None
     record: Record = {"dtype": elements.name_of(type_.dtype), "shape": shape}
     if quantization := type_.quantization:
         record["quantization"] = {
@@ -66,6 +67,13 @@ def module_record(module: ir.Module, names_weights: bool = False) -> Record:
         "attributes": _attribute_record(ir.attributes_of(module)),
         "members": members,
     }
+
+
+def assumptions(function: ir.Function) -> list[str]:
+    """For a key: what has been assumed of the symbolic sizes of `function`, but not their hints."""
+    scope = ir.scope_of(function) or sizes.Scope()
+    ranges = (f"{symbol.low} <= {symbol} <= {symbol.high}" for symbol in scope.symbols)
+    return [*ranges, *sorted(map(str, scope.guards))]
 
 
 def module_from(record: Mapping[str, Any]) -> ir.Module:

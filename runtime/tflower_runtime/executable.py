@@ -8,6 +8,7 @@ import numpy as np
 
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import InputError
+from tflower_runtime.layout import Layout
 
 State = dict[str, Any]
 """A module's variables by name. Values start as arrays; a backend may swap in its own handles.
@@ -52,6 +53,9 @@ class Generated(Reusing, Protocol):
 
 class General(Generated, Protocol):
     """Code with symbolic sizes, which runs only by way of `for_shapes`."""
+
+    @property
+    def layout(self) -> Layout: ...
 
     def for_shapes(self, shapes: Shapes) -> Generated | None:
         """None if a guard or a range rules these shapes out."""

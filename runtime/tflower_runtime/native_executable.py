@@ -12,7 +12,7 @@ from tflower_runtime import linker, native
 from tflower_runtime.elements import Shapes
 from tflower_runtime.executable import State, failed_check
 from tflower_runtime.in_place import Version, successor
-from tflower_runtime.layout import with_sizes
+from tflower_runtime.layout import Layout, with_sizes
 from tflower_runtime.support import support
 from tflower_runtime.workspaces import Workspaces
 
@@ -45,6 +45,10 @@ class NativeExecutable:
     def held_bytes(self) -> dict[Hashable, int]:
         pieces = [self.program.constants, *self.program.weights.values()]
         return {piece.ctypes.data: piece.nbytes for piece in pieces}
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.program.signature.layout
 
     def for_shapes(self, shapes: Shapes) -> NativeExecutable | None:
         """Of code for many sizes: the same code, ready for inputs of `shapes` if it takes them."""

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from tflower_runtime import native
+from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
 from tflower_runtime.layout import Layout
@@ -48,6 +49,11 @@ class SavedCode:
     program: native.NativeProgram
     processor: Processor
 
+    @property
+    def is_general(self) -> bool:
+        """Whether its layout says which shapes it takes."""
+        return self.program.signature.layout is not None
+
     def to_record(self) -> dict[str, Any]:
         return {
             "convention": native.CONVENTION,
@@ -56,8 +62,12 @@ class SavedCode:
             "object": np.frombuffer(self.program.code, np.uint8),
             "constants": self.program.constants,
             "weights": dict(self.program.weights),
-            "signature": dataclasses.asdict(self.program.signature),
+            "signature": self.signature_record(),
         }
+
+    def signature_record(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self.program.signature)
+        return {name: value for name, value in fields.items() if value is not None}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> SavedCode | None:
@@ -71,9 +81,15 @@ class SavedCode:
     def program_of(record: Mapping[str, Any]) -> native.NativeProgram:
         fields = dict(record["signature"])
         layout = fields.pop("layout", None)
-        signature = native.Signature(**fields, layout=layout and Layout(**layout))
+        signature = native.Signature(**fields, layout=None if layout is None else Layout(**layout))
+        if signature.layout:
+            signature.layout.verify()
         code, weights = record["object"].tobytes(), dict(record["weights"])
         return native.NativeProgram(code, record["constants"], weights, signature)
+
+
+Versions = Sequence[tuple[Shapes, SavedCode]]
+"""A function's code, each with the shapes that it was compiled for. General code takes others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +97,13 @@ class ForeignExecutable:
     """Stands for code that this processor cannot run, until it is saved."""
 
     program: native.NativeProgram
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.program.signature.layout
+
+    def for_shapes(self, shapes: Shapes) -> ForeignExecutable | None:
+        return self if self.layout and self.layout.fit(shapes) else None
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         raise UnsupportedError("the module was compiled for another processor")

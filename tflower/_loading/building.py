@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tflower._loading.shapes import InputShapes, input_types
+from tflower._loading.shapes import InputShapes, wanted_spans
 from tflower._loading.sources import Source
 from tflower._module import Module
 from tflower._module.instance import Instance
@@ -62,7 +62,7 @@ def compile_ahead(
         for entry in required:
             if isinstance(entry, RefusedEntry):
                 raise entry.refusal.error()
-        compiler.compile_ahead(input_types(model, input_shapes), required)
+        compiler.compile_ahead(wanted_spans(model, input_shapes), required)
         return compiler
 
 

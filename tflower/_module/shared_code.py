@@ -52,12 +52,14 @@ class SharedCode:
         """Once a file's IR has been read, what the compiler calls each of the file's graphs."""
         # Linking takes a lock that compiles hold, so it cannot wait until the first call.
         link = functools.cache(self._link)
-        self._linked = {
-            (graph, shapes): link(code)
-            for graph, by_shapes in origin.saved_code.items()
-            for shapes, code in by_shapes.items()
-            if code.processor.is_here
-        }
+        self._fixed: dict[tuple[Any, Shapes], NativeExecutable] = {}
+        self._general: dict[Any, list[NativeExecutable]] = {}
+        for graph, versions in origin.saved_code.items():
+            for shapes, code in versions:
+                if code.processor.is_here and code.is_general:
+                    self._general.setdefault(graph, []).append(link(code))
+                elif code.processor.is_here:
+                    self._fixed[graph, shapes] = link(code)
 
     @property
     def initial_state(self) -> State:
@@ -66,7 +68,7 @@ class SharedCode:
 
     def ready(self, graph: Any, shapes: Shapes) -> Ready:
         """The code for a graph of one of the entries. Only code that is missing takes a lock."""
-        linked = self._linked.get((graph, shapes))
+        linked = self._fixed.get((graph, shapes)) or self._fitted(graph, shapes)
         if linked is None:
             return self._compiled(graph, shapes)
         signature = linked.program.signature
@@ -106,6 +108,12 @@ class SharedCode:
 
     def _link(self, code: SavedCode) -> NativeExecutable:
         return NativeExecutable(code.program, self.workspaces)
+
+    def _fitted(self, graph: Any, shapes: Shapes) -> NativeExecutable | None:
+        for general in self._general.get(graph, ()):
+            if fitted := general.for_shapes(shapes):
+                return fitted
+        return None
 
     def _compiled(self, graph: Any, shapes: Shapes) -> Ready:
         origin = self._origin

@@ -23,7 +23,7 @@ from tflower_runtime.encoding import Document
 from tflower_runtime.errors import InputError, Refusal
 from tflower_runtime.executable import State
 from tflower_runtime.inputs import convert, describe
-from tflower_runtime.saved_code import SavedCode
+from tflower_runtime.saved_code import SavedCode, Versions
 
 Record = Mapping[str, Any]
 _Seal = Callable[[Shapes, SavedCode], str]
@@ -47,27 +47,27 @@ class SavedPort:
 
 @dataclass(frozen=True)
 class SavedProgram:
-    """A function of one of the file's IR modules, with its code for each set of input shapes."""
+    """A function of one of the file's IR modules, with its native code."""
 
     module: int
     function: str
-    code: Mapping[Shapes, SavedCode]
+    code: Versions
 
     def to_record(self, seal: _Seal) -> Record:
         code = [
             {"shapes": list(map(list, shapes)), **code.to_record(), "seal": seal(shapes, code)}
-            for shapes, code in self.code.items()
+            for shapes, code in self.code
         ]
         return {"module": self.module, "function": self.function, "code": code}
 
     @classmethod
     def from_record(cls, record: Record, seal: _Seal) -> SavedProgram:
         """Leaves out code that was compiled for other calls than the file describes."""
-        code = {}
+        code = []
         for item in record["code"]:
             shapes, usable = tuple(map(tuple, item["shapes"])), SavedCode.from_record(item)
             if usable and item.get("seal") == seal(shapes, usable):
-                code[shapes] = usable
+                code.append((shapes, usable))
         return cls(record["module"], record["function"], code)
 
 
@@ -197,7 +197,7 @@ class SavedModule:
         return [variant for entry in entries for variant in entry.variants]
 
     @property
-    def saved_code(self) -> dict[SavedVariant, Mapping[Shapes, SavedCode]]:
+    def saved_code(self) -> dict[SavedVariant, Versions]:
         return {variant: self.programs[variant.program].code for variant in self.variants}
 
     def to_record(self) -> Record:
@@ -266,7 +266,7 @@ class SavedModule:
             shapes,
             sorted(calls),
             [(np.shape(value), getattr(value, "dtype", None)) for value in variables],
-            dataclasses.asdict(signature),
+            code.signature_record(),
             [
                 native.constants.nbytes,
                 *((name, form.nbytes) for name, form in native.weights.items()),

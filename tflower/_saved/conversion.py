@@ -94,7 +94,7 @@ def to_model(saved: SavedModule) -> tuple[Model, Mapping[SavedVariant, Graph]]:
     default = entry(saved.default) if saved.default else None
     functions = {name: entry(stored) for name, stored in saved.functions.items()}
     model = levels.model_at(saved.level, modules, default, functions)
-    code = {graphs[variant]: by_shapes for variant, by_shapes in saved.saved_code.items()}
+    code = {graphs[variant]: versions for variant, versions in saved.saved_code.items()}
     initial, state = saved.initial_state, saved.state
     return replace(model, initial_state=initial, state=state, saved_code=code), graphs
 

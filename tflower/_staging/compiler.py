@@ -12,6 +12,7 @@ from typing import Any
 from tflower._staging.lowered import LoweredFunction
 from tflower._staging.ready import Ready
 from tflower._staging.recent import Recent
+from tflower._staging.spans import Spans, shape_of
 from tflower._staging.specialization import Specializer
 from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu.targets import host_target
@@ -21,7 +22,7 @@ from tflower_runtime.errors import MODEL_ERRORS, Refusal, faults_as_internal
 from tflower_runtime.executable import State
 from tflower_runtime.locks import COMPILER_LOCK
 from tflower_runtime.native_executable import NativeExecutable
-from tflower_runtime.saved_code import ForeignExecutable, SavedCode
+from tflower_runtime.saved_code import ForeignExecutable, SavedCode, Versions
 
 _SOURCE_LEVELS = ("tf", "tfl")
 
@@ -55,14 +56,16 @@ class ModelCompiler:
         self.saved_code = model.saved_code if is_usual and observe is None else {}
         """The code from a file that may stand for what the backend would make."""
         if isinstance(backend, pipeline.CpuBackend):
-            for by_shapes in self.saved_code.values():
-                for code in by_shapes.values():
+            for versions in self.saved_code.values():
+                for _, code in versions:
                     backend.weights.adopt(code.program.weights)
         self._observe = observe or pipeline.unobserved
         self._observed: weakref.WeakSet[ir.Module] = weakref.WeakSet()
         self._declared = {graph.identity for graph in model.graphs()}
         self._faults: dict[tuple[int, str], Refusal] = {}
         """Why `compile_ahead` left out some graphs."""
+        self.missed: dict[tuple[int, str], Shapes] = {}
+        """For a graph whose ranges it could not cover, some shapes that it left without code."""
         self._forget_code()
         if isinstance(backend, pipeline.VulkanBackend):
             _on_vulkan.add(self)
@@ -82,15 +85,16 @@ class ModelCompiler:
             return entry.refusal
         return self._faults.get(entry.graph.identity) if entry.graph else None
 
-    def native_code(self, graph: Graph) -> dict[Shapes, SavedCode]:
+    def native_code(self, graph: Graph) -> Versions:
         """The machine code that there is for `graph` by now."""
-        code = dict(self.saved_code.get(graph, {}))
+        saved, made = self.saved_code.get(graph, ()), []
         function, backend = self._known_function(graph), self.backend
         if function and isinstance(backend, pipeline.CpuBackend):
-            for shapes, executable in function.compiled().items():
+            for shapes, executable in function.compiled():
                 if isinstance(executable, NativeExecutable | ForeignExecutable):
-                    code[shapes] = SavedCode(executable.program, backend.processor)
-        return code
+                    made.append((shapes, SavedCode(executable.program, backend.processor)))
+        renewed = {(shapes, code.is_general) for shapes, code in made}
+        return [*(old for old in saved if (old[0], old[1].is_general) not in renewed), *made]
 
     def add_variables(self, graph: Graph) -> None:
         """Makes `initial_state` cover `graph`. The caller holds the compiler's lock."""
@@ -99,31 +103,32 @@ class ModelCompiler:
             self.initial_state = self.initial_state | new
 
     def compile_ahead(
-        self, types: Mapping[Graph, Sequence[ir.Type]], required: Collection[Entry]
+        self, wanted: Mapping[Graph, Spans | None], required: Collection[Entry]
     ) -> None:
-        """Compiles the graphs whose `types` are static, and checks the others.
+        """Compiles the graphs for the shapes that are `wanted`, and checks those without any.
 
         A graph that fails does so again when it is called. It fails the whole model only if it is
         `required`, or if no function is left.
         """
-        jobs: dict[tuple[Any, ...], tuple[Graph, Sequence[ir.Type]]] = {}
-        for graph, given in types.items():
-            shapes = _shapes(given)
-            saved = None if shapes is None else self.saved_code.get(graph, {}).get(shapes)
-            if not (saved and saved.processor.is_here):
-                jobs.setdefault((graph.identity, shapes), (graph, given))
+        jobs: dict[tuple[Any, ...], tuple[Graph, Spans | None]] = {}
+        for graph, spans in wanted.items():
+            saved = self.saved_code.get(graph, ())
+            if not any(shapes == spans and code.processor.is_here for shapes, code in saved):
+                jobs.setdefault((graph.identity, spans), (graph, spans))
         lacking: list[ir.Failure] = []
-        for graph, given in jobs.values():
+        for graph, spans in jobs.values():
+            given = _types(graph, spans)
             with self._attempt(graph, required):
                 if graph.identity not in self._faults and (found := self.failures(graph, given)):
                     self._faults[graph.identity] = Refusal.of(ir.unsupported_error(found))
                     lacking += found
         if refusal := self._fatal_refusal(required):
             raise ir.unsupported_error(lacking) if lacking else refusal.error()
-        for graph, given in jobs.values():
-            if graph.identity not in self._faults and (shapes := _shapes(given)) is not None:
-                with self._attempt(graph, required):
-                    self.ready(graph, shapes)
+        for graph, spans in jobs.values():
+            if graph.identity not in self._faults and spans is not None:
+                with self._attempt(graph, required), faults_as_internal():
+                    if missed := self._function(graph).prepare(spans):
+                        self.missed[graph.identity] = missed
 
     @contextlib.contextmanager
     def _attempt(self, graph: Graph, required: Collection[Entry]) -> Iterator[None]:
@@ -168,7 +173,8 @@ class ModelCompiler:
                 self.model,
                 rules=replace(self.model.rules, keeps_weights=keeps_weights, guards_sizes=True),
             )
-            function = Specializer(graph, model, self.backend, self._observe)
+            saved = self.saved_code.get(graph, ())
+            function = Specializer(graph, model, self.backend, self._observe, saved)
         else:
             function = LoweredFunction(graph, self.backend, self._observe)
         if graph.identity in self._declared:
@@ -178,9 +184,9 @@ class ModelCompiler:
         return function
 
 
-def _shapes(types: Sequence[ir.Type]) -> Shapes | None:
-    is_static = all(type_.is_static for type_ in types)
-    return tuple(type_.shape for type_ in types) if is_static else None
+def _types(graph: Graph, spans: Spans | None) -> list[ir.Type]:
+    types = [port.type.with_quantization(None) for port in graph.inputs]
+    return types if spans is None else list(map(ir.Type.with_shape, types, map(shape_of, spans)))
 
 
 def _after_fork() -> None:

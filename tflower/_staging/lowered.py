@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import StringAttr
 
 from tflower._staging.ready import Ready
+from tflower._staging.spans import Spans
 from tflower_compiler import ir, pipeline
 from tflower_compiler.core.state import state_names
 from tflower_compiler.frontend import Graph
@@ -33,5 +34,8 @@ class LoweredFunction:
     def ready(self, shapes: Shapes) -> Ready:
         return self._ready
 
-    def compiled(self) -> dict[Shapes, Executable]:
-        return {self._shapes: self._ready.executable}
+    def prepare(self, spans: Spans) -> Shapes | None:
+        return None
+
+    def compiled(self) -> list[tuple[Shapes, Executable]]:
+        return [(self._shapes, self._ready.executable)]

@@ -1,4 +1,4 @@
-"""Specialises a function of the `tf` or `tfl` level for each set of input shapes that it meets.
+"""Specialises a function of the `tf` or `tfl` level for the input shapes that it meets.
 
 Where all of its ops convert, the function is one executable. Otherwise it runs in stages.
 """
@@ -14,22 +14,29 @@ from typing import cast
 
 import numpy as np
 
-from tflower._staging.custom_ops import TFLITE_CUSTOM, custom_steps
+from tflower._staging.covering import cover
+from tflower._staging.custom_ops import custom_steps
 from tflower._staging.generalizing import Generalizer
-from tflower._staging.plans import Planner, blocks_of
+from tflower._staging.lasting_failures import lasting, without_lowering
+from tflower._staging.plans import Planner
 from tflower._staging.ready import Ready
 from tflower._staging.recent import Recent, Weights
-from tflower._staging.stage_building import ON_HOST, BackendConversion, StagingContext
+from tflower._staging.spans import Spans, example_of, is_open
+from tflower._staging.stage_building import BackendConversion, StagingContext
 from tflower._staging.staged_execution import Runner
 from tflower._staging.stages import Code
 from tflower_compiler import core, frontend, ir, pipeline
+from tflower_compiler.expr import sizes
 from tflower_compiler.host import is_string
 from tflower_compiler.ir import reclaiming
+from tflower_compiler.loops.layouts import domain_of
 from tflower_runtime.elements import Shapes
-from tflower_runtime.errors import InputError, InvalidModelError
+from tflower_runtime.errors import MODEL_ERRORS, InputError, InvalidModelError
 from tflower_runtime.executable import Executable, General, Guessing, State, is_generated
 from tflower_runtime.inputs import allows, describe
+from tflower_runtime.layout import Layout
 from tflower_runtime.locks import compiling
+from tflower_runtime.saved_code import Versions
 
 _LOG = logging.getLogger("tflower")
 
@@ -81,6 +88,10 @@ def _weights(function: ir.Function, executable: Executable) -> Weights:
     if is_generated(executable):
         return executable.held_bytes
     return {id(executable): _constant_bytes(function)}
+
+
+def _has_strings(function: ir.Function) -> bool:
+    return any(map(is_string, ir.argument_types(function) + ir.result_types(function)))
 
 
 def _must_take_turns(context: StagingContext, body: ir.Block) -> bool:
@@ -150,8 +161,24 @@ class _Specialized:
     whole: Executable | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class _General:
+    """The whole function with symbolic sizes, as it was compiled for the shapes `hints`."""
+
+    hints: Shapes
+    ready: Ready
+    whole: General
+
+    def for_shapes(self, shapes: Shapes) -> Ready | None:
+        fitted = self.whole.for_shapes(shapes)
+        if fitted is None:
+            return None
+        way, has_state = self.ready
+        return Ready(replace(way, likely=fitted) if type(way) is Guessing else fitted, has_state)
+
+
 class Specializer:
-    """Makes code for each set of input shapes that the graph allows."""
+    """Makes code for the input shapes that the graph allows: for one set of them, or for many."""
 
     def __init__(
         self,
@@ -159,7 +186,9 @@ class Specializer:
         model: frontend.Model,
         backend: pipeline.Backend,
         observe: pipeline.Observer,
+        saved: Versions = (),
     ) -> None:
+        """`saved` is the graph's code from a file, which its module runs without asking here."""
         self._function = ir.functions(graph.module)[graph.function]
         self._ports = graph.inputs
         self._dtypes = [port.type.dtype for port in graph.inputs]
@@ -169,13 +198,20 @@ class Specializer:
         self._for_all_shapes: Ready | None = None
         """Set once it is clear that the function needs stages."""
         self._checked: dict[Shapes, _Legalized] = {}
-        """What `failures` last converted, which is mostly compiled next."""
+        """What was last converted only to check it, which is mostly compiled next."""
         self._kept: Recent[_Specialized] = Recent()
-        self._general: list[_Specialized] = []
-        """Code with symbolic sizes. It is replaced and never changed, since calls take no lock."""
-        declared = [port.type for port in graph.inputs]
-        self._generalizer = Generalizer(declared, self._compile_general)
+        self._general: tuple[_General, ...] = ()
+        """It is replaced and never changed, since calls take no lock."""
         self._may_generalize = pipeline.takes_symbols(backend)
+        self._saved = [
+            code.program.signature.layout or domain_of(shapes)
+            for shapes, code in saved
+            if code.processor.is_here
+        ]
+        declared = [port.type for port in graph.inputs]
+        self._generalizer = Generalizer(declared, self._compile_general, self._is_general_for)
+        for shapes, _ in saved:
+            self._generalizer.note(shapes)
 
     def failures(self, types: Sequence[ir.Type]) -> list[ir.Failure]:
         """The ops that cannot run on inputs of `types`, as far as that can be known yet."""
@@ -183,7 +219,7 @@ class Specializer:
             shapes = tuple(type_.shape for type_ in types)
             self._checked = {shapes: self._legalize(*shapes)}
             return self._checked[shapes][1]
-        return self._without_lowering([self._function.body.block])
+        return without_lowering(self._context, [self._function.body.block])
 
     def ready(self, shapes: Shapes) -> Ready:
         """The code for inputs of `shapes`, which may take no others. Compiles it if need be."""
@@ -192,9 +228,44 @@ class Specializer:
         with compiling():
             return self._known(shapes) or self._generalize(shapes) or self._compile(*shapes).ready
 
-    def compiled(self) -> dict[Shapes, Executable]:
-        """The whole function for each set of shapes that is kept, where it needs no stages."""
-        return {shapes: one.whole for shapes, one in self._kept.items() if one.whole}
+    def prepare(self, spans: Spans) -> Shapes | None:
+        """Compiles ahead of calls. Gives shapes within `spans` that it left out, if any."""
+        if not is_open(spans):
+            if not self._for_all_shapes:
+                self.add_fixed(cast(Shapes, spans))
+            return None
+        if not self._may_generalize:
+            return tuple(map(example_of, spans))
+        layouts = [*self._saved, *(one.whole.layout for one in self._general)]
+        missed = cover(self, spans, layouts)
+        self._checked = {}
+        return missed
+
+    def add_fixed(self, shapes: Shapes) -> None:
+        if not self._kept.get(shapes):
+            self._generalizer.note(shapes)
+            self._compile(*shapes)
+
+    def add_general(self, shapes: Shapes) -> Layout | None:
+        if (general := self._compile_general(shapes)) is None:
+            return None
+        self._generalizer.note(general.hints)
+        return general.whole.layout
+
+    def is_whole(self, shapes: Shapes) -> bool | None:
+        try:
+            self._checked = {shapes: self._legalize(*shapes)}
+        except MODEL_ERRORS:
+            return None
+        function, failures = self._checked[shapes]
+        if failures and not self._general:
+            raise ir.unsupported_error(failures)
+        return function is not None if function or self._for_all_shapes else None
+
+    def compiled(self) -> list[tuple[Shapes, Executable]]:
+        """Each version that needs no stages, with the shapes that it was compiled for."""
+        fixed = [(shapes, one.whole) for shapes, one in self._kept.items() if one.whole]
+        return [*fixed, *((one.hints, one.whole) for one in self._general)]
 
     @functools.cached_property
     def _staged(self) -> _Staged:
@@ -208,47 +279,40 @@ class Specializer:
         return Ready(self._staged, self._staged.takes_turns)
 
     def _known(self, shapes: Shapes) -> Ready | None:
-        if self._for_all_shapes:
-            return self._for_all_shapes
-        kept = self._kept.get(shapes)
-        if kept:
+        if kept := self._kept.get(shapes):
             return kept.ready
-        return next(filter(None, (self._fitted(one, shapes) for one in self._general)), None)
+        for general in self._general:
+            if ready := general.for_shapes(shapes):
+                return ready
+        return self._for_all_shapes
 
-    def _fitted(self, general: _Specialized, shapes: Shapes) -> Ready | None:
-        fitted = cast(General, general.whole).for_shapes(shapes)
-        if fitted is None:
-            return None
-        way = general.ready.executable
-        run = replace(way, likely=fitted) if isinstance(way, Guessing) else fitted
-        return general.ready._replace(executable=run)
+    def _is_general_for(self, shapes: Shapes) -> bool:
+        return any(one.whole.layout.fit(shapes) for one in self._general)
 
     def _generalize(self, shapes: Shapes) -> Ready | None:
-        for general in self._generalizer.candidates(shapes) if self._may_generalize else ():
-            self._general = [*self._general, general]
-            if ready := self._fitted(general, shapes):
-                return ready
-        return None
+        candidates = self._generalizer.candidates(shapes) if self._may_generalize else ()
+        return next(filter(None, (general.for_shapes(shapes) for general in candidates)), None)
 
-    def _compile_general(self, shapes: Shapes) -> _Specialized | None:
+    def _compile_general(self, shapes: Shapes) -> _General | None:
         """None if anything goes wrong: the code for one shape then runs, or says what is amiss."""
-        types, conversion = (
-            list(map(ir.Type, shapes, self._dtypes)),
-            BackendConversion(self._context),
-        )
+        conversion = BackendConversion(self._context)
         try:
-            function = conversion.run(self._function, types)
+            function = conversion.run(self._function, list(map(ir.Type, shapes, self._dtypes)))
             if any(failure.remains for failure in conversion.failures):
                 raise ir.unsupported_error(conversion.failures)
-            return self._specialized(function)
+            if _has_strings(function):
+                return None
+            specialized = self._specialized(function)
         except Exception:
-            _LOG.debug(
-                "%s gets no code for the shapes %s",
-                self._function.sym_name.data,
-                shapes,
-                exc_info=True,
-            )
+            name = self._function.sym_name.data
+            _LOG.debug("%s gets no code for the shapes %s", name, shapes, exc_info=True)
             return None
+        hints = tuple(tuple(map(sizes.hint, shape)) for shape in shapes)
+        self._general += (_General(hints, specialized.ready, cast(General, specialized.whole)),)
+        garbage = _constant_bytes(function, self._context.module)
+        del function, conversion
+        reclaiming.note_garbage(garbage)
+        return self._general[-1]
 
     def _legalize(self, *shapes: ir.Shape) -> _Legalized:
         """The whole function if it converts, and the failures that no stage can overcome."""
@@ -257,17 +321,17 @@ class Specializer:
         try:
             function = conversion.run(self._function, types)
         except InvalidModelError as error:
+            self._generalizer.forget(shapes)
             if not conversion.failures and (resized := _resized(self._ports, types)):
-                self._generalizer.forget(shapes)
                 raise InputError(f"{resized}. The model does not resize so: {error}") from None
             if self._is_static and not conversion.failures:
                 raise
             # The fault may lie in a branch that no call takes. Stages tell, and blame the call.
             return None, []
         left = [failure for failure in conversion.failures if failure.remains]
-        if not left and not any(map(is_string, types + ir.result_types(function))):
+        if not left and not _has_strings(function):
             return function, []
-        failures = [lasting for failure in left for lasting in self._lasting(failure)]
+        failures = [part for failure in left for part in lasting(self._context, failure)]
         self._for_all_shapes = None if failures else self._in_stages()
         return None, failures
 
@@ -275,6 +339,7 @@ class Specializer:
         checked = self._checked.pop(shapes, None)
         function, failures = checked or self._legalize(*shapes)
         if failures:
+            self._generalizer.forget(shapes)
             raise ir.unsupported_error(failures)
         if function is None:
             self._kept.put(shapes, specialized := _Specialized(self._in_stages()))
@@ -296,41 +361,3 @@ class Specializer:
             return _Specialized(Ready(whole, has_state), whole)
         guessing = Guessing(whole, self._staged.run_without_guesses)
         return _Specialized(Ready(guessing, self._staged.takes_turns), whole)
-
-    def _lasting(self, failure: ir.Failure) -> list[ir.Failure]:
-        """The parts of `failure` that running in stages, with host steps, would not overcome."""
-        op = failure.op
-        if op and self._context.host.step(op):
-            return []
-        if failure.inner:
-            return [lasting for inner in failure.inner for lasting in self._lasting(inner)]
-        if op and (flow := self._context.planner.flow(op)):
-            return self._without_lowering(blocks_of(flow))
-        if failure.reason == ON_HOST:
-            return self._missing(op) if op else []
-        return [] if failure.is_blocked or failure.needs else [failure]
-
-    def _without_lowering(self, blocks: Sequence[ir.Block]) -> list[ir.Failure]:
-        """The ops in `blocks` that nothing could run, whatever their shapes."""
-        ops = self._context.planner.reachable_ops(blocks)
-        return [failure for op in ops for failure in self._missing(op)]
-
-    def _missing(self, op: ir.Op) -> list[ir.Failure]:
-        context = self._context
-        if not op.name.startswith(("tf.", "tfl.")) or context.has_last_resort(op):
-            return []
-        if op.name == TFLITE_CUSTOM:
-            return self._unknown_custom_op(op)
-        return [] if op.name in context.rules.patterns else [ir.Failure(op.name, op.node, "")]
-
-    def _unknown_custom_op(self, op: ir.Op) -> list[ir.Failure]:
-        """All custom ops share one name, so only their lowering can tell which it knows."""
-        conversion = BackendConversion(self._context)
-        conversion.node = op.node
-        unranked = [ir.type_of(operand).with_shape(None) for operand in op.operands]
-        try:
-            with conversion.active():
-                conversion.lower(op, list(map(ir.Value, ir.Block(arg_types=unranked).args)))
-        except ir.Declined as declined:
-            return list(declined.failures) if isinstance(declined, ir.NestedFailure) else []
-        return []

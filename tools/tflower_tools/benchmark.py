@@ -25,7 +25,7 @@ def main(options: Namespace) -> int:
     start = time.perf_counter()
     subject = Subject(options)
     read_seconds = time.perf_counter() - start
-    arrays = inputs.gather(subject.inputs, options)
+    arrays = inputs.gather(subject.inputs, options, subject.spans)
     args, kwargs = subject.arguments(arrays)
 
     start = time.perf_counter()

@@ -148,7 +148,7 @@ def _model_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_shape,
         metavar="[NAME=]1x224x224x3",
-        help="sizes for an input with unknown dimensions",
+        help="sizes for an input with unknown dimensions; each may be ? or a range such as 1..512",
     )
     add("--inputs", type=_names, metavar="TENSOR,...", help="where a frozen GraphDef is fed")
     add("--outputs", type=_names, metavar="TENSOR,...", help="what a frozen GraphDef returns")
@@ -221,11 +221,23 @@ def _fraction(text: str) -> float:
     return number
 
 
-def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+def _shape(text: str) -> tuple[str | None, tuple[int | range | None, ...]]:
     name, _, sizes = text.rpartition("=")
-    if not re.fullmatch(r"(\d+([x,]\d+)*)?", sizes):
-        raise argparse.ArgumentTypeError(f"{sizes!r} is not a shape such as 1x224x224x3")
-    shape = tuple(int(size) for size in re.findall(r"\d+", sizes))
-    if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+    shape = tuple(_dimension(part, sizes) for part in re.split("[x,]", sizes) if sizes)
+    largest = (size[-1] if isinstance(size, range) else size for size in shape)
+    if math.prod(filter(None, largest)) > _MOST_ELEMENTS:
         raise argparse.ArgumentTypeError(f"{sizes!r} is too large for any memory")
     return name or None, shape
+
+
+def _dimension(text: str, shape: str) -> int | range | None:
+    if text == "?":
+        return None
+    if not (found := re.fullmatch(r"(\d+)(?:\.\.(\d+))?", text)):
+        raise argparse.ArgumentTypeError(
+            f"{shape!r} is not a shape such as 1x224x224x3, ?x224x224x3 or 1x1..512"
+        )
+    least, most = int(found[1]), int(found[2] or found[1])
+    if least > most:
+        raise argparse.ArgumentTypeError(f"the range {text} is empty")
+    return least if least == most else range(least, most + 1)

@@ -24,7 +24,10 @@ def main(options: Namespace) -> int:
         outputs.require_writable(options.report, [options.model, *inputs.possible_files(options)])
     subject = Subject(options)
     trial = Trial(
-        subject, inputs.gather(subject.inputs, options), options.tolerance, options.threads
+        subject,
+        inputs.gather(subject.inputs, options, subject.spans),
+        options.tolerance,
+        options.threads,
     )
     rows: list[Row] = []
     mismatches: dict[str, list[Difference]] = {}

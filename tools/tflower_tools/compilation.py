@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Mapping
 
 import tflower
-from tflower.internal import compile_ahead, instance_of
-from tflower_compiler import ir, pipeline
+from tflower.internal import InputShape, compile_ahead, instance_of
+from tflower_compiler import pipeline
 from tflower_compiler.cpu.targets import target_for
 from tflower_compiler.frontend import Model
 from tflower_runtime.cache import Cache
@@ -32,6 +33,11 @@ def main(options: Namespace) -> int:
             reports.note(f"{name} cannot be called: {refusal.message}")
             del entries[name]
     if options.backend == "cpu":
+        for name, entry in list(entries.items()):
+            if entry and entry.graph and (missed := compiler.missed.get(entry.graph.identity)):
+                shapes = reports.shapes_text(missed)
+                reports.note(f"{name} will compile when called with some shapes, such as {shapes}")
+                del entries[name]
         late = [
             name
             for name, entry in entries.items()
@@ -53,7 +59,7 @@ def _backend(options: Namespace) -> pipeline.Backend:
     return backend
 
 
-def _shapes(model: Model, options: Namespace) -> dict[str, ir.Shape]:
+def _shapes(model: Model, options: Namespace) -> Mapping[str, InputShape]:
     """Those of `--input-shape`, or without any, those that the file records."""
     graphs = model.graphs()
     ports = list({port.name: port for graph in graphs for port in graph.inputs}.values())

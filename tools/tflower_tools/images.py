@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tflower import InputError
+from tflower.internal import Span
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_runtime.inputs import describe
@@ -20,17 +21,26 @@ _LAYOUTS = ("NHWC", "NCHW", "HWC", "NHW", "CHW", "HW")
 
 
 def read_image(
-    file: Path | BinaryIO, port: Port, pixel_range: Sequence[float] | None
+    file: Path | BinaryIO, port: Port, pixel_range: Sequence[float] | None, span: Span | None = None
 ) -> np.ndarray:
-    """Upright, resized without cropping, and scaled for the input's type."""
+    """Upright, resized without cropping, and scaled for the input's type.
+
+    An unknown height or width is the image's own, or the nearest to that in `span`.
+    """
     image = _decode(file)
     layout, sizes = _layout(port)
     channels = 3 if sizes.get("C") == ir.UNKNOWN else sizes.get("C", 1)
     if image.has_transparency_data and channels != 4:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    width = image.width if sizes["W"] == ir.UNKNOWN else sizes["W"]
-    height = image.height if sizes["H"] == ir.UNKNOWN else sizes["H"]
+    allowed = dict(zip(layout, span or ()))
+
+    def side(axis: str, own: int) -> int:
+        if isinstance(within := allowed.get(axis), range):
+            return min(max(own, within[0]), within[-1])
+        return own if sizes[axis] == ir.UNKNOWN else sizes[axis]
+
+    width, height = side("W", image.width), side("H", image.height)
     image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(image).reshape(1, height, width, channels)
     return _scaled(np.einsum(f"NHWC->{layout}", pixels), port.type, pixel_range)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import io
+import itertools
 import math
 import zipfile
 import zlib
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from tflower import InputError
+from tflower.internal import Span, example_of
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_runtime.inputs import convert, describe
@@ -43,22 +45,27 @@ class OptionalPort(Port):
     default: Any = None
 
 
-def gather(ports: Sequence[Port], options: Namespace) -> list[np.ndarray]:
-    """A value for each port: the given one, its default, or a random one."""
+def gather(
+    ports: Sequence[Port], options: Namespace, spans: Sequence[Span | None] = ()
+) -> list[np.ndarray]:
+    """A value for each port: the given one, its default, or a random one.
+
+    `spans` are the sizes that `--input-shape` allows each.
+    """
     assigned = _assign(ports, options)
     missing = [p.name for p in ports if p.name not in assigned and not isinstance(p, OptionalPort)]
     if assigned and missing:
         reports.note(f"using random values for {', '.join(missing)}")
     generator = np.random.default_rng(options.seed)
 
-    def value(port: Port) -> np.ndarray:
+    def value(port: Port, span: Span | None) -> np.ndarray:
         if port.name in assigned:
-            return _value(assigned[port.name], port, options)
+            return _value(assigned[port.name], port, options, span)
         if isinstance(port, OptionalPort):
             return convert(port.default, port)
         return random_input(port, generator)
 
-    return list(map(value, ports))
+    return list(itertools.starmap(value, itertools.zip_longest(ports, spans)))
 
 
 def misfit(ports: Sequence[Port], options: Namespace) -> float:
@@ -139,15 +146,19 @@ def _load(path: Path) -> bytes | np.ndarray | dict[str, np.ndarray]:
     return content
 
 
-def _value(given: _Given, port: Port, options: Namespace) -> np.ndarray:
+def _value(given: _Given, port: Port, options: Namespace, span: Span | None = None) -> np.ndarray:
     try:
         if isinstance(given.content, np.ndarray):
-            return convert(given.content, port)
+            array = convert(given.content, port)
+            for size, allowed in zip(array.shape, span or ()):
+                if isinstance(allowed, range) and size not in allowed:
+                    raise InputError(f"the size {size} is outside {allowed[0]}..{allowed[-1]}")
+            return array
         if port.type.dtype == ir.STRING:
-            strings = np.empty(_smallest_shape(port.type), object)
+            strings = np.empty(example_of(span) if span else _smallest_shape(port.type), object)
             strings.fill(given.content)
             return strings
-        pixels = images.read_image(io.BytesIO(given.content), port, options.pixel_range)
+        pixels = images.read_image(io.BytesIO(given.content), port, options.pixel_range, span)
         return convert(pixels, port)
     except InputError as error:
         raise InputError(f"{given.path}: {error}") from None

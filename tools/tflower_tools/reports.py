@@ -138,3 +138,8 @@ def progress(activity: str) -> Iterator[None]:
         done.set()
         ticker.join()
         bar.close()
+
+
+def shapes_text(shapes: Sequence[Sequence[int]]) -> str:
+    """As `--input-shape` takes them."""
+    return " and ".join("x".join(map(str, shape)) or "a scalar" for shape in shapes)

@@ -23,7 +23,7 @@ def main(options: Namespace) -> int:
         outputs.require_writable(options.output, sources)
     names = options.labels and labels.Labels.read(options.labels)
     subject = Subject(options)
-    arrays = inputs.gather(subject.inputs, options)
+    arrays = inputs.gather(subject.inputs, options, subject.spans)
     args, kwargs = subject.arguments(arrays)
     module = subject.compile(options.backend, options.threads, arrays, may_cache=True)
     with reports.progress(f"Running {subject.source.name}"), subject.source.named_in_errors():

@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 import tflower
-from tflower.internal import Source, build_module, leaves, shaped_types
+from tflower.internal import (
+    InputShape,
+    Source,
+    Span,
+    build_module,
+    example_of,
+    given_spans,
+    is_open,
+    leaves,
+    shaped_types,
+)
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Graph, Model, Port, RefusedEntry, Variant
 from tflower_runtime.calling import Parameters
@@ -78,7 +88,14 @@ def _with_defaults(ports: Sequence[Port], parameters: Parameters) -> list[Port]:
     ]
 
 
-def named_shapes(ports: Sequence[Port], options: Namespace) -> dict[str, ir.Shape]:
+def _shaped_port(port: Port, type_: ir.Type, span: Span | None) -> Port:
+    recorded = port.recorded_shape
+    example = example_of(span, recorded) if span and not type_.is_static else recorded
+    type_ = type_.with_quantization(port.type.quantization)
+    return dataclasses.replace(port, type=type_, recorded_shape=example)
+
+
+def named_shapes(ports: Sequence[Port], options: Namespace) -> dict[str, InputShape]:
     """The shapes of `--input-shape`. One without a name is for the next input that needs it."""
     shapes = {name: shape for name, shape in options.input_shape if name}
     names = [port.name for port in ports]
@@ -118,14 +135,22 @@ class Subject:
                 raise tflower.InputError("the function declares no inputs: choose a signature")
             self.graph = entry.graph
             self.model = dataclasses.replace(model, default=entry, functions={})
-            types = shaped_types(self.graph, named_shapes(self.graph.inputs, options))
+            shapes = named_shapes(self.graph.inputs, options)
+            self.spans = given_spans(self.graph, shapes)
+            """What `--input-shape` says of each input."""
+            types = shaped_types(self.graph, shapes)
         self._parameters = _parameters_of(variants, self.graph)
         ports = [
-            dataclasses.replace(port, type=type_.with_quantization(port.type.quantization))
-            for port, type_ in zip(self.graph.inputs, types, strict=True)
+            _shaped_port(port, type_, span)
+            for port, type_, span in zip(self.graph.inputs, types, self.spans, strict=True)
         ]
         self.inputs = _with_defaults(ports, self._parameters)
-        """The inputs, with the shapes that were given for them."""
+        """The inputs, with the shapes that were given for them. An open one records an example."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether `--input-shape` has a `?` or a range."""
+        return is_open(tuple(filter(None, self.spans)))
 
     @property
     def output_names(self) -> list[str]:
@@ -149,12 +174,20 @@ class Subject:
         may_cache: bool = False,
     ) -> tflower.Module:
         """A command that checks or times the compiler must not get code from the disk cache."""
-        shapes = [array.shape for array in arrays]
         purpose = f" for {backend}" if isinstance(backend, str) else ""
         with reports.progress(f"Compiling {self.source.name}{purpose}"):
             if isinstance(backend, str):
                 backend = self.open_backend(backend, threads, may_cache)
+            shapes = self._shapes_for(backend, [array.shape for array in arrays])
             return build_module(self.source, backend, threads, shapes, model=self.model)
+
+    def _shapes_for(
+        self, backend: pipeline.Backend, shapes: list[ir.Shape]
+    ) -> Sequence[InputShape]:
+        """With open sizes, a command runs the code that `tflower compile` would write."""
+        if not (self.is_open and pipeline.takes_symbols(backend)):
+            return shapes
+        return [shape if span is None else span for span, shape in zip(self.spans, shapes)]
 
     def open_backend(
         self, name: str, threads: int | None = None, may_cache: bool = False

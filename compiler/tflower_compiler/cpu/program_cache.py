@@ -9,8 +9,12 @@ from tflower_compiler import ir
 from tflower_compiler.cpu.weights import WeightStore
 from tflower_compiler.ir.weights import Weight
 from tflower_runtime.cache import Cache, key_of
+from tflower_runtime.elements import Shapes
 from tflower_runtime.native import NativeProgram
 from tflower_runtime.saved_code import Processor, SavedCode
+
+_MOST_VERSIONS = 16
+"""Of one source. A further one replaces the last. A judgement: as many as a range gets."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,22 @@ class ProgramCache:
     version: str
     """Of the compiler. Every key covers it."""
 
-    def get(self, source: str, generate: Callable[[], NativeProgram]) -> NativeProgram:
-        """The program for the key `source`, which it generates and keeps if it must."""
-        key = key_of("program", source, self.version)
-        if program := self._read(key):
-            return program
+    def get(
+        self, source: str, shapes: Shapes, generate: Callable[[], NativeProgram]
+    ) -> NativeProgram:
+        """A program for the key `source` that takes `shapes`. It generates one if it must.
+
+        The passes add guards of their own, so a source with symbolic sizes may have several.
+        """
+        for number in range(_MOST_VERSIONS):
+            key = key_of("program", source, number, self.version)
+            if not (record := self.cache.get(key)):
+                break
+            layout = (found := SavedCode.program_of(record)).signature.layout
+            if layout is None or layout.fit(shapes[: len(layout.ranks)]):
+                if program := self._with_weights(found, record["names"]):
+                    return program
+                break
         # A form that the module had before came from an entry, or has been given one.
         earlier = self.store.names()
         program = generate()
@@ -35,16 +50,14 @@ class ProgramCache:
         self.cache.put_all({**entries, key: {**record, "names": list(program.weights)}})
         return program
 
-    def _read(self, key: str) -> NativeProgram | None:
-        if not (record := self.cache.get(key)):
-            return None
+    def _with_weights(self, program: NativeProgram, names: list[str]) -> NativeProgram | None:
         weights = []
-        for name in record["names"]:
+        for name in names:
             form = self.store.get(name)
             if form is None and (form := self.cache.get(self._key_of(name))) is None:
                 return None
             weights.append(Weight(name, ir.Type.of(form), ir.weights.Stored(form)))
-        return replace(SavedCode.program_of(record), weights=self.store.forms(weights))
+        return replace(program, weights=self.store.forms(weights))
 
     def _key_of(self, name: str) -> str:
         return key_of("weight", name, self.version)
