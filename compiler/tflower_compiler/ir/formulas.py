@@ -103,9 +103,12 @@ def common_shape(*shapes: Sequence[int]) -> Shape:
         # A symbol that meets only itself and 1 needs no guard, even against being 1.
         first, *others = dict.fromkeys([size for size in axis if not same(size, 1)] or [1])
         for other in others:
-            if first != other and other != 1 and first != 1:
+            if first == other or other == 1:
+                continue
+            if first != 1:
                 listed = " and ".join(map(str, shapes))
                 raise InvalidModelError(f"the shapes {listed} do not broadcast")
+            first = other
         common.append(first)
     return tuple(common)
 

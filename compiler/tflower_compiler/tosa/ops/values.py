@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import any_symbolic, is_symbolic, same
+from tflower_compiler.expr.sizes import any_symbolic, same
 from tflower_compiler.ir.formulas import Arithmetic, common_dtype
 from tflower_compiler.ir.formulas import common_shape as common_shape
+from tflower_compiler.stablehlo.hlo import iota
 from tflower_compiler.tosa.ops import profiles
 from tflower_runtime.errors import InvalidModelError
 
@@ -81,6 +82,13 @@ def full(shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
     return constant(np.broadcast_to(np.asarray(number).astype(dtype), tuple(shape)))
 
 
+def counting(count: int, dtype: DTypeLike) -> Value:
+    """The numbers below `count`. TOSA has no op for them, so it needs a count that is a number."""
+    if any_symbolic([count]):
+        return Value(iota([count], 0, dtype).ssa)
+    return constant(np.arange(count), dtype)
+
+
 def shape_constant(sizes: Sequence[int]) -> Value:
     def make() -> Value:
         array = np.array(sizes, np.int64)
@@ -110,11 +118,15 @@ def with_rank(x: ir.Value, rank: int) -> Value:
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
+def _has_sizes(operand: Operand) -> bool:
+    return any_symbolic(operand if isinstance(operand, list | tuple) else [operand])
+
+
 def _aligned(operands: Sequence[Operand], rank: int = 0) -> list[Value]:
     """Values of one type and one rank, which is as far as TOSA's broadcasting needs help."""
     dtype = common_dtype(operands)
     rank = max(rank, *(len(getattr(operand, "shape", ())) for operand in operands))
-    operands = [constant(x, dtype) if is_symbolic(x) else x for x in operands]
+    operands = [constant(x, dtype) if _has_sizes(x) else x for x in operands]
     return [
         with_rank(operand, rank)
         if isinstance(operand, ir.Value)

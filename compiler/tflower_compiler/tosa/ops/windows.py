@@ -108,7 +108,7 @@ def transpose_conv2d(
     for axis, (stride, crop, size) in enumerate(zip(strides, crops, sizes, strict=True), 1):
         taps = weights.shape[axis]
         out_pad += [-crop, crop + size - (x.shape[axis] - 1) * stride - taps]
-        if min(out_pad[-2:]) <= -taps:
+        if any(amount <= -taps for amount in out_pad[-2:]):
             raise ir.Declined("the output's size is outside what tosa.transpose_conv2d allows")
     result = accumulator(x, [x.shape[0], *sizes, bias.size])
     return emit(

@@ -113,7 +113,7 @@ def _along_axis(x: Tensor, *others: Tensor, axis: int, op: ir.Op) -> _Conditions
 @_of("pad")
 def _pad(x: Tensor, amounts: Sizes, filler: Tensor) -> _Conditions:
     yield len(amounts) == 2 * x.rank, "the padding has two amounts for each axis"
-    yield min(amounts, default=0) >= 0, "no padding is negative"
+    yield all(amount >= 0 for amount in amounts), "no padding is negative"
     yield filler.shape == (1,), "pad_const has the shape [1]"
 
 
@@ -125,7 +125,7 @@ def _slice(x: Tensor, starts: Sizes, sizes: Sizes) -> _Conditions:
 @_of("tile")
 def _tile(x: Tensor, multiples: Sizes) -> _Conditions:
     yield len(multiples) == x.rank, "there is a multiple for each axis"
-    yield min(multiples, default=0) >= 0, "no multiple is negative"
+    yield all(count >= 0 for count in multiples), "no multiple is negative"
 
 
 @_of("gather scatter")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor, Window
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import any_symbolic, is_at_most
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.to_core.elementwise import ignores_nan, saturate
 from tflower_compiler.tosa.to_core.reductions import without_nan
@@ -150,6 +153,34 @@ def _covered(window: Window, size: int) -> np.ndarray:
     return np.minimum(starts + window.size, size) - np.maximum(starts, 0)
 
 
+def _counts(
+    windows: Sequence[Window], sizes: Sequence[int]
+) -> tuple[np.ndarray, Callable[[np.ndarray, DTypeLike], Tensor]]:
+    """The numbers of elements that windows hold, and what gives each window the value of its own.
+
+    With symbolic sizes those are all that can occur, and the code finds out which a window has.
+    """
+    if not any_symbolic(sizes):
+        return np.outer(*map(_covered, windows, sizes))[..., None], core.constant
+    area = math.prod(window.size for window in windows)
+    if all(is_at_most(amount, 0) for w in windows for amount in (w.before, w.after)):
+        return np.array([area]), core.constant
+
+    def place(*index: Expr) -> Expr:
+        starts = [i * window.stride - window.before for i, window in zip(index, windows)]
+        rows, columns = (
+            expr.cast(expr.minimum(start + window.size, size) - expr.maximum(start, 0), expr.I32)
+            for start, window, size in zip(starts, windows, sizes)
+        )
+        return core.clamped_index(rows * columns - 1, area - 1)
+
+    def looked_up(values: np.ndarray, dtype: DTypeLike) -> Tensor:
+        table, shape = core.constant(values, dtype), [*map(Window.count, windows, sizes), 1]
+        return core.compute(shape, lambda *index: table[place(*index)])
+
+    return np.arange(1, area + 1), looked_up
+
+
 @TO_CORE.lowers("tosa.avg_pool2d")
 def avg_pool2d(
     x: Tensor,
@@ -162,9 +193,9 @@ def avg_pool2d(
     windows = _windows(op, kernel)
     centered = core.elementwise(lambda value: _centered(value, input_zero_point, x.scalar), x)
     totals = _pool("add", centered, windows)
-    counts = np.outer(*map(_covered, windows, x.shape[1:3]))[..., None]
+    counts, by_window = _counts(windows, x.shape[1:3])
     if x.scalar.is_float:
-        divisors = core.constant(counts, np.float32)
+        divisors = by_window(counts, np.float32)
         return core.elementwise(lambda total, n: expr.cast(total / n, x.scalar), totals, divisors)
 
     def average(total: Expr, multiplier: Expr, shift: Expr) -> Expr:
@@ -173,10 +204,10 @@ def avg_pool2d(
 
     # The specification's `reciprocal_scale`: a little more than 2**(30 + bits) / count.
     bits = np.ceil(np.log2(counts)).astype(np.int64)
-    multipliers = core.constant(((2**30 + 1) << bits) // counts, np.int32)
+    multipliers = by_window(((2**30 + 1) << bits) // counts, np.int32)
     # The totals of small windows are shifted up, so that even a count of 1 leaves a bit to round.
     lift = max(2 - int(bits.min()), 0)
-    return core.elementwise(average, totals, multipliers, core.constant(bits + lift - 2, np.int32))
+    return core.elementwise(average, totals, multipliers, by_window(bits + lift - 2, np.int32))
 
 
 def _lookup(positions: np.ndarray, size: int) -> Callable[[Expr], Expr]:

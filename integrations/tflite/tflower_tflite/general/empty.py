@@ -65,6 +65,6 @@ def fully_connected_without_depth(
 def empty_transpose_conv(
     shape: ir.Constant[tuple[int, ...]], *operands: StoredTensor | None, op: ir.Op
 ) -> hlo.Value:
-    if min(shape, default=1) != 0:
+    if 0 not in shape or any(size < 0 for size in shape):
         raise ir.Declined("")
     return hlo.full(shape, 0, op.types[0].dtype)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -44,7 +46,7 @@ def transpose(x: Value, permutation: Constant[tuple[int, ...]]) -> Value:
 @lowers("tfl.select")
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
     """A vector as the condition picks whole rows."""
-    if condition.size == 1:
+    if same(condition.size, 1):
         condition = hlo.reshape(condition, ())
     trailing = [1] * (if_true.rank - condition.rank)
     return hlo.select(hlo.reshape(condition, [*condition.shape, *trailing]), if_true, if_false)
@@ -95,7 +97,7 @@ def resize_nearest_neighbor(x: Value, size: Value, *, op: ir.Op) -> Value:
 
 @lowers("tfl.dynamic_update_slice")
 def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
-    fits = update.rank == x.rank and all(np.less_equal(update.shape, x.shape))
+    fits = update.rank == x.rank and all(map(operator.le, update.shape, x.shape))
     if not fits or starts.size != x.rank:
         raise InvalidModelError(f"cannot write {update.type} into {x.type} at {starts.type}")
     return hlo.dynamic_update_slice(x, update, _elements(starts))
@@ -143,7 +145,7 @@ def blend_nd(
     def summed(slices: Value) -> Value:
         """Where an index repeats, so does the sum of its slices. It is taken in the tensor."""
         nonlocal x
-        if indices.size == indices.shape[-1]:
+        if same(indices.size, indices.shape[-1]):
             return slices + 0
         x = scatter_slices(x, indices, hlo.full_like(slices, 0), "set")
         x = scatter_slices(x, indices, slices, "add")

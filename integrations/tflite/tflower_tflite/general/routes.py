@@ -193,11 +193,18 @@ def cast(x: StoredTensor, *, packed_bits: int | None = None, op: ir.Op) -> hlo.V
 def float_range(
     start: ir.Constant[np.ndarray], limit: StoredTensor, delta: ir.Constant[np.ndarray]
 ) -> hlo.Value:
-    """LiteRT adds the step again and again, so its rounding errors pile up."""
+    """LiteRT adds the step again and again, so its rounding errors pile up.
+
+    Whole numbers have none, as far as their type holds them all.
+    """
     if not ir.is_float(start.dtype):
         raise ir.Declined("")
     exact = lowered("tf.Range", [hlo.constant(start), limit, hlo.constant(delta)], start.dtype)
     ir.limits.check_shape(exact.shape, "its result")
+    if exact.type.is_sized and start % 1 == delta % 1 == 0:
+        largest = abs(int(start.item())) + abs(int(delta.item())) * exact.size
+        if largest <= 2 ** np.finfo(start.dtype).nmant:
+            return exact
     steps = np.full(exact.shape, delta.item(), start.dtype)
     steps[:1] = start.item()
     return hlo.constant(np.cumsum(steps))

@@ -36,7 +36,8 @@ def recur(
     if inputs.rank not in (2, 3):
         raise InvalidModelError(f"its input has rank {inputs.rank}")
     time_axis = 0 if time_major else 1
-    batch = inputs.shape[1 - time_axis if inputs.rank == 3 else 0]
+    # The state has room for one size of batch.
+    batch = int(inputs.shape[1 - time_axis if inputs.rank == 3 else 0])
     if not batch or any(state.size % batch for state in states):
         raise InvalidModelError(f"its state {states[0].type} does not fit a batch of {batch}")
     initial = [hlo.reshape(state, [batch, -1]) for state in states]

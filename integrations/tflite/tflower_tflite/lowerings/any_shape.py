@@ -47,4 +47,4 @@ def on_any_shape(*operands: ir.Value | None, op: ir.Op) -> list[ir.Value]:
     if op.name in _SUMMING and any(x is not None and x.size == 0 for x in operands[:1]):
         raise ir.Declined("")
     with tosa.any_shapes():
-        return _ALL[op.name].apply(op, operands, ir.known)
+        return _ALL[op.name].apply(op, operands, ir.known_sizes)

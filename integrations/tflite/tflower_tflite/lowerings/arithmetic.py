@@ -9,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core.size_values import follows_from_sizes
+from tflower_compiler.expr.sizes import whole
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Multiplier, Value
 from tflower_tflite.lowerings import finite, fixed_point
@@ -147,10 +149,22 @@ def div(x: Operand, y: Operand, *, op: ir.Op, out: Encoding) -> Value:
     return activate(saturate(quotient + out.zero_point, out), op, out)
 
 
+def _divided_sizes(x: np.ndarray, y: np.ndarray, dtype: np.dtype) -> tuple[Value, Value]:
+    """Sizes round down as they are. The ops that correct a remainder would need its sign."""
+    pairs = np.broadcast(x, y)
+    parts = zip(*(divmod(whole(a), whole(b)) for a, b in pairs))
+    quotients, remainders = (tosa.reshape(tosa.constant(p, dtype), pairs.shape) for p in parts)
+    return quotients, remainders
+
+
 def _floor_divide(x: Operand, y: Operand) -> tuple[Value, Value]:
     """The quotient and remainder of the stored integers."""
     if x.encoding.is_unsigned:
         raise ir.Declined("TOSA has no unsigned arithmetic")
+    if follows_from_sizes(x) or follows_from_sizes(y):
+        dividends, divisors = ir.known_sizes(x), ir.known_sizes(y)
+        if dividends is not None and divisors is not None and all(divisors.flat):
+            return _divided_sizes(dividends, divisors, x.dtype)
     a, b = _widened(x), _checked_divisor(_widened(y))
     quotient = a / b
     remainder = a - quotient * b

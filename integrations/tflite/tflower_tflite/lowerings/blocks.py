@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import operator
 
 import numpy as np
 
-from tflower_compiler.ir import Constant
+from tflower_compiler.ir import SizeArray
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
 from tflower_runtime.errors import InvalidModelError
@@ -55,9 +56,7 @@ def _blocks_first(count: int) -> list[int]:
 
 
 @lowers("tfl.space_to_batch_nd")
-def space_to_batch(
-    x: Operand, blocks: Sizes, paddings: Constant[np.ndarray], *, out: Encoding
-) -> Value:
+def space_to_batch(x: Operand, blocks: Sizes, paddings: SizeArray, *, out: Encoding) -> Value:
     padded = tosa.pad(x, _margins(x, blocks, paddings), out.zero_point)
     sizes = [size // block for size, block in zip(padded.shape[1:], blocks, strict=False)]
     rest = x.shape[1 + len(blocks) :]
@@ -68,12 +67,12 @@ def space_to_batch(
 
 
 @lowers("tfl.batch_to_space_nd")
-def batch_to_space(x: Operand, blocks: Sizes, crops: Constant[np.ndarray]) -> Value:
+def batch_to_space(x: Operand, blocks: Sizes, crops: SizeArray) -> Value:
     margins = _margins(x, blocks, crops)
     batch, count = x.shape[0] // math.prod(blocks), len(blocks)
     sizes, rest = x.shape[1 : 1 + count], x.shape[1 + count :]
     split = tosa.reshape(x, [*blocks, batch, *sizes, math.prod(rest)])
     moved = tosa.transpose(split, np.argsort(_blocks_first(count)).tolist())
-    whole = tosa.reshape(moved, [batch, *np.multiply(sizes, blocks).tolist(), *rest])
+    whole = tosa.reshape(moved, [batch, *map(operator.mul, sizes, blocks), *rest])
     kept = [size - sum(pair) for size, pair in zip(whole.shape, margins, strict=True)]
     return tosa.slice_(whole, [before for before, _ in margins], kept)

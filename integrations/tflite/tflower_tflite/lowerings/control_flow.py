@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tflower_compiler import core, ir
+from tflower_compiler.core.size_values import follows_from_sizes
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
 from tflower_runtime.errors import InvalidModelError
@@ -21,7 +22,8 @@ def _two_regions(op: ir.Op) -> list[ir.Block]:
 @PATTERNS.lowers("tfl.if")
 def if_(condition: Value, *, op: ir.Op) -> Sequence[ir.Value]:
     branches = [core.inliner(block) for block in _two_regions(op)]
-    if (known := ir.known(condition)) is not None and known.size == 1:
+    read = ir.known_sizes if follows_from_sizes(condition) else ir.known
+    if (known := read(condition)) is not None and known.size == 1:
         return branches[0 if known.item() else 1]()
     return tosa.cond_if(condition, *branches)
 

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import bounds
 from tflower_compiler.tosa import ops as tosa
 
 FROM_TF = "from_tf"
@@ -71,7 +72,7 @@ def _magnitude(root: ir.Value) -> float:
         if op.name == "tosa.mul":
             return float(rounded(of(0) * of(1)))
         if op.name in _CONVOLUTIONS and (inputs := of(0)) < largest(root.dtype):
-            terms = math.prod(ir.type_of(op.operands[1]).shape)
+            _, terms = bounds(ir.type_of(op.operands[1]).size)
             return inputs * of(1) * terms * _ROUNDING_MARGIN + 2 * of(2)
         return math.inf
 

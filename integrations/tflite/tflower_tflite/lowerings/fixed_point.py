@@ -32,6 +32,12 @@ def times(a: Value, b: Number) -> Value:
     return tosa.multiply(a, b, shift=31)
 
 
+def shift_rounding_by(x: Value, bits: Value) -> Value:
+    """As `shift_rounding`, by 0 to 31 `bits` that are known only at run time."""
+    mask = ~(tosa.full([1] * bits.rank, -1, np.int32) << bits)
+    return (x >> bits) + tosa.cast((x & mask) > (mask >> 1) - (x >> 31), np.int32)
+
+
 def shift_saturating(x: Value, bits: int) -> Value:
     limit = LARGEST >> bits
     return tosa.select(x > limit, LARGEST, tosa.maximum(x, -limit - 1) << bits)

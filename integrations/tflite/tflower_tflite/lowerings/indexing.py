@@ -41,7 +41,7 @@ def _as_i32(indices: Value) -> Value:
 
 def _checked(indices: Value, sizes: int | Sequence[int]) -> Value:
     narrow = _as_i32(indices)
-    tosa.check((narrow >= 0) & (narrow < np.array(sizes)), "an index is out of bounds")
+    tosa.check((narrow >= 0) & (narrow < sizes), "an index is out of bounds")
     return narrow
 
 
@@ -59,7 +59,7 @@ def gather_nd(x: Operand, indices: Value) -> Value:
     if indices.rank == 0 or indices.shape[-1] > x.rank:
         raise InvalidModelError(f"{indices.type} cannot index {x.type}")
     sizes, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     rows = tosa.reduce("sum", _checked(indices, sizes) * strides, [indices.rank - 1])
     table = tosa.reshape(x, [math.prod(sizes), *rest])
     return tosa.take(table, tosa.reshape(rows, indices.shape[:-1]))
@@ -70,5 +70,6 @@ def one_hot(indices: Value, depth: Constant[int], on: Operand, off: Operand, *, 
     axis = normalize_axis(axis, indices.rank + 1)
     spread = tosa.reshape(_as_i32(indices), [*indices.shape[:axis], 1, *indices.shape[axis:]])
     ir.limits.check_shape([*indices.shape, max(depth, 0)], "a one-hot tensor")
-    positions = np.arange(depth).reshape(max(depth, 0), *[1] * (indices.rank - axis))
+    classes = tosa.counting(depth, np.int32)
+    positions = tosa.reshape(classes, [classes.size, *[1] * (indices.rank - axis)])
     return tosa.select(tosa.equal(spread, positions), tosa.reshape(on, ()), tosa.reshape(off, ()))

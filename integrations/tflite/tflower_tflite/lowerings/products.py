@@ -9,6 +9,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import Window
+from tflower_compiler.expr.sizes import is_symbolic, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
@@ -50,6 +51,8 @@ def _biases(bias: Value | None, x: Operand, count: int, groups: int = 1) -> list
     size = count // groups
     type_ = tosa.accumulator(x, [size])
     if bias is None:
+        if is_symbolic(size) and not type_.special:
+            return [tosa.full([size], 0, type_.dtype)] * groups
         return [tosa.constant(np.zeros(size), type_.dtype, type_.special)] * groups
     if bias.size != count or ir.is_float(bias.dtype) != ir.is_float(x.dtype):
         raise InvalidModelError(f"the bias {bias.type} does not fit {count} outputs of {x.dtype}")
@@ -212,7 +215,7 @@ def batch_matmul(
     left = _matrices(a, adj_x, batch)
     shape = [*batch, left.shape[1], b.shape[-2 if adj_y else -1]]
     right = tosa.cast(b, a.dtype) if a.dtype == np.int16 else b
-    if math.prod(b.shape[:-2]) == 1:
+    if same(math.prod(b.shape[:-2]), 1):
         # One matrix on the right: the batch is only more rows.
         left, batch = (
             tosa.reshape(left, [1, left.size // left.shape[2], left.shape[2]]),

@@ -7,11 +7,13 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import is_symbolic
 from tflower_compiler.ir import Constant
+from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import normalize_axis
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Multiplier, Value
-from tflower_tflite.lowerings import finite
+from tflower_tflite.lowerings import finite, fixed_point
 from tflower_tflite.lowerings.operands import Encoding, Operand, all_quantized
 from tflower_tflite.lowerings.quantized import rescale, saturate
 from tflower_tflite.lowerings.registry import lowers
@@ -59,16 +61,29 @@ def sum_(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> V
     return rescale(total, x.scale / out.scale, out)
 
 
+def _divided_at_run_time(total: Value, count: int, fraction: int, exponent: int) -> Value:
+    """What `mean` does with a count that is a number. The multiplier takes 64 bits to divide."""
+    divisor = tosa.constant(count, np.int32)
+    bits = tosa.minimum(31 - tosa.leading_zeros(divisor), 31 + exponent)
+    raised = hlo.shift_left(hlo.constant(fraction, np.int64), hlo.convert(bits, np.int64))
+    factor = Value(hlo.convert(raised / hlo.convert(divisor, np.int64), np.int32).ssa)
+    product = fixed_point.times(total << tosa.maximum(exponent - bits, 0), factor)
+    return fixed_point.shift_rounding_by(product, tosa.maximum(bits - exponent, 0))
+
+
 @lowers("tfl.mean")
 def mean(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> Value:
     is_quantized = all_quantized(x, out)
     if x.size == 0 or not (is_quantized or ir.is_float(x.dtype)):
         raise ir.Declined("TOSA has no mean of nothing, nor the 64-bit sums that integers need")
     total = _reduce("sum", x.centered() if is_quantized else x, axes, keep_dims)
-    count = x.size // total.size
+    count = math.prod(x.shape[axis] for axis in _axes(x, axes))
     if not is_quantized:
         return total / count
     fraction, exponent = Multiplier.of(x.scale / out.scale)
+    if is_symbolic(count):
+        steps = _divided_at_run_time(total, count, fraction.item(), exponent.item())
+        return saturate(steps + out.zero_point, out)
     bits = np.minimum(math.floor(math.log2(count)), 31 + exponent)
     return rescale(total, Multiplier((fraction << bits) // count, exponent - bits), out)
 

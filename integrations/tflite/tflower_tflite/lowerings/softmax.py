@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -33,8 +34,8 @@ def _reduce_last(kind: str, x: Value) -> Value:
 
 def _total(powers: Value, largest: int) -> tuple[Value, Value | int]:
     """Each row's sum, and how many low bits it has lost to fit an i32. LiteRT overflows there."""
-    excess = (powers.shape[-1] * largest).bit_length() - 31
-    if excess <= 0:
+    excess = next(bits for bits in itertools.count() if powers.shape[-1] * largest < 2**31 << bits)
+    if not excess:
         return _reduce_last("sum", powers), 0
     mask, limit = 2**excess - 1, fixed_point.LARGEST >> excess
     low = _reduce_last("sum", powers & mask)
