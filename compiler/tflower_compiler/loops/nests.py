@@ -57,7 +57,7 @@ class _Nest:
             statements.when(point.valid, lambda: self._descend(point._replace(valid=TRUE), inside))
         elif len(inside) < len(self._domain):
             self._split(point, inside)
-        elif self._schedule.loops_over_tail:
+        elif self._schedule.loops_over_tail and outermost_reductions(point):
             self._tile_then_tail(point, inside)
         else:
             self._finish([point.rewritten(place) for place in self._placements(inside)])
