@@ -68,6 +68,9 @@ def leaf(
 
 def _apply(name: str, operands: Sequence[Value], attributes: Mapping[str, Any]) -> list[Value]:
     function, rule = OPS[name]
+    if name in ("conv1d", "conv2d", "conv2d_transpose", "depthwise") and not operands[1].array.size:
+        # TensorFlow refuses it too, unless it has returned early for an empty image.
+        raise InvalidProgram("a filter is empty")
 
     def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = function(*map(tf.constant, arrays), **attributes)

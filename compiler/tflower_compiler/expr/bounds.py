@@ -9,10 +9,10 @@ from tflower_compiler.expr import sizes
 from tflower_compiler.expr.evaluation import evaluate
 from tflower_compiler.expr.indices import linear, split
 from tflower_compiler.expr.inequalities import contradict
-from tflower_compiler.expr.nodes import FALSE, Expr, const, terms_of
+from tflower_compiler.expr.nodes import FALSE, Expr, const, terms_of, variable
 from tflower_compiler.expr.scalars import INDEX
 from tflower_compiler.expr.size_bounds import span
-from tflower_compiler.expr.traversal import fresh_variables, rebuild, walk
+from tflower_compiler.expr.traversal import fresh_variables, rebuild, substituter, walk
 
 _MOST_TRIED_POINTS = 2**24
 """The longest search point by point.
@@ -37,7 +37,8 @@ def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | N
         return None
     facts = [fact for part in parts if (fact := _at_most_zero(part)) is not None]
     if index.is_sized or sizes.is_symbolic(size):
-        return _is_inside_at_any_size(index, size, facts) or None
+        narrow = substituter(_narrowed_variables(facts))
+        return _is_inside_at_any_size(narrow(index), size, list(map(narrow, facts))) or None
     facts, parts = ([x for x in found if not x.is_sized] for found in (facts, parts))
     # Each of these is at most zero where the index is outside, on one side or the other.
     sides = linear([(index, 1)], 1), linear([(index, -1)], size)
@@ -45,6 +46,17 @@ def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | N
         return True
     is_inside = _holds_at_every_point(index, size, parts)
     return None if not is_inside and any(x.is_sized for x in conditions) else is_inside
+
+
+def _narrowed_variables(facts: Sequence[Expr]) -> dict[Expr, Expr]:
+    """A fact that ends a variable's range early then also reaches into quotients of it."""
+    narrowed = {}
+    for terms, constant in map(terms_of, facts):
+        for atom, factor in terms.items():
+            is_upper_end = len(terms) == 1 and atom.op == "var" and factor == 1
+            if is_upper_end and sizes.is_at_most(1 - constant, atom.extent):
+                narrowed[atom] = variable(f"{atom.data[0]}_narrowed", 1 - constant)
+    return narrowed
 
 
 def _is_inside_at_any_size(index: Expr, size: int, facts: Sequence[Expr]) -> bool:
@@ -66,8 +78,14 @@ def _is_inside_at_any_size(index: Expr, size: int, facts: Sequence[Expr]) -> boo
 
 def _is_never_negative(index: Expr, facts: Sequence[Expr]) -> bool:
     """Each fact, of which a multiple can only lower `index`, may take the place of one term."""
-    if sizes.is_at_most(0, span(index)[0]):
+    least = span(index)[0]
+    if sizes.is_at_most(0, least):
         return True
+    # That a fact can hold at all says something of the sizes.
+    for margin in filter(sizes.is_symbolic, (-span(fact)[0] for fact in facts)):
+        times, rest = sizes.divided(least, margin)
+        if sizes.is_at_most(1, times) and sizes.is_at_most(0, rest):
+            return True
     for number, fact in enumerate(facts):
         terms, known = terms_of(index)[0], terms_of(fact)[0]
         shared = (sizes.exact_quotient(-terms[a], n) for a, n in known.items() if a in terms)
@@ -126,7 +144,7 @@ def _holds_at_every_point(index: Expr, size: int, conditions: Sequence[Expr]) ->
     # A variable that nothing else depends on only widens the range.
     free = linear((atom, factor) for atom, factor in terms.items() if atom.variables - tied)
     rest = linear(((a, factor) for a, factor in terms.items() if a.variables <= tied), offset)
-    if math.prod(variable.extent for variable in tied) > _MOST_TRIED_POINTS:
+    if math.prod(one.extent for one in tied) > _MOST_TRIED_POINTS:
         return None
     positions, *holds = evaluate([rest, *related], list(tied), {})
     is_outside = (positions < -free.low) | (positions >= size - free.high)
@@ -155,5 +173,5 @@ class _Unknowns:
             return rebuild(node, args)
         if node.type is not INDEX and node.type.kind != "bool":
             return None
-        [variable] = fresh_variables([min(node.high - node.low + 1, _LARGEST_INDEX)])
-        return variable + const(node.low) if node.type is INDEX else variable.ne(0)
+        [unknown] = fresh_variables([min(node.high - node.low + 1, _LARGEST_INDEX)])
+        return unknown + const(node.low) if node.type is INDEX else unknown.ne(0)

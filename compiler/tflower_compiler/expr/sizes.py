@@ -535,7 +535,7 @@ def _floor_divide(value: int, divisor: int) -> int:
         return _floor_divide(-value, -divisor)
     if not divisor > 0:
         raise ZeroDivisionError("a size is divided by zero")
-    if is_symbolic(value) and next(iter(value.terms.values())) < 0:
+    if is_symbolic(value) and value.hint < 0 and next(iter(value.terms.values())) < 0:
         # So a quotient that is rounded up has one form, however it was written.
         return -_floor_divide(divisor - 1 - value, divisor)
     quotient, rest = divided(value, divisor)
@@ -556,9 +556,11 @@ def _floor_divide(value: int, divisor: int) -> int:
 
 
 def whole_parts(value: int, divisor: int) -> int:
-    """`value // divisor` as one atom, if simplifying it would hide that it is not negative."""
-    quotient = value // divisor
-    if not is_symbolic(value) or is_at_most(0, quotient) or is_at_most(quotient, 0):
+    """`value // divisor` as one atom, where simplifying it could hide that it is not negative."""
+    if is_at_most(0, value) and is_at_most(value + 1, divisor):
+        return 0
+    quotient, rest = divided(value, divisor)
+    if not is_symbolic(value) or not is_symbolic(rest):
         return quotient
     return value.scope.atom("floordiv", value, divisor)
 
