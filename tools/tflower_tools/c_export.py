@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NoReturn
+from dataclasses import dataclass, replace
+from typing import NoReturn, cast
 
 import numpy as np
 
 import tflower
-from tflower.internal import build_module, host_steps
+from tflower.internal import ANY_SIZE, Spans, compile_ahead, host_steps, is_open
 from tflower_compiler import ir, pipeline
-from tflower_compiler.c.header import header_text, require_identifier
-from tflower_compiler.c.object_file import object_code
-from tflower_compiler.cpu.llvm_program import ProgramEmitter
-from tflower_compiler.cpu.targets import target_for
+from tflower_compiler.c.capacities import Extent, capacities_of
+from tflower_compiler.c.header import Tensor, header_text, require_identifier
+from tflower_compiler.c.object_file import object_code, status_messages
+from tflower_compiler.c.versions import Version
+from tflower_compiler.cpu.targets import Target, target_for
 from tflower_compiler.frontend import Graph, Model, Port
 from tflower_compiler.host import is_string
+from tflower_runtime.elements import Shapes
 from tflower_runtime.executable import State
+from tflower_runtime.layout import Layout
 from tflower_tools import outputs, reports
 from tflower_tools.export import static_type
 from tflower_tools.subject import Subject
@@ -36,21 +39,21 @@ def main(options: Namespace) -> int:
     target = target_for(options.target, options.cpu)
     subject = Subject(options)
     with reports.progress(f"Compiling {subject.source.name} for {target.cpu}"):
-        inputs, module = whole_function(subject)
-        initial = ir.variables.initial_values(module) | subject.model.initial_state
+        spans = _spans(subject)
+        versions, declared = _versions(subject, spans, target)
+        initial = declared | subject.model.initial_state
         state = initial | subject.model.state
         with subject.source.named_in_errors():
-            module = pipeline.lower_to_loops(module, target)
-            program = ProgramEmitter(module, pipeline.entry_function(module), target)
-            code = object_code(name, program, len(inputs), state, initial, target)
-    signature = program.signature()
+            arena_bytes, extents = capacities_of(versions, spans)
+            code = object_code(name, versions, spans, arena_bytes, state, initial, target)
+    inputs = [Tensor(port, Extent.of(span), span) for port, span in zip(subject.inputs, spans)]
     results = [
-        Port(output_name, ir.Type(*result, port.type.quantization))
-        for output_name, port, result in zip(
-            subject.output_names, subject.graph.outputs, signature.results
+        Tensor(Port(output_name, ir.Type(None, dtype, port.type.quantization)), extent)
+        for output_name, port, (_, dtype), extent in zip(
+            subject.output_names, subject.graph.outputs, versions[0].signature.results, extents
         )
     ]
-    header = header_text(name, target, inputs, results, signature.messages)
+    header = header_text(name, target, inputs, results, status_messages(versions, spans))
     options.output.mkdir(parents=True, exist_ok=True)
     # Nested, so that a failed write cannot leave a new object beside an old header.
     with outputs.replacing(options.output / f"{name}.o") as object_file:
@@ -60,32 +63,90 @@ def main(options: Namespace) -> int:
     return reports.SUCCESS
 
 
-class _Recorder(pipeline.PacksWeights):
-    """A `pipeline.Backend` that only keeps what it is given. A function in stages gives nothing."""
+def _spans(subject: Subject) -> Spans:
+    """The sizes that the export takes for each input."""
+    with subject.source.named_in_errors():
+        _refuse_strings(subject)
+        for port, span in zip(subject.inputs, subject.spans):
+            if ANY_SIZE in (span or ()):
+                raise tflower.InputError(
+                    f"the input {port.name!r} has a size without a bound, but an export to C "
+                    "reserves its memory at the start: write a range such as 1..8 for the ?"
+                )
+        pairs = zip(subject.inputs, subject.spans)
+        return tuple(static_type(port).shape if span is None else span for port, span in pairs)
 
-    module: ir.Module | None = None
 
-    def compile(self, module: ir.Module, observe: pipeline.Observer | None = None) -> _Recorder:
-        self.module = module
-        return self
+def _versions(subject: Subject, spans: Spans, target: Target) -> tuple[list[Version], State]:
+    """The programs that cover `spans`, and the variables that they declare."""
+    if not is_open(spans):
+        module = _whole_at(subject, cast(Shapes, spans))
+        with subject.source.named_in_errors():
+            return [Version.of(module, len(spans), target)], ir.variables.initial_values(module)
+    printer = _Printer(len(spans), target)
+    compiler = compile_ahead(subject.source, printer, spans, model=subject.model)
+    if missed := compiler.missed.get(subject.graph.identity):
+        _whole_at(subject, missed)
+        raise tflower.UnsupportedError(
+            f"{subject.source.name}: it needs code of its own for too many sizes of these ranges, "
+            f"such as {reports.shapes_text(missed)}: narrow them"
+        )
+    return printer.versions, compiler.initial_state
+
+
+@dataclass(frozen=True)
+class _Unrun:
+    """What the two backends here give for an executable."""
+
+    layout: Layout | None = None
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> NoReturn:
         raise NotImplementedError("an export is never run here")
 
 
-def whole_function(subject: Subject) -> tuple[list[Port], ir.Module]:
-    """The inputs with their static shapes, and the function as a backend would get it."""
+class _Recorder(pipeline.PacksWeights):
+    """A `pipeline.Backend` that only keeps what it is given. A function in stages gives nothing."""
+
+    module: ir.Module | None = None
+
+    def compile(self, module: ir.Module, observe: pipeline.Observer | None = None) -> _Unrun:
+        self.module = module
+        return _Unrun()
+
+
+class _Printer(pipeline.PacksWeights, pipeline.TakesSymbols):
+    """A `pipeline.Backend` that prints each version at once, since its passes may add guards."""
+
+    def __init__(self, inputs: int, target: Target) -> None:
+        self._inputs, self._target = inputs, target
+        self.versions: list[Version] = []
+
+    def compile(self, module: ir.Module, observe: pipeline.Observer | None = None) -> _Unrun:
+        self.versions.append(version := Version.of(module, self._inputs, self._target))
+        return _Unrun(version.layout)
+
+
+def whole_function(subject: Subject) -> ir.Module:
+    """The function as a backend would get it, for the inputs' static shapes."""
     with subject.source.named_in_errors():
-        if any(is_string(port.type) for port in [*subject.inputs, *subject.graph.outputs]):
-            raise _refusal(subject.graph, subject.model, [port.type for port in subject.inputs])
-        types = list(map(static_type, subject.inputs))
-    recorder, shapes = _Recorder(), [type_.shape for type_ in types]
-    build_module(subject.source, recorder, input_shapes=shapes, model=subject.model)
+        _refuse_strings(subject)
+        shapes = tuple(static_type(port).shape for port in subject.inputs)
+    return _whole_at(subject, shapes)
+
+
+def _whole_at(subject: Subject, shapes: Shapes) -> ir.Module:
+    recorder = _Recorder()
+    compile_ahead(subject.source, recorder, shapes, model=subject.model)
     if recorder.module is None:
+        types = [port.type.with_shape(shape) for port, shape in zip(subject.inputs, shapes)]
         with subject.source.named_in_errors():
             raise _refusal(subject.graph, subject.model, types)
-    inputs = [replace(port, type=type_) for port, type_ in zip(subject.inputs, types, strict=True)]
-    return inputs, recorder.module
+    return recorder.module
+
+
+def _refuse_strings(subject: Subject) -> None:
+    if any(is_string(port.type) for port in [*subject.inputs, *subject.graph.outputs]):
+        raise _refusal(subject.graph, subject.model, [port.type for port in subject.inputs])
 
 
 def _refusal(graph: Graph, model: Model, types: Sequence[ir.Type]) -> tflower.UnsupportedError:

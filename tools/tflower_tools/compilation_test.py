@@ -8,7 +8,7 @@ import pytest
 import tflower
 from tflower_compiler import pipeline
 from tflower_runtime import archive
-from tflower_runtime.saved_code import host_processor
+from tflower_runtime.saved_code import SavedCode, host_processor
 from tflower_tflite.format.writer import ModelWriter
 from tflower_tools import cli
 
@@ -52,6 +52,22 @@ def test_a_file_for_another_processor_also_runs_here(command, tmp_path):
     np.testing.assert_array_equal(tflower.load("neg.tflower")(ROWS[:1]), -ROWS[:1])
     command("compile neg.tflower -o neg.tflower")
     assert saved_code(tmp_path) == [(host_processor().architecture, [[1, 3]])]
+
+
+def test_open_sizes_are_compiled_for_any_processor(command, tmp_path):
+    target = f"--target {OTHER_ARCHITECTURE}-linux-gnu"
+    assert command(f"compile neg.tflite -o neg.tflower --input-shape 1..99x3 {target}") == ""
+    [program] = archive.read(tmp_path / "neg.tflower")["programs"]
+    [code] = map(SavedCode.from_record, program["code"])
+    taken = [n for n in range(200) if code.program.signature.layout.fit(((n, 3),))]
+    assert (code.processor.architecture, taken) == (OTHER_ARCHITECTURE, [*range(1, 100)])
+
+
+def test_a_command_keeps_its_inputs_within_the_range(command):
+    assert "using [7, 3]" in command("run neg.tflite --input-shape 3..7x3 --backend interpreter")
+    assert "outside 3..7" in command("run neg.tflite --input-shape 3..7x3 --input rows.npy", 2)
+    report = json.loads(command("run neg.tflite --input-shape ?x3 --input rows.npy --json"))
+    assert report["outputs"][0]["values"] == (-ROWS).tolist()
 
 
 @pytest.mark.parametrize(

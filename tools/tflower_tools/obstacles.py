@@ -33,7 +33,7 @@ def find_obstacles(subject: Subject, failures: list[ir.Failure]) -> Obstacles:
         }
     found = {name: _refusal(subject, partial(exported_text, subject, name)) for name in formats}
     whole: list[ir.Module] = []
-    found["c"] = _refusal(subject, lambda: whole.append(whole_function(subject)[1]))
+    found["c"] = _refusal(subject, lambda: whole.append(whole_function(subject)))
     backends = dict.fromkeys(pipeline.BACKENDS, "")
     if subject.model.level == "loops":
         backends["interpreter"] = "it stops at the core level"

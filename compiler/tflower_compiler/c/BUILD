@@ -9,16 +9,16 @@ python_library(
             "conftest.py",
         ],
     ),
-    data = [
-        "halves.ll",
-        "header.h.in",
-        "interface.ll",
-    ],
+    data = glob([
+        "*.h.in",
+        "*.ll",
+    ]),
     visibility = ["//:compiler_users"],
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/loops",
         "//runtime/tflower_runtime",
     ],
 )
@@ -32,6 +32,7 @@ python_tests(
     srcs = [
         "export_test.py",
         "machines_test.py",
+        "ranges_test.py",
     ],
     data = HARNESS,
     deps = ["//tools:everything"],

@@ -82,7 +82,13 @@ class Machine:
 
     def call(self, *calls, threads=1):
         """Each call is a list of inputs, or None for a reset. Each gives outputs or a message."""
-        feed = [b"r" if c is None else b"".join([b"c", *(x.tobytes() for x in c)]) for c in calls]
+        has_ranges = "model_run_sized" in (self.folder / "model.h").read_text()
+
+        def command(inputs):
+            sizes = np.int64([size for x in inputs for size in x.shape] * has_ranges)
+            return b"".join([b"c", *(x.tobytes() for x in (sizes, *inputs))])
+
+        feed = [b"r" if call is None else command(call) for call in calls]
         printed, results = io.BytesIO(self.run(str(threads), feed=b"".join(feed))), []
         while message := printed.readline().decode().strip():
             outputs = []

@@ -6,11 +6,14 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 from importlib import resources
+from typing import NamedTuple
 
 import numpy as np
 
+from tflower_compiler.c.capacities import Extent, Span, as_range
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.frontend import Port
+from tflower_runtime.elements import UNKNOWN
 from tflower_runtime.errors import InputError
 
 _ELEMENTS = {
@@ -45,23 +48,38 @@ def require_identifier(name: str) -> None:
         raise InputError(f"the name {name!r} will not do: the C library has a type {name}_t")
 
 
+class Tensor(NamedTuple):
+    """An input or an output. The `extent` stands for the shape of the port's type."""
+
+    port: Port
+    extent: Extent
+    span: Span = ()
+    """The sizes that an input may have."""
+
+
 def header_text(
     name: str,
     target: Target,
-    inputs: Sequence[Port],
-    outputs: Sequence[Port],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
     messages: Sequence[str],
 ) -> str:
-    """The ports have static shapes. `messages` are those of the program's checks."""
-    template = resources.files(__package__).joinpath("header.h.in").read_text()
-    return string.Template(template).substitute(
+    """`messages` are those of the statuses from 1 on."""
+    is_sized = any(UNKNOWN in tensor.extent.shape for tensor in inputs)
+    running = _template("sized.h.in" if is_sized else "fixed.h.in")
+    return _template("header.h.in").substitute(
         name=name,
         cpu=target.cpu,
         triple=target.triple,
-        inputs=_side(name, "input", inputs),
-        outputs=_side(name, "output", outputs),
+        running=running.substitute(name=name, NAME=name.upper()),
+        inputs=_side(name, "input", inputs, is_sized),
+        outputs=_side(name, "output", outputs, is_sized),
         errors="\n".join(f"    {_literal(message)}," for message in ["success", *messages]),
     )
+
+
+def _template(file: str) -> string.Template:
+    return string.Template(resources.files(__package__).joinpath(file).read_text())
 
 
 def _literal(text: str) -> str:
@@ -71,12 +89,12 @@ def _literal(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def _side(name: str, side: str, ports: Sequence[Port]) -> str:
+def _side(name: str, side: str, tensors: Sequence[Tensor], is_sized: bool) -> str:
     """The declarations for all inputs, or for all outputs."""
-    lines = [f"#define {name.upper()}_{side.upper()}_COUNT {len(ports)}", ""]
+    lines = [f"#define {name.upper()}_{side.upper()}_COUNT {len(tensors)}", ""]
     rows = []
-    for number, port in enumerate(ports):
-        declarations, fields = _port(f"{name}_{side}_{number}", port)
+    for number, tensor in enumerate(tensors):
+        declarations, fields = _tensor(f"{name}_{side}_{number}", tensor, is_sized)
         lines += [*declarations, ""]
         rows.append(f"    {{{', '.join(fields)}}},")
     # The last row also keeps the array from being empty, which C forbids.
@@ -84,12 +102,14 @@ def _side(name: str, side: str, ports: Sequence[Port]) -> str:
     return "\n".join([*lines, f"static const {name}_tensor_t {name}_{side}s[] = {{", *rows, "};"])
 
 
-def _port(prefix: str, port: Port) -> tuple[list[str], list[str]]:
+def _tensor(prefix: str, tensor: Tensor, is_sized: bool) -> tuple[list[str], list[str]]:
     """The declarations of one input or output, and the fields of its row."""
+    port, (shape, size), span = tensor
     type_, quantization = port.type, port.type.quantization
     declarations = [
         f"typedef {_ELEMENTS[type_.dtype.name].format(f'{prefix}_t')};",
-        f"#define {prefix.upper()}_SIZE {type_.size}",
+        f"#define {prefix.upper()}_SIZE {size}",
+        *[f"#define {prefix.upper()}_RANK {len(shape)}"] * is_sized,
     ]
 
     def array(element: str, role: str, values: Iterable[object]) -> str:
@@ -98,13 +118,16 @@ def _port(prefix: str, port: Port) -> tuple[list[str], list[str]]:
         declarations.append(f"static const {element} {prefix}_{role}[] = {{{listed}}};")
         return f"{prefix}_{role}"
 
+    if UNKNOWN in shape:
+        array("int64_t", "least_shape", (as_range(sizes)[0] for sizes in span))
+        array("int64_t", "largest_shape", (as_range(sizes)[-1] for sizes in span))
     scales = quantization.scales if quantization else ()
     fields = [
         _literal(port.name),
         _literal(type_.dtype.name),
-        type_.nbytes,
-        len(type_.shape),
-        array("int64_t", "shape", type_.shape),
+        size * type_.dtype.itemsize,
+        len(shape),
+        array("int64_t", "shape", shape),
         len(scales),
         quantization.axis if quantization and quantization.axis is not None else -1,
         array("float", "scales", (f"{np.float32(scale)!s}f" for scale in scales)),

@@ -1,4 +1,5 @@
 ; The functions of the C header. object_file.py fills in the sizes, and gives them their names.
+; fixed.ll or sized.ll adds those that run the model.
 ;
 ; A model is one allocation. In order, it holds the context that the program takes, a pointer to
 ; the current state, one to the state that the last call started from, the number of threads and the
@@ -34,7 +35,7 @@ declare i1024 @llvm.ctpop.i1024(i1024)
 declare i32 @llvm.smax.i32(i32, i32)
 declare i32 @llvm.smin.i32(i32, i32)
 
-declare i32 @$entry(ptr, ptr)
+$declare_versions
 declare void @$undo(ptr, ptr, i64)
 declare void @tflower_pool_start(ptr, i64)
 declare void @tflower_pool_stop(ptr)
@@ -151,7 +152,8 @@ define void @public.reset(ptr %model) #0 {
   ret void
 }
 
-define i32 @public.run(ptr %model, ptr %inputs, ptr %outputs) #0 {
+define internal i32 @run_version(
+    ptr %model, ptr %inputs, ptr %outputs, i32 %version, ptr %table) #0 {
 entry:
   %buffers = alloca [$buffer_count x ptr]
   %is_here = call i1 @has_threads_here(ptr %model)
@@ -175,8 +177,8 @@ run:
   %mark = select i1 %has_failed, i64 0, i64 -1
 $start_journals
   store atomic ptr %current, ptr %attempt_at release, align 8
-$gather_buffers
-  %status = call i32 @$entry(ptr %model, ptr %buffers)
+  %weights_at = getelementptr i8, ptr %model, i64 $weights_at
+$call_version
   %has_succeeded = icmp eq i32 %status, $success
   br i1 %has_succeeded, label %commit, label %exit
 commit:

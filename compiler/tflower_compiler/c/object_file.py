@@ -1,4 +1,4 @@
-"""Makes one relocatable object of a program, its constants, the thread pool and the C functions."""
+"""Makes one relocatable object of programs, their constants, the thread pool and C functions."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ import ctypes
 import errno
 import hashlib
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 
 import llvmlite.binding as llvm
 import numpy as np
 
+from tflower_compiler.c.capacities import Span
+from tflower_compiler.c.fitting import REFUSALS, fit_body
 from tflower_compiler.c.processor_check import BASELINES, check_text
-from tflower_compiler.cpu.llvm_program import ProgramEmitter
+from tflower_compiler.c.versions import Version, gather_weights
 from tflower_compiler.cpu.targets import Target
 from tflower_runtime import entropy, journal, native
 from tflower_runtime.errors import InputError, UnsupportedError
+from tflower_runtime.layout import with_sizes
 from tflower_runtime.support import journal_text, thread_pool_text
 from tflower_runtime.thread_pool import pool_bytes
 
@@ -44,23 +47,37 @@ class _Layout:
         return offset
 
 
+def status_messages(versions: Sequence[Version], spans: Sequence[Span]) -> list[str]:
+    """Those of the statuses from 1 on. Each version's checks have numbers of their own."""
+    checks = [message for version in versions for message in version.signature.messages]
+    if not _has_ranges(spans):
+        return checks
+    unknown = ["?"] * max(len(version.layout.table) for version in versions)
+    return [*REFUSALS, *(with_sizes(message, unknown) for message in checks)]
+
+
 def object_code(
     name: str,
-    program: ProgramEmitter,
-    inputs: int,
+    versions: Sequence[Version],
+    spans: Sequence[Span],
+    arena_bytes: int,
     state: Mapping[str, np.ndarray],
     initial: Mapping[str, np.ndarray],
     target: Target,
 ) -> bytearray:
-    """`inputs` counts the program's own.
+    """`spans` has the sizes of each input, and `arena_bytes` must do for all of them.
 
     A new model has the variables of `state`. A reset gives those that it writes their `initial`.
     """
-    signature, weights = program.signature(), program.constants.gather()
+    signatures = [version.signature for version in versions]
+    if len({(*sorted(one.state_outputs), "", *sorted(one.in_place)) for one in signatures}) > 1:
+        raise UnsupportedError("it updates its variables in other ways at some sizes of the ranges")
+    signature, (weights, tables) = signatures[0], gather_weights(versions)
     written = sorted(signature.state_outputs, key=signature.in_place.__contains__)
-    unchanging = _unchanging(signature)
+    read = dict.fromkeys(variable for one in signatures for variable in one.state_inputs)
+    unchanging = [variable for variable in read if variable not in written]
     # Constants would triple in size as text, so they go where LLVM has put a marker instead.
-    marker = hashlib.sha256(program.text.encode()).hexdigest()
+    marker = hashlib.sha256("".join(one.program.text for one in versions).encode()).hexdigest()
     constants = _Layout()
     constants.add(max(weights.nbytes, len(marker)))
     offsets = {variable: constants.add(state[variable].nbytes) for variable in unchanging}
@@ -81,15 +98,17 @@ def object_code(
     second_room = _Layout()
     second_room.add(min((in_state[name] for name in signature.in_place), default=state_bytes))
     journals = {v: second_room.add(journal.capacity(state[v].nbytes)) for v in signature.in_place}
-    buffers = _buffers(signature, inputs, offsets, in_state, journals)
+    buffers = [_buffers(one, len(spans), offsets, in_state, journals) for one in signatures]
     streams = entropy.variables({variable: initial[variable] for variable in written})
     interface = string.Template(_source("interface.ll")).substitute(
-        _model_layout(state_bytes, second_room.bytes, signature.arena_bytes),
+        _model_layout(state_bytes, second_room.bytes, arena_bytes),
         marker=marker,
         marker_bytes=len(marker),
         rest_bytes=constants.bytes - len(marker),
         alignment=_ALIGNMENT,
-        entry=native.ENTRY,
+        declare_versions="\n".join(
+            f"declare i32 @{_entry(n)}(ptr, ptr)" for n in range(len(tables))
+        ),
         success=native.SUCCESS,
         not_supported=errno.ENOTSUP,
         baseline=BASELINES[target.architecture],
@@ -99,13 +118,14 @@ def object_code(
         draw_entropy=_draw_entropy(in_state[variable] for variable in streams),
         undo=journal.UNDO,
         start_journals="\n".join(_start_journal(at, in_state[v]) for v, at in journals.items()),
-        buffer_count=len(buffers),
-        gather_buffers="\n".join(_gather(slot, *place) for slot, place in enumerate(buffers)),
+        buffer_count=max(map(len, buffers)),
+        call_version=_call_version(signatures, buffers, tables, len(REFUSALS) * _has_ranges(spans)),
     )
-    texts = [program.text, thread_pool_text(target.triple), _source("halves.ll"), interface]
+    texts = [thread_pool_text(target.triple), _source("halves.ll")]
+    texts.append(f"{interface}\n{_running(versions, spans)}")
     if journals:
         texts.append(journal_text())
-    code = bytearray(_compile(name, texts, target))
+    code = bytearray(_compile(name, [one.program.text for one in versions], texts, target))
     block = np.frombuffer(code, np.uint8, constants.bytes, code.index(marker.encode()))
     block[: weights.nbytes] = weights
     for offset, value in contents:
@@ -117,8 +137,21 @@ def _source(file: str) -> str:
     return resources.files(__package__).joinpath(file).read_text()
 
 
-def _unchanging(signature: native.Signature) -> list[str]:
-    return [name for name in signature.state_inputs if name not in signature.state_outputs]
+def _has_ranges(spans: Sequence[Span]) -> bool:
+    return any(isinstance(size, range) for span in spans for size in span)
+
+
+def _entry(version: int) -> str:
+    return f"version{version}"
+
+
+def _running(versions: Sequence[Version], spans: Sequence[Span]) -> str:
+    """The header's functions that run the model."""
+    if not _has_ranges(spans):
+        return _source("fixed.ll")
+    table_size = max(len(version.layout.table) for version in versions)
+    template = string.Template(_source("sized.ll"))
+    return template.substitute(fit=fit_body(versions, spans), table_size=table_size)
 
 
 def _model_layout(state_bytes: int, second_bytes: int, arena_bytes: int) -> dict[str, object]:
@@ -130,7 +163,6 @@ def _model_layout(state_bytes: int, second_bytes: int, arena_bytes: int) -> dict
     first_room, second_room = model.add(state_bytes), model.add(second_bytes)
     links = {
         "arena": (native.Context.arena.offset, "%model", model.add(arena_bytes)),
-        "weights": (native.Context.weights.offset, "@constants", 0),
         "pool": (native.Context.pool.offset, "%model", model.bytes),
     }
     return {
@@ -140,6 +172,7 @@ def _model_layout(state_bytes: int, second_bytes: int, arena_bytes: int) -> dict
             f"store ptr %{part}, ptr %{part}_at"
             for part, (field, base, offset) in links.items()
         ),
+        "weights_at": native.Context.weights.offset,
         "current_at": current_at,
         "attempt_at": attempt_at,
         "threads_at": threads_at,
@@ -193,26 +226,61 @@ def _buffers(
     outputs = len(signature.results) - len(in_state)
     return [
         *(("%inputs", number * _POINTER_BYTES) for number in range(inputs)),
+        *([("%table", 0)] if signature.layout else []),
         *(read[name] for name in signature.state_inputs),
         *(("%outputs", number * _POINTER_BYTES) for number in range(outputs)),
         *(written[name] for name in signature.state_outputs),
     ]
 
 
-def _gather(slot: int, base: str, offset: int) -> str:
+def _call_version(
+    signatures: Sequence[native.Signature],
+    buffers: Sequence[Sequence[tuple[str, int]]],
+    tables: Sequence[int],
+    earlier_statuses: int,
+) -> str:
+    """Calls the program of `%version` with its buffers and weights, and gives the `%status`."""
+    numbers = range(len(signatures))
+    cases = " ".join(f"i32 {number}, label %call{number}" for number in numbers[1:])
+    lines = [f"switch i32 %version, label %call0 [{cases}]"]
+    for n, signature in enumerate(signatures):
+        lines += [
+            f"call{n}:",
+            f"%weights{n} = getelementptr i8, ptr @constants, i64 {tables[n]}",
+            f"store ptr %weights{n}, ptr %weights_at",
+            *(_gather(n, slot, *place) for slot, place in enumerate(buffers[n])),
+            f"%own{n} = call i32 @{_entry(n)}(ptr %model, ptr %buffers)",
+            f"%is_check{n} = icmp sgt i32 %own{n}, {native.SUCCESS}",
+            f"%check{n} = add i32 %own{n}, {earlier_statuses}",
+            f"%status{n} = select i1 %is_check{n}, i32 %check{n}, i32 %own{n}",
+            "br label %called",
+        ]
+        earlier_statuses += len(signature.messages)
+    statuses = ", ".join(f"[%status{number}, %call{number}]" for number in numbers)
+    return "\n".join([*lines, "called:", f"%status = phi i32 {statuses}"])
+
+
+def _gather(version: int, slot: int, base: str, offset: int) -> str:
     """The caller's two lists hold pointers to their buffers. The others hold the buffers."""
-    buffer = f"%place{slot}"
+    tag = f"{version}.{slot}"
+    buffer = f"%place{tag}"
     lines = [f"{buffer} = getelementptr i8, ptr {base}, i64 {offset}"]
     if base in ("%inputs", "%outputs"):
-        lines.append(f"%given{slot} = load ptr, ptr {buffer}")
-        buffer = f"%given{slot}"
-    lines.append(f"%slot{slot} = getelementptr ptr, ptr %buffers, i64 {slot}")
-    return "\n".join([*lines, f"store ptr {buffer}, ptr %slot{slot}"])
+        lines.append(f"%given{tag} = load ptr, ptr {buffer}")
+        buffer = f"%given{tag}"
+    lines.append(f"%slot{tag} = getelementptr ptr, ptr %buffers, i64 {slot}")
+    return "\n".join([*lines, f"store ptr {buffer}, ptr %slot{tag}"])
 
 
-def _compile(name: str, texts: Iterable[str], target: Target) -> bytes:
-    first, *others = texts
-    with llvm.create_context() as context, llvm.parse_assembly(first, context) as module:
+def _compile(name: str, programs: Sequence[str], others: Sequence[str], target: Target) -> bytes:
+    def parsed(number: int, context: llvm.ContextRef) -> llvm.ModuleRef:
+        program = llvm.parse_assembly(programs[number], context)
+        program.get_function(native.ENTRY).name = _entry(number)
+        return program
+
+    with llvm.create_context() as context, parsed(0, context) as module:
+        for number in range(1, len(programs)):
+            module.link_in(parsed(number, context))
         for text in others:
             module.link_in(llvm.parse_assembly(text, context))
         module.name = name

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tflower_compiler.ir import reclaiming
-from tflower_compiler.ir.weights import Stored, Weight, contents_of, page_out_sources
+from tflower_compiler.ir.weights import Stored, Weight, page_out_sources
 from tflower_runtime import native
 
 _FEWEST_BYTES_LEFT_IN_PLACE = 1 << 20
@@ -119,14 +119,4 @@ class Constants:
         block = native.aligned_bytes(self._size)
         for offset, array in self._own:
             block[offset : offset + array.nbytes] = _bytes_of(array)
-        return block
-
-    def gather(self) -> np.ndarray:
-        """The table and all that it leads to as one block, which may lie at any aligned address."""
-        parts: list[np.ndarray | Weight] = [self.own_block(), *self.weights]
-        table = np.zeros(len(parts), np.int64)
-        (_, *offsets), size = lay_out(part.nbytes for part in [table, *parts])
-        block, table[:] = native.aligned_bytes(size), offsets
-        for offset, part in zip([0, *offsets], [table, *parts], strict=True):
-            block[offset : offset + part.nbytes] = _bytes_of(contents_of(part))
         return block
