@@ -20,11 +20,12 @@ from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.fusion import has_contraction
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, domain_of, inputs_of
 from tflower_compiler.core.rewriting import points, underlying
-from tflower_compiler.expr import TRUE, Expr
+from tflower_compiler.expr import TRUE, Expr, sizes
+from tflower_compiler.expr.sizes import typical
 
 _FEWEST_KEYS = 16
 """With fewer keys, a row's scores are less than the widest vector, and no larger than its query."""
-WIDEST_HEAD = 512
+_WIDEST_HEAD = 512
 """The most elements of a key or a value. A task keeps several of each on its thread's stack."""
 _LONGEST_CHAIN = 8
 """The most kernels from one product to the other. A softmax that is written out leaves up to 5."""
@@ -49,7 +50,7 @@ def fuse_attention(module: ir.Module, *, fewest_scores: int = 0) -> ir.Module:
     fused, numbered = functools.cache(_fused), functools.cache(_numbered)
     for op in rewriting.kernel_ops(module):
         spine = _spine(op) if _is_contraction(op) else []
-        if spine and not spine[-1].types[0].is_sized and spine[-1].types[0].size >= fewest_scores:
+        if spine and typical(spine[-1].types[0].size) >= fewest_scores:
             _fuse(spine, fused, numbered)
     for function in ir.functions(module).values():
         ir.remove_dead_ops(function.body.block)
@@ -147,7 +148,7 @@ def _is_light(op: ir.Op) -> bool:
     if any(load.variables for load in expr.loads_in(*(load.args[0] for load in loads))):
         return False
     read = sum(points(load.variables) * load.type.size for load in loads)
-    return len(loads) == 1 or read < op.types[0].nbytes
+    return len(loads) == 1 or typical(read) < typical(op.types[0].nbytes)
 
 
 def _numbered(kernel: Kernel, numbers: tuple[int, ...]) -> Kernel:
@@ -181,7 +182,9 @@ def _dense(kernel: Kernel) -> Kernel | None:
     while (finer := _split_axis(kernel, [kernel.position])) is not None:
         kernel = finer
     strides, _ = expr.terms_of(kernel.position)
-    order = sorted(range(len(kernel.extents)), key=lambda n: -strides.get(kernel.domain[n], 0))
+    order = sorted(
+        range(len(kernel.extents)), key=lambda n: -typical(strides.get(kernel.domain[n], 0))
+    )
     permuted = kernel.regrouped([[axis] for axis in order])
     return permuted if permuted.is_dense else None
 
@@ -192,10 +195,11 @@ def _split_axis(kernel: Kernel, roots: list[Expr] | None = None) -> Kernel | Non
         if node.op not in ("floordiv", "mod"):
             continue
         for old, factor in expr.terms_of(node.args[0])[0].items():
-            inner = node.data // math.gcd(node.data, factor)
-            if old in kernel.domain and 1 < inner < old.extent and old.extent % inner == 0:
+            inner = node.data // sizes.gcd(node.data, factor)
+            outer = sizes.exact_quotient(old.extent, inner) if old in kernel.domain else None
+            if outer is not None and 1 not in (inner, outer):
                 axis, extents = kernel.domain.index(old), list(kernel.extents)
-                extents[axis : axis + 1] = old.extent // inner, inner
+                extents[axis : axis + 1] = outer, inner
                 index = list(domain_of(extents))
                 index[axis : axis + 2] = [index[axis] * inner + index[axis + 1]]
                 moved = kernel.rewritten(expr.substituter(dict(zip(kernel.domain, index))))
@@ -203,12 +207,19 @@ def _split_axis(kernel: Kernel, roots: list[Expr] | None = None) -> Kernel | Non
     return None
 
 
+def can_stream(attention: Attention) -> bool:
+    """Whether it always has a key, and its heads have one size, which fits a task's stack."""
+    widths = attention.depth.extent, points(attention.columns)
+    is_narrow = not sizes.any_symbolic(widths) and max(widths) <= _WIDEST_HEAD
+    return is_narrow and sizes.is_at_most(1, attention.place.extent)
+
+
 def _is_worthwhile(attention: Attention) -> bool:
     """Vectors must be able to read the keys and the values where they lie."""
     axes = [attention.place, attention.depth, *attention.columns[-1:]]
     indices = [load.args[0] for load in expr.loads_in(attention.key, attention.value)]
     return (
-        attention.place.extent >= _FEWEST_KEYS
-        and max(attention.depth.extent, points(attention.columns)) <= WIDEST_HEAD
+        typical(attention.place.extent) >= _FEWEST_KEYS
+        and can_stream(attention)
         and all(expr.stride_along(index, axis) is not None for index in indices for axis in axes)
     )

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tflower_compiler import expr, ir
 from tflower_compiler.expr import TRUE, Expr
+from tflower_compiler.expr.sizes import any_symbolic
 
 MAP = "core.map"
 SCATTER = "core.scatter"
@@ -71,6 +72,11 @@ class Kernel:
     @property
     def size(self) -> int:
         return math.prod(self.extents)
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether it needs to know a symbolic size."""
+        return any_symbolic(self.extents) or any(part.is_sized for part in self.expressions)
 
     @property
     def is_dense(self) -> bool:

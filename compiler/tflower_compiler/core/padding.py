@@ -81,7 +81,8 @@ def _split(op: ir.Op, kernel: Kernel) -> ir.Value | None:
         outside = expr.rewriter({condition: expr.FALSE}.get)(kernel.value)
         if outside.is_const and (filler is None or filler is outside):
             box, filler = narrowed, outside
-    if filler is None or not all(is_at_most(1, part.length) for part in box.values()):
+    lengths = [part.length for part in box.values()]
+    if filler is None or not all(length != 0 and is_at_most(0, length) for length in lengths):
         return None
 
     def is_inside(variable: Expr) -> Expr:

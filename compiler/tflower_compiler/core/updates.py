@@ -17,8 +17,10 @@ import numpy as np
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, domain_of
+from tflower_compiler.core.layouts import clamped_index
 from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.expr import TRUE, Expr
+from tflower_compiler.expr.sizes import is_at_most, typical
 from tflower_runtime import journal
 
 _SMALLEST_BYTES = 1 << 15
@@ -46,7 +48,7 @@ def find_updates(module: ir.Module) -> ir.Module:
         for block in blocks:
             end = ir.terminator(block)
             for number, type_ in enumerate(map(ir.type_of, end.operands)):
-                if not type_.is_sized and type_.nbytes in sizes and type_.nbytes >= _SMALLEST_BYTES:
+                if type_.nbytes in sizes and typical(type_.nbytes) >= _SMALLEST_BYTES:
                     _rewrite_history(end.operands[number])
         ir.remove_dead_ops(function.body.block)
     return module
@@ -60,12 +62,14 @@ def _rewrite_history(value: ir.SSAValue) -> None:
         kept = Counter[ir.SSAValue]()
         for kernel, source in pieces:
             if source is not None and ir.type_of(source).size == op.types[0].size:
-                kept[source] += kernel.size
+                kept[source] += typical(kernel.size)
         if not kept:
             return
         [(value, _)] = kept.most_common(1)
         writes = [kernel for kernel, source in pieces if source is not value]
-        if sum(kernel.size for kernel in writes) > journal.limit(op.types[0].size):
+        if sum(typical(kernel.size) for kernel in writes) > journal.limit(
+            typical(op.types[0].size)
+        ):
             return
         steps.append((op, value, writes))
     if op is None or op.name in (tensors.IF, tensors.WHILE):
@@ -203,7 +207,7 @@ def _permuted(kernel: Kernel) -> list[Kernel]:
     if not _is_move(kernel.value):
         return []
     strides, domain = expr.terms_of(kernel.value.args[0])[0], kernel.domain
-    order = sorted(range(len(domain)), key=lambda axis: -strides.get(domain[axis], 0))
+    order = sorted(range(len(domain)), key=lambda axis: -typical(strides.get(domain[axis], 0)))
     return [kernel.regrouped([[axis] for axis in order])]
 
 
@@ -228,9 +232,9 @@ def _chosen_row(kernel: Kernel) -> tuple[ir.SSAValue, Kernel] | None:
         return None
     for counter, number in (condition.args, condition.args[::-1]):
         axis = _counted(counter, kernel)
-        if axis is None or number.variables:
+        if axis is None or number.variables or not is_at_most(1, axis.extent):
             continue
-        row = expr.cast(expr.clamp(number, 0, axis.extent - 1), expr.INDEX)
+        row = clamped_index(number, axis.extent - 1)
         at_row = expr.substituter({axis: row})
         extents = tuple(1 if v is axis else n for v, n in zip(kernel.domain, kernel.extents))
         is_inside = (number >= 0) & (number < axis.extent)
@@ -247,6 +251,6 @@ def _counted(value: Expr, kernel: Kernel) -> Expr | None:
         return None
     if value.op == "cast":
         return axis
-    table = Tensor(value.data).constant
+    table = None if axis.is_sized else Tensor(value.data).constant
     is_range = table is not None and np.array_equal(table.ravel(), np.arange(axis.extent))
     return axis if is_range and value.args[1] is TRUE else None

@@ -9,17 +9,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting
 from tflower_compiler.core.attention import PRODUCT, Attention
-from tflower_compiler.core.attention_fusion import WIDEST_HEAD, is_whole
+from tflower_compiler.core.attention_fusion import can_stream, is_whole
 from tflower_compiler.core.intervals import Interval, interval_of
 from tflower_compiler.core.kernels import MAP, Kernel, domain_of, input_name, inputs_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.expr import F32, Expr
+from tflower_compiler.expr.sizes import hint, is_symbolic, typical
 from tflower_compiler.loops import program, statements
 from tflower_compiler.loops.attention import REACH, build_attention
 from tflower_compiler.loops.attention_plans import Partial, Plan
@@ -30,6 +31,8 @@ _MASKED_BLOCK = 32
 """The same for many rows under a mask. A causal prompt of 128 took an eighth less than with 64."""
 _MOST_VECTORS = 4
 """The most vectors of rows in a task."""
+_VECTORS_OF_ANY_ROWS = 2
+"""The same for a symbolic number of rows, whose last task is half empty on average."""
 _MOST_SUMS = 8
 """The most keys or columns of a tall tile. A level 1 cache holds 8 lines that are 4 KiB apart."""
 _ENOUGH_TASKS = 12
@@ -47,9 +50,7 @@ def stream_attention(module: ir.Module, unit: VectorUnit) -> ir.Module:
 
     @functools.cache
     def streamed(kernel: Kernel, inputs: int, is_whole: bool) -> _Streamed | None:
-        if (attention := Attention.of(kernel)) is None:
-            return None
-        if max(attention.depth.extent, points(attention.columns)) > WIDEST_HEAD:
+        if (attention := Attention.of(kernel)) is None or not can_stream(attention):
             return None
         result = _stream(attention, choose_plan(attention, unit), inputs, is_whole)
         ir.set_attribute(result.loops, "sym_name", f"attention{len(kernels)}")
@@ -65,7 +66,10 @@ def stream_attention(module: ir.Module, unit: VectorUnit) -> ir.Module:
         operands = [ir.Value(value) for value in sources.values()]
         operands += [table(op.parent, kernel.reading(sources)) for kernel in tables]
         type_ = op.types[0] if rest is None else rest.type
-        result = ir.emit(program.CALL, operands, type_, kernel=ir.Symbol(loops["sym_name"]))
+        marks = {"sized": True} if loops.get("sized") else {}
+        result = ir.emit(
+            program.CALL, operands, type_, kernel=ir.Symbol(loops["sym_name"]), **marks
+        )
         if rest is None:
             return result
         return rewriting.emit_like(op, rest.kernel.reading(sources | {_PARTIAL: result.ssa}))
@@ -85,8 +89,8 @@ def stream_attention(module: ir.Module, unit: VectorUnit) -> ir.Module:
 def choose_plan(attention: Attention, unit: VectorUnit) -> Plan:
     """Vectors run along the rows if one axis has enough: keys and values then need no packing."""
     keys, rows, batches = attention.place.extent, attention.rows, attention.batches
-    longest = max(rows, key=lambda axis: axis.extent, default=expr.ZERO)
-    if longest.extent >= unit.lanes:
+    longest = max(rows, key=lambda axis: typical(axis.extent), default=expr.ZERO)
+    if typical(longest.extent) >= unit.lanes:
         others = [axis for axis in rows if axis is not longest]
         vectors, sums = _tall_tile(attention, longest.extent, unit)
         height, is_masked = vectors * unit.lanes, longest in attention.score.variables
@@ -94,22 +98,28 @@ def choose_plan(attention: Attention, unit: VectorUnit) -> Plan:
         return Plan((*batches, *others), (longest,), height, block, 1, unit.lanes, True, sums)
     # Half of the registers hold sums, and the rest the operands as they are transposed.
     room, block = unit.registers // 2, _even_block(keys, _BLOCK)
-    bands = -(-points(rows) // (room // 2))
-    height = -(-points(rows) // bands)
-    wanted = -(-_ENOUGH_TASKS // (points(batches) * bands))
-    shares = max(min(wanted, _MOST_SHARES, keys // block // _FEWEST_BLOCKS_OF_A_SHARE), 1)
+    bands = -(-typical(points(rows)) // (room // 2))
+    height = -(-typical(points(rows)) // bands)
+    wanted = -(-_ENOUGH_TASKS // (hint(points(batches)) * bands or 1))
+    most = typical(keys) // block // _FEWEST_BLOCKS_OF_A_SHARE
+    shares = max(min(wanted, _MOST_SHARES, most), 1)
     sums = 4 if 4 * height <= room else 2
     return Plan(tuple(batches), tuple(rows), height, block, shares, unit.lanes, False, sums)
 
 
 def _even_block(keys: int, most: int) -> int:
     """A last block that is shorter needs code of its own, so a divisor is best."""
+    if is_symbolic(keys):
+        return most
     sizes = range(min(most, keys), most // 2, -1)
     return next((size for size in sizes if keys % size == 0), min(most, keys))
 
 
 def _tall_tile(attention: Attention, rows: int, unit: VectorUnit) -> tuple[int, int]:
     """The vectors of rows, and the sums for each, that take the fewest instructions for `rows`."""
+
+    if is_symbolic(rows):
+        rows = _VECTORS_OF_ANY_ROWS * unit.lanes
 
     def tile(vectors: int) -> tuple[int, int]:
         fitting = (unit.registers - vectors - 1) // vectors
@@ -154,7 +164,10 @@ def _stream(attention: Attention, plan: Plan, inputs: int, is_whole: bool) -> _S
     tables, ceiling = _ceiling(attention, plan, inputs)
     with ir.Builder().active():
         body = statements.block_of(lambda: build_attention(attention, plan, ceiling))
-    loops = ir.make_op(program.KERNEL, attributes={"inputs": inputs + len(tables)}, blocks=[body])
+    attributes: dict[str, Any] = {"inputs": inputs + len(tables)}
+    if attention.kernel.is_sized:
+        attributes = {"inputs": attributes["inputs"] + 1, "sized": True}
+    loops = ir.make_op(program.KERNEL, attributes=attributes, blocks=[body])
     return _Streamed(loops, tables, rest)
 
 
@@ -165,8 +178,11 @@ def _ceiling(
     keys, place = attention.place.extent, attention.place
     block = expr.variable("block", -(-keys // plan.block))
     row, step = expr.fresh_variables([plan.height, plan.block])
-    start = expr.minimum(block * plan.block, keys - plan.block)
-    score = expr.substitute(attention.score, plan.axes_at(row) | {place: start + step})
+    if is_symbolic(keys):
+        key = expr.minimum(block * plan.block + step, keys - 1)
+    else:
+        key = expr.minimum(block * plan.block, keys - plan.block) + step
+    score = expr.substitute(attention.score, plan.axes_at(row) | {place: key})
     if block.is_const or place not in attention.score.variables:
         return [], None
 

@@ -9,6 +9,7 @@ import pytest
 
 from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu import targets
+from tflower_compiler.expr.sizes import Scope
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
 
@@ -36,6 +37,8 @@ class Form:
     cap: float = 0
     stored: type = np.float32
     unit: str = "avx512"
+    general: tuple[str, ...] = ()
+    """The fields that are symbols in the code."""
 
 
 def traced(form, queries, keys, values, mask):
@@ -114,8 +117,11 @@ def laid_out(form, queries, keys, values, mask):
 @functools.cache
 def compiled(form):
     """The executable, and the text of its `core` and `loops`."""
-    types = map(ir.Type.of, laid_out(form, *operands(form), window(form, form.keys)))
-    module, texts = trace_module(functools.partial(traced, form), list(types)), {}
+    arrays, scope = laid_out(form, *operands(form), window(form, form.keys)), Scope()
+    symbols = {name: scope.symbol(getattr(form, name)) for name in form.general}
+    sizes = {size.hint: size for size in symbols.values()}
+    types = [ir.Type([sizes.get(size, size) for size in x.shape], x.dtype) for x in arrays]
+    module, texts = trace_module(functools.partial(traced, replace(form, **symbols)), types), {}
     backend = pipeline.CpuBackend(2, replace(targets.host_target(), unit=UNITS[form.unit]))
     executable = backend.compile(module, lambda level, x: texts.update({level: ir.print_module(x)}))
     assert "@attention0" in texts["loops"]
@@ -123,7 +129,10 @@ def compiled(form):
 
 
 def run(form, *arrays):
-    return compiled(form)[0].run(laid_out(form, *arrays), {})[0]
+    executable, arrays = compiled(form)[0], laid_out(form, *arrays)
+    if form.general:
+        executable = executable.for_shapes([array.shape for array in arrays])
+    return executable.run(arrays, {})[0]
 
 
 def check(form, *arrays):
@@ -149,6 +158,27 @@ def test_causal_masks_and_windows(form):
     for end in form.rows, form.keys // 2, form.keys:
         for length in 1, 70, math.inf:
             check(form, *operands(form), window(form, max(end, form.rows), length))
+
+
+GENERAL = [
+    replace(PREFILL, general=("rows", "keys")),
+    replace(DECODE, general=("keys",), unit="avx2"),
+    Form(37, 67, groups=5, depth=9, mask="twice", unit="neon", general=("rows", "keys", "groups")),
+]
+
+
+@pytest.mark.parametrize("general", GENERAL)
+def test_one_code_for_any_size(general):
+    for rows, keys in [(1, 1), (1, 300), (3, 15), (8, 64), (9, 17), (33, 65), (70, 127)]:
+        sizes = {"rows": rows, "keys": keys, "groups": 1 + keys % 3}
+        form = replace(general, **{name: sizes[name] for name in general.general})
+        for end, length in (keys, math.inf), (keys // 2, 70), (keys, 1):
+            arrays = *operands(form), window(form, max(end, form.rows), length)
+            np.testing.assert_allclose(run(general, *arrays), expected(form, *arrays), 1e-5, 1e-5)
+    # The key that fills up the last block counts once.
+    queries, keys, values = operands(form)
+    values[:, -1] = math.inf
+    assert np.isposinf(run(general, queries, keys, values, window(form, 999))).all()
 
 
 @pytest.mark.parametrize("form", [DECODE, PREFILL, *(Form(n, 256, is_safe=True) for n in (2, 16))])

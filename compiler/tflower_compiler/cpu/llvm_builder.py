@@ -67,6 +67,12 @@ class FunctionBuilder:
         self._declarations = declarations
         self._numbers = itertools.count()
 
+    def prologue(self) -> FunctionBuilder:
+        """A builder for instructions that go before all of this one's."""
+        builder = FunctionBuilder(self._declarations)
+        builder._numbers = self._numbers
+        return builder
+
     @property
     def level(self) -> int:
         return len(self.scopes) - 1

@@ -19,11 +19,11 @@ from tflower_compiler.cpu.llvm_builder import (
     vector_type,
 )
 from tflower_compiler.cpu.llvm_expressions import Arithmetic, constant, element_type
-from tflower_compiler.cpu.llvm_sizes import floor_divided, size_value
+from tflower_compiler.cpu.llvm_sizes import KernelSizes, digits_of, floor_divided, next_digits
 from tflower_compiler.cpu.llvm_transposes import neighbours, transposed
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.expr import BOOL, INDEX, TRUE, Expr
-from tflower_compiler.expr.sizes import is_at_most, is_symbolic
+from tflower_compiler.expr.sizes import any_symbolic, is_at_most, is_symbolic
 from tflower_compiler.loops import statements
 
 ZEROS = "@zeros"
@@ -57,7 +57,7 @@ def task_count(kernel: ir.Op) -> int:
 def kernel_text(kernel: ir.Op, name: str, target: Target, declarations: set[str]) -> str:
     emitter = _KernelEmitter(kernel, target, declarations)
     emitter.emit_block(kernel.blocks[0])
-    body = "\n".join(emitter.builder.scopes[0].lines)
+    body = "\n".join([*emitter.sizes.lines, *emitter.builder.scopes[0].lines])
     header = f"define internal void @{name}(ptr %buffers, i64 %begin, i64 %end)"
     return f"{header} #0 {{\nentry:\n{body}\nret void\n}}"
 
@@ -105,8 +105,7 @@ class _KernelEmitter:
         for slot, name in enumerate(statements.buffer_names(kernel["inputs"])):
             address = builder.pure("ptr", f"getelementptr ptr, ptr %buffers, i64 {slot}")
             self._buffers[name] = builder.pure("ptr", f"load ptr, {address}")
-        self._table = list(self._buffers.values())[-1]
-        """For a kernel that is `sized`."""
+        self.sizes = KernelSizes(builder, kernel["inputs"])
         nodes = expr.walk(*statements.expressions_in(kernel))
         self._changing: set[Expr] = set()
         """What depends on locals or on stores, whose value holds only within one statement."""
@@ -200,17 +199,25 @@ class _KernelEmitter:
         if not carried and len(expr.walk(*statements.expressions_in(op))) > _LONGEST_ANALYZED_BODY:
             # This hides the counter from loop strength reduction, which is slow on long bodies.
             rest = builder.intrinsic("expect", counter, counter)
-        for variable in variables[:0:-1]:
-            scope.known[variable] = builder.binary("urem", rest, self._size(variable.extent))
-            rest = builder.binary("udiv", rest, self._size(variable.extent))
-        scope.known[variables[0]] = rest
+        extents = [self._size(variable.extent) for variable in variables[1:]]
+        # Dividing by a symbolic size is slow, so such digits are counted one by one.
+        is_counted = any_symbolic(variable.extent for variable in variables[1:])
+        if is_counted:
+            digits = [Register("i64", builder.name(), builder.level) for _ in variables]
+        else:
+            digits = digits_of(builder, rest, extents)
+        scope.known.update(zip(variables, digits, strict=True))
         self.emit_block(op.blocks[0])
+        edges: list[tuple[Register, Register, Register]] = []
+        if is_counted:
+            firsts = digits_of(builder, begin, extents)
+            edges += zip(digits, firsts, next_digits(builder, digits, extents), strict=True)
         following = builder.pinned("i64", f"add nuw nsw {counter}, 1")
         is_done = builder.pinned("i1", f"icmp eq {following}, {end.name}")
         builder.line(f"br {is_done}, label %{after}, label %{head}")
         builder.scopes.pop()
         outer = builder.scopes[-1]
-        edges = [(counter, begin, following)]
+        edges += [(counter, begin, following)]
         edges += [(phis[local], before[local], self._locals[local]) for local in carried]
         outer.lines += [f"br label %{head}", f"{head}:"]
         outer.lines += [
@@ -259,7 +266,7 @@ class _KernelEmitter:
             case "load":
                 return self._load(node)
             case "affine" if not node.args:
-                return size_value(builder, self._table, node.data[0])
+                return self.sizes.value(node.data[0])
             case "affine":
                 terms, offset = expr.terms_of(node)
                 total = self._sum(terms, lanes)
@@ -313,7 +320,10 @@ class _KernelEmitter:
             by, is_natural = self._size(divisor, index.lanes), node.args[0].low >= 0
             if is_natural and not is_symbolic(divisor):
                 return builder.binary("urem" if node.op == "mod" else "udiv", index, by)
-            quotient = floor_divided(builder, index, by)
+            if is_symbolic(divisor):
+                quotient = self.sizes.quotient(index, divisor, is_natural)
+            else:
+                quotient = floor_divided(builder, index, by)
             rest = builder.binary("sub", index, builder.binary("mul", quotient, by))
             return rest if node.op == "mod" else quotient
         borrowed = max(-(node.args[0].low // divisor), 0)

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from tflower_compiler import expr
 from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import is_symbolic, typical
 from tflower_compiler.loops.schedule import SQUARE
 
 
@@ -22,9 +23,12 @@ def neighbours(loads: Iterable[Expr]) -> dict[Expr, Sequence[Expr]]:
         (index, valid), lane = load.args, load.lane
         if lane is None or valid is not expr.TRUE or lane.extent not in (4, 8, 16):
             continue
-        if (expr.stride_along(index, lane) or 0) > SQUARE:
+        stride = expr.stride_along(index, lane)
+        # Rows of a symbolic number are clamped or divided, and so have no stride.
+        if index.is_sized if stride is None else typical(stride) > SQUARE:
             terms, offset = expr.terms_of(index)
-            runs[load.data, load.type, *terms.items()][offset] = load
+            number = offset.terms.get((), 0) if is_symbolic(offset) else offset
+            runs[load.data, load.type, offset - number, *terms.items()][number] = load
     found: dict[Expr, Sequence[Expr]] = {}
     for run in runs.values():
         for first in sorted(run):

@@ -12,7 +12,7 @@ from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.llvm_expressions import is_library_call
 from tflower_compiler.cpu.targets import VectorUnit
-from tflower_compiler.cpu.tiles import Tile, choose_tile, has_fields, innermost_sums
+from tflower_compiler.cpu.tiles import Tile, choose_tile, has_fields, innermost_sums, split_rows
 from tflower_compiler.expr import Expr
 from tflower_compiler.expr.sizes import (
     any_symbolic,
@@ -24,6 +24,7 @@ from tflower_compiler.expr.sizes import (
 )
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.elementary import POLYNOMIALS
+from tflower_compiler.loops.nests import SMALL_TILE
 from tflower_compiler.loops.reductions import outermost_reductions
 from tflower_compiler.loops.schedule import STEP, Schedule, counters
 from tflower_compiler.loops.vector_reductions import contiguous_variable
@@ -155,24 +156,22 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule
     tested = [axis for axis in contraction.rows if axis in kernel.valid.variables]
     groups = tested if contraction.rows[-1:] != tested[-1:] else []
     row_variables = [axis for axis in contraction.rows if axis not in set(groups)]
-    batches, rows, columns = (
-        [kernel.domain.index(variable) for variable in variables]
-        for variables in ([*contraction.batches, *groups], row_variables, [column])
-    )
+    outer, inner = split_rows(contraction, row_variables)
     # The inner loop goes through the smaller operand, which has to stay in the cache.
     height = typical(points(row_variables))
-    tile = tile._replace(rows=min(tile.rows, bounds(points(row_variables))[1]))
+    tile = tile._replace(rows=min(tile.rows, bounds(points(inner))[1]))
     size = column.extent * _per_column(weights, kernel) * weights.type.size
     rows_are_outer = typical(size) <= unit.level2_bytes // 2 and typical(column.extent) <= height
-    row_axis, column_axis = (1, 2) if rows_are_outer else (2, 1)
-    kernel = kernel.regrouped(
-        [batches, rows, columns] if rows_are_outer else [batches, columns, rows]
-    )
-    tiles = (1, *tile) if rows_are_outer else (1, *tile[::-1])
+    batches, rows = [*contraction.batches, *groups], [*([axis] for axis in outer), inner]
+    order = [batches, *rows, [column]] if rows_are_outer else [batches, [column], *rows]
+    kernel = kernel.regrouped([list(map(kernel.domain.index, axes)) for axes in order])
+    row_axis, column_axis = (len(rows), len(rows) + 1) if rows_are_outer else (len(rows) + 1, 1)
+    sides = {row_axis: tile.rows, column_axis: tile.columns}
+    tiles = tuple(sides.get(axis, 1) for axis in range(len(order)))
     unrolled = _unrolled_steps(contraction, tile, unit)
     schedule = Schedule(
         tiles,
-        task_axes=1 if groups else 3,
+        task_axes=1 if groups else len(tiles),
         vector_axis=column_axis,
         lanes=unit.lanes,
         overlapping=frozenset([row_axis]),
@@ -215,7 +214,7 @@ def _unrolled_steps(contraction: Contraction, tile: Tile, unit: VectorUnit) -> t
 
 def _spread(start: Expr, size: int, iteration: Expr, count: int) -> list[Expr]:
     """Prefetches that cover `size` elements from the load `start`, over `count` iterations."""
-    line, share = _LINE_BYTES // start.type.size, -(-size // count)
+    line, share = _LINE_BYTES // start.type.size, -(-size // typical(count))
     first = start.args[0] + iteration * share
     offsets = range(0, share, line)[:_MOST_PREFETCHES]
     return [expr.load(start.data, start.type, first + offset) for offset in offsets]
@@ -226,20 +225,27 @@ def _at(load: Expr, values: dict[Expr, Expr]) -> Expr:
     return expr.substitute(load, dict.fromkeys(load.variables, expr.ZERO) | values)
 
 
+def _corner(kernel: Kernel, schedule: Schedule) -> dict[Expr, Expr]:
+    """Where the present tile starts along each axis."""
+    places = zip(counters(kernel.extents, schedule.tiles), schedule.tiles, strict=True)
+    return dict(zip(kernel.domain, (counter * tile for counter, tile in places), strict=True))
+
+
 def _next_panel(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, ...]:
     """The prefetches of a contraction whose outer loop goes through the panels of weights.
 
     Each panel comes from main memory. While the rows use one, each of their iterations asks for an
     equal share of the next. A tile has `steps` iterations.
     """
-    (batch, column, row), domain = counters(kernel.extents, schedule.tiles), kernel.domain
+    rows, column = counters(kernel.extents, schedule.tiles)[2:], kernel.domain[1]
+    row = expr.flatten(rows, [counter.extent for counter in rows])
     [reduction] = outermost_reductions([kernel.value])
     ahead = []
-    for weights in (load for load in expr.loads_in(reduction) if domain[1] in load.variables):
+    for weights in (load for load in expr.loads_in(reduction) if column in load.variables):
         size = schedule.tiles[1] * _per_column(weights, kernel)
-        start = _at(weights, {domain[0]: batch, domain[1]: column * schedule.tiles[1]})
+        start = _at(weights, _corner(kernel, schedule))
         start = expr.load(start.data, start.type, start.args[0] + size)
-        ahead += _spread(start, size, row * steps + STEP, typical(row.extent) * steps)
+        ahead += _spread(start, size, row * steps + STEP, points(rows) * steps)
     return (*ahead, *_tail_operands(kernel, schedule, steps))
 
 
@@ -248,15 +254,13 @@ def _tail_operands(kernel: Kernel, schedule: Schedule, steps: int) -> list[Expr]
 
     Under one panel that is a short run in each row, which the processor does not predict.
     """
-    (batch, column, row), domain = counters(kernel.extents, schedule.tiles), kernel.domain
-    _, width, height = schedule.tiles
-    corner = {domain[0]: batch, domain[1]: column * width, domain[2]: row * height}
-    share = -(-width * height // steps)
+    _, width, *_, height = schedule.tiles
+    corner, share = _corner(kernel, schedule), -(-width * height // steps)
     element = STEP * share
     loads = []
     for load in expr.loads_in(kernel.value):
         index, valid = load.args
-        along, down = (expr.stride_along(index, axis) for axis in domain[1:])
+        along, down = (expr.stride_along(index, kernel.domain[axis]) for axis in (1, -1))
         if valid is expr.TRUE and along == 1 and down and share * load.type.size <= _LINE_BYTES:
             position = _at(load, corner).args[0] + element // width * down + element % width
             loads.append(expr.load(load.data, load.type, position))
@@ -269,24 +273,24 @@ def _next_rows(kernel: Kernel, schedule: Schedule, steps: int) -> tuple[Expr, ..
     A tile reads and writes many short runs, which the processor does not predict. So the iterations
     on one band of rows ask for the inputs and outputs of the next. A tile has `steps` iterations.
     """
-    (batch, row, column), domain = counters(kernel.extents, schedule.tiles), kernel.domain
+    *_, row, last = kernel.domain
+    column, height = counters(kernel.extents, schedule.tiles)[-1], schedule.tiles[-2]
+    corner = _corner(kernel, schedule)
+    corner |= {row: corner[row] + height, last: expr.ZERO}
     output = expr.load(statements.OUTPUT, kernel.value.type, kernel.position)
     loads = []
     for load in [*expr.loads_in(kernel.value), output]:
-        stride = expr.terms_of(
-            _at(load, {domain[1]: expr.const(1)}).args[0] - _at(load, {}).args[0]
-        )[1]
+        stride = expr.terms_of(_at(load, {row: expr.const(1)}).args[0] - _at(load, {}).args[0])[1]
         if load.args[1] is expr.TRUE and not is_symbolic(stride) and stride > 0:
-            start = _at(load, {domain[0]: batch, domain[1]: (row + 1) * schedule.tiles[1]})
             iteration, count = column * steps + STEP, column.extent * steps
-            loads += _spread(start, stride * schedule.tiles[1], iteration, count)
+            loads += _spread(_at(load, corner), stride * height, iteration, count)
     return tuple(loads)
 
 
 def _best_divisor(extent: int, limit: int) -> int:
     """The tile of at most `limit` that wastes the least when the last one overlaps."""
     if is_symbolic(extent):
-        return min(bounds(extent)[1], max(limit, 1))
+        return min(bounds(extent)[1], max(limit, 1), SMALL_TILE)
     return min(range(1, min(extent, limit) + 1), key=lambda size: -(-extent // size) * (size + 2))
 
 

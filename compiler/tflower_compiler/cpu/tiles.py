@@ -34,6 +34,8 @@ _FEWEST_REGISTERS_PER_VECTOR = 5
 """A panel leaves room for 4 rows of sums beside each vector of weights, or loads would limit it."""
 _USUAL_ROWS = 128
 """A matrix's panels suit so many rows. A judgement: a paragraph's tokens, or a training batch."""
+_SHORTEST_LINE = 24
+"""A line of symbolic length gets tiles of its own from here on. Its end wastes about one row."""
 _ALL_TILES_FIT = 840
 """A multiple of nearly every number of rows that a tile can have."""
 
@@ -58,7 +60,21 @@ class _Rows(NamedTuple):
             return cls(_likely(points(axes)), 1, 0)
         run = _likely(points([axes[axis] for axis in runs[-1]]))
         stride = expr.stride_along(index, axes[-1]) or 0
-        return cls(max(_likely(points(axes)), run), run, typical(stride))
+        height = max(_likely(points(axes)), run)
+        if len(runs) > 1 and is_symbolic(points([axes[axis] for axis in runs[-1]])):
+            is_straddling = len(split_rows(contraction, axes)[1]) > len(runs[-1])
+            run = 1 if is_straddling else height
+        return cls(height, run, typical(stride))
+
+
+def split_rows(contraction: Contraction, rows: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """The axes that get a loop each, and the last ones, which the tiles go through as one.
+
+    A tile that straddles the lines of an image divides by their length for each of its rows.
+    """
+    last = max((number for number, axis in enumerate(rows) if axis.is_sized), default=0)
+    is_long = typical(points(rows[last:])) >= _SHORTEST_LINE and len(contraction.depth) > 1
+    return list(rows[: last * is_long]), list(rows[last * is_long :])
 
 
 def _likely(extent: int) -> int:

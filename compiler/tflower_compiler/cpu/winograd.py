@@ -33,12 +33,15 @@ from tflower_compiler.cpu.winograd_algorithms import (
 )
 from tflower_compiler.cpu.winograd_outliers import block_energies, direct_sums
 from tflower_compiler.expr import F32, I16, I32, Expr
+from tflower_compiler.expr.sizes import hint, is_at_most
 
 _FEWEST_PRODUCTS = 20_000_000
 """A convolution with fewer multiplications stays direct.
 
 A judgement: it takes under a millisecond, and the transforms' kernels are slow to compile.
 """
+_GROWTH_OF_IMAGES = 4
+"""An image of symbolic size counts so many times. A judgement: the larger calls take the time."""
 _LARGEST_FLOAT_TAP = 2.0**120
 """Transformed filters are then finite: float32 ends at 2^128, and the gain is under 2^8."""
 _TRANSFORM_CYCLES = 12
@@ -51,8 +54,6 @@ def use_winograd(module: ir.Module, unit: VectorUnit) -> ir.Module:
     def rewrite(op: ir.Op, kernel: Kernel) -> ir.Value | None:
         contraction = Contraction.of(kernel)
         if contraction is None or contraction.node.data == expr.DIRECT:
-            return None
-        if kernel.value.is_sized or kernel.position.is_sized:
             return None
         if not _is_plain_3x3(contraction) or not may_expand(contraction, unit):
             return None
@@ -122,6 +123,7 @@ def _is_plain_3x3(contraction: Contraction) -> bool:
     left, depth, rows = load_of(contraction.left), contraction.depth, contraction.rows
     if left.args[1] is not expr.TRUE or len(depth) != TAPS or len(rows) < 2:
         return False
+    margin = _GROWTH_OF_IMAGES if any(axis.is_sized for axis in rows[-2:]) else 1
     strides = [expr.stride_along(left.args[0], axis) for axis in (*rows[-2:], *depth)]
     return (
         [axis.extent for axis in depth[:2]] == [TAPS, TAPS]
@@ -130,8 +132,10 @@ def _is_plain_3x3(contraction: Contraction) -> bool:
         and not (contraction.is_depthwise or contraction.batches)
         and contraction.kernel.combine == SET
         and contraction.kernel.unique
-        and contraction.kernel.size * points(depth) >= _FEWEST_PRODUCTS
         and rewriting.is_constant(contraction.right)
+        and not contraction.right.is_sized
+        and all(is_at_most(1, axis.extent) for axis in rows[-2:])
+        and hint(contraction.kernel.size * points(depth)) * margin >= _FEWEST_PRODUCTS
     )
 
 
@@ -142,10 +146,10 @@ def _patches(contraction: Contraction, algorithm: Algorithm) -> list[int]:
 
 def _cycles(contraction: Contraction, algorithm: Algorithm | None, unit: VectorUnit) -> float:
     inputs, outputs = contraction.depth[-1].extent, contraction.column.extent
-    taps, rows, transforms = TAPS**2, points(contraction.rows), 0.0
+    taps, rows, transforms = TAPS**2, hint(points(contraction.rows)), 0.0
     size = _operand_type(contraction).size
     if algorithm is not None:
-        taps, rows = algorithm.size**2, math.prod(_patches(contraction, algorithm))
+        taps, rows = algorithm.size**2, hint(math.prod(_patches(contraction, algorithm)))
         vectors = -(-inputs * size // unit.bytes) - (-outputs // unit.lanes)
         transforms = taps * rows * vectors * _TRANSFORM_CYCLES
     # The next panel of weights is prefetched during the arithmetic on this one.

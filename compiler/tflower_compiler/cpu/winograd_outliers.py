@@ -19,6 +19,7 @@ from tflower_compiler.core.contractions import Contraction
 from tflower_compiler.core.kernels import Kernel, domain_of
 from tflower_compiler.cpu.winograd_algorithms import TAPS, pixel_of
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import bounds, maximum
 
 _TILE = 4
 """The results along each side of a tile, which holds whole patches of either algorithm."""
@@ -52,26 +53,36 @@ def block_energies(contraction: Contraction, largest: np.ndarray) -> Tensor:
 def direct_sums(contraction: Contraction, energies: Tensor) -> Kernel:
     """Stores the convolution anew in the tiles whose `block_energies` are uneven."""
     *batch_axes, height, width = contraction.rows
-    sides = [min(axis.extent, _TILE) for axis in (height, width)]
+    sides = [min(bounds(axis.extent)[1], _TILE) for axis in (height, width)]
     tiles = (*energies.shape[:-2], *(-(-axis.extent // _TILE) for axis in (height, width)))
     *batch, top, left = tile = domain_of(tiles)
     is_uneven = ~_is_even(energies, batch, top, left)
     # The last tile steps back over its neighbour, so that no result needs a test of its own.
-    y = expr.minimum(top * _TILE, height.extent - sides[0])
-    x = expr.minimum(left * _TILE, width.extent - sides[1])
+    y = expr.minimum(top * _TILE, maximum(height.extent - sides[0], 0))
+    x = expr.minimum(left * _TILE, maximum(width.extent - sides[1], 0))
+
+    def within(row: Expr, column: Expr, rim: int = 0) -> tuple[Expr, Expr]:
+        """An image of symbolic size may be smaller than a tile. Its last results then repeat."""
+        return (
+            expr.minimum(row, height.extent + rim - 1),
+            expr.minimum(column, width.extent + rim - 1),
+        )
 
     # Padding cannot be fused into a contraction, so all of the image would be copied in every call.
     # Instead the pixels of the uneven tiles are.
     down, across, channel = contraction.depth
     extents = (*tiles, *(side + TAPS - 1 for side in sides), channel.extent)
     *_, row, column, own_channel = domain_of(extents)
-    copy = Kernel.dense(extents, pixel_of(contraction, batch, y + row, x + column, own_channel))
+    source = within(y + row, x + column, TAPS - 1)
+    copy = Kernel.dense(extents, pixel_of(contraction, batch, *source, own_channel))
     patches = core.Tensor(replace(copy, valid=is_uneven).emit(core.empty(extents, np.float32)).ssa)
 
     extents = (*tiles, *sides, contraction.column.extent)
     *_, row, column, output = domain_of(extents)
     axes = [*batch_axes, height, width, contraction.column]
-    place = expr.substituter(dict(zip(axes, [*batch, y + row, x + column, output], strict=True)))
+    result = [*batch, *within(y + row, x + column), output]
+    place = expr.substituter(dict(zip(axes, result, strict=True)))
+    row, column = within(row, column)
     pixel = patches[*tile, row + down, column + across, channel]
     total = contraction.summing(pixel * place(contraction.right))
     marker = expr.local("sum", total.type)

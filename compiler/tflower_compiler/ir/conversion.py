@@ -160,7 +160,7 @@ class Conversion(Builder):
         source = function.body.block
         plain = [type_.with_quantization(None) for type_ in types or argument_types(function)]
 
-        self._symbols = sizes.scope_of(n for x in plain for n in x.shape_if_ranked or ())
+        self.expect(plain)
 
         def body(*arguments: Value) -> list[Value]:
             return [_as_value(result) for result in self.inline(source, arguments, partial=True)]
@@ -411,6 +411,10 @@ class Conversion(Builder):
         inputs = [_as_value(operand).ssa for operand in operands]
         blocks = [copy_block(block) for block in op.blocks]
         return make_op(op.name, inputs, op.types, op.attribute_values, blocks, self.node)
+
+    def expect(self, types: Sequence[Type]) -> None:
+        """Says the types of the arguments, whose symbols the ops to come may have."""
+        self._symbols = sizes.scope_of(n for x in types for n in x.shape_if_ranked or ())
 
     def _add_legal(self, op: Op) -> list[Any]:
         """Adds an op that needs no lowering, or what it folds or simplifies to."""

@@ -41,11 +41,7 @@ def once_for_equal_layers(module: ir.Module, passes: Callable[[ir.Module], ir.Mo
     """
     with contextlib.suppress(LayersDiffer, *MODEL_ERRORS):
         function = _pure_function(module)
-        if (
-            function
-            and not ir.scope_of(function)
-            and (layers := _layers_to_roll(block := function.body.block))
-        ):
+        if function and (layers := _layers_to_roll(block := function.body.block)):
             rolled = _Rolled(block, layers)
             [short] = ir.functions(passes(ir.make_module([_like(function, rolled.block)]))).values()
             whole = unroll(short.body.block, rolled.steps, block)

@@ -11,6 +11,7 @@ from tflower_compiler.core import fusion, rewriting, tensors
 from tflower_compiler.core.kernels import MAP, Kernel, inputs_of
 from tflower_compiler.core.series import LayersDiffer, member, series_in
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import typical
 from tflower_compiler.layers.search import values_read
 
 
@@ -121,4 +122,6 @@ def _is_factor(use: ir.Use) -> bool:
 def _may_read_all(use: ir.Use) -> bool:
     size = ir.type_of(use.operation.operands[use.index]).size
     loads = _loads(use, lambda kernel: kernel.expressions)
-    return not loads or any(rewriting.points(load.args[0].variables) >= size for load in loads)
+    return not loads or any(
+        typical(rewriting.points(load.args[0].variables)) >= typical(size) for load in loads
+    )

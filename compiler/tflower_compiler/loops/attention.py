@@ -22,10 +22,12 @@ from tflower_compiler.core.attention import LARGEST, PROBABILITY, PRODUCT, Atten
 from tflower_compiler.core.kernels import Kernel, domain_of
 from tflower_compiler.core.layouts import clamped_index
 from tflower_compiler.core.rewriting import points
-from tflower_compiler.expr import F32, F64, I32, ZERO, Expr
+from tflower_compiler.expr import F32, F64, I32, I64, ZERO, Expr
+from tflower_compiler.expr.sizes import bounds, is_at_most, is_symbolic
 from tflower_compiler.loops import elementary, statements
 from tflower_compiler.loops.attention_plans import Partial, Plan, digits
 from tflower_compiler.loops.attention_tiles import Array, Block, Element, Tile
+from tflower_compiler.loops.schedule import SQUARE
 
 REACH = expr.local("reach", F32)
 """In a ceiling, a bound on the size of the products."""
@@ -43,6 +45,8 @@ Masks subtract 10,000 or more, and biases far less.
 """
 _MOST_FLOAT32_BLOCKS = 64
 """More blocks are added up in float64. It is the longest run in `accumulators`' sums."""
+_SHORT_BLOCK = 16
+"""A symbolic number of keys ends in blocks of so many: one of the widest vectors."""
 
 Ceiling = Callable[[Expr], Expr]
 """For the number of a block, a bound on a task's scores there, in terms of `REACH`."""
@@ -50,8 +54,19 @@ Ceiling = Callable[[Expr], Expr]
 
 def build_attention(attention: Attention, plan: Plan, ceiling: Ceiling | None) -> None:
     """Emits the statements of a kernel. Without a `ceiling` it takes every block."""
-    task = _Task(attention, plan)
-    statements.tasks([plan.batch, plan.band, task.share], lambda: task.build(ceiling))
+    task, rows = _Task(attention, plan), points(plan.rows)
+
+    def build() -> None:
+        if not (plan.is_tall and is_symbolic(rows)) or is_at_most(attention.place.extent, rows):
+            return task.build(ceiling)
+        # A few rows can meet many keys, as in decoding. They then go one by one.
+        single = replace(plan, height=1, is_tall=False, sums=SQUARE)
+        is_few = expr.const(rows) <= plan.height // SQUARE
+        statements.when(~is_few, lambda: task.build(ceiling))
+        each = functools.partial(_Task(attention, single).build, ceiling)
+        statements.when(is_few, lambda: statements.loop(single.band, each))
+
+    statements.tasks([plan.batch, plan.band, task.share], build)
 
 
 class _Visit(NamedTuple):
@@ -60,6 +75,15 @@ class _Visit(NamedTuple):
     start: Expr
     keys: Block
     values: Block
+    end: int | None
+    """The number of keys, if the block may reach past it. The last key then repeats."""
+
+    def place(self, n: Expr) -> Expr:
+        return _place(self.start + n, self.end)
+
+    def counted(self, n: Expr, term: Expr) -> Expr:
+        """`term`, but zero for a repeat."""
+        return term if self.end is None else expr.select(self.start + n < self.end, term, 0)
 
     @property
     def length(self) -> int:
@@ -74,7 +98,7 @@ class _Task:
         self._turns = -(-self._blocks // plan.shares)
         self._width = points(attention.columns)
         self._tile = tile = Tile(plan)
-        wide = F64 if self._turns > _MOST_FLOAT32_BLOCKS else F32
+        wide = F64 if bounds(self._turns)[1] > _MOST_FLOAT32_BLOCKS else F32
         self._queries, self._scores = tile.array(attention.depth.extent), tile.array(plan.block)
         self._totals, self._sum = tile.array(self._width, wide), tile.array(1, wide)
         self._highest, self._peak, self._scale = (tile.array(1) for _ in range(3))
@@ -169,8 +193,8 @@ class _Task:
 
     def _following(self, block: Expr, goes_on: Expr, first: Expr) -> Block:
         """The keys after `block`, or else the `first` of the next batch, which is the next task."""
-        plan = self._plan
-        batch = expr.select(goes_on, plan.batch, expr.minimum(plan.batch + 1, plan.batch.high))
+        plan, last = self._plan, self._plan.batch.extent - 1
+        batch = expr.select(goes_on, plan.batch, expr.minimum(plan.batch + 1, last))
         start = expr.select(goes_on, block + 1, first) * plan.block
         return self._visit(start, batch=batch).keys
 
@@ -179,23 +203,37 @@ class _Task:
         size = self._plan.block
         whole, rest = divmod(self._attention.place.extent, size)
         start, end = expr.minimum(block, whole - 1) * size, expr.const(whole * size)
+        if is_symbolic(whole):
+            start = block * size
         statements.when(block < whole, lambda: take(self._visit(start)))
-        if rest:
+        if is_symbolic(rest):
+            turn = expr.variable("short", size // _SHORT_BLOCK)
+            visit = self._visit(end + turn * _SHORT_BLOCK, _SHORT_BLOCK, end=whole * size + rest)
+            count = (expr.const(rest) + (_SHORT_BLOCK - 1)) // _SHORT_BLOCK
+            is_last = block.eq(whole) & (count > 0)
+            statements.when(is_last, lambda: statements.loop(turn, lambda: take(visit), count))
+        elif rest:
             statements.when(block.eq(whole), lambda: take(self._visit(end, rest)))
 
-    def _visit(self, start: Expr, count: int | None = None, batch: Expr | None = None) -> _Visit:
+    def _visit(
+        self,
+        start: Expr,
+        count: int | None = None,
+        batch: Expr | None = None,
+        end: int | None = None,
+    ) -> _Visit:
         attention = self._attention
         others = {} if batch is None else digits(batch, self._plan.batches)
 
         def block(side: Expr, axes: Sequence[Expr]) -> Block:
             def element(n: Expr, entry: Expr) -> Expr:
-                place = {attention.place: start + n, **digits(entry, axes)}
+                place = {attention.place: _place(start + n, end), **digits(entry, axes)}
                 return self._at(side, ZERO, place | others)
 
             return Block(element, (count or self._plan.block, points(axes)))
 
         keys = block(attention.key, [attention.depth])
-        return _Visit(start, keys, block(attention.value, attention.columns))
+        return _Visit(start, keys, block(attention.value, attention.columns), end)
 
     def _score(self, visit: _Visit, ahead: Block) -> None:
         """Finds the scores of a block, and the peak of each row's."""
@@ -213,7 +251,7 @@ class _Task:
         """Adds the values of a block to the totals, by their scores."""
         attention, tile, scores, highest = self._attention, self._tile, self._scores, self._highest
         # With powers that add up to 1 at most, the totals overflow no sooner than the result.
-        halvings = (attention.place.extent - 1).bit_length()
+        halvings = _bit_length(attention.place.extent - 1)
 
         def rise(n: Expr, row: Expr) -> Expr:
             gap = expr.minimum(highest(n, row) - self._peak(n, row), 0)
@@ -221,7 +259,7 @@ class _Task:
 
         def power(n: Expr, row: Expr) -> Expr:
             gap = scores(n, row) - highest(ZERO, row)
-            return elementary.decay(gap * attention.sharpness, halvings)
+            return visit.counted(n, elementary.decay(gap * attention.sharpness, halvings))
 
         def added(array: Array, term: Element) -> Element:
             def total(n: Expr, row: Expr) -> Expr:
@@ -239,14 +277,18 @@ class _Task:
         tile.fill(scores, power, visit.length)
         tile.fill(self._sum, added(self._sum, self._over_scores("add", visit)))
         self._rework(visit, attention.weight, PROBABILITY)
-        value = tile.operand(visit.values)
+        # A repeat of an infinite value would make NaN of its zero weight.
+        values = visit.values._replace(
+            element=lambda n, column: visit.counted(n, visit.values.element(n, column))
+        )
+        value = tile.operand(values)
         tile.multiply(self._totals, added(self._totals, weighted), self._width, ahead)
 
     def _rework(self, visit: _Visit, formula: Expr, old: Expr) -> None:
         """Replaces each of the scores by `formula`, in which `old` stands for it."""
 
         def new(n: Expr, row: Expr) -> Expr:
-            placed = self._at(formula, row, {self._attention.place: visit.start + n})
+            placed = self._at(formula, row, {self._attention.place: visit.place(n)})
             return expr.rewriter({old: self._scores(n, row)}.get)(placed)
 
         if formula is not old:
@@ -314,8 +356,20 @@ class _Task:
             self._tile.store(replace(kernel, extents=(count, length)))
 
         whole, rest = divmod(points(plan.rows), plan.height)
+        if is_symbolic(points(plan.rows)):
+            return store(plan.height)
         statements.when(plan.band < whole, lambda: store(plan.height))
         statements.when(plan.band >= whole, lambda: store(rest))
+
+
+def _place(key: Expr, end: int | None) -> Expr:
+    return key if end is None else expr.minimum(key, end - 1)
+
+
+def _bit_length(size: int) -> Expr | int:
+    if not is_symbolic(size):
+        return size.bit_length()
+    return expr.cast(I64.bits - expr.apply("leading_zeros", expr.const(size, I64)), F32)
 
 
 def _word(value: Expr) -> Expr:

@@ -11,6 +11,7 @@ from tflower_compiler import expr
 from tflower_compiler.core.attention import Attention
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import F32, Expr
+from tflower_compiler.expr.sizes import is_symbolic
 from tflower_compiler.loops import elementary
 
 
@@ -22,7 +23,10 @@ class Plan:
     rows: tuple[Expr, ...]
     """Together with `batches` and the attention's columns, the kernel's axes."""
     height: int
-    """How many rows a task takes. The last task steps back over the one before."""
+    """How many rows a task takes. The last task steps back over the one before.
+
+    If their number is symbolic, it repeats the last row instead.
+    """
     block: int
     """How many keys are taken at a time."""
     shares: int
@@ -40,12 +44,17 @@ class Plan:
     @property
     def band(self) -> Expr:
         """Counts the tiles of rows."""
-        return expr.variable("band", -(-points(self.rows) // self.height))
+        name = "band" if self.height > 1 else "row"
+        return expr.variable(name, -(-points(self.rows) // self.height))
 
     def axes_at(self, row: Expr) -> dict[Expr, Expr]:
         """The kernel's batches and rows, for a row of a task."""
-        first = expr.minimum(self.band * self.height, points(self.rows) - self.height)
-        return digits(self.batch, self.batches) | digits(first + row, self.rows)
+        first, count = self.band * self.height, points(self.rows)
+        if is_symbolic(count):
+            number = expr.minimum(first + row, count - 1)
+        else:
+            number = expr.minimum(first, count - self.height) + row
+        return digits(self.batch, self.batches) | digits(number, self.rows)
 
 
 def digits(number: Expr, axes: Sequence[Expr]) -> dict[Expr, Expr]:

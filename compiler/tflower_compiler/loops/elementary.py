@@ -58,7 +58,7 @@ def _exp(x: Expr) -> Expr:
     return _polynomial(_remainder(x, exponent - magic), _EXP_SERIES) * first * second
 
 
-def decay(x: Expr, halvings: int) -> Expr:
+def decay(x: Expr, halvings: Expr | int) -> Expr:
     """`exp(x) / 2**halvings` for `x <= 0`, and zero where that is subnormal, which is slow."""
     x, magic = (
         expr.maximum(x, (halvings - _EXPONENT_BIAS) * math.log(2)),

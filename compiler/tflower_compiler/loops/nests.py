@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Sequence
+from typing import Protocol
 
 from tflower_compiler import expr
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.expr import TRUE, Expr
-from tflower_compiler.expr.sizes import is_at_most, is_symbolic
+from tflower_compiler.expr.sizes import content, is_at_most, is_symbolic
 from tflower_compiler.loops import elementary, statements
 from tflower_compiler.loops.accumulators import Accumulators
 from tflower_compiler.loops.points import Point, Rewrite, placements, rewritten_together
@@ -15,16 +18,27 @@ from tflower_compiler.loops.reductions import outermost_reductions
 from tflower_compiler.loops.schedule import Schedule, counters, offsets_of, pieces_of
 from tflower_compiler.loops.vector_reductions import VectorReductions
 
-_ROWS_AT_THE_END = 8, 4, 2
-"""Any number of rows under a tile's is a sum of these and 1, each at most once."""
-_FACTOR_OF_VECTORS = 4
-"""After whole vectors come those of a quarter of the lanes, and then single elements."""
+SMALL_TILE = 4
+"""The most rows of the smaller tile that ends an axis of symbolic size.
+
+With two vectors they are the 8 sums that keep two ports busy through a latency of 4.
+"""
+
+
+class _TileAt(Protocol):
+    def __call__(self, start: Expr | int, width: int, repeats: bool = False) -> statements.Body:
+        """What emits a tile. One that `repeats` takes the first point for any before it."""
 
 
 def build_nest(kernel: Kernel, schedule: Schedule) -> None:
     """Emits the statements of `kernel`, whose loads read `in0`, `in1`, ..."""
     shared = counters(kernel.extents, schedule.tiles)[: schedule.task_axes]
-    statements.tasks(shared, lambda: build_loops(kernel, schedule, Accumulators()))
+    # A reduction goes before the loops that it does not need, and must not run if they do not.
+    has_points = expr.all_of(
+        expr.const(size) > 0 for size in kernel.extents[schedule.task_axes :] if is_symbolic(size)
+    )
+    body = functools.partial(build_loops, kernel, schedule, Accumulators())
+    statements.tasks(shared, lambda: statements.when(has_points, body))
 
 
 def build_loops(
@@ -71,45 +85,75 @@ class _Nest:
         )
         whole_tiles, rest = divmod(extent, size)
 
-        def tile_at(start: Expr | int, width: int) -> Callable[[], None]:
+        def tile_at(start: Expr | int, width: int, repeats: bool = False) -> statements.Body:
             offset = expr.variable(f"u{axis}", width)
-            place = expr.substituter({self._domain[axis]: offset + start})
+            index = expr.maximum(offset + start, 0) if repeats else offset + start
+            place = expr.substituter({self._domain[axis]: index})
             return lambda: self._descend(point.rewritten(place), (*inside, offset))
 
-        is_task = axis < schedule.task_axes
+        def over_all(body: statements.Body) -> None:
+            statements.loop(expr.ZERO if is_task else counter, body)
 
         def finish() -> None:
-            for start, count, width in pieces_of(extent, self._widths(axis)):
-                if width < size:
-                    number = expr.variable(f"n{axis}_{width}", count)
-                    statements.loop(number, tile_at(number * width + start, width))
-
-        if is_symbolic(rest):
-            # An axis may be shorter than one tile, so none can step back.
-            if is_task:
-                statements.when(counter < whole_tiles, tile_at(counter * size, size))
-                statements.when(counter >= whole_tiles, finish)
+            if is_symbolic(rest):
+                self._end_symbolic(axis, tile_at)
             else:
-                counter = expr.variable(f"n{axis}", whole_tiles)
-                statements.loop(counter, tile_at(counter * size, size))
-                finish()
-        elif not rest or (axis in schedule.overlapping and is_at_most(size, extent)):
-            body = tile_at(expr.minimum(counter * size, extent - size), size)
-            statements.loop(expr.ZERO if is_task else counter, body)
+                tile_at(extent - rest, rest)()
+
+        def step_back_or_finish() -> None:
+            fits = (start >= 0) & (counter * size + self._end_widths(axis)[1] < extent)
+            statements.when(fits, tile_at(start, size))
+            statements.when(~fits, finish)
+
+        is_task, may_overlap = axis < schedule.task_axes, axis in schedule.overlapping
+        start = expr.minimum(counter * size, extent - size)
+        if not rest or (may_overlap and is_at_most(size, extent)):
+            over_all(tile_at(start, size))
+        elif may_overlap and is_symbolic(rest) and self._end_widths(axis)[0] == size:
+            over_all(step_back_or_finish)
         elif is_task:
             statements.when(counter < whole_tiles, tile_at(counter * size, size))
-            statements.when(counter >= whole_tiles, tile_at(extent - rest, rest))
+            statements.when(counter >= whole_tiles, finish)
         else:
             counter = expr.variable(f"n{axis}", whole_tiles)
             statements.loop(counter, tile_at(counter * size, size))
-            tile_at(extent - rest, rest)()
+            finish()
 
-    def _widths(self, axis: int) -> list[int]:
-        """The tiles that cover an axis of symbolic size: its own, and then smaller ones."""
-        size, lanes = self._schedule.tiles[axis], self._schedule.lanes
-        is_vector = axis == self._schedule.vector_axis
-        smaller = (lanes, lanes // _FACTOR_OF_VECTORS) if is_vector else _ROWS_AT_THE_END
-        return [size, *(width for width in smaller if 0 < width < size)]
+    def _end_widths(self, axis: int) -> tuple[int, int]:
+        """A small tile for the end of an axis of symbolic size, and one that divides it.
+
+        Each costs code, and more of it for each other axis that has them too.
+        """
+        size = self._schedule.tiles[axis]
+        if axis == self._schedule.vector_axis:
+            small = min(size, self._schedule.lanes)
+        else:
+            small = size if size <= SMALL_TILE else min(size // 2, SMALL_TILE)
+        return small, math.gcd(content(self._kernel.extents[axis]), size, small)
+
+    def _end_symbolic(self, axis: int, tile_at: _TileAt) -> None:
+        """Covers what the whole tiles leave."""
+        extent, size = self._kernel.extents[axis], self._schedule.tiles[axis]
+        (small, least), rest = self._end_widths(axis), extent % size
+
+        def run(number: Expr, count: Expr, body: statements.Body) -> None:
+            statements.when(count > 0, lambda: statements.loop(number, body, count))
+
+        if axis not in self._schedule.overlapping or not least < small < size:
+            for start, most, width in pieces_of(extent, [size, small, least]):
+                if width < size:
+                    number = expr.variable(f"n{axis}_{width}", most)
+                    statements.loop(number, tile_at(number * width + start, width))
+            return
+        # Small tiles go backward from the end, so that the last may overlap a whole one. Where
+        # the axis is shorter than they are, rows repeat, which the lanes of a vector cannot.
+        repeats = axis != self._schedule.vector_axis
+        most = -(-extent // small) if repeats else extent // small
+        count = expr.minimum(expr.const(rest + small - least - 1) // small, most)
+        number = expr.variable(f"n{axis}_{small}", most)
+        run(number, count, tile_at(extent - (number + 1) * small, small, repeats))
+        number = expr.variable(f"n{axis}_{least}", rest // least)
+        run(number, (rest - count * small) // least, tile_at(number * least + extent - rest, least))
 
     def _rows_and_columns(self, inside: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
         rows, axis = list(inside), self._schedule.vector_axis

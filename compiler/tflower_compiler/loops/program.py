@@ -31,7 +31,7 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input_name, inputs_of
 from tflower_compiler.core.state import state_names
-from tflower_compiler.expr.sizes import any_symbolic, typical
+from tflower_compiler.expr.sizes import typical
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.arena import Lifetime, plan_arena, stacking
 from tflower_compiler.loops.overwrites import overwritten_runs
@@ -187,7 +187,8 @@ class _Program:
         buffers = [self._buffer(place) for place in (*op.results, *op.operands)]
         if self._storage(op.results[0]) in self._variables:
             ir.emit_many(KEEP, buffers[:1], [], {})
-        ir.emit_many(DISPATCH, buffers, [], {"kernel": op["kernel"]})
+        table = [self._table] if op.get("sized") and self._table is not None else []
+        ir.emit_many(DISPATCH, [*buffers, *table], [], {"kernel": op["kernel"]})
 
     def _keep(self, kernel: Kernel, variable: ir.Value, *inputs: ir.Value) -> None:
         runs = overwritten_runs(kernel, variable.type.nbytes)
@@ -203,7 +204,7 @@ class _Program:
         ir.emit_many(KEEP, [variable, offsets], [], {"length": runs.length})
 
     def _emit_dispatch(self, kernel: Kernel, buffers: Sequence[ir.Value], **marks: bool) -> None:
-        is_sized = any_symbolic(kernel.extents) or any(x.is_sized for x in kernel.expressions)
+        is_sized = kernel.is_sized
         if kernel not in self._kernels:
             inputs = len(buffers) - 1 + is_sized
             attributes = {"sym_name": f"kernel{len(self._kernels)}", "inputs": inputs}

@@ -21,6 +21,8 @@ def trace_module(
         return results if isinstance(results, list) else [results]
 
     rules = ir.Rules(ir.Patterns(), ["stablehlo", "core"], FOLDER, keeps_weights=True)
-    with ir.Conversion(rules, ir.make_module([])).active():
+    conversion = ir.Conversion(rules, ir.make_module([]))
+    conversion.expect(types)
+    with conversion.active():
         block = ir.build_block(types, body, "func.return")
     return ir.make_module([*members, ir.make_function("main", block)])
