@@ -14,7 +14,7 @@ import pytest
 
 import tflower
 from tflower._staging import custom_ops
-from tflower._staging.stage_building import StageBuilder
+from tflower._staging.stage_versions import Versions
 from tflower_compiler import pipeline
 from tflower_runtime import native, workspaces
 from tflower_runtime.locks import COMPILER_LOCK, LLVM_LOCK
@@ -192,8 +192,8 @@ def test_calls_side_by_side_keep_their_values_apart(backend, compiled_text, monk
 
 
 def during_each_stages_compile(monkeypatch, action):
-    build = StageBuilder.build
-    monkeypatch.setattr(StageBuilder, "build", lambda *given: action() or build(*given))
+    make = Versions.make
+    monkeypatch.setattr(Versions, "make", lambda *given: action() or make(*given))
 
 
 def test_a_call_gives_up_its_turn_while_it_compiles_a_stage(monkeypatch):

@@ -51,9 +51,9 @@ def test_more_steps_compile_nothing_and_move_no_more_each(python, monkeypatch):
     function = tf.function(python, input_signature=[tf.TensorSpec([], tf.int32)])
     levels, moved, run = [], [], Stage.run
 
-    def counted(stage, leaves, state):
+    def counted(stage, fitted, leaves, state):
         moved.append(sum(leaves[n].nbytes for n in stage.fed))
-        return run(stage, leaves, state)
+        return run(stage, fitted, leaves, state)
 
     monkeypatch.setattr(Stage, "run", counted)
     module = build_module(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tflower._staging.context import ON_HOST, BackendConversion, StagingContext
 from tflower._staging.custom_ops import TFLITE_CUSTOM
 from tflower._staging.plans import blocks_of
-from tflower._staging.stage_building import ON_HOST, BackendConversion, StagingContext
 from tflower_compiler import ir
 
 

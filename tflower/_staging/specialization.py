@@ -14,6 +14,7 @@ from typing import cast
 
 import numpy as np
 
+from tflower._staging.context import BackendConversion, StagingContext
 from tflower._staging.covering import cover
 from tflower._staging.custom_ops import custom_steps
 from tflower._staging.generalizing import Generalizer
@@ -22,7 +23,6 @@ from tflower._staging.plans import Planner
 from tflower._staging.ready import Ready
 from tflower._staging.recent import Recent, Weights
 from tflower._staging.spans import Spans, example_of, is_open
-from tflower._staging.stage_building import BackendConversion, StagingContext
 from tflower._staging.staged_execution import Runner
 from tflower._staging.stages import Code
 from tflower_compiler import core, frontend, ir, pipeline
@@ -226,7 +226,8 @@ class Specializer:
         if known := self._known(shapes):
             return known
         with compiling():
-            return self._known(shapes) or self._generalize(shapes) or self._compile(*shapes).ready
+            ready = self._known(shapes) or self._generalize(shapes) or self._for_all_shapes
+            return ready or self._compile(*shapes).ready
 
     def prepare(self, spans: Spans) -> Shapes | None:
         """Compiles ahead of calls. Gives shapes within `spans` that it left out, if any."""
@@ -270,9 +271,15 @@ class Specializer:
     @functools.cached_property
     def _staged(self) -> _Staged:
         """It is first asked for under the compiler's lock, which planning needs."""
-        context, body = self._context, self._function.body.block
+        context = replace(self._context, takes_symbols=self._may_generalize)
+        body = self._function.body.block
         interpreter = _Compiler(ir.make_module([]), pipeline.InterpreterBackend())
-        mover = Runner(replace(context, compile=interpreter.code))
+
+        def moving(function: ir.Function) -> Code:
+            """The interpreter starts at once, but knows no symbols."""
+            return (self._compiler if ir.scope_of(function) else interpreter).code(function)
+
+        mover = Runner(replace(context, compile=moving))
         return _Staged(Runner(context, mover), body, _must_take_turns(context, body))
 
     def _in_stages(self) -> Ready:
@@ -298,7 +305,11 @@ class Specializer:
         conversion = BackendConversion(self._context)
         try:
             function = conversion.run(self._function, list(map(ir.Type, shapes, self._dtypes)))
-            if any(failure.remains for failure in conversion.failures):
+            if left := [failure for failure in conversion.failures if failure.remains]:
+                if not any(lasting(self._context, failure) for failure in left):
+                    # Code for one shape may unroll what stages can do for all.
+                    self._for_all_shapes = self._in_stages()
+                    self._context.variation.is_seen = True
                 raise ir.unsupported_error(conversion.failures)
             if _has_strings(function):
                 return None

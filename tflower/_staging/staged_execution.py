@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tflower._staging.stage_building import StageBuilder, StagingContext
-from tflower._staging.stages import Answers, Donation, Known, Scope, StageCache, handed_out, plain
+from tflower._staging.context import StagingContext
+from tflower._staging.stage_versions import Versions
+from tflower._staging.stages import Donation, Known, Probed, Scope, handed_out, plain
 from tflower._staging.turns import keep_turn, turn_aside
 from tflower_compiler import ir
 from tflower_compiler.host import Branch, Call, Loop, Resident, Step, is_string
@@ -37,7 +38,9 @@ class _Progress:
         }
         self.by_host = {n for n, op in enumerate(plan.ops) if context.is_host_step(op)}
         self.steps = [context.host.step(op) for op in plan.ops]
-        self.stages = [StageCache() for _ in plan.ops]
+        self.stages = [
+            Versions(context, plan, n, self.by_host, repeats) for n in range(len(plan.ops))
+        ]
 
 
 class Runner:
@@ -132,29 +135,21 @@ class Runner:
     def _run_stage(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
         """Runs any probes and then the stage that they lead to, and returns where that ends."""
         cache = progress.stages[position]
-        answers: Answers = ()
+        probed: Probed = ()
         pinned: Sequence[int] = ()
         while True:
-            if (found := cache.find(scope, answers)) is None:
+            if (found := cache.find(scope, probed)) is None:
                 with turn_aside(), compiling():
-                    if (found := cache.find(scope, answers)) is None:
-                        plan, by_host = progress.plan, progress.by_host
-                        builder = StageBuilder(
-                            self._context, plan, scope, by_host, progress.repeats
-                        )
-                        found = cache.add(builder.build(position, pinned, answers), scope, answers)
-            stage, leaves = found
-            if not stage.questions:
+                    found = cache.find(scope, probed) or cache.make(scope, probed, pinned)
+            stage, fitted, leaves = found
+            if not stage.is_probe:
                 break
             # The op runs in full once it has its answers, so what a probe writes is dropped.
-            results = stage.run(leaves, dict(state))
-            scope.update(zip(stage.defines, results))
-            arrays = map(plain, results[len(stage.defines) :])
-            answers += tuple(zip(stage.questions, map(Known, arrays)))
-            pinned = stage.interface.pinned
+            scope.update(zip(stage.defines, stage.run(fitted, leaves, dict(state))))
+            probed, pinned = (*probed, *stage.defines), stage.interface.pinned
         released = stage.release(scope, leaves)
         try:
-            scope.update(zip(stage.defines, stage.run(leaves, state)))
+            scope.update(zip(stage.defines, stage.run(fitted, leaves, state)))
         except WrongGuess:
             scope.update((value, leaves[number]) for value, number in released.items())
             raise

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,14 +14,19 @@ from tflower._staging.recent import NO_WEIGHTS, Recent, Weights
 from tflower_compiler import ir
 from tflower_compiler.host import Resident
 from tflower_compiler.ir.attributes import identity
-from tflower_runtime.executable import Executable, State
+from tflower_runtime.executable import Executable, General, State
+from tflower_runtime.layout import Layout
 from tflower_runtime.native_executable import NativeExecutable
 
 Scope = dict[Hashable, Any]
 """What each source value is in one call: an array, a `Known`, a handle, or None if it is absent."""
 
-Answers = tuple[tuple[int, "Known"], ...]
-"""The values that a lowering computed and asked for, each with the number of its question."""
+Probed = tuple[Hashable, ...]
+"""The names under which the probes of an op have put their results into the scope."""
+
+_NOTHING = np.empty(0, np.int8)
+_MOST_FITS = 64
+"""Of a general stage, kept for the sizes that come again. A judgement: each is small."""
 
 
 class Known:
@@ -47,13 +52,13 @@ def plain(value: Any) -> Any:
 
 
 def describe(value: Any, leaves: list[Any]) -> Any:
-    """The part of a stage's key for one input, such as an array's shape and type.
+    """The part of a stage's key for one input, such as an array's rank and type.
 
     The input's *leaves*, the arrays and handles that differ from call to call, go into `leaves`.
     """
     if isinstance(value, np.ndarray):
         leaves.append(value)
-        return value.shape, value.dtype
+        return value.ndim, value.dtype
     if not isinstance(value, Resident):
         return value
     flat = value.flatten()
@@ -65,19 +70,44 @@ def describe(value: Any, leaves: list[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Interface:
-    """The source values that a stage reads. It is compiled for the values of `pinned` leaves."""
+    """The source values that a stage reads, and the leaves whose contents decide its code."""
 
     inputs: tuple[Hashable, ...]
     pinned: tuple[int, ...]
+    """The stage is compiled for the contents of these."""
+    counted: tuple[int, ...]
+    """The elements of these are sizes, which may be symbols as dimensions may."""
 
-    def read(self, scope: Scope) -> tuple[Hashable, list[Any]]:
-        """The key under which the stage for `scope` is kept, and its leaves."""
+    def read(self, scope: Scope) -> tuple[Hashable, tuple[int, ...], list[Any]]:
+        """All that a stage for `scope` depends on but its sizes, then those, and its leaves."""
         leaves: list[Any] = []
-        key = [describe(scope.get(value), leaves) for value in self.inputs]
-        for number, leaf in enumerate(leaves) if self.pinned else ():
+        outline = [describe(scope.get(value), leaves) for value in self.inputs]
+        numbers = [size for x in leaves if isinstance(x, np.ndarray) for size in x.shape]
+        for number, leaf in enumerate(leaves) if self.pinned or self.counted else ():
             if number in self.pinned and isinstance(leaf, np.ndarray):
-                key.append(tuple(leaf.flat) if leaf.dtype == ir.STRING else leaf.tobytes())
-        return tuple(key), leaves
+                outline.append(tuple(leaf.flat) if leaf.dtype == ir.STRING else leaf.tobytes())
+            elif number in self.counted and isinstance(leaf, np.ndarray):
+                numbers += leaf.ravel().tolist()
+        return tuple(outline), tuple(numbers), leaves
+
+
+class Fitted(NamedTuple):
+    """What a stage needs to run on the sizes of one call."""
+
+    executable: Executable | None
+    carriers: Sequence[np.ndarray] = ()
+    """The code's last inputs, which are empty: only their shapes tell it something."""
+    sizes: Sequence[np.ndarray] = ()
+    """The outputs that sizes alone decide, the first of them last."""
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """How a stage with symbols finds, from the sizes that its interface reads, all others."""
+
+    layout: Layout
+    """Its results are the elements of each of `outputs`, then the shapes of the code's inputs."""
+    outputs: Sequence[ir.Type]
 
 
 @dataclass(frozen=True)
@@ -102,8 +132,8 @@ class Stage:
     """Runs the ops up to `end`, and gives the values that it `defines`.
 
     A lowering may ask for the contents of a value that it has computed, such as the number of rows
-    that a mask keeps. A *probe* is a stage that computes only those `questions`, so that the op can
-    then be compiled for the answers. Any other stage that ends where it starts is empty, and leaves
+    that a mask keeps. A *probe* is a stage that computes only those answers, so that the op can
+    then be compiled for them. Any other stage that ends where it starts is empty, and leaves
     its op to the host.
     """
 
@@ -112,17 +142,31 @@ class Stage:
     fed: Sequence[int]
     """The leaves that the code takes."""
     outputs: Sequence[Any]
-    """Each is a position in the leaves followed by the code's results, or else no array."""
+    """Each is a position in the leaves, the code's results and `Fitted.sizes`, or no array."""
     end: int
     defines: Sequence[Hashable] = ()
     expires: Sequence[Hashable] = ()
-    questions: Sequence[int] = ()
+    is_probe: bool = False
+    is_final: bool = False
+    """It is empty, and would be for any other shapes."""
+    symbolic: Symbolic | None = None
+
+    @functools.cached_property
+    def fit(self) -> Callable[[tuple[int, ...]], Fitted | None]:
+        """Takes the sizes that the interface reads. None if a guard rules them out."""
+        code = self.code and self.code.executable
+        if self.symbolic is None:
+            fitted = Fitted(code)
+            return lambda numbers: fitted
+        is_sized = bool(self.code and ir.scope_of(self.code.function))
+        fit = functools.partial(_fit, self.symbolic, code, is_sized, len(self.fed))
+        return functools.lru_cache(_MOST_FITS)(fit)
 
     @functools.cached_property
     def reusable(self) -> list[int]:
         """The code's inputs that it can update in place, and that the stage does not pass on."""
         executable = self.code and self.code.executable
-        if self.questions or not isinstance(executable, NativeExecutable):
+        if self.is_probe or not isinstance(executable, NativeExecutable):
             return []
         pairs, passed_on = executable.program.signature.reusable, set(_slots(self.outputs))
         return [number for number, _ in pairs if self.fed[number] not in passed_on]
@@ -143,17 +187,30 @@ class Stage:
             del scope[value]
         return released
 
-    def run(self, leaves: list[Any], state: State) -> list[Any]:
+    def run(self, fitted: Fitted, leaves: list[Any], state: State) -> list[Any]:
         """A leaf that nothing but `leaves` refers to may be overwritten."""
-        if self.code:
-            executable = self.code.executable
+        results: list[np.ndarray] = []
+        if executable := fitted.executable:
             spare = [number for number in self.reusable if _is_spare(leaves, self.fed[number])]
-            inputs = [leaves[n] for n in self.fed]
+            inputs = [*map(leaves.__getitem__, self.fed), *fitted.carriers]
             if spare and isinstance(executable, NativeExecutable):
-                leaves = leaves + executable.run_reusing(inputs, state, spare)
+                results = executable.run_reusing(inputs, state, spare)
             else:
-                leaves = leaves + executable.run(inputs, state)
-        return [_fetch(output, leaves) for output in self.outputs]
+                results = executable.run(inputs, state)
+        slots = [*leaves, *results, *fitted.sizes]
+        return [_fetch(output, slots) for output in self.outputs]
+
+
+def _fit(
+    symbolic: Symbolic, code: Executable | None, is_sized: bool, fed: int, numbers: tuple[int, ...]
+) -> Fitted | None:
+    if (fit := symbolic.layout.fit((numbers,))) is None:
+        return None
+    shapes = tuple(fit.results[len(symbolic.outputs) :])
+    if is_sized and (code := cast(General, code).for_shapes(shapes)) is None:
+        return None
+    sizes = [np.array(x, t.dtype).reshape(t.shape) for x, t in zip(fit.results, symbolic.outputs)]
+    return Fitted(code, [_NOTHING] * (len(shapes) - fed), sizes[::-1])
 
 
 class Donation:
@@ -209,23 +266,35 @@ def _fetch(output: Any, slots: Sequence[Any]) -> Any:
 
 
 class StageCache:
-    """The recent stages that start at one op. Only `add` needs the compiler's lock."""
+    """The stages that start at one op. Only `add` needs the compiler's lock."""
 
     def __init__(self) -> None:
-        self._stages: Recent[Stage] = Recent()
-        self._interfaces: list[Interface] = []
+        self._exact: Recent[Stage] = Recent()
+        self._general: dict[Hashable, list[Stage]] = {}
+        self._interfaces: dict[Probed, list[Interface]] = {}
 
-    def find(self, scope: Scope, answers: Answers) -> tuple[Stage, list[Any]] | None:
-        for number, interface in enumerate(self._interfaces):
-            description, leaves = interface.read(scope)
-            if stage := self._stages.get((number, answers, description)):
-                return stage, leaves
+    def has_any(self, probed: Probed) -> bool:
+        return probed in self._interfaces
+
+    def find(self, scope: Scope, probed: Probed) -> tuple[Stage, Fitted, list[Any]] | None:
+        for interface in self._interfaces.get(probed, ()):
+            outline, numbers, leaves = interface.read(scope)
+            key = id(interface), outline
+            for stage in self._general.get(key, ()):
+                if fitted := stage.fit(numbers):
+                    return stage, fitted, leaves
+            if (exact := self._exact.get((key, numbers))) and (fitted := exact.fit(numbers)):
+                return exact, fitted, leaves
         return None
 
-    def add(self, stage: Stage, scope: Scope, answers: Answers) -> tuple[Stage, list[Any]]:
-        if stage.interface not in self._interfaces:
-            self._interfaces.append(stage.interface)
-        description, leaves = stage.interface.read(scope)
-        key = self._interfaces.index(stage.interface), answers, description
-        self._stages.put(key, stage, stage.code.weights if stage.code else NO_WEIGHTS)
-        return stage, leaves
+    def add(self, stage: Stage, scope: Scope, probed: Probed) -> None:
+        interfaces = self._interfaces.get(probed, [])
+        interface = next((x for x in interfaces if x == stage.interface), stage.interface)
+        outline, numbers, _ = interface.read(scope)
+        key = id(interface), outline
+        if stage.symbolic:
+            self._general.setdefault(key, []).append(stage)
+        else:
+            self._exact.put((key, numbers), stage, stage.code.weights if stage.code else NO_WEIGHTS)
+        # The latest comes first, since general stages take the place of those before them.
+        self._interfaces[probed] = [interface, *(x for x in interfaces if x is not interface)]

@@ -386,6 +386,12 @@ def symbols_of(values: Iterable[int]) -> frozenset[Symbol]:
     return frozenset().union(*(value.symbols for value in values if is_symbolic(value)))
 
 
+def need_numbers(values: Iterable[int]) -> None:
+    """As `int` of each, with one refinement for all."""
+    if symbols := symbols_of(values):
+        raise Refinement({symbol: symbol.hint for symbol in symbols}, is_lasting=True)
+
+
 def whole(value: Any) -> int:
     """As `int`, but a symbolic size stays one."""
     return value if type(value) is Size else int(value)

@@ -30,10 +30,12 @@ from tflower_compiler.ir.conversion import (
     Rules,
     convert_module,
     current_conversion,
+    is_sized,
     keeps_weight,
     known,
     known_sizes,
     require_constant,
+    require_sizes,
     size_values,
 )
 from tflower_compiler.ir.definitions import attributes_for
@@ -154,6 +156,7 @@ __all__ = [
     "functions",
     "is_float",
     "is_public",
+    "is_sized",
     "is_splat",
     "keeps_weight",
     "known",
@@ -170,6 +173,7 @@ __all__ = [
     "remove_dead_ops",
     "replace_op",
     "require_constant",
+    "require_sizes",
     "result_types",
     "results_for",
     "scope_of",

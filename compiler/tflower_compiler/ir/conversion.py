@@ -7,6 +7,7 @@ constant as it will ever be. That is the fixed point of alternating the two, in 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -243,6 +244,9 @@ class Conversion(Builder):
 
     def known(self, value: Value) -> np.ndarray | None:
         """The contents of `value` if constants alone decide them, within the limit on folding."""
+        return self._known_numbers(value)
+
+    def _known_numbers(self, value: Value) -> np.ndarray | None:
         pending = [value.ssa]
         while pending:
             ssa = pending[-1]
@@ -258,9 +262,12 @@ class Conversion(Builder):
                 self._known.update(itertools.zip_longest(op.results, arrays or ()))
         return self._known[value.ssa]
 
-    def known_sizes(self, value: Value) -> np.ndarray | None:
-        """As `known`. Where symbolic sizes decide them too, it is an array of Python objects."""
-        array = self.known(value)
+    def known_sizes(self, value: Value, what: str = "") -> np.ndarray | None:
+        """As `known`. Where symbolic sizes decide them too, it is an array of Python objects.
+
+        `what` says what the value is, which lets a stage's probe find it out.
+        """
+        array = self._known_numbers(value)
         if array is not None or self._symbols is None:
             return array
         pending = [value.ssa]
@@ -268,8 +275,8 @@ class Conversion(Builder):
             op = (ssa := pending[-1]).owner
             if ssa in self._sizes:
                 pending.pop()
-            elif (array := self.known(Value(ssa))) is not None or not self._may_give_sizes(op):
-                self._sizes[ssa] = array
+            elif self._known_numbers(Value(ssa)) is not None or not self._may_give_sizes(op):
+                self._sizes[ssa] = self._known[ssa]
             elif waiting := [x for x in cast(Op, op).inputs if x not in self._sizes]:
                 pending += waiting
             else:
@@ -301,8 +308,7 @@ class Conversion(Builder):
 
     def folded(self, value: Value) -> np.ndarray | None:
         """The contents of a value that `is_fixed`."""
-        # It is no question of a lowering's, which a subclass may keep track of.
-        return Conversion.known(self, value) if value.ssa in self._recipes else value.constant
+        return self._known_numbers(value) if value.ssa in self._recipes else value.constant
 
     def hold(self, value: Value) -> Value:
         """Lets a lowering keep a costly intermediate `value` across a stage's end.
@@ -346,10 +352,11 @@ class Conversion(Builder):
     def lower(self, op: Op, operands: Sequence[Any]) -> list[Any]:
         """Applies the best pattern that takes `op`, or raises the reason why none does."""
         declines: list[Declined] = []
+        read = functools.partial(self.known_sizes, what=op.name)
         for pattern in self.rules.patterns.ranked(op.name):
             try:
                 with self.attempt():
-                    return pattern.apply(op, operands, self.known_sizes)
+                    return pattern.apply(op, operands, read)
             except Declined as declined:
                 declines.append(declined)
             except Exception as error:
@@ -475,7 +482,7 @@ class Conversion(Builder):
 
     def _can_fold(self, op: Op) -> bool:
         is_static = all(type_.is_static for type_ in op.types)
-        if self._symbols is not None and _is_sized(op):
+        if self._symbols is not None and is_sized(op):
             return False
         return is_static and self._is_legal(op) and not op.has_effects
 
@@ -535,7 +542,8 @@ class _Attempt:
         del conversion.failures[failures:], conversion._inlined[inlined:]
 
 
-def _is_sized(op: Op) -> bool:
+def is_sized(op: Op) -> bool:
+    """Whether a type or an attribute of `op` has a symbolic size."""
     attributes = op.attribute_values.values()
     if any(sizes.any_symbolic(value) for value in attributes if isinstance(value, tuple)):
         return True
@@ -589,10 +597,15 @@ def keeps_weight(value: Value) -> bool:
 
 def require_constant(value: Value, what: str) -> np.ndarray:
     """As a `Constant` parameter, for a value that a lowering computed itself."""
-    array = known_sizes(value)
+    return require_sizes(value, what).astype(value.dtype, copy=False)
+
+
+def require_sizes(value: Value, what: str) -> np.ndarray:
+    """As `require_constant`, but symbolic sizes stay so, as with `known_sizes`."""
+    array = current_conversion().known_sizes(value, what)
     if array is None:
         raise NotConstant(f"{what} must be constant", [value])
-    return array.astype(value.dtype, copy=False)
+    return array
 
 
 def convert_module(

@@ -52,8 +52,9 @@ class _Writer:
         ranges = [x for s in scope.symbols for x in (s.size - s.low, s.high - s.size)]
         conditions = list(map(self.size, [*scope.guards, *ranges]))
         for place, size in enumerate(self._dimensions):
-            excess = self.step("add", ("dimension", place), self.size(-size))
-            conditions += [excess, self.step("mul", excess, self.size(-1))]
+            if self.size(size) != ("dimension", place):
+                excess = self.step("add", ("dimension", place), self.size(-size))
+                conditions += [excess, self.step("mul", excess, self.size(-1))]
         return conditions
 
     def layout(
@@ -94,6 +95,8 @@ class _Writer:
     def _symbol(self, symbol: sizes.Symbol) -> _Number:
         """From the first dimension that is a multiple of it, plus a number."""
         for place, size in enumerate(self._dimensions):
+            if size is symbol.size:
+                return "dimension", place
             step, rest = sizes.divided(size, symbol.size)
             if not sizes.any_symbolic([step, rest]) and step > 0:
                 multiple = self.step("add", ("dimension", place), self.size(-rest))

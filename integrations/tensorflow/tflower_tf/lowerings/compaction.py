@@ -1,16 +1,18 @@
 """Ops that keep some elements, so that the data decides how large their results are.
 
-Each fills a buffer that is large enough for any data, and asks for the count as a constant. A call
-computes the count first, and the op is then specialised for it.
+Each fills a buffer that is large enough for any data, and asks for the count. A call computes
+that first, and the rest of the op takes it as a size.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import is_at_most, maximum, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -20,10 +22,12 @@ from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import scatter_slices, sum_along
 
 _MOST_COMPARED_IN_PAIRS = 256
-"""More elements than this are sorted to find the equal ones.
+"""More elements than this are hashed to find the equal ones.
 
-A judgement, not a measurement: comparing all pairs is one kernel, where a sort is many.
+A judgement, not a measurement: comparing all pairs is one kernel, where hashing is a loop of them.
 """
+_GOLDEN = 0x9E3779B1
+"""A prime near 2³² over the golden ratio, which spreads the bits of a product well."""
 
 
 def positions(count: int) -> Value:
@@ -31,7 +35,7 @@ def positions(count: int) -> Value:
 
 
 def required_size(size: Value, what: str) -> int:
-    return int(ir.require_constant(size, what).item())
+    return whole(ir.require_sizes(size, what).item())
 
 
 def held(x: Value) -> Value:
@@ -74,13 +78,13 @@ def sorting_order(keys: Value) -> Value:
         return (key < other) | (hlo.equal(key, key) & hlo.not_equal(other, other))
 
     order = positions(keys.size)
-    return hlo.sort([keys, order], precedes)[1] if keys.size > 1 else order
+    return order if is_at_most(keys.size, 1) else hlo.sort([keys, order], precedes)[1]
 
 
 def run_starts(x: Value) -> Value:
     """For each element of a vector, where its run of equal neighbours starts."""
     here = positions(x.size)
-    if x.size < 2:
+    if is_at_most(x.size, 1):
         return here
     is_new = hlo.not_equal(x, hlo.take(x, here - 1))
     return hlo.cumulative("maximum", hlo.select(is_new, here, 0), 0)
@@ -105,23 +109,61 @@ def distinct(keys: Value) -> tuple[Value, Value]:
 
 def unravel(offsets: Value, shape: ir.Shape) -> Value:
     """The index in `shape` of each row-major offset, as the rows of a matrix."""
-    sizes = np.maximum(np.array(shape, np.int64), 1)
-    strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(shape))], np.int64)
-    return hlo.remainder(hlo.divide(hlo.expand_dims(offsets, 1), strides), sizes)
+    sizes = [maximum(size, 1) for size in shape]
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(shape))]
+    steps, ends = (hlo.constant(numbers, offsets.dtype) for numbers in (strides, sizes))
+    return hlo.remainder(hlo.divide(hlo.expand_dims(offsets, 1), steps), ends)
+
+
+def _words(rows: Value) -> Value:
+    """A matrix of uint32 with equal rows wherever `rows` has them."""
+    if rows.dtype.kind == "c":
+        rows = hlo.concatenate([hlo.real(rows), hlo.imag(rows)], 1)
+    if ir.is_float(rows.dtype):
+        one_zero = hlo.select(hlo.equal(rows, 0), 0, rows)
+        rows = hlo.bitcast_convert(one_zero, f"int{8 * rows.dtype.itemsize}")
+    halves = [rows, hlo.shift_right_logical(rows, 32)] if rows.dtype.itemsize == 8 else [rows]
+    return hlo.concatenate([hlo.convert(half, np.uint32) for half in halves], 1)
+
+
+def _hashes(words: Value, seed: Value) -> Value:
+    """One for each row. Rows that collide under one `seed` hardly do under the next."""
+    salts = (hlo.iota(words.shape, 1, np.uint32) + seed * words.shape[1] + 1) * _GOLDEN
+    mixed = words ^ salts
+    for shift in 16, 15:
+        mixed = (mixed ^ hlo.shift_right_logical(mixed, shift)) * _GOLDEN
+    return hlo.reduce_sum(mixed ^ hlo.shift_right_logical(mixed, 16), [1])
 
 
 def _first_equal(rows: Value) -> Value:
     """For each row of a matrix, the position of the first that equals it."""
-    count, width = rows.shape
-    if count < 2:
+    count = rows.shape[0]
+    if is_at_most(count, 1):
         return positions(count)
-    if count > _MOST_COMPARED_IN_PAIRS and width == 1 and rows.dtype.kind not in "bc":
-        keys = hlo.reshape(rows, [count])
-        order = sorting_order(keys)
-        return placed(hlo.take(order, run_starts(hlo.take(keys, order))), order)
+    if not is_at_most(count, _MOST_COMPARED_IN_PAIRS):
+        return _first_by_hashing(rows)
     is_equal = hlo.reduce_all(hlo.equal(hlo.expand_dims(rows, 1), rows), [2])
     own, other = (hlo.iota([count, count], axis, np.int32) for axis in range(2))
     return hlo.reduce_min(hlo.select(is_equal, other, own), [1])
+
+
+def _first_by_hashing(rows: Value) -> Value:
+    """In each round, the first open row of each slot of a table settles the rows that equal it."""
+    count, words = rows.shape[0], _words(rows)
+    own, size = positions(count), 2 * count
+
+    def settle(seed: Value, first: Value) -> list[Value]:
+        slots = hlo.convert(hlo.remainder(_hashes(words, seed), size), np.int32)
+        open_slots = hlo.expand_dims(hlo.select(first < 0, slots, -1), 1)
+        table = scatter_slices(hlo.full([size], count, np.int32), open_slots, own, "minimum")
+        candidates = hlo.take(table, slots)
+        is_equal = hlo.reduce_all(hlo.equal(rows, hlo.take(rows, candidates)), [1])
+        return [seed + 1, hlo.select((first < 0) & is_equal, candidates, first)]
+
+    # A row that holds NaN equals none.
+    unsettled = hlo.select(hlo.reduce_all(hlo.equal(rows, rows), [1]), -1, own)
+    initial = [hlo.constant(0, np.uint32), unsettled]
+    return hlo.while_loop(initial, lambda _, first: hlo.reduce_any(first < 0), settle)[1]
 
 
 def _require_vectors(*values: Value) -> None:
@@ -165,8 +207,9 @@ def partition(x: Value, partitions: Value, *, num_partitions: int) -> list[Value
         raise InvalidModelError(f"cannot partition {x.type} by {partitions.type}")
     numbers = check_indices(hlo.reshape(partitions, [partitions.size]), num_partitions)
     order = held(sorting_order(numbers))
-    sizes = ir.require_constant(occurrences(numbers, num_partitions), "the size of each part")
+    counts = occurrences(numbers, num_partitions)
+    sizes = ir.require_sizes(counts, "the size of each part").tolist()
     rows = hlo.reshape(x, [partitions.size, *x.shape[partitions.rank :]])
     ordered = rows_at(rows, order)
-    ends = np.cumsum(sizes)
+    ends = itertools.accumulate(sizes)
     return [hlo.slice_axis(ordered, 0, end - size, end) for size, end in zip(sizes, ends)]

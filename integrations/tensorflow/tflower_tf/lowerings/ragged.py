@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -91,7 +92,7 @@ def ragged_range(starts: Value, limits: Value, deltas: Value, *, op: ir.Op) -> l
 def gather(nested_splits: list[Value], values: Value, indices: Value) -> list[Value]:
     dtype, shape = nested_splits[0].dtype, indices.shape
     results = [
-        hlo.constant(np.arange(np.prod(shape[:axis]) + 1) * shape[axis], dtype)
+        hlo.iota([math.prod(shape[:axis]) + 1], 0, dtype) * shape[axis]
         for axis in range(1, indices.rank)
     ]
     rows = check_indices(hlo.reshape(indices, [indices.size]), nested_splits[0].size - 1)
@@ -120,7 +121,7 @@ def to_sparse(nested_splits: list[Value], values: Value) -> list[Value]:
 
 @lowers("tf.RaggedTensorToTensor")
 def to_dense(
-    wanted: Constant[np.ndarray],
+    wanted: ir.SizeArray,
     values: Value,
     default: Value,
     *partitions: Value,
@@ -153,7 +154,9 @@ def to_dense(
         raise InvalidModelError(f"the shape {sizes} does not have rank {len(needed)}")
 
     def resolved(need: int | _Axis) -> int:
-        return need if isinstance(need, int) else required_size(need.longest_row(), "a row's size")
+        if isinstance(need, _Axis):
+            return required_size(need.longest_row(), "a row's size")
+        return need
 
     shape = [resolved(need) if size < 0 else size for size, need in zip(sizes, needed)]
     return scatter_slices(hlo.broadcast_to(default, shape), indices, values, "set")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import same, whole
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -41,7 +40,7 @@ def scatter_slices(x: Value, indices: Value, updates: Value, combiner: str) -> V
     if combiner in ("maximum", "minimum") and ir.is_float(x.dtype):
         # TensorFlow keeps the old value where the new one is NaN.
         updates = hlo.select(hlo.is_nan(updates), hlo.identity(combiner, x.dtype), updates)
-    return hlo.scatter(x, indices, updates, dimensions, combiner, unique=indices.size == depth)
+    return hlo.scatter(x, indices, updates, dimensions, combiner, unique=same(indices.size, depth))
 
 
 def scatter_rows(x: Value, indices: Value, updates: Value, combiner: str) -> Value:
@@ -113,6 +112,6 @@ def stitch(*operands: Value) -> Value:
     row = parts[0].shape[indices[0].rank :]
     places = hlo.concatenate([hlo.reshape(index, [index.size]) for index in indices], 0)
     rows = [hlo.reshape(part, [index.size, *row]) for index, part in zip(indices, parts)]
-    last = ir.require_constant(hlo.maximum(hlo.reduce_max(places), -1), "its largest index")
-    merged = zeros((int(np.squeeze(last)) + 1, *row), parts[0].dtype)
+    count = ir.require_sizes(hlo.maximum(hlo.reduce_max(places), -1) + 1, "its largest index")
+    merged = zeros((whole(count.item()), *row), parts[0].dtype)
     return scatter_rows(merged, places, hlo.concatenate(rows, 0), "set")

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import is_at_most, maximum, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -47,9 +48,9 @@ def combine_accurately(combiner: str, data: Value, ids: Value, count: int) -> Va
 
     The rows are dealt out to several sums for each segment, so that none drifts.
     """
-    if combiner != "add" or data.dtype.kind in "iub" or ids.size <= _MOST_ROWS_IN_TURN:
+    if combiner != "add" or data.dtype.kind in "iub" or is_at_most(ids.size, _MOST_ROWS_IN_TURN):
         return combine_segments(combiner, data, ids, count)
-    parts = max(ids.size // max(count, _MOST_ROWS_IN_TURN // 2), _FEWEST_PARTS)
+    parts = maximum(ids.size // maximum(count, _MOST_ROWS_IN_TURN // 2), _FEWEST_PARTS)
     row = hlo.reshape(hlo.iota([ids.size], 0, np.int64), ids.shape)
     # Each round of the deal starts one further on, or ids that repeat could keep to one part.
     part = hlo.remainder(row + row / parts, parts)
@@ -94,8 +95,8 @@ def _segment_sizes(data: Value, ids: Value) -> Value:
         raise InvalidModelError(f"sorted segment ids are a vector, not {ids.type}")
     earlier = hlo.pad_axis(ids, 0, 0, 1, -1)
     hlo.check(ids >= earlier, "segment ids must be sorted and not negative")
-    count = ir.require_constant(hlo.maximum(hlo.reduce_max(ids), -1) + 1, "the last segment id")
-    sizes = combine_segments("add", hlo.full(ids.shape, 1, np.int32), ids, int(count))
+    count = ir.require_sizes(hlo.maximum(hlo.reduce_max(ids), -1) + 1, "the last segment id")
+    sizes = combine_segments("add", hlo.full(ids.shape, 1, np.int32), ids, whole(count.item()))
     return hlo.reshape(sizes, [sizes.size, *[1] * (data.rank - 1)])
 
 

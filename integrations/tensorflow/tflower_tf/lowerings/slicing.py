@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import Range, maximum
+from tflower_compiler.expr.sizes import Range, maximum, minimum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -201,11 +201,11 @@ def slice_(x: Value, begin: Value, sizes: Integers) -> Value:
         if count == -1:
             if isinstance(low, Value):
                 raise ir.NotConstant("the size of its result depends on its begin", [begin])
-            count = max(size - low, 0)
+            count = maximum(size - low, 0)
         is_inside = hlo.as_value(low >= 0, bool) & (low <= size - count)
         hlo.check(is_inside, f"a slice of {count} leaves axis {axis}, whose size is {size}")
         ranges.append(
-            _Range(low if isinstance(low, Value) else max(min(low, size - count), 0), count)
+            _Range(low if isinstance(low, Value) else maximum(minimum(low, size - count), 0), count)
         )
     return _Selection(ranges, tuple(taken.count for taken in ranges)).read(x)
 

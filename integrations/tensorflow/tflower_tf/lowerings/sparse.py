@@ -8,6 +8,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import is_at_most, maximum, minimum, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -20,6 +21,7 @@ from tflower_tf.lowerings.compaction import (
     required_size,
     rows_at,
     run_starts,
+    running_sum,
     sorting_order,
     true_positions,
     unravel,
@@ -49,7 +51,7 @@ def offsets(indices: Value, shape: ir.Shape) -> Value:
 
 def neighbours(x: Value) -> tuple[Value, Value]:
     """A vector without its last element, and without its first."""
-    rest = max(x.size - 1, 0)
+    rest = maximum(x.size - 1, 0)
     return hlo.slice_axis(x, 0, 0, rest), hlo.slice_axis(x, 0, x.size - rest, x.size)
 
 
@@ -91,9 +93,9 @@ def reshape(indices: Value, shape: Integers, new_shape: Integers) -> list[Value]
     sizes, total = list(new_shape), math.prod(shape)
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)):
         sizes[sizes.index(-1)] = total // rest
-    if min(sizes, default=0) < 0 or math.prod(sizes) != total:
+    if any(size < 0 for size in sizes) or math.prod(sizes) != total:
         raise InvalidModelError(f"cannot reshape a sparse tensor of {shape} to {new_shape}")
-    if tuple(sizes) != shape:
+    if not same(sizes, shape):
         indices = unravel(offsets(indices, shape), tuple(sizes))
     return [indices, hlo.constant(sizes, np.int64)]
 
@@ -110,7 +112,9 @@ def slice_(
     indices: Value, values: Value, shape: Integers, starts: Integers, sizes: Integers
 ) -> list[Value]:
     require_sparse(indices, shape, values)
-    sizes = tuple(max(min(size, n - start), 0) for n, start, size in zip(shape, starts, sizes))
+    sizes = tuple(
+        maximum(minimum(size, n - start), 0) for n, start, size in zip(shape, starts, sizes)
+    )
     shifted = indices - starts
     kept = true_positions(hlo.reduce_all(is_inside(shifted, sizes), [1]))
     return [rows_at(shifted, kept), rows_at(values, kept), hlo.constant(sizes, np.int64)]
@@ -151,15 +155,38 @@ def concatenate(*operands: Value, concat_dim: int) -> list[Value]:
 def fill_empty_rows(indices: Value, values: Value, shape: Value, default: Value) -> list[Value]:
     count = required_size(hlo.slice_axis(shape, 0, 0, 1), "the number of rows")
     require_sparse(indices, (count,) * shape.size, values)
-    is_empty = hlo.equal(occurrences(check_indices(column(indices, 0), count), count), 0)
-    empty_rows = hlo.expand_dims(hlo.convert(true_positions(is_empty), np.int64), 1)
-    added = hlo.pad(empty_rows, 0, [0, 0], [0, shape.size - 1])
-    all_indices = hlo.concatenate([indices, added], 0)
-    all_values = hlo.concatenate([values, hlo.broadcast_to(default, added.shape[:1])], 0)
-    order = sorting_order(hlo.convert(column(all_indices, 0), np.int32))
-    destinations = hlo.slice_axis(placed(positions(order.size), order), 0, 0, values.size)
-    moved = [rows_at(all_indices, order), rows_at(all_values, order)]
-    return [*moved, is_empty, hlo.convert(destinations, np.int64)]
+    rows = hlo.convert(check_indices(column(indices, 0), count), np.int32)
+    lengths = occurrences(rows, count)
+    is_empty = hlo.equal(lengths, 0)
+    ones = hlo.convert(is_empty, np.int32)
+    size = required_size(hlo.reduce_sum(ones) + values.size, "the number of values")
+    added = running_sum(ones)
+    destinations = _ranks(rows) + rows_at(added, rows)
+    gaps = hlo.select(is_empty, running_sum(lengths) + added - 1, -1)
+    starts = hlo.pad(hlo.iota([count, 1], 0, indices.dtype), 0, [0, 0], [0, shape.size - 1])
+    filled = scatter_slices(
+        hlo.full([size, shape.size], 0, indices.dtype), hlo.expand_dims(gaps, 1), starts, "set"
+    )
+    places = hlo.expand_dims(destinations, 1)
+    return [
+        scatter_slices(filled, places, indices, "set"),
+        scatter_slices(hlo.broadcast_to(default, [size]), places, values, "set"),
+        is_empty,
+        hlo.convert(destinations, np.int64),
+    ]
+
+
+def _ranks(keys: Value) -> Value:
+    """Where a stable sort puts each of a vector that is mostly sorted already."""
+    if is_at_most(keys.size, 1):
+        return positions(keys.size)
+    before, after = neighbours(keys)
+    [ranks] = hlo.if_(
+        hlo.reduce_all(before <= after),
+        lambda: [positions(keys.size)],
+        lambda: [placed(positions(keys.size), sorting_order(keys))],
+    )
+    return ranks
 
 
 @lowers("tf.SparseFillEmptyRowsGrad", "tf.RaggedFillEmptyRowsGrad")

@@ -170,7 +170,9 @@ def segments(
     before, after = neighbours(segment_ids)
     hlo.check(before <= after, "the segment ids are not sorted")
     if count is None:
-        count = max(required_size(hlo.reduce_max(segment_ids), "the last segment id") + 1, 0)
+        count = required_size(
+            hlo.maximum(hlo.reduce_max(segment_ids), -1) + 1, "the last segment id"
+        )
     rows = rows_at(x, check_indices(indices, x.shape[0]))
     sums = combine_accurately("add", rows, check_indices(segment_ids, count), count)
     return _divided(sums, segment_ids, op)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import minimum
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Operand, Value
@@ -117,7 +118,7 @@ def _checked(iou_threshold: Value) -> Value:
 def _capacity(limit: int, scores: Value, is_padded: bool = False) -> int:
     if limit < 0 or scores.rank != 1:
         raise InvalidModelError(f"cannot keep {limit} of the scores {scores.type}")
-    return limit if is_padded else min(limit, scores.size)
+    return limit if is_padded else minimum(limit, scores.size)
 
 
 def _trimmed(count: Value, *buffers: Value) -> list[Value]:
@@ -190,7 +191,7 @@ def combined_suppression(
         shapes = [(batch, total, 4), (batch, total), (batch, total)]
         empty = [hlo.full(shape, 0, scores.dtype) for shape in shapes]
         return [*empty, hlo.full([batch], 0, np.int32)]
-    limit = min(class_limit, size)
+    limit = minimum(class_limit, size)
     boxes = hlo.broadcast_to(hlo.move_axis(boxes, 2, 1), [batch, classes, size, 4])
     by_class = hlo.move_axis(scores, 2, 1)
     indices, kept, counts = suppress(
