@@ -44,9 +44,9 @@ def transpose(x: Tensor, permutation: Sequence[int]) -> Tensor:
 def strided(x: Tensor, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Tensor:
     """A slice of `shape` elements. Steps may be negative."""
     for start, step, count, size in zip(starts, steps, shape, x.shape, strict=True):
-        if count < 0 or (
-            count and not (0 <= start < size and 0 <= start + step * (count - 1) < size)
-        ):
+        # Each end meets only the edge beside it, which a symbolic count of 0 passes too.
+        low, high = (start, start + step * (count - 1))[:: 1 if step > 0 else -1]
+        if count < 0 or (count and not (low >= 0 and high < size)):
             raise InvalidModelError(f"a slice of {tuple(shape)} at {tuple(starts)} leaves {x.type}")
 
     def element(*index: Expr) -> Expr:

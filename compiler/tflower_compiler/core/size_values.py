@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import expr, ir
-from tflower_compiler.core import tensors
+from tflower_compiler.core import size_fractions, tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, inputs_of
 from tflower_compiler.expr import Expr, sizes
 
@@ -118,26 +118,35 @@ def _value(node: Expr, point: Mapping[Expr, int], sources: Mapping[str, np.ndarr
     args, type_ = list(map(of, node.args)), node.args[0].type
     if node.op not in ("cast", "bitcast"):
         return _apply(node.op, type_, *args)
-    if sizes.is_symbolic(args[0]) and _holds(node.type, args[0]):
-        return args[0]
+    return _converted(node, args[0])
+
+
+def _converted(node: Expr, value: Any) -> Any:
+    """What a cast or a bitcast makes of `value`."""
+    old, new = node.args[0].type, node.type
+    if _is_symbolic(value) and (node.op == "cast" or not (old.is_float or new.is_float)):
+        if new is expr.BOOL:
+            return _apply("ne", old, value, 0)
+        result = size_fractions.converted(value, new)
+        if result is not None and (new.is_float or _holds(new, result)):
+            return result
     convert = expr.cast if node.op == "cast" else expr.bitcast
-    return expr.evaluate([convert(expr.const(_number(args[0]), type_), node.type)], [], {})[
-        0
-    ].item()
+    [result] = expr.evaluate([convert(expr.const(_number(value), old), new)], [], {})
+    return result.item()
+
+
+def _is_symbolic(value: Any) -> bool:
+    return sizes.is_symbolic(value) or isinstance(value, size_fractions.Fraction)
 
 
 def _holds(type_: expr.Scalar, size: int) -> bool:
-    return not type_.is_float and type_.low <= size <= type_.high
+    return type_.low <= size <= type_.high
 
 
 def _number(value: Any) -> Any:
-    return (
-        bool(value)
-        if isinstance(value, _Open)
-        else int(value)
-        if sizes.is_symbolic(value)
-        else value
-    )
+    if isinstance(value, _Open):
+        return bool(value)
+    return float(value) if _is_symbolic(value) else value
 
 
 def _apply(op: str, type_: expr.Scalar, *args: Any) -> Any:
@@ -146,7 +155,12 @@ def _apply(op: str, type_: expr.Scalar, *args: Any) -> Any:
         if (op, settled) in (("and", [False]), ("or", [True])):
             return settled[0]
         return _Open(lambda: _apply(op, type_, *map(bool, args)))
-    if sizes.any_symbolic(args):
+    if type_.is_float and any(map(_is_symbolic, args)):
+        if op in _COMPARISONS and (dividends := size_fractions.over_one_divisor(*args)):
+            return _compare(op, *dividends)
+        if (result := size_fractions.apply(op, type_, *args)) is not None:
+            return result
+    elif sizes.any_symbolic(args):
         if op in _COMPARISONS:
             return _compare(op, *args)
         exact = _EXACT.get(op) or {"neg": operator.neg, "abs": abs}.get(op)

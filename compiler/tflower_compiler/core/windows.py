@@ -15,7 +15,14 @@ from tflower_compiler import expr
 from tflower_compiler.core.layouts import pad, place
 from tflower_compiler.core.tensors import Tensor, compute, empty, view
 from tflower_compiler.expr import Expr
-from tflower_compiler.expr.sizes import maximum
+from tflower_compiler.expr.sizes import (
+    Range,
+    any_symbolic,
+    bounds,
+    is_at_most,
+    is_symbolic,
+    maximum,
+)
 from tflower_runtime.errors import InvalidModelError
 
 
@@ -90,7 +97,12 @@ def convolve(x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr
         raise InvalidModelError(f"{groups} groups do not divide the channels of a convolution")
     counts = [w.count(size) for w, size in zip(windows, x.shape[1:-1], strict=True)]
     if any(window.spread > 1 for window in windows) and 0 not in (*counts, x.size):
-        return _convolve_by_phase(x, weights, windows, filler, counts)
+        # The padding in front decides the phases, so a symbolic one becomes a slice of the result.
+        fixed = [replace(window, before=_most_before(window)) for window in windows]
+        if not any_symbolic(n for window in fixed for n in (window.size, window.before)):
+            whole = _convolve_by_phase(x, weights, fixed, filler)
+            cuts = [window.before - more.before for window, more in zip(windows, fixed)]
+            return pad(whole, expr.const(0, whole.scalar), [0, *cuts, 0], [0] * x.rank)
     padded = _padded(x, [Window(1), *windows, Window(1)], filler)
     inputs, outputs = channels // groups, weights.outputs // groups
 
@@ -109,12 +121,22 @@ def convolve(x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr
     return view(grouped, [x.shape[0], *counts, weights.outputs])
 
 
+def _most_before(window: Window) -> int:
+    """A number in the place of a symbolic padding, if one within the window's reach bounds it."""
+    if window.stride == 1 and not is_symbolic(window.size):
+        for amount in range(window.size * window.dilation if is_symbolic(window.before) else 0):
+            if is_at_most(window.before, amount):
+                return amount
+    return window.before
+
+
 @dataclass(frozen=True)
 class _Phase:
     """The outputs `first, first + step, ...` of one axis, which all use the same taps."""
 
     first: int
     step: int
+    count: int
     taps: range
     window: Window
 
@@ -125,25 +147,27 @@ def _phases(window: Window, extent: int, count: int) -> list[_Phase]:
     stride = step * window.stride // window.spread
     dilation = tap_step * window.dilation // window.spread
     phases = []
-    for first in range(min(step, count)):
+    for first in range(min(step, bounds(count)[1])):
         offsets = [
             first * window.stride + tap * window.dilation - window.before
             for tap in range(window.size)
         ]
         hits = [tap for tap, offset in enumerate(offsets) if offset % window.spread == 0]
         before = -(offsets[hits[0]] // window.spread) if hits else 0
-        reach = (len(range(first, count, step)) - 1) * stride + (len(hits) - 1) * dilation + 1
+        outputs = Range.between(first, count, step).length
+        reach = (outputs - 1) * stride + (len(hits) - 1) * dilation + 1
         dense = Window(len(hits), stride, dilation, before, reach - before - extent)
         phases.append(
-            _Phase(first, step, range(min(hits, default=0), window.size, tap_step), dense)
+            _Phase(first, step, outputs, range(min(hits, default=0), window.size, tap_step), dense)
         )
     return phases
 
 
 def _convolve_by_phase(
-    x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr, counts: Sequence[int]
+    x: Tensor, weights: Filter, windows: Sequence[Window], filler: Expr
 ) -> Tensor:
     """A transposed convolution as several dense ones, so that no inserted zero is multiplied."""
+    counts = list(map(Window.count, windows, x.shape[1:-1]))
     axes = list(map(_phases, windows, x.shape[1:-1], counts))
     shape = [x.shape[0], *counts, weights.outputs]
     zero = expr.const(
@@ -162,8 +186,9 @@ def _convolve_by_phase(
             dense = replace(weights, product=product)
             part = convolve(x, dense, [phase.window for phase in phases], filler)
         else:
-            sizes = [len(range(p.first, n, p.step)) for p, n in zip(phases, counts, strict=True)]
-            part = compute([shape[0], *sizes, shape[-1]], lambda *_: zero)
+            part = compute(
+                [shape[0], *(phase.count for phase in phases), shape[-1]], lambda *_: zero
+            )
         starts, steps = [p.first for p in phases], [p.step for p in phases]
         result = place(result, part, [0, *starts, 0], [1, *steps, 1])
     return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tflower_compiler.expr.sizes import bounds, typical
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -15,7 +16,8 @@ def top_k(x: Value, *, k: int) -> list[Value]:
         raise InvalidModelError(f"the rows of {x.type} have no {k} largest elements")
     keys, positions = hlo.order_key(x), hlo.iota(x.shape, -1, np.int32)
     # A sorting network makes about log²(n) / 2 passes over a row, each dearer than a search.
-    if k <= x.shape[-1].bit_length() ** 2 // 2 and k < x.shape[-1]:
+    most, length = bounds(k)[1], typical(x.shape[-1])
+    if most <= length.bit_length() ** 2 // 2 and most < length:
         best = _by_searching(keys, positions, k)
     else:
         _, order = hlo.sort([keys, positions], lambda first, second, *_: first > second)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import is_at_most, is_symbolic
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.regions import partwise_combiner, vectorized
 from tflower_compiler.stablehlo.expand.table import expands
@@ -62,13 +63,17 @@ def reduce(*operands: Value, dimensions: tuple[int, ...], op: ir.Op) -> list[Val
     if inputs[0].size == 0:
         return [hlo.broadcast_to(value, shape) for value in initial]
     rows = [hlo.reshape(hlo.transpose(x, order), [*shape, -1]) for x in inputs]
-    while True:
-        length = rows[0].shape[-1]
-        size = min(length, _BLOCK)
-        windows = _along_last(rows[0], Window(size, size, after=-length % size))
-        rows = hlo.fold_windows(rows, initial, windows, vectorized(op.blocks[0]))
-        if length <= _BLOCK:
-            return [hlo.reshape(row, shape) for row in rows]
+
+    def folded(values: list[Value], window: Window) -> list[Value]:
+        windows = _along_last(values[0], window)
+        return hlo.fold_windows(values, initial, windows, vectorized(op.blocks[0]))
+
+    # The depth of a tree is fixed, so a symbolic length gets two levels.
+    while not is_at_most(length := rows[0].shape[-1], _BLOCK):
+        rows = folded(rows, Window(_BLOCK, _BLOCK, after=-length % _BLOCK))
+        if is_symbolic(length):
+            break
+    return [hlo.reshape(row, shape) for row in folded(rows, Window(rows[0].shape[-1]))]
 
 
 def _running_axis(op: ir.Op) -> tuple[int, bool] | None:
@@ -76,9 +81,26 @@ def _running_axis(op: ir.Op) -> tuple[int, bool] | None:
     shape, windows = ir.type_of(op.operands[0]).shape, tuple(_windows(op))
     for axis, size in enumerate(shape):
         for reverse in (False, True):
-            if windows == hlo.running_windows(shape, axis, reverse) and size > 2 * _BLOCK:
+            is_long = not is_at_most(size, 2 * _BLOCK)
+            if is_long and windows == hlo.running_windows(shape, axis, reverse):
                 return axis, reverse
     return None
+
+
+def _running_in_order(
+    values: list[Value], axis: int, reverse: bool, combine: Callable[..., list[Value]]
+) -> list[Value]:
+    """A scan as one loop, for a length that does not tell how many levels of blocks it takes."""
+    last = values[0].shape[axis] - 1
+
+    def step(number: Value, *current: Value) -> list[Value]:
+        first = last - 1 - number if reverse else number
+        pair = (hlo.element_at(x, axis, place) for place in (first, first + 1) for x in current)
+        target = first if reverse else first + 1
+        totals = zip(current, combine(*pair), strict=True)
+        return [hlo.with_element_at(x, axis, target, total) for x, total in totals]
+
+    return hlo.for_loop(last, values, step)
 
 
 @expands("reduce_window", when=lambda op: _running_axis(op) is not None)
@@ -101,7 +123,11 @@ def scan(*operands: Value, op: ir.Op) -> list[Value]:
     split = (*shape[:axis], count, _BLOCK, *shape[axis + 1 :])
     blocks = running([hlo.reshape(x, split) for x in padded(inputs, 0, spare)], axis + 1)
     end = 0 if reverse else _BLOCK - 1
-    totals = running([hlo.slice_axis(x, axis + 1, end, end + 1) for x in blocks], axis)
+    totals = [hlo.slice_axis(x, axis + 1, end, end + 1) for x in blocks]
+    if is_symbolic(count):
+        totals = _running_in_order(totals, axis, reverse, combine)
+    else:
+        totals = running(totals, axis)
     if reverse:
         results = combine(*blocks, *padded(totals, -1, 1))
     else:
@@ -126,7 +152,7 @@ def reduce_window(*operands: Value, op: ir.Op) -> list[Value]:
     def step(tap: Value, *so_far: Value) -> list[Value]:
         starts = [
             hlo.remainder(tap / math.prod(sizes[axis + 1 :]), w.size) * w.dilation
-            if w.size > 1
+            if not is_at_most(w.size, 1)
             else 0
             for axis, w in enumerate(windows)
         ]

@@ -67,9 +67,13 @@ def threefry(key: Value, counter: Value) -> list[Value]:
     return [x, y]
 
 
+def _blocks_for(count: int, is_wide: bool) -> int:
+    return -(-count // (2 if is_wide else 4))
+
+
 def philox_bits(key: Value, counter: Sequence[Value], count: int, is_wide: bool) -> Value:
     """The first `count` uint32, or uint64 if `is_wide`, of the stream that starts at `counter`."""
-    blocks = math.ceil(count / (2 if is_wide else 4))
+    blocks = _blocks_for(count, is_wide)
     words = philox(key, advance(counter, hlo.iota([blocks], 0, np.uint64)))
     if is_wide:
         words = join_words(*(hlo.slice_axis(words, 1, first, 4, 2) for first in (0, 1)))
@@ -82,10 +86,11 @@ def _threefry_bits(key: Value, counter: Value, shape: ir.Shape, is_wide: bool) -
     if is_wide:
         count = math.prod(sizes)
         return join_words(*threefry(key, counter + hlo.iota([count], 0, np.uint64))), count
-    even_axes = [axis for axis, size in enumerate(sizes) if size % 2 == 0]
-    axis = even_axes[0] if even_axes else sizes.index(max(sizes))
+    # Unlike `==`, an order is guarded if the size is symbolic.
+    even_axes = [axis for axis, size in enumerate(sizes) if size % 2 < 1]
+    axis = even_axes[0] if even_axes else max(range(len(sizes)), key=sizes.__getitem__)
     outer, length, inner = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
-    pairs = math.ceil(length / 2)
+    pairs = (length + 1) // 2
     count = outer * pairs * inner
     words = threefry(key, counter + hlo.iota([count], 0, np.uint64))
     paired = hlo.stack([hlo.reshape(word, [outer, pairs, inner]) for word in words], 2)
@@ -104,7 +109,7 @@ def rng_bit_generator(state: Value, *, rng_algorithm: ir.Case, op: ir.Op) -> lis
     else:
         whole = [*counter, key][:2]
         bits = philox_bits(key, whole, output.size, is_wide)
-        following = advance(whole, math.ceil(output.size / (2 if is_wide else 4)))[: len(counter)]
+        following = advance(whole, _blocks_for(output.size, is_wide))[: len(counter)]
     bits = hlo.convert(hlo.reshape(bits, output.shape), f"u{output.dtype.itemsize}")
     new_state = hlo.convert(hlo.stack([key, *following]), state.dtype)
     return [new_state, hlo.bitcast_convert(bits, output.dtype)]

@@ -7,6 +7,7 @@ import itertools
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import LARGEST, bounds, is_symbolic, maximum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.regions import vectorized
 from tflower_compiler.stablehlo.expand.table import expands
@@ -25,12 +26,19 @@ def _partner_masks(length: int) -> list[int]:
     return masks
 
 
+def _passes(length: int) -> Value:
+    """How many masks a symbolic length takes. They are the first of those for any longer one."""
+    levels = 32 - hlo.count_leading_zeros(hlo.constant(maximum(length - 1, 0), np.int32))
+    return levels * (levels + 1) / 2
+
+
 @expands("sort")
 def sort(*operands: Value, dimension: int = -1, op: ir.Op) -> list[Value]:
     """Always stable: the original positions break ties."""
     shape, comparator = operands[0].shape, vectorized(op.blocks[0])
     axis = hlo.normalize_axis(dimension, len(shape))
-    masks = _partner_masks(shape[axis])
+    masks = _partner_masks(min(bounds(shape[axis])[1], LARGEST))
+    passes = _passes(shape[axis]) if is_symbolic(shape[axis]) else len(masks)
 
     def precedes(first: list[Value], second: list[Value]) -> Value:
         return comparator(*itertools.chain(*zip(first, second, strict=True)))[0]
@@ -46,4 +54,4 @@ def sort(*operands: Value, dimension: int = -1, op: ir.Op) -> list[Value]:
         moves = belongs_first ^ hlo.broadcast_in_dim(places < partners, shape, [axis])
         return [hlo.select(moves, other, x) for x, other in zip(own, others, strict=True)]
 
-    return hlo.for_loop(len(masks), [hlo.iota(shape, axis, np.int32), *operands], exchange)[1:]
+    return hlo.for_loop(passes, [hlo.iota(shape, axis, np.int32), *operands], exchange)[1:]

@@ -9,6 +9,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import Window, replaced
+from tflower_compiler.expr.sizes import maximum
 from tflower_compiler.stablehlo.hlo.control import Body, region
 from tflower_compiler.stablehlo.hlo.reductions import identity, window_attributes
 from tflower_compiler.stablehlo.hlo.shapes import normalize_axis
@@ -49,7 +50,7 @@ def fold_windows(
 def running_windows(shape: ir.Shape, axis: int, reverse: bool = False) -> tuple[Window, ...]:
     """The windows that make `reduce_window` cumulative along `axis`."""
     axis = normalize_axis(axis, len(shape))
-    reach = max(shape[axis] - 1, 0)
+    reach = maximum(shape[axis] - 1, 0)
     window = Window(reach + 1, after=reach) if reverse else Window(reach + 1, before=reach)
     return replaced([Window(1)] * len(shape), axis, window)
 

@@ -80,10 +80,13 @@ reduce_all = _reducer("and")
 reduce_any = _reducer("or")
 
 
-def _padding(windows: Sequence[Window]) -> np.ndarray | tuple[int, ...]:
-    """No array holds symbolic sizes, so those come as one flat tuple."""
-    amounts = tuple(amount for window in windows for amount in (window.before, window.after))
+def padding_attribute(amounts: tuple[int, ...]) -> np.ndarray | tuple[int, ...]:
+    """A pair for each axis. No array holds symbolic sizes, so those stay one flat tuple."""
     return amounts if any_symbolic(amounts) else np.array(amounts, np.int64).reshape(-1, 2)
+
+
+def _padding(windows: Sequence[Window]) -> np.ndarray | tuple[int, ...]:
+    return padding_attribute(tuple(n for window in windows for n in (window.before, window.after)))
 
 
 def window_attributes(windows: Sequence[Window]) -> dict[str, Any]:

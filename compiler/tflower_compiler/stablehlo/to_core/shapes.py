@@ -6,7 +6,8 @@ import numpy as np
 
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
-from tflower_compiler.expr.sizes import Range
+from tflower_compiler.core.size_values import tensor_of
+from tflower_compiler.expr.sizes import Range, is_symbolic
 from tflower_runtime.errors import InvalidModelError
 
 
@@ -80,7 +81,10 @@ def pad(
 
 @TO_CORE.lowers("stablehlo.get_dimension_size")
 def get_dimension_size(x: Tensor, *, dimension: int) -> Tensor:
-    return core.constant(x.shape[dimension], np.int32)
+    size = x.shape[dimension]
+    if is_symbolic(size):
+        return tensor_of([size], ir.Type((), np.int32))
+    return core.constant(size, np.int32)
 
 
 @TO_CORE.lowers("stablehlo.optimization_barrier")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core.size_values import follows_from_sizes
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -60,7 +62,26 @@ def _signs_differ(rest: Value, y: Value) -> Value:
     return hlo.not_equal(rest, 0) & ((rest < 0) ^ (y < 0))
 
 
+def _of_sizes(function: Callable[[int, int], int], x: Value, y: Value) -> Value | None:
+    """Divides symbolic sizes at once, since the formulas below would guard on the remainder."""
+    if (
+        y.dtype.kind != "i"
+        or y.constant is None
+        or not (y.constant > 0).all()
+        or x.rank > 1
+        or y.rank > 1
+    ):
+        return None
+    dividends = ir.known_sizes(x) if follows_from_sizes(x) else None
+    if dividends is None:
+        return None
+    results = np.frompyfunc(function, 2, 1)(dividends.ravel(), y.constant.ravel())
+    return hlo.reshape(hlo.constant(results.tolist(), x.dtype), hlo.common_shape(x.shape, y.shape))
+
+
 def floor_divide(x: Value, y: Value) -> Value:
+    if (sized := _of_sizes(operator.floordiv, x, y)) is not None:
+        return sized
     quotient = divide(x, y)
     if not _is_integer(x):
         return hlo.floor(quotient)
@@ -70,6 +91,8 @@ def floor_divide(x: Value, y: Value) -> Value:
 
 
 def floor_modulo(x: Value, y: Value) -> Value:
+    if (sized := _of_sizes(operator.mod, x, y)) is not None:
+        return sized
     rest = remainder(x, y)
     return rest if x.dtype.kind == "u" else hlo.select(_signs_differ(rest, y), rest + y, rest)
 

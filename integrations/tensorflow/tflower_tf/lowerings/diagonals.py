@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import maximum, minimum, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -41,7 +43,7 @@ class _Band:
 
     @property
     def longest(self) -> int:
-        return min(self.rows + min(self.highest, 0), self.columns - max(self.lowest, 0))
+        return minimum(self.rows + min(self.highest, 0), self.columns - max(self.lowest, 0))
 
     @property
     def stored_shape(self) -> ir.Shape:
@@ -74,7 +76,7 @@ class _Band:
             raise InvalidModelError(f"{diagonals.type} does not end in {self.stored_shape}")
         row, column = coordinates(self.rows, self.columns)
         offset = column - row
-        if self.lowest == self.highest == 0 and self.longest == self.columns:
+        if self.lowest == self.highest == 0 and same(self.longest, self.columns):
             return hlo.select(hlo.equal(offset, 0), hlo.expand_dims(diagonals, -2), elsewhere)
         place = hlo.minimum(row, column) + self._extent(offset)[0]
         taken = _take_flat(diagonals, stored_rank, (self.highest - offset) * self.longest + place)
@@ -82,7 +84,7 @@ class _Band:
 
 
 def _matrix_shape(shape: ir.Shape) -> ir.Shape:
-    if len(shape) < 2 or min(shape) < 0:
+    if len(shape) < 2 or any(size < 0 for size in shape):
         raise InvalidModelError(f"{shape} is not the shape of a matrix")
     return shape[-2:]
 
@@ -130,7 +132,7 @@ def banded_matrix(
     longest = diagonals.shape[hlo.normalize_axis(-1, diagonals.rank)]
     fewest_rows, fewest_columns = longest - min(highest, 0), longest + max(lowest, 0)
     if rows in (None, -1) and columns in (None, -1):
-        rows = columns = max(fewest_rows, fewest_columns)
+        rows = columns = maximum(fewest_rows, fewest_columns)
     shape = (
         fewest_rows if rows is None or rows == -1 else rows,
         fewest_columns if columns is None or columns == -1 else columns,
@@ -150,7 +152,7 @@ def tensor_diagonal(x: Value) -> Value:
     half = x.shape[: x.rank // 2]
     if x.rank == 0 or x.shape != half * 2:
         raise InvalidModelError(f"the two halves of the shape of {x.type} differ")
-    stride = int(np.prod(half)) + 1
+    stride = math.prod(half) + 1
     return hlo.reshape(hlo.slice_axis(hlo.reshape(x, [x.size]), 0, 0, x.size, stride), half)
 
 

@@ -67,7 +67,7 @@ def normal_floats(words: Value, dtype: DTypeLike) -> Value:
 def _block_numbers(shape: Sequence[int], dtype: np.dtype) -> tuple[Value, int]:
     """The numbers of the blocks that fill `shape`, and how many samples each one holds."""
     per_block = 2 if dtype == np.float64 else 4
-    return hlo.iota([math.ceil(math.prod(shape) / per_block)], 0, np.uint64), per_block
+    return hlo.iota([-(-math.prod(shape) // per_block)], 0, np.uint64), per_block
 
 
 def _filled(samples: Value, shape: Sequence[int], dtype: np.dtype) -> Value:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import is_symbolic, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -37,7 +38,7 @@ def pack(*parts: Value, axis: int = 0) -> Value:
 
 
 def _pieces(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    if min(sizes, default=0) < 0 or sum(sizes) != x.shape[axis]:
+    if any(size < 0 for size in sizes) or sum(sizes) != x.shape[axis]:
         raise InvalidModelError(f"cannot split axis {axis} of {x.type} into {list(sizes)}")
     edges = itertools.accumulate(sizes, initial=0)
     return [hlo.slice_axis(x, axis, start, limit) for start, limit in itertools.pairwise(edges)]
@@ -71,7 +72,7 @@ def tile(x: Value, multiples: Integers) -> Value:
     shape: list[int] = []
     axes = []
     for multiple, size in zip(checked_shape(multiples), x.shape, strict=True):
-        shape += [size] if multiple == 1 else [multiple, size]
+        shape += [size] if same(multiple, 1) else [multiple, size]
         axes.append(len(shape) - 1)
     tiled = [multiple * size for multiple, size in zip(multiples, x.shape, strict=True)]
     return hlo.reshape(hlo.broadcast_in_dim(x, shape, axes), tiled)
@@ -90,7 +91,7 @@ def roll(x: Value, shifts: Value, axes: Integers) -> Value:
 
 def _roll_axis(x: Value, shift: Value, axis: int) -> Value:
     size = x.shape[axis]
-    if (amount := ir.known(shift)) is not None:
+    if (amount := ir.known(shift)) is not None and not is_symbolic(size):
         cut = -amount.item() % size
         return hlo.concatenate(_pieces(x, axis, [cut, size - cut])[::-1], axis)
     sources = hlo.iota([size], 0, shift.dtype) + (size - hlo.remainder(shift, size))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import maximum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
@@ -66,7 +67,11 @@ def batch_norm(
     moving = [mean, variance]
     if is_training:
         mean, variance = channels.moments(wide)
-        unbiased = variance * (channels.samples / max(channels.samples - 1, 1))
+        samples, degrees = (
+            hlo.as_value(count, np.float64)
+            for count in (channels.samples, maximum(channels.samples - 1, 1))
+        )
+        unbiased = variance * hlo.convert(samples / degrees, variance.dtype)
         pairs = zip(moving, [mean, unbiased], strict=True)
         moving = [_blend(old, new, exponential_avg_factor) for old, new in pairs]
     factor = hlo.rsqrt(variance + epsilon) * scale

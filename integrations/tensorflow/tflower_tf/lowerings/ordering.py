@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import LARGEST, bounds
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import chlo, hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -108,10 +109,11 @@ def in_top_k_of_attribute(predictions: Value, targets: Value, *, k: int) -> Valu
 def count_before(rows: Value, values: Value, is_before: Callable[[Value, Value], Value]) -> Value:
     """For each value, how many elements at the start of its sorted row come before it."""
     length = rows.shape[1]
-    if length <= _LONGEST_LINEAR_SEARCH:
+    longest = min(bounds(length)[1], LARGEST)
+    if longest <= _LONGEST_LINEAR_SEARCH:
         comes_before = is_before(hlo.expand_dims(rows, 1), hlo.expand_dims(values, 2))
         return hlo.reduce_sum(hlo.convert(comes_before, np.int32), [2])
-    steps = length.bit_length()
+    steps = longest.bit_length()
 
     def settle_bit(step: Value, count: Value) -> list[Value]:
         guess = count + hlo.shift_right_logical(1 << steps - 1, step)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import is_symbolic, same
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
@@ -52,14 +53,22 @@ def _require_pooled(gradient: Value, windows: Sequence[Window], shape: ir.Shape)
         raise InvalidModelError(f"pooling gives {counts(windows, shape)}, not {gradient.shape}")
 
 
-def _areas(windows: Sequence[Window], shape: ir.Shape) -> np.ndarray:
+def _areas(windows: Sequence[Window], shape: ir.Shape, dtype: np.dtype) -> hlo.Operand:
     """How many elements that are not padding each window has, in a shape that broadcasts."""
-    lengths = []
-    for window, extent in zip(windows, shape, strict=True):
-        positions = tap_positions(window, extent)
-        inside = ((positions >= 0) & (positions < extent)).sum(axis=1)
-        lengths.append(inside[:1] if len(set(inside)) == 1 else inside)
-    return functools.reduce(np.multiply.outer, lengths)
+    areas: hlo.Operand = np.ones([1] * len(shape), np.int64)
+    for axis, (window, extent) in enumerate(zip(windows, shape, strict=True)):
+        along = replaced([1] * len(shape), axis, window.count(extent))
+        if same((window.before, window.after), (0, 0)):
+            areas = areas * window.size
+        elif is_symbolic(extent):
+            starts = hlo.iota(along, axis, np.int32) * window.stride - window.before
+            inside = hlo.minimum(starts + window.size, extent) - hlo.maximum(starts, 0)
+            areas = inside * areas
+        else:
+            positions = tap_positions(window, extent) - window.before
+            inside = ((positions >= 0) & (positions < extent)).sum(axis=1)
+            areas = areas * (inside[0] if len(set(inside)) == 1 else inside.reshape(along))
+    return hlo.convert(areas, dtype) if isinstance(areas, Value) else areas
 
 
 @lowers("tf.AvgPool", "tf.AvgPool3D")
@@ -67,7 +76,7 @@ def _areas(windows: Sequence[Window], shape: ir.Shape) -> np.ndarray:
 def average_pool(x: Value, *, op: ir.Op) -> Value:
     image = channels_last(x, op)
     windows = _windows(op, image.shape)
-    mean = hlo.reduce_window("add", image, windows) / _areas(windows, image.shape)
+    mean = hlo.reduce_window("add", image, windows) / _areas(windows, image.shape, x.dtype)
     return in_data_format(mean, op)
 
 
@@ -77,7 +86,7 @@ def average_pool_gradient(shape: Integers, gradient: Value, *, op: ir.Op) -> Val
     shape, pooled = reordered(checked_shape(shape), op), channels_last(gradient, op)
     windows = _windows(op, shape)
     _require_pooled(pooled, windows, shape)
-    shares = pooled / _areas(windows, shape)
+    shares = pooled / _areas(windows, shape, pooled.dtype)
     total = hlo.reduce_window("add", shares, list(map(transposed, windows, shape)))
     return in_data_format(total, op)
 

@@ -180,11 +180,12 @@ def resize(
         return [resize_bilinear(x, size, **options), *bounds]
     one, wide = 1 << _RESIZE_BITS[x.dtype.name], np.int32 if x.dtype == np.uint8 else np.int64
 
-    def neighbours(image: Value, axis: int) -> tuple[Value, Value, np.ndarray]:
+    def neighbours(image: Value, axis: int) -> tuple[Value, Value, Value]:
         """The pixels on both sides, and the weight of the second in fixed point."""
-        indices, weights = Axis(image_shape(x)[axis], size[axis - 1], **options).linear()
-        first, second = (hlo.take(image, column, axis) for column in indices.T)
-        return first, second, (weights[:, 1] * one).astype(wide).reshape(-1, *[1] * (3 - axis))
+        *indices, fractions = Axis(image_shape(x)[axis], size[axis - 1], **options).neighbours()
+        first, second = (hlo.take(image, column, axis) for column in indices)
+        weights = hlo.convert(hlo.as_value(fractions * one, np.float32), wide)
+        return first, second, hlo.reshape(weights, [-1, *[1] * (3 - axis)])
 
     left, right, across = neighbours(widen(x, wide), 2)
     top, bottom, down = neighbours(left * one + (right - left) * across, 1)

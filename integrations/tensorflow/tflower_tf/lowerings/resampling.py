@@ -1,30 +1,46 @@
 """Which pixels each resizing method reads along one axis, and how it weighs them.
 
 Positions are computed in float32, as TensorFlow computes them: in float64, one that lies near a
-pixel's edge can fall on its other side.
+pixel's edge can fall on its other side. For sizes that are numbers they are NumPy's arrays, and
+for symbolic ones the same formulas give values that the code computes.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflower_compiler.expr.sizes import (
+    any_symbolic,
+    exact_quotient,
+    is_symbolic,
+    maximum,
+    need_numbers,
+)
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 
 _BICUBIC_STEPS = 1024
 """ResizeBicubic reads its weights from a table with this many entries for each pixel."""
 
+_LONGEST_EXACT_AXIS = 2**21
+"""Two roundings in float32 move a position on such an axis by less than half an output pixel."""
+
 _SMALLEST_TOTAL = 1000 * np.finfo(np.float32).tiny
+
+Table = Any
+"""An array or a `Value`."""
 
 
 class Taps(NamedTuple):
     """For each output, a row of indices and a row of weights."""
 
-    indices: np.ndarray
-    weights: np.ndarray
+    indices: Table
+    weights: Table
 
 
 @dataclass(frozen=True)
@@ -37,50 +53,95 @@ class Axis:
     half_pixel_centers: bool = False
 
     def __post_init__(self) -> None:
-        if min(self.old, self.new) < 1:
+        if self.old < 1 or self.new < 1:
             raise InvalidModelError(f"cannot resize {self.old} pixels to {self.new}")
 
     @property
-    def _scale(self) -> np.float32:
+    def is_sized(self) -> bool:
+        return any_symbolic((self.old, self.new))
+
+    @property
+    def _math(self) -> Any:
+        """The module whose functions take this axis's tables."""
+        return hlo if self.is_sized else np
+
+    @property
+    def _scale(self) -> Table:
+        if self.is_sized:
+            # With corners aligned, a single pixel on either side reads or is read at any scale.
+            ends = self.align_corners and (
+                not self.half_pixel_centers or min(self.old, self.new) > 1
+            )
+            old, new = self.old - int(ends), maximum(self.new - int(ends), 1)
+            return hlo.as_value(old, np.float32) / new
         ends = int(self.align_corners and min(self.old, self.new) > 1)
         return np.float32(self.old - ends) / np.float32(self.new - ends)
 
-    def _scaled(self, shift: float) -> np.ndarray:
+    def _scaled(self, shift: float) -> Table:
+        if self.is_sized:
+            return (hlo.iota([self.new], 0, np.float32) + shift) * self._scale
         return (np.arange(self.new, dtype=np.float32) + np.float32(shift)) * self._scale
 
-    def _positions(self) -> np.ndarray:
+    def _positions(self) -> Table:
         return self._scaled(0.5) - np.float32(0.5) if self.half_pixel_centers else self._scaled(0)
 
-    def _clamped(self, indices: np.ndarray) -> np.ndarray:
+    def _clamped(self, indices: Table) -> Table:
+        if self.is_sized:
+            return hlo.clamp(hlo.convert(indices, np.int32), 0, self.old - 1)
         return np.clip(indices, 0, self.old - 1).astype(np.int32)
 
-    def nearest(self) -> np.ndarray:
+    def nearest(self) -> Table:
         """The one pixel that each output copies."""
-        positions = self._scaled(0.5 if self.half_pixel_centers else 0).astype(np.float64)
-        return self._clamped(np.floor(positions + (0.5 if self.align_corners else 0)))
+        positions = self._scaled(0.5 if self.half_pixel_centers else 0)
+        below = self._math.floor(positions)
+        return self._clamped(
+            _where(positions - below >= 0.5, below + 1, below) if self.align_corners else below
+        )
+
+    def repeats(self) -> int | None:
+        """How often `nearest` takes each pixel, if it takes all as often and in order."""
+        if not self.is_sized:
+            count = self.new // self.old
+            is_regular = np.array_equal(self.nearest(), np.arange(self.old).repeat(count))
+            return count if is_regular else None
+        factor = exact_quotient(self.new, self.old)
+        if self.align_corners or factor is None or is_symbolic(factor):
+            return None
+        # Halves keep a rounded position off the edges, and a power of two does not round.
+        is_safe = self.half_pixel_centers or factor.bit_count() == 1
+        return factor if is_safe and self.new <= _LONGEST_EXACT_AXIS else None
+
+    def neighbours(self) -> tuple[Table, Table, Table]:
+        """The pixels before and after each sample, and how far it lies from the first."""
+        positions = self._positions()
+        below, above = self._math.floor(positions), self._math.ceil(positions)
+        return self._clamped(below), self._clamped(above), positions - below
 
     def linear(self) -> Taps:
-        positions = self._positions()
-        fractions = positions - np.floor(positions)
-        indices = self._clamped(np.stack([np.floor(positions), np.ceil(positions)], 1))
-        return Taps(indices, np.stack([1 - fractions, fractions], 1))
+        *indices, fractions = self.neighbours()
+        return Taps(self._math.stack(indices, 1), self._math.stack([1 - fractions, fractions], 1))
 
     def cubic(self) -> Taps:
         """The four pixels around each sample, with their bicubic weights.
 
         With half-pixel centres, pixels outside take no part. Otherwise the edge repeats.
         """
-        positions = self._positions()[:, None]
-        fractions = np.rint((positions - np.floor(positions)) * _BICUBIC_STEPS) / _BICUBIC_STEPS
+        positions = self._math.expand_dims(self._positions(), 1)
+        below, rint = (
+            self._math.floor(positions),
+            hlo.round_nearest_even if self.is_sized else np.rint,
+        )
+        fractions = rint((positions - below) * _BICUBIC_STEPS) / _BICUBIC_STEPS
         neighbours = np.arange(-1, 3, dtype=np.float32)
-        indices, distances = np.floor(positions) + neighbours, abs(neighbours - fractions)
+        indices, distances = below + neighbours, abs(neighbours - fractions)
         if not self.half_pixel_centers:
             return Taps(self._clamped(indices), _cubic(distances, -0.75))
-        is_inside = indices == self._clamped(indices)
-        return Taps(self._clamped(indices), _normalized(_cubic(distances, -0.5) * is_inside))
+        weights = _where((indices >= 0) & (indices < self.old), _cubic(distances, -0.5), 0)
+        return Taps(self._clamped(indices), _normalized(weights))
 
     def area(self) -> Taps:
         """Each pixel counts for as much of it as the output covers."""
+        need_numbers([self.old, self.new])  # They decide the number of taps.
         start, end = self._scaled(0)[:, None], self._scaled(1)[:, None]
         width = int((np.ceil(end) - np.floor(start)).max())
         indices = np.floor(start) + np.arange(width, dtype=np.float32)
@@ -89,6 +150,7 @@ class Axis:
 
     def filtered(self, name: str, scale: np.float32, shift: np.float32, antialias: bool) -> Taps:
         """Samples `(position - shift) / scale` with one of `_FILTERS`, and gives 0 outside."""
+        need_numbers([self.old, self.new])  # They decide the number of taps.
         if name not in _FILTERS or not scale > 0:
             raise InvalidModelError(f"cannot scale by {scale} with the kernel {name!r}")
         radius, weigh = _FILTERS[name]
@@ -103,16 +165,23 @@ class Axis:
         return Taps(np.minimum(indices, last), _normalized(weigh(distances) * is_read))
 
 
-def _normalized(weights: np.ndarray) -> np.ndarray:
-    totals = weights.sum(axis=1, keepdims=True)
-    return weights / np.where(abs(totals) < _SMALLEST_TOTAL, np.inf, totals)
+def _where(condition: Table, if_true: Table, if_false: Table) -> Table:
+    return (hlo.select if isinstance(condition, Value) else np.where)(condition, if_true, if_false)
 
 
-def _cubic(x: np.ndarray, slope: float) -> np.ndarray:
+def _normalized(weights: Table) -> Table:
+    if isinstance(weights, Value):
+        totals = hlo.reduce_sum(weights, [1], keep_dims=True)
+    else:
+        totals = weights.sum(axis=1, keepdims=True)
+    return weights / _where(abs(totals) < _SMALLEST_TOTAL, np.inf, totals)
+
+
+def _cubic(x: Table, slope: float) -> Table:
     """Keys's cubic convolution kernel, with the given slope at a distance of 1."""
     near = ((slope + 2) * x - (slope + 3)) * x * x + 1
     far = (((x - 5) * x + 8) * x - 4) * slope
-    return np.select([x < 1, x < 2], [near, far])
+    return _where(x < 1, near, _where(x < 2, far, 0))
 
 
 def _mitchell(x: np.ndarray) -> np.ndarray:

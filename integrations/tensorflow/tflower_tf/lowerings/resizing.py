@@ -8,13 +8,14 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
+from tflower_compiler.expr.sizes import is_at_most, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.joining import tile
 from tflower_tf.lowerings.registry import lowers
-from tflower_tf.lowerings.resampling import Axis, Taps
+from tflower_tf.lowerings.resampling import Axis, Table, Taps
 from tflower_tf.lowerings.scattering import sum_along
 from tflower_tf.lowerings.shapes import Integers
 from tflower_tf.lowerings.windows import image_shape
@@ -41,9 +42,10 @@ def _extent(x: Value) -> ir.Shape:
     return image_shape(x)[1:3]
 
 
-def _along(weights: np.ndarray, axis: int) -> np.ndarray:
+def _along(weights: Table, axis: int) -> Table:
     """Weights for the pixels of one axis, in a shape that broadcasts over the axes after it."""
-    return weights.reshape(weights.shape + (1,) * (3 - axis))
+    shape = weights.shape + (1,) * (3 - axis)
+    return hlo.reshape(weights, shape) if isinstance(weights, Value) else weights.reshape(shape)
 
 
 def _weighted(x: Value, axis: int, taps: Taps) -> Value:
@@ -54,18 +56,17 @@ def _weighted(x: Value, axis: int, taps: Taps) -> Value:
 def _distributed(gradient: Value, axis: int, size: int, taps: Taps) -> Value:
     """The transpose of `_weighted`."""
     shares = hlo.expand_dims(gradient, axis + 1) * _along(taps.weights, axis)
-    return sum_along(axis, size, hlo.constant(taps.indices), shares)
+    return sum_along(axis, size, hlo.as_value(taps.indices, np.int32), shares)
 
 
 @lowers("tf.ResizeNearestNeighbor")
 def resize_nearest(x: Value, size: Integers, *, op: ir.Op) -> Value:
     for axis, resized in _axes_of(op, _extent(x), size).items():
-        indices, repeats = resized.nearest(), resized.new // resized.old
-        if np.array_equal(indices, np.arange(resized.old).repeat(repeats)):
+        if repeats := resized.repeats():
             copies = tile(hlo.expand_dims(x, axis + 1), replaced([1] * 5, axis + 1, repeats))
             x = hlo.reshape(copies, replaced(x.shape, axis, resized.new))
         else:
-            x = hlo.take(x, indices, axis)
+            x = hlo.take(x, resized.nearest(), axis)
     return x
 
 
@@ -78,10 +79,16 @@ def resize_bilinear(
     for axis, resized in reversed(
         _axes(_extent(x), size, align_corners, half_pixel_centers).items()
     ):
-        if resized.old != resized.new:
-            indices, weights = resized.linear()
-            low, high = (hlo.take(x, column, axis) for column in indices.T)
-            x = low + (high - low) * _along(weights[:, 1], axis)
+        if same(resized.old, resized.new):
+            continue
+        *indices, fractions = resized.neighbours()
+        low, high = (hlo.take(x, column, axis) for column in indices)
+        x = low + (high - low) * _along(fractions, axis)
+        if not is_at_most(resized.old + 1, resized.new) and not is_at_most(
+            resized.new + 1, resized.old
+        ):
+            # Where the size stays, so does an infinite pixel.
+            x = hlo.select(hlo.equal(hlo.constant(resized.old, np.int32), resized.new), low, x)
     return x
 
 
@@ -111,7 +118,7 @@ def resize_gradient(gradient: Value, x: Value, *, op: ir.Op) -> Value:
 @lowers("tf.ResizeNearestNeighborGrad")
 def resize_nearest_gradient(gradient: Value, size: Integers, *, op: ir.Op) -> Value:
     for axis, resized in _axes_of(op, size, _extent(gradient)).items():
-        gradient = sum_along(axis, resized.old, hlo.constant(resized.nearest()), gradient)
+        gradient = sum_along(axis, resized.old, hlo.as_value(resized.nearest(), np.int32), gradient)
     return gradient
 
 

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import any_symbolic, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -49,7 +50,7 @@ def ensure_shape(x: Value, *, shape: ir.Type) -> Value:
 
 @lowers("tf.Reshape")
 def reshape(x: Value, shape: Integers) -> Value:
-    if x.size == 0 and shape.count(-1) == 1 and 0 in shape:
+    if shape.count(-1) == 1 and 0 in shape and x.size == 0:
         # TensorFlow leaves the zeros on both sides out of the division.
         missing = math.prod(filter(None, x.shape)) // -math.prod(filter(None, shape))
         shape = tuple(missing if size == -1 else size for size in shape)
@@ -94,13 +95,25 @@ def broadcast_shape(first: Value, second: Value) -> Value:
     return hlo.select(hlo.equal(first, 1), second, first)
 
 
+def _is_only_summed(axes: ir.SSAValue) -> bool:
+    """Whether `axes` are only those of sums whose results get a shape anew."""
+    sums = [use.operation for use in axes.uses]
+    readers = [use.operation for op in sums for result in op.results for use in result.uses]
+    is_summed = all(op.name == "tf.Sum" and op.operands[0] is not axes for op in sums)
+    return is_summed and all(op.name == "tf.Reshape" for op in readers)
+
+
 @lowers("tf.BroadcastGradientArgs")
 def broadcast_axes(first: Integers, second: Integers, *, op: ir.Op) -> list[Value]:
     """The axes along which each operand's gradient is summed."""
     rank = len(hlo.common_shape(checked_shape(first), checked_shape(second)))
+    # To sum an axis of 1 changes nothing, so a symbolic size needs no guard against being 1.
+    is_free = any_symbolic(first + second) and all(map(_is_only_summed, op.results))
 
     def summed(shape: ir.Shape) -> list[int]:
         padded = (1,) * (rank - len(shape)) + shape
+        if is_free:
+            return [axis for axis, size in enumerate(padded) if same(size, 1)]
         return [axis for axis, size in enumerate(padded) if size == 1 and first != second]
 
     return [hlo.constant(summed(shape), op.types[0].dtype) for shape in (first, second)]

@@ -54,7 +54,7 @@ def _columns(matrix: Value, count: int) -> list[Value]:
 
 def _grid(size: tuple[int, ...]) -> tuple[Value, Value]:
     """The row and the column of each pixel of the result."""
-    if len(size) != 2 or min(size) < 1:
+    if len(size) != 2 or any(length < 1 for length in size):
         raise InvalidModelError(f"{size} is not the size of an image")
     return hlo.iota([size[0], 1], 0, np.float32), hlo.iota([1, size[1]], 1, np.float32)
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import is_symbolic
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
@@ -96,10 +97,14 @@ def transposed(window: Window, extent: int) -> Window:
     return Window(window.size, 1, window.dilation, before, after, spread=window.stride)
 
 
-def tap_positions(window: Window, extent: int) -> np.ndarray:
-    """The index that each tap of each window reads. Those outside `extent` are padding."""
-    starts = np.arange(window.count(extent)) * window.stride - window.before
-    return starts[:, None] + np.arange(window.size) * window.dilation
+def tap_positions(window: Window, extent: int) -> hlo.Operand:
+    """The index that each tap of each window reads, in the padded input."""
+    count = window.count(extent)
+    if is_symbolic(count):
+        places: hlo.Operand = hlo.iota([count, 1], 0, np.int32)
+    else:
+        places = np.arange(count)[:, None]
+    return places * window.stride + np.arange(window.size) * window.dilation
 
 
 def patches(x: Value, windows: Sequence[Window], filler: hlo.Operand) -> Value:
@@ -108,5 +113,5 @@ def patches(x: Value, windows: Sequence[Window], filler: hlo.Operand) -> Value:
     extents, rank = x.shape[1:-1], len(windows)
     x = hlo.pad(x, filler, [0, *before, 0], [0, *after, 0])
     for number, (window, extent) in enumerate(zip(windows, extents, strict=True)):
-        x = hlo.take(x, tap_positions(window, extent) + window.before, axis=1 + 2 * number)
+        x = hlo.take(x, tap_positions(window, extent), axis=1 + 2 * number)
     return hlo.transpose(x, [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), x.rank - 1])

@@ -66,10 +66,10 @@ def _sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
 @refines(*_ELEMENTWISE)
 def elementwise(*operands: Value, op: ir.Op) -> list[ir.Value]:
     """`select` and `clamp` also take scalars."""
-    shapes = {x.shape for x in operands if x.rank}
-    if len(shapes) != 1:
+    shapes = [x.shape for x in operands if x.rank]
+    if not shapes or any(shape != shapes[0] for shape in shapes):
         raise InvalidModelError(f"its operands {list(operands)} differ in shape")
-    return _settled(op, operands, list(shapes))
+    return _settled(op, operands, shapes[:1])
 
 
 @refines(*_SHAPED_LIKE_OPERANDS)
@@ -142,8 +142,8 @@ def real_dynamic_slice(
         [sizes] = ir.current_conversion().converted([summed.operands[summed.operands[0] is first]])
         if set(strides) == {1}:
             corner = [hlo.slice_axis(starts, 0, axis, axis + 1) for axis in range(x.rank)]
-            return hlo.dynamic_slice(x, corner, ir.require_constant(sizes, "its size").tolist())
-    bounds = (ir.require_constant(bound, "its range").tolist() for bound in (starts, limits))
+            return hlo.dynamic_slice(x, corner, ir.require_sizes(sizes, "its size").tolist())
+    bounds = (ir.require_sizes(bound, "its range").tolist() for bound in (starts, limits))
     return hlo.slice_(x, next(bounds), next(bounds), strides)
 
 
@@ -197,7 +197,7 @@ def dot(lhs: Value, rhs: Value, *, op: ir.Op) -> list[ir.Value]:
 def convolution(
     x: Value,
     kernel: Value,
-    padding: Constant[np.ndarray] | None,
+    padding: Integers | None,
     *,
     dimension_numbers: hlo.ConvDimensions,
     batch_group_count: int = 1,
@@ -206,7 +206,7 @@ def convolution(
     image = dict(zip(dimension_numbers.input, x.shape, strict=True))
     weights = dict(zip(dimension_numbers.kernel, kernel.shape, strict=True))
     spatial = [str(axis) for axis in range(x.rank - 2)]
-    given = {} if padding is None else {"padding": padding.astype(np.int64)}
+    given = {} if padding is None else {"padding": hlo.padding_attribute(padding)}
     padded = ir.make_op(op.name, attributes=op.attribute_values | given)
     windows = windows_of(
         padded, [weights[axis] for axis in spatial], "rhs_dilation", "lhs_dilation"
