@@ -193,6 +193,23 @@ def test_sizes_that_the_model_refuses_are_passed_over(span, compiles):
         module(ramp(7))
 
 
+def test_a_model_that_halves_its_input_again_and_again_gets_its_few_sizes(compiles):
+    model = ModelWriter()
+    x = small = model.input([1, -1, -1, 1])
+    window = dict.fromkeys(["stride_h", "stride_w", "filter_height", "filter_width"], 2)
+    for _ in range(5):
+        small = model.op("MAX_POOL_2D", [small], padding="VALID", **window)
+    tiled = model.op("TILE", [small, np.int32([1, 32, 32, 1])])
+    content = model.finish(model.op("CONCATENATION", [x, tiled], axis=3))
+    module = tflower.compile(content, input_shapes=[(1, range(1, 999), range(1, 999), 1)])
+    assert len(compiles) == 1
+    for height, width in (32, 992), (160, 96):
+        result = module(ramp(1, height, width, 1))
+        np.testing.assert_array_equal(result[..., :1], ramp(1, height, width, 1))
+        assert (result[..., 1] == 6).all()
+    assert len(compiles) == 1
+
+
 def test_a_backend_without_symbols_compiles_for_each_shape():
     serve(tflower.compile(dense(), "interpreter", input_shapes=[(None, 3)]), 0, 1, 4)
 

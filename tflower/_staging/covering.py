@@ -24,8 +24,10 @@ from tflower_runtime.layout import Layout
 
 _MOST_VERSIONS = 16
 """A judgement: sizes of 0 and 1, and an even and an odd one, in two dimensions."""
-_MOST_REFUSALS = 24
-"""A judgement: a U-Net refuses an odd height or width at each of its levels."""
+_MOST_REFUSALS = 12
+"""After so many, the points that are left count as refused: a U-Net refuses each of 1,023 pairs of
+remainders in its own way. A judgement: enough for three inputs that must agree in two dimensions.
+"""
 _MOST_CHANCE_PINS = 2
 """How often a size may be fixed for what it happens to equal, before that counts as the rule."""
 
@@ -40,6 +42,8 @@ _MOST_CORNERS = 81
 
 _USUAL_BATCH, _USUAL_LENGTH = 17, 67
 """The hints for a first axis and for any other. As primes, they equal little else by chance."""
+_ROUND = 64
+"""A judgement: networks halve an image five or six times."""
 
 _ON_ARRAYS = {
     "add": np.add,
@@ -82,6 +86,7 @@ class _Covering:
         self._served = [one for one in served if [*one.ranks] == list(map(len, spans))]
         self._refused: list[Layout] = []
         self._versions_left, self._pins_left = _MOST_VERSIONS, _MOST_CHANCE_PINS
+        self._most_refused = _MOST_REFUSALS
 
     def run(self) -> Shapes | None:
         """Sizes of 0 and 1 come last, when it is known which dimensions must be equal."""
@@ -93,8 +98,9 @@ class _Covering:
         )
         if missed := self._cover(usual):
             return missed
+        self._most_refused = len(self._refused) + _MOST_REFUSALS
         is_served = _taken(self._served, usual)
-        bases, refused = (usual[is_served], usual[~is_served])
+        bases, refused = usual[is_served], usual[~is_served]
         corners = self._corners(bases if len(bases) else usual, self._ties(bases, refused))
         missed = next(filter(None, map(self._cover, corners)), None)
         return missed if missed or self._served else self._shapes(usual[0])
@@ -102,13 +108,9 @@ class _Covering:
     def _cover(self, points: _Points) -> Shapes | None:
         """Stops at the first of them that it must leave without code."""
         points = points[~_taken(self._served + self._refused, points)]
-        while len(points):
-            shapes = self._shapes(points[0])
-            if self._versions_left <= 0 or len(self._refused) >= _MOST_REFUSALS:
-                return shapes
-            settled = self._settle(points)
-            if settled is None:
-                return shapes
+        while len(points) and len(self._refused) < self._most_refused:
+            if self._versions_left <= 0 or (settled := self._settle(points)) is None:
+                return self._shapes(points[0])
             points = points[1:][~_taken([settled], points[1:])]
         return None
 
@@ -166,14 +168,13 @@ class _Covering:
         choices = [_common_values([self._open[n] for n in group]) for group in ties]
         if not all(map(len, choices)):
             return np.zeros((0, len(self._sizes)), np.int64)
-        picks, costs, best = _picks(list(map(len, choices))), [], list[int]()
-        for group, values in zip(ties, choices):
-            usual = _USUAL_LENGTH if self._places[group[0]][1] else _USUAL_BATCH
-            costs.append(_cost(values, usual))
-            is_used = np.isin(values, [earlier[n] for earlier, n in zip(choices, best)])
-            best.append(int(np.argmin(costs[-1] + is_used)))
+        usual = [_USUAL_LENGTH if self._places[group[0]][1] else _USUAL_BATCH for group in ties]
+        costs = list(map(_cost, choices, usual))
+        picks = _picks(list(map(len, choices)))
         order = np.argsort(sum(cost[row] for cost, row in zip(costs, picks)), kind="stable")
-        picks = np.column_stack([best, picks[:, order]])
+        # A model that refuses primes mostly wants sizes that it can halve several times.
+        firsts = _best(choices, costs), _best(choices, list(map(_cost_of_halving, choices, usual)))
+        picks = np.column_stack([*firsts, picks[:, order]])
         fixed = [0 if isinstance(size, range) else size for size in self._sizes]
         points = np.tile(np.array(fixed, np.int64), (picks.shape[1], 1))
         for group, values, row in zip(ties, choices, picks):
@@ -181,7 +182,7 @@ class _Covering:
         is_modest = np.ones(len(points), bool)
         for number in range(len(self._spans)):
             unbounded = [n for n in self._unbounded if self._places[n][0] == number]
-            is_modest[1:] &= points[1:, unbounded].prod(1, float) <= _LARGEST_UNBOUNDED
+            is_modest[2:] &= points[2:, unbounded].prod(1, float) <= _LARGEST_UNBOUNDED
         return points[is_modest]
 
     @functools.cached_property
@@ -252,6 +253,20 @@ def _cost(values: np.ndarray, usual: int) -> np.ndarray:
     has_factor = np.any([(values % n == 0) & (values > n) for n in (2, 3, 5, 7)], 0)
     cost: np.ndarray = np.abs(np.log(np.maximum(values, 1) / usual)) + has_factor / 2
     return cost
+
+
+def _cost_of_halving(values: np.ndarray, usual: int) -> np.ndarray:
+    cost: np.ndarray = np.abs(np.log(np.maximum(values, 1) / usual)) / 4
+    return cost - np.log2(np.gcd(values, _ROUND))
+
+
+def _best(choices: Sequence[np.ndarray], costs: Sequence[np.ndarray]) -> list[int]:
+    """The position of the cheapest of each choice, or of one near it that differs from the rest."""
+    best: list[int] = []
+    for values, cost in zip(choices, costs):
+        is_used = np.isin(values, [earlier[n] for earlier, n in zip(choices, best)])
+        best.append(int(np.argmin(cost + is_used / 2)))
+    return best
 
 
 def _taken(layouts: Sequence[Layout], points: _Points) -> np.ndarray:
