@@ -21,6 +21,11 @@ So many indices take 128 MB, and it holds several such arrays.
 """
 _LARGEST_INDEX = 2**62
 """An index beyond this could overflow 64 bits in a sum, so nothing is proved of it."""
+_MOST_TRIES = 64
+"""How many sums of facts a proof tries, since they can be ordered in factorially many ways.
+
+A judgement: it allows every choice among six facts.
+"""
 
 
 def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | None:
@@ -76,8 +81,12 @@ def _is_inside_at_any_size(index: Expr, size: int, facts: Sequence[Expr]) -> boo
     return False
 
 
-def _is_never_negative(index: Expr, facts: Sequence[Expr]) -> bool:
+def _is_never_negative(index: Expr, facts: Sequence[Expr], tried: set[Expr] | None = None) -> bool:
     """Each fact, of which a multiple can only lower `index`, may take the place of one term."""
+    tried = set() if tried is None else tried
+    if index in tried or len(tried) >= _MOST_TRIES:
+        return False
+    tried.add(index)
     least = span(index)[0]
     if sizes.is_at_most(0, least):
         return True
@@ -92,7 +101,7 @@ def _is_never_negative(index: Expr, facts: Sequence[Expr]) -> bool:
         count = next((n for n in shared if n is not None and sizes.is_at_most(1, n)), None)
         if count is not None:
             others = [*facts[:number], *facts[number + 1 :]]
-            if _is_never_negative(linear([(index, 1), (fact, count)]), others):
+            if _is_never_negative(linear([(index, 1), (fact, count)]), others, tried):
                 return True
     return False
 
