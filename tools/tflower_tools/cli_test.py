@@ -183,15 +183,6 @@ def test_the_tolerance_follows_the_arithmetic_of_real_models(models):
     }
 
 
-def test_float16_layers_have_a_tolerance_of_their_own(command):
-    model = ModelWriter()
-    x, weights = model.input([2, 8], np.float16), np.ones((4, 8), np.float16)
-    result = model.op("FULLY_CONNECTED", [x, weights, None], Spec(np.float16, shape=[2, 4]))
-    Path("half.tflite").write_bytes(model.finish(result))
-    report = json.loads(command("compare half.tflite --backends interpreter --json"))
-    assert (report["numerics"], report["tolerance"]) == ("float16", 1e-2)
-
-
 def test_benchmark(command):
     report = json.loads(command("benchmark sub.tflite --runs 7 --threads 1 --json"))
     assert (report["backend"], report["threads"], report["runs"]) == ("cpu", 1, 7)

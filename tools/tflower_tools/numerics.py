@@ -17,8 +17,6 @@ _CONVERSIONS = ("tfl.quantize", "tfl.dequantize")
 class Numerics(enum.Enum):
     INTEGER = "integer"
     FLOAT = "float"
-    FLOAT16 = "float16"
-    """Layers round their results to steps of up to 1e-3, which another order of sums can flip."""
     DYNAMIC_RANGE = "dynamic-range"
     """Float activations meet integer weights, and so LiteRT's kernels round them to 8 bits."""
     QUANTIZED_BODY = "quantized-body"
@@ -30,7 +28,6 @@ class Numerics(enum.Enum):
 TOLERANCES = {
     Numerics.INTEGER: 0.0,
     Numerics.FLOAT: 1e-3,
-    Numerics.FLOAT16: 1e-2,
     Numerics.DYNAMIC_RANGE: 1e-3,
     Numerics.QUANTIZED_BODY: 1e-3,
     Numerics.MIXED: 5e-2,
@@ -50,11 +47,11 @@ def numerics_of(module: ir.Module) -> Numerics:
             return Numerics.MIXED
     if has_dynamic_range(module):
         return Numerics.DYNAMIC_RANGE
-    layers = [op.types[0] for op in computing if is_layer(op.name)]
-    if any(result.dtype == np.float16 for result in layers):
-        return Numerics.FLOAT16
-    is_quantized = any(result.quantization for result in layers)
-    return Numerics.QUANTIZED_BODY if is_quantized else Numerics.FLOAT
+    return Numerics.QUANTIZED_BODY if any(map(_is_integer_layer, computing)) else Numerics.FLOAT
+
+
+def _is_integer_layer(op: ir.Op) -> bool:
+    return is_layer(op.name) and op.types[0].quantization is not None
 
 
 def describe_arithmetic(module: ir.Module) -> str:
