@@ -135,6 +135,16 @@ def _iree(path: Path, setting: Setting) -> Call:
     return call
 
 
+def session(graph: Any, threads: int) -> Any:
+    import tensorflow as tf
+
+    # One thread between ops, the caller's, and the rest within them.
+    config = tf.compat.v1.ConfigProto(
+        intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1
+    )
+    return tf.compat.v1.Session(graph=graph, config=config)
+
+
 def _tensorflow(path: Path, setting: Setting) -> Call:
     """A session's callable is TensorFlow's cheapest way into a graph."""
     import tensorflow as tf
@@ -144,12 +154,8 @@ def _tensorflow(path: Path, setting: Setting) -> Call:
         tf.import_graph_def(tf.compat.v1.GraphDef.FromString(path.read_bytes()), name="")
     operations = graph.get_operations()
     inputs = [op.outputs[0] for op in operations if op.type == "Placeholder"]
-    # One thread between ops, the caller's, and the rest within them.
-    config = tf.compat.v1.ConfigProto(
-        intra_op_parallelism_threads=setting.threads, inter_op_parallelism_threads=-1
-    )
-    session = tf.compat.v1.Session(graph=graph, config=config)
-    call: Call = session.make_callable([graph.get_tensor_by_name("Identity:0")], inputs)
+    outputs = [graph.get_tensor_by_name("Identity:0")]
+    call: Call = session(graph, setting.threads).make_callable(outputs, inputs)
     return call
 
 

@@ -14,13 +14,13 @@ FOLDER = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "tflo
 _IMAGE_SIZE = 224
 
 
-def encoder() -> Any:
-    """A transformer encoder: 6 layers of width 384 with 12 heads, on 128 tokens."""
+def encoder(length: int | None = 128, batch: int | None = 1) -> Any:
+    """A transformer encoder: 6 layers of width 384 with 12 heads."""
     import keras
     from keras import layers
 
     keras.utils.set_random_seed(0)
-    tokens = x = keras.Input((128, 384), batch_size=1)
+    tokens = x = keras.Input((length, 384), batch_size=batch)
     for _ in range(6):
         x = layers.LayerNormalization()(x + layers.MultiHeadAttention(12, 32)(x, x))
         hidden = layers.Dense(1536, activation="gelu")(x)
@@ -41,7 +41,7 @@ def lstm() -> Any:
 
 
 @functools.cache
-def _application(name: str, size: int = _IMAGE_SIZE) -> Any:
+def application(name: str, size: int = _IMAGE_SIZE) -> Any:
     from e2e.models import keras_models
 
     return keras_models.build(name, size)
@@ -56,13 +56,13 @@ class Recipe(NamedTuple):
     """For an int8 model: the Keras application whose kind of images calibrates it."""
 
 
-_MOBILENET = Recipe(lambda: _application("MobileNetV2"))
-_RESNET = Recipe(lambda: _application("ResNet50"), (-120, 130))
+_MOBILENET = Recipe(lambda: application("MobileNetV2"))
+_RESNET = Recipe(lambda: application("ResNet50"), (-120, 130))
 
 MODELS = {
     "MobileNetV2": _MOBILENET,
     "ResNet50": _RESNET,
-    "EfficientNetB0": Recipe(lambda: _application("EfficientNetB0"), (0, 255)),
+    "EfficientNetB0": Recipe(lambda: application("EfficientNetB0"), (0, 255)),
     "encoder": Recipe(encoder),
     "LSTM": Recipe(lstm),
     "MobileNetV2-int8": _MOBILENET._replace(quantized_for="MobileNetV2"),
@@ -70,8 +70,8 @@ MODELS = {
 }
 
 UNTUNED = {
-    "InceptionV3": Recipe(lambda: _application("InceptionV3", 299)),
-    "ConvNeXtTiny": Recipe(lambda: _application("ConvNeXtTiny"), (0, 255)),
+    "InceptionV3": Recipe(lambda: application("InceptionV3", 299)),
+    "ConvNeXtTiny": Recipe(lambda: application("ConvNeXtTiny"), (0, 255)),
     "MobileNetV2-batch8": _MOBILENET._replace(batch=8),
     "ResNet50-batch8": _RESNET._replace(batch=8),
 }
@@ -135,8 +135,8 @@ def _converted(name: str) -> bytes:
 
     from e2e.models import keras_models
 
-    if application := RECIPES[name].quantized_for:
-        calibration = keras_models.images(application, _IMAGE_SIZE, 4)
+    if calibrated := RECIPES[name].quantized_for:
+        calibration = keras_models.images(calibrated, _IMAGE_SIZE, 4)
         return bytes(keras_models.to_tflite(RECIPES[name].build(), calibration))
     return bytes(tf.lite.TFLiteConverter.from_saved_model(str(saved_model(name))).convert())
 
