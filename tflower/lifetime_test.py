@@ -148,7 +148,8 @@ def test_only_recent_shapes_keep_their_code(backend, executables, monkeypatch):
     for size in [*range(1, 8), 1]:
         assert pick(np.arange(size), size - 1) == size - 1
     gc.collect()
-    assert len(executables) == 4
+    # On cpu, the second size gets code for all.
+    assert len(executables) == (2 if backend == "cpu" else 4)
 
 
 def test_large_weights_take_room_unless_they_are_shared():

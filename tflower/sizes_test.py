@@ -210,6 +210,18 @@ def test_a_model_that_halves_its_input_again_and_again_gets_its_few_sizes(compil
     assert len(compiles) == 1
 
 
+def test_a_static_input_is_resized_as_far_as_its_model_allows(compiles):
+    def reshaped(*shape):
+        model = ModelWriter()
+        return model.finish(model.op("RESHAPE", [model.input([4]), np.int32(shape)]))
+
+    module = tflower.compile(reshaped(-1, 2), input_shapes=[(range(1, 99),)])
+    np.testing.assert_array_equal(module(ramp(98)), ramp(49, 2))
+    assert len(compiles) == 1
+    with pytest.raises(tflower.InputError, match="does not resize so"):
+        tflower.compile(reshaped(2, 2), input_shapes=[(range(1, 99),)])
+
+
 def test_a_backend_without_symbols_compiles_for_each_shape():
     serve(tflower.compile(dense(), "interpreter", input_shapes=[(None, 3)]), 0, 1, 4)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -45,7 +45,7 @@ _USUAL_BATCH, _USUAL_LENGTH = 17, 67
 _ROUND = 64
 """A judgement: networks halve an image five or six times."""
 
-_ON_ARRAYS = {
+_ON_ARRAYS: dict[str, Callable[[Any, Any], Any]] = {
     "add": np.add,
     "mul": np.multiply,
     "max": np.maximum,
@@ -209,8 +209,8 @@ class _Covering:
         """`bases` with 1 or 0 in some groups. A dimension without a bound is 0 only on its own."""
 
         def is_wanted(group: list[int], size: int, count: int) -> bool:
-            is_bounded = not {*group} <= {*self._unbounded}
-            return all(size in self._open[n] for n in group) and (size or is_bounded or count == 1)
+            is_allowed = size > 0 or count == 1 or not {*group} <= {*self._unbounded}
+            return all(size in self._open[n] for n in group) and is_allowed
 
         corners = (
             [*zip(groups, values)]

@@ -199,6 +199,8 @@ class Specializer:
         """Set once it is clear that the function needs stages."""
         self._checked: dict[Shapes, _Legalized] = {}
         """What was last converted only to check it, which is mostly compiled next."""
+        self._refusal: Exception | None = None
+        """The first that `prepare` met. It is raised if the ranges come to one shape at most."""
         self._kept: Recent[_Specialized] = Recent()
         self._general: tuple[_General, ...] = ()
         """It is replaced and never changed, since calls take no lock."""
@@ -239,7 +241,9 @@ class Specializer:
             return tuple(map(example_of, spans))
         layouts = [*self._saved, *(one.whole.layout for one in self._general)]
         missed = cover(self, spans, layouts)
-        self._checked = {}
+        refusal, self._refusal, self._checked = self._refusal, None, {}
+        if refusal and not layouts and not self._general and len(self.compiled()) <= 1:
+            raise refusal
         return missed
 
     def add_fixed(self, shapes: Shapes) -> None:
@@ -256,11 +260,12 @@ class Specializer:
     def is_whole(self, shapes: Shapes) -> bool | None:
         try:
             self._checked = {shapes: self._legalize(*shapes)}
-        except MODEL_ERRORS:
+            function, failures = self._checked[shapes]
+            if failures:
+                raise ir.unsupported_error(failures)
+        except (InputError, *MODEL_ERRORS) as error:
+            self._refusal = self._refusal or error
             return None
-        function, failures = self._checked[shapes]
-        if failures and not self._general:
-            raise ir.unsupported_error(failures)
         return function is not None if function or self._for_all_shapes else None
 
     def compiled(self) -> list[tuple[Shapes, Executable]]:

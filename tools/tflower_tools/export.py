@@ -59,6 +59,8 @@ def exported_text(subject: Subject, target: str) -> str:
         module = _alone(function, graph.module, state)
         tables.start_from(state, module)
         return ir.print_module(module, generic=True)
+    if subject.is_open:
+        raise tflower.UnsupportedError(f"an export to {target} needs a number for each size")
     conversion = ir.Conversion(subject.model.rules, graph.module)
     function = conversion.run(function, [static_type(port) for port in subject.inputs])
     if failures := [failure for failure in conversion.failures if failure.remains]:

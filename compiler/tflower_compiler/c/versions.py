@@ -11,7 +11,7 @@ from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu.llvm_program import ProgramEmitter
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.cpu.weights import lay_out
-from tflower_compiler.ir.weights import contents_of
+from tflower_compiler.ir.weights import Weight, contents_of
 from tflower_compiler.loops.layouts import domain_of
 from tflower_runtime import native
 from tflower_runtime.layout import Layout
@@ -50,7 +50,8 @@ def gather_weights(versions: Sequence[Version]) -> tuple[np.ndarray, list[int]]:
     constants = [version.program.constants for version in versions]
     shared = {weight.name: weight for each in constants for weight in each.weights}
     tables = [np.zeros(len(each.weights) + 1, np.int64) for each in constants]
-    parts = [*tables, *(each.own_block() for each in constants), *shared.values()]
+    blocks = [each.own_block() for each in constants]
+    parts: list[np.ndarray | Weight] = [*tables, *blocks, *shared.values()]
     offsets, size = lay_out(part.nbytes for part in parts)
     count = len(versions)
     by_name = dict(zip(shared, offsets[2 * count :], strict=True))
