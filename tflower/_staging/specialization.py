@@ -309,8 +309,9 @@ class Specializer:
         """None if anything goes wrong: the code for one shape then runs, or says what is amiss."""
         conversion = BackendConversion(self._context)
         try:
-            function = conversion.run(self._function, list(map(ir.Type, shapes, self._dtypes)))
-            if left := [failure for failure in conversion.failures if failure.remains]:
+            types = list(map(ir.Type, shapes, self._dtypes))
+            function = conversion.run(self._function, types)
+            if left := self._left(conversion, types):
                 if not any(lasting(self._context, failure) for failure in left):
                     # Code for one shape may unroll what stages can do for all.
                     self._for_all_shapes = self._in_stages()
@@ -330,6 +331,11 @@ class Specializer:
         reclaiming.note_garbage(garbage)
         return self._general[-1]
 
+    def _left(self, conversion: ir.Conversion, types: Sequence[ir.Type]) -> list[ir.Failure]:
+        """An op that gave only its declared shape is gone, but resizing may have changed that."""
+        is_resized = bool(conversion.failures and _resized(self._ports, types))
+        return [failure for failure in conversion.failures if failure.remains or is_resized]
+
     def _legalize(self, *shapes: ir.Shape) -> _Legalized:
         """The whole function if it converts, and the failures that no stage can overcome."""
         types = list(map(ir.Type, shapes, self._dtypes))
@@ -344,7 +350,7 @@ class Specializer:
                 raise
             # The fault may lie in a branch that no call takes. Stages tell, and blame the call.
             return None, []
-        left = [failure for failure in conversion.failures if failure.remains]
+        left = self._left(conversion, types)
         if not left and not _has_strings(function):
             return function, []
         failures = [part for failure in left for part in lasting(self._context, failure)]

@@ -297,7 +297,8 @@ class Size(_Whole):
         return _with_number(lambda a, b: b / a, self, other)
 
     def __pow__(self, power: Any) -> Any:  # type: ignore[override]
-        return math.prod([self] * power)
+        is_natural = type(power) is int and power >= 0
+        return math.prod([self] * power) if is_natural else int(self) ** power
 
     def __abs__(self) -> int:
         return self if self >= 0 else -self

@@ -234,7 +234,7 @@ class _SubgraphReader:
         if builtin == "RESHAPE":
             operands = self.reshape_operands(operands, attributes.pop("new_shape", ()))
         if builtin in ("SELECT", "SELECT_V2") and outputs:
-            operands = self.select_operands(operands, self.declared_type(outputs[0]))
+            operands = self.select_operands(builtin, operands, self.declared_type(outputs[0]))
         if intermediates := integers(operator.intermediates):
             attributes["intermediates"] = list(map(self.declared_type, intermediates))
         blocks = self.regions(builtin, operands, attributes)
@@ -292,11 +292,19 @@ class _SubgraphReader:
         # Old files write the shape of a scalar as [0].
         return [*operands[:1], self.shape_constant(() if new_shape == (0,) else new_shape)]
 
-    def select_operands(self, operands: list[ir.Value], result: ir.Type) -> list[ir.Value]:
+    def select_operands(
+        self, builtin: str, operands: list[ir.Value], result: ir.Type
+    ) -> list[ir.Value]:
         """LiteRT does not broadcast single elements: the result keeps its shape in the file."""
         types = [result, *(operand.type for operand in operands)]
         are_single = all(type_.is_static and type_.size == 1 for type_ in types)
-        if not are_single or len({type_.shape for type_ in types}) == 1:
+        if not are_single:
+            return operands
+        # Where broadcasting gives that shape too, the operands stay free to be resized.
+        ranks = [operand.rank for operand in operands]
+        if len(result.shape) == max(ranks, default=0) and (
+            builtin == "SELECT_V2" or ranks[1:] == [len(result.shape)] * 2
+        ):
             return operands
         shape = self.shape_constant(result.shape)
         return [

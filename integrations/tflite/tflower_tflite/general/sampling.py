@@ -26,7 +26,7 @@ _DISTRIBUTIONS = {
 @lowers(*_DISTRIBUTIONS)
 def sample(shape: Constant[tuple[int, ...]], *, op: ir.Op) -> Value:
     """Unlike TensorFlow, LiteRT skips no part of the stream between calls."""
-    stream = continued_stream(op, math.ceil(math.prod(shape) / _WORDS_PER_BLOCK))
+    stream = continued_stream(op, -(-math.prod(shape) // _WORDS_PER_BLOCK))
     return _DISTRIBUTIONS[op.name](stream, shape, op.types[0].dtype)
 
 

@@ -80,9 +80,9 @@ class _Axis:
             rounded = round_half_away(places) if self.aligns_corners else np.floor(places)
             return np.minimum(rounded, self.size - 1)
         below = tosa.floor(places)
-        return (
-            tosa.select(places - below >= 0.5, below + 1, below) if self.aligns_corners else below
-        )
+        if not self.aligns_corners:
+            return below
+        return tosa.select(places - below >= 0.5, below + 1, below)
 
     def exactly(self, less_half: bool) -> Sampling:
         step, unit = self.ratio
