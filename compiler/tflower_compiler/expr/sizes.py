@@ -612,6 +612,13 @@ def _making_zero(size: Size) -> dict[Symbol, int]:
             value = exact_quotient(symbol.size * factor - size, factor)
             if value is not None and symbol not in symbols_of([value]):
                 return {symbol: value}
+    # In a narrower range a maximum is one of its sides, as where a slice clamps its end.
+    for atom in _atoms_in(size):
+        if isinstance(atom, Derived) and atom.op == "max" and len(atom.symbols) == 1:
+            lead = atom.left - atom.right
+            scope.assume(margin := lead if hint(lead) > 0 else -lead)
+            if bounds(margin)[0] >= 0:
+                return {symbol: symbol.size for symbol in atom.symbols}
     # With their remainders fixed, the symbols divide without a quotient that is an atom.
     quotients = [a for a in _atoms_in(size) if isinstance(a, Derived) and a.op == "floordiv"]
     if steps := {atom: atom.right for atom in quotients if not is_symbolic(atom.right)}:

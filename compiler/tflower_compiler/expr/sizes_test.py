@@ -95,6 +95,14 @@ def test_a_guard_on_one_symbol_narrows_its_range():
     assert (scope.symbols[0].low, scope.symbols[0].high, scope.guards) == (4, 512, {})
 
 
+def test_a_size_that_equals_its_clamp_stays_a_symbol():
+    scope, a, _ = symbols()
+    with scope.guarding(), pytest.raises(sizes.Refinement) as raised:
+        operator.eq(sizes.minimum(a, 512), a)
+    [again] = sizes.refined([a], raised.value)
+    assert sizes.minimum(again, 512) is again and sizes.bounds(again) == (1, 512)
+
+
 @pytest.mark.parametrize("use", [int, float, range, np.zeros, lambda n: n * 0.5, lambda n: [0] * n])
 def test_what_needs_the_number_asks_to_start_again(use):
     scope, a, _ = symbols()

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from tflower_compiler import ir
 from tflower_compiler.core.lowering import CHECK
+from tflower_compiler.expr.sizes import typical
 
 _SHARED_SPAN = 0.25
 """A value that lives through more than this share of the ops, as a mask does, serves all layers.
@@ -136,7 +137,7 @@ def _attributes(op: ir.Op) -> Iterable[Hashable]:
 
 
 def _is_matrix(value: ir.SSAValue) -> bool:
-    return sum(size > 1 for size in ir.type_of(value).shape_if_ranked or ()) > 1
+    return sum(typical(size) > 1 for size in ir.type_of(value).shape_if_ranked or ()) > 1
 
 
 def _constant_kind(op: ir.Op) -> Hashable:

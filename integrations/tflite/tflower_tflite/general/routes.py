@@ -191,14 +191,15 @@ def cast(x: StoredTensor, *, packed_bits: int | None = None, op: ir.Op) -> hlo.V
 
 @lowers("tfl.range", benefit=2)
 def float_range(
-    start: ir.Constant[np.ndarray], limit: StoredTensor, delta: ir.Constant[np.ndarray]
+    start: ir.SizeArray, limit: StoredTensor, delta: ir.Constant[np.ndarray]
 ) -> hlo.Value:
     """LiteRT adds the step again and again, so its rounding errors pile up.
 
     Whole numbers have none, as far as their type holds them all.
     """
-    if not ir.is_float(start.dtype):
+    if not ir.is_float(delta.dtype):
         raise ir.Declined("")
+    start = start.astype(delta.dtype)
     exact = lowered("tf.Range", [hlo.constant(start), limit, hlo.constant(delta)], start.dtype)
     ir.limits.check_shape(exact.shape, "its result")
     if exact.type.is_sized and start % 1 == delta % 1 == 0:

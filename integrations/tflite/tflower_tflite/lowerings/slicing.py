@@ -23,9 +23,8 @@ def slice_(x: Operand, begin: Sizes, sizes: Sizes) -> Value:
     return tosa.slice_(x, begin, [whole - at if size == -1 else size for whole, at, size in axes])
 
 
-def _stepped(x: Value, axis: int, step: int) -> Value:
-    """Every `step`th element, as the first column of rows that are `step` long."""
-    count = -(-x.shape[axis] // step)
+def _stepped(x: Value, axis: int, step: int, count: int) -> Value:
+    """Every `step`th element, as the first column of `count` rows that are `step` long."""
     filled = tosa.pad(x, replaced([(0, 0)] * x.rank, axis, (0, count * step - x.shape[axis])))
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     column = tosa.slice_along(tosa.reshape(filled, [outer, count, step, inner]), 2, 0, 1)
@@ -44,7 +43,8 @@ def _select(x: Value, ranges: list[Range]) -> Value:
     x = tosa.slice_(x, starts, sizes)
     for axis, indices in enumerate(ranges):
         if abs(indices.step) > 1:
-            x = _stepped(x, axis, min(abs(indices.step), bounds(x.shape[axis])[1]))
+            step = min(abs(indices.step), bounds(x.shape[axis])[1])
+            x = _stepped(x, axis, step, indices.length)
         if indices.step < 0:
             x = tosa.reverse(x, axis)
     return x
