@@ -110,14 +110,31 @@ e2e_test_suite(
     deps = [":support"],
 )
 
+TFLITE_SRCS = glob(
+    ["tflite/*_test.py"],
+    exclude = ["tflite/sizes_test.py"],
+)
+
 e2e_test_suite(
     name = "tflite_tests",
     size = "large",
-    backends_to_srcs = {backend: glob(["tflite/*_test.py"]) for backend in BACKENDS},
+    backends_to_srcs = {backend: TFLITE_SRCS for backend in BACKENDS},
     known_failures = TFLITE_FAILURES,
     reference_backend = "tflite",
     sampling = BACKENDS,
     writes_artifacts = True,
+    deps = [":support"],
+)
+
+e2e_matrix_suite(
+    name = "tflite_size_tests",
+    src = "tflite/sizes_test.py",
+    matrix = {
+        "part": [str(number) for number in range(5)],
+        "target_backends": ["cpu"],
+    },
+    reference_backend = "tflite",
+    sampling = {"cpu": 5},
     deps = [":support"],
 )
 
