@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from tflower_compiler.expr import sizes
 from tflower_compiler.expr.evaluation import evaluate
-from tflower_compiler.expr.indices import linear, split
+from tflower_compiler.expr.indices import linear
 from tflower_compiler.expr.inequalities import contradict
-from tflower_compiler.expr.nodes import FALSE, Expr, const, terms_of, variable
+from tflower_compiler.expr.nodes import FALSE, Expr, const, terms_of
 from tflower_compiler.expr.scalars import INDEX
-from tflower_compiler.expr.size_bounds import span
-from tflower_compiler.expr.traversal import fresh_variables, rebuild, substituter, walk
+from tflower_compiler.expr.size_proofs import at_hints, is_inside_at_any_size
+from tflower_compiler.expr.traversal import fresh_variables, rebuild, walk
 
 _MOST_TRIED_POINTS = 2**24
 """The longest search point by point.
@@ -21,17 +21,12 @@ So many indices take 128 MB, and it holds several such arrays.
 """
 _LARGEST_INDEX = 2**62
 """An index beyond this could overflow 64 bits in a sum, so nothing is proved of it."""
-_MOST_TRIES = 64
-"""How many sums of facts a proof tries, since they can be ordered in factorially many ways.
-
-A judgement: it allows every choice among six facts.
-"""
 
 
 def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | None:
     """Whether `0 <= index < size` wherever all `conditions` hold, whatever tensors contain.
 
-    None if that is too costly to decide.
+    None if that is too costly to decide, or was shown only for the hints of symbolic sizes.
     """
     if index.low >= 0 and index.high < sizes.bounds(size)[0]:
         return True
@@ -42,8 +37,12 @@ def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | N
         return None
     facts = [fact for part in parts if (fact := _at_most_zero(part)) is not None]
     if index.is_sized or sizes.is_symbolic(size):
-        narrow = substituter(_narrowed_variables(facts))
-        return _is_inside_at_any_size(narrow(index), size, list(map(narrow, facts))) or None
+        if is_inside_at_any_size(index, size, facts):
+            return True
+        # The call that is being compiled may still show a fault.
+        index, *parts = map(at_hints, (index, *parts))
+        is_run = all(one.extent > 0 for part in (index, *parts) for one in part.variables)
+        return False if is_run and stays_inside(index, sizes.hint(size), parts) is False else None
     facts, parts = ([x for x in found if not x.is_sized] for found in (facts, parts))
     # Each of these is at most zero where the index is outside, on one side or the other.
     sides = linear([(index, 1)], 1), linear([(index, -1)], size)
@@ -51,59 +50,6 @@ def stays_inside(index: Expr, size: int, conditions: Sequence[Expr]) -> bool | N
         return True
     is_inside = _holds_at_every_point(index, size, parts)
     return None if not is_inside and any(x.is_sized for x in conditions) else is_inside
-
-
-def _narrowed_variables(facts: Sequence[Expr]) -> dict[Expr, Expr]:
-    """A fact that ends a variable's range early then also reaches into quotients of it."""
-    narrowed = {}
-    for terms, constant in map(terms_of, facts):
-        for atom, factor in terms.items():
-            is_upper_end = len(terms) == 1 and atom.op == "var" and factor == 1
-            if is_upper_end and sizes.is_at_most(1 - constant, atom.extent):
-                narrowed[atom] = variable(f"{atom.data[0]}_narrowed", 1 - constant)
-    return narrowed
-
-
-def _is_inside_at_any_size(index: Expr, size: int, facts: Sequence[Expr]) -> bool:
-    """As a whole, or else digit by digit, which loses less where a size has been rounded."""
-    if all(_is_never_negative(side, facts) for side in (index, linear([(index, -1)], size - 1))):
-        return True
-    strides = sorted(terms_of(index)[0].values(), key=sizes.hint, reverse=True)
-    for stride in strides:
-        count = sizes.exact_quotient(size, stride) if sizes.hint(stride) > 1 else None
-        if count is not None:
-            upper, lower = split(index, stride)
-            return any(
-                _is_inside_at_any_size(linear([(lower, 1)], carry * stride), stride, facts)
-                and _is_inside_at_any_size(linear([(upper, 1)], -carry), count, facts)
-                for carry in (0, -1, 1)
-            )
-    return False
-
-
-def _is_never_negative(index: Expr, facts: Sequence[Expr], tried: set[Expr] | None = None) -> bool:
-    """Each fact, of which a multiple can only lower `index`, may take the place of one term."""
-    tried = set() if tried is None else tried
-    if index in tried or len(tried) >= _MOST_TRIES:
-        return False
-    tried.add(index)
-    least = span(index)[0]
-    if sizes.is_at_most(0, least):
-        return True
-    # That a fact can hold at all says something of the sizes.
-    for margin in filter(sizes.is_symbolic, (-span(fact)[0] for fact in facts)):
-        times, rest = sizes.divided(least, margin)
-        if sizes.is_at_most(1, times) and sizes.is_at_most(0, rest):
-            return True
-    for number, fact in enumerate(facts):
-        terms, known = terms_of(index)[0], terms_of(fact)[0]
-        shared = (sizes.exact_quotient(-terms[a], n) for a, n in known.items() if a in terms)
-        count = next((n for n in shared if n is not None and sizes.is_at_most(1, n)), None)
-        if count is not None:
-            others = [*facts[:number], *facts[number + 1 :]]
-            if _is_never_negative(linear([(index, 1), (fact, count)]), others, tried):
-                return True
-    return False
 
 
 def _may_overflow(root: Expr) -> bool:

@@ -117,5 +117,23 @@ def test_the_divisions_of_a_reshape_cancel():
     position = expr.flatten(index, [a, b + 2, 6, 4])
     assert expr.unflatten(position, [a, b + 2, 24]) == (*index[:2], index[2] * 4 + index[3])
     assert expr.stays_inside(position, a * (b + 2) * 24, [])
-    assert not expr.stays_inside(position + 1, a * (b + 2) * 24, [])
-    assert not expr.stays_inside(position, a * (b + 1) * 24, [])
+    assert expr.stays_inside(position + 1, a * (b + 2) * 24, []) is False
+    assert expr.stays_inside(position, a * (b + 1) * 24, []) is False
+
+
+def test_what_holds_only_for_the_hints_is_not_proved():
+    _, a, b = symbols()
+    assert expr.stays_inside(expr.variable("i", b), a, []) is None
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(FORMULAS, FORMULAS, FORMULAS, st.integers(1, 4))
+def test_an_index_that_is_proved_inside_is_inside(start, limit, size, step):
+    scope, a, b = symbols()
+    i, j = expr.variable("i", a), expr.variable("j", b)
+    index = (i * step + value_of(start, a, b)) * b + j
+    condition = i < value_of(limit, a, b)
+    if expr.stays_inside(index, (value_of(size, a, b) + a * step) * b, [condition]):
+        for x, y in filter(lambda point: is_valid(scope, point), POINTS):
+            rows = np.arange(min(x, value_of(limit, x, y))) * step + value_of(start, x, y)
+            assert ((rows >= 0) & (rows < value_of(size, x, y) + x * step)).all()
