@@ -292,6 +292,9 @@ def test_version_2_runs_its_own_code(compilations):
         expected = np.arange(1280).reshape(32, 40).T[:count]
         np.testing.assert_array_equal(dense(np.eye(count, 40)), expected)
     assert tflower.load(KEPT / "version_2_keras.tflower")({"x": [[1, 2]]}).tolist() == [[3]]
+    general, matrix = tflower.load(KEPT / "version_2_sizes.tflower"), np.arange(12).reshape(4, 3)
+    for ones in (np.ones((count, 3)) for count in (0, 1, 45)):
+        np.testing.assert_array_equal(general(ones), ones @ matrix.T @ matrix)
     rows = pickle.loads((KEPT / "version_2.pickle").read_bytes())
     assert [rows.write(index, np.ones(8)) for index in (3, 4, 3)] == [8, 16, 16]
     with pytest.raises(tflower.InputError):
