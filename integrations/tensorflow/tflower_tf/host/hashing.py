@@ -54,7 +54,8 @@ def bucket(x: np.ndarray, *, num_buckets: int) -> np.ndarray:
 
 @runs("tf.StringToHashBucketFast")
 def fast_bucket(x: np.ndarray, *, num_buckets: int) -> np.ndarray:
-    return each(lambda text: farmhash.fingerprint64(text) % num_buckets, x, dtype=np.int64)
+    hashes = np.fromiter(map(farmhash.fingerprint64, x.ravel().tolist()), np.uint64, x.size)
+    return (hashes % np.uint64(num_buckets)).astype(np.int64).reshape(x.shape)
 
 
 @runs("tf.StringToHashBucketStrong")

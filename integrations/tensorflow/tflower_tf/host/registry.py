@@ -44,8 +44,8 @@ def ragged(
     rows: Sequence[Sequence[Any]], dtype: DTypeLike, splits_dtype: DTypeLike = np.int64
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values of all rows in one array, and the positions where it splits into them."""
-    values = np.array(list(itertools.chain.from_iterable(rows)), dtype)
-    return values, np.array([0, *itertools.accumulate(map(len, rows))], splits_dtype)
+    splits = np.array([0, *itertools.accumulate(map(len, rows))], splits_dtype)
+    return np.fromiter(itertools.chain.from_iterable(rows), dtype, splits[-1]), splits
 
 
 def sparse(rows: Sequence[Sequence[Any]], dtype: DTypeLike) -> list[np.ndarray]:

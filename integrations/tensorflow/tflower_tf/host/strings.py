@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 import re
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,9 +27,7 @@ _MOVES = """
     SplitV Squeeze StridedSlice TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unpack
     ZerosLike
 """
-_MATCHES = (
-    "EditDistance Equal ListDiff NotEqual Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"
-)
+_MATCHES = "EditDistance ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"
 
 HOST.moves.update(f"tf.{name}" for name in _MOVES.split())
 HOST.matches.update(f"tf.{name}" for name in _MATCHES.split())
@@ -39,6 +38,19 @@ _UTF8_CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
 @runs("tf.Add", "tf.AddV2", when=has_strings)
 def add(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return each(operator.add, x, y)
+
+
+@runs("tf.Equal", "tf.NotEqual", when=has_strings)
+def equality(
+    x: np.ndarray, y: np.ndarray, *, incompatible_shape_error: bool = True, op: ir.Op
+) -> np.ndarray:
+    is_negated = op.name == "tf.NotEqual"
+    try:
+        return np.asarray(np.not_equal(x, y) if is_negated else np.equal(x, y))
+    except ValueError:
+        if incompatible_shape_error:
+            raise InputError(f"the shapes {x.shape} and {y.shape} do not broadcast") from None
+        return np.array(is_negated)
 
 
 @runs("tf.StringJoin")
@@ -102,7 +114,7 @@ def split_at_bytes(
 
     def split(text: bytes) -> list[bytes]:
         if not separators or not text:
-            return [text[start : start + 1] for start in range(len(text))]
+            return list(struct.unpack(f"{len(text)}c", text))
         tokens = re.split(b"[%s]" % re.escape(separators), text)
         return list(filter(None, tokens)) if skip_empty else tokens
 
@@ -143,7 +155,9 @@ def n_grams(
         return list(map(between.join, zip(*(padded[start:] for start in range(width)))))
 
     def of_row(row: list[bytes]) -> list[bytes]:
-        grams = [gram for width in ngram_widths if tokens.size for gram in of_width(row, width)]
+        grams: list[bytes] = []
+        for width in ngram_widths if tokens.size else ():
+            grams += of_width(row, width)
         if row and not grams and preserve_short_sequences:
             return of_width(row, len(row) + 2 * pad_width)
         return grams
