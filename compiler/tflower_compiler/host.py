@@ -26,7 +26,10 @@ class Resident(ir.Handle):
     """A value that is no tensor and that the host holds, such as a table or a tensor list."""
 
     def flatten(self) -> tuple[Hashable, list[Any]] | None:
-        """What a stage is specialised on, and the arrays and handles in this, if it can enter."""
+        """What a stage is specialised on, and the parts of this, if it can enter.
+
+        A part is an array, a handle, or a tuple of sizes, which may enter as symbols.
+        """
         return None
 
     def enter(self, parts: Sequence[Any]) -> ir.Handle:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Container, Hashable, Sequence
 from typing import Any
 
@@ -55,9 +54,11 @@ class NativeExecutable:
         layout = self.program.signature.layout
         if layout is None or (fit := layout.fit(shapes)) is None:
             return None
-        fitted = copy.copy(self)
+        fitted = object.__new__(NativeExecutable)
+        vars(fitted).update(vars(self))
         fitted._forms = tuple(zip(fit.results, (dtype for _, dtype in self._forms), strict=True))
-        fitted._code = np.array([*self._code[:-1], fit.arena_bytes], np.uint64)
+        fitted._code = self._code.copy()
+        fitted._code[-1] = fit.arena_bytes
         fitted._sizes = (np.array(fit.table, np.int64),)
         return fitted
 

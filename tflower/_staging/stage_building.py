@@ -6,7 +6,7 @@ import copy
 from collections import Counter
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -228,6 +228,10 @@ class StageBuilder(BackendConversion):
             return hlo.constant(value.array)
         if isinstance(value, Resident) and (flat := value.flatten()):
             return value.enter([self._enter(source, part) for part in flat[1]])
+        if type(value) is tuple:
+            vector = self._enter(source, np.array(value), [len(value)])
+            self._pin([vector.ssa])
+            return tuple(cast(np.ndarray, super().known_sizes(vector)).tolist())
         if not isinstance(value, np.ndarray | Resident):
             return value
         number = len(self._leaves)

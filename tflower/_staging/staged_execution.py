@@ -20,6 +20,7 @@ from tflower_runtime.executable import State, WrongGuess
 from tflower_runtime.locks import compiling
 
 _STRING_NUMBER = np.dtype(np.int32)
+_EMPTY_STRING = np.array([b""], ir.STRING)
 
 _BYTES_PER_STEP = 1 << 19
 """What could be copied while the host drives one step of a loop: 50 µs at 10 GB/s."""
@@ -219,17 +220,18 @@ class Runner:
 
     def _move_strings(self, op: ir.Op, operands: list[Any]) -> list[Any]:
         """Runs the op's own lowering on numbers. Zero, which ops fill with, is the empty string."""
+        twin = self._twin(op, _on_numbers)
         places = [n for n, operand in enumerate(op.operands) if is_string(ir.type_of(operand))]
-        arrays = [np.array(b"", ir.STRING), *(plain(operands[place]) for place in places)]
-        table = np.concatenate(arrays, axis=None)
-        numbers = np.arange(len(table), dtype=_STRING_NUMBER)
+        arrays = [plain(operands[place]) for place in places]
+        table = np.concatenate([_EMPTY_STRING, *arrays], axis=None)
+        numbers, end = np.arange(len(table), dtype=_STRING_NUMBER), 1
         if op.name in self._context.host.matches:
             first = dict(zip(table[::-1].tolist(), numbers[::-1].tolist()))
             numbers = np.array(list(map(first.get, table.tolist())), _STRING_NUMBER)
-        parts = np.split(numbers, np.cumsum([array.size for array in arrays]))
-        for place, array, part in zip(places, arrays[1:], parts[1:]):
-            operands[place] = part.reshape(array.shape)
-        results = self._mover._run(self._twin(op, _on_numbers), operands, {}, {})
+        for place, array in zip(places, arrays):
+            start, end = end, end + array.size
+            operands[place] = numbers[start:end].reshape(array.shape)
+        results = self._mover._run(twin, operands, {}, {})
         return [
             table[plain(result), ...] if is_string(type_) else result
             for result, type_ in zip(results, op.types)

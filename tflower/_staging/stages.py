@@ -59,6 +59,8 @@ def describe(value: Any, leaves: list[Any]) -> Any:
     if isinstance(value, np.ndarray):
         leaves.append(value)
         return value.ndim, value.dtype
+    if type(value) is tuple:
+        return describe(np.array(value), leaves)
     if not isinstance(value, Resident):
         return value
     flat = value.flatten()

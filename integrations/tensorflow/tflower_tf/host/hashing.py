@@ -54,6 +54,8 @@ def bucket(x: np.ndarray, *, num_buckets: int) -> np.ndarray:
 
 @runs("tf.StringToHashBucketFast")
 def fast_bucket(x: np.ndarray, *, num_buckets: int) -> np.ndarray:
+    if num_buckets < 1:
+        raise InputError(f"there cannot be {num_buckets} buckets")
     hashes = np.fromiter(map(farmhash.fingerprint64, x.ravel().tolist()), np.uint64, x.size)
     return (hashes % np.uint64(num_buckets)).astype(np.int64).reshape(x.shape)
 

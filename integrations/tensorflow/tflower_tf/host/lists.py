@@ -16,6 +16,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.host import Departure, Resident
+from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InputError
 from tflower_runtime.versioned import VersionedDict
@@ -62,15 +63,19 @@ class HostList(Resident):
             if not all(index in self.writes for index in range(len(self.rows))):
                 shapes.add(self.rows.shape[1:])
         if not shapes:
-            return (self.element, self.size, self.limit), []
+            sizes = self.size, *(self.element.shape_if_ranked or ())
+            return (self.element.dtype, self.element.is_ranked, self.limit), [sizes]
         return None if len(shapes) > 1 else (self.limit, [np.stack(self.read(range(self.size)))])
 
     def flatten(self) -> tuple[Hashable, list[Any]] | None:
         return self._flat
 
     def enter(self, parts: Sequence[Any]) -> TensorList:
-        handle = TensorList(self.element, self.size, limit=self.limit)
-        return handle.with_rows(Value(parts[0].ssa)) if parts else handle
+        [part] = parts
+        if not isinstance(part, tuple):
+            return replace(TensorList.of(Value(part.ssa)), limit=self.limit)
+        element = self.element.with_shape(part[1:] if self.element.is_ranked else None)
+        return TensorList(element, part[0], limit=self.limit)
 
     def entry_cost(self, is_written: bool) -> float:
         if self.changes_size or self.element.dtype == ir.STRING:
@@ -137,14 +142,19 @@ class _HostOptional(Resident):
 
 
 def _list_departs(handle: TensorList) -> Departure:
-    element, limit = handle.element, handle.limit
+    """The numbers leave as tensors, since a stage may know them only as symbols."""
+    dtype, shape = handle.element.dtype, handle.element.shape_if_ranked
 
-    def make(size: np.ndarray, buffer: np.ndarray | None) -> HostList:
+    def make(
+        size: np.ndarray, most: np.ndarray, sizes: np.ndarray, buffer: np.ndarray | None
+    ) -> HostList:
+        element, limit = _element(sizes, dtype), int(most)
         if buffer is None:
             return HostList(element, int(size), limit)
         return HostList.of(element, buffer, limit).resized(int(size))
 
-    return [handle.length, handle.buffer], make
+    numbers = handle.limit, ir.UNKNOWN if shape is None else shape
+    return [handle.length, *(hlo.constant(x, np.int64) for x in numbers), handle.buffer], make
 
 
 def _optional_departs(handle: Optional) -> Departure:
