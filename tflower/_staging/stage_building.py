@@ -255,7 +255,7 @@ class StageBuilder(BackendConversion):
         if context.follows_residents(op, outside, self._repeats):
             return False
         inputs, leaves = len(self._inputs), list(map(copy.copy, self._leaves))
-        assumptions, self.reach = self._sizer and self._sizer.assumptions, position
+        assumptions, self.reach = self.assumptions, position
         try:
             with self.attempt():
                 self._import(position)
@@ -267,7 +267,7 @@ class StageBuilder(BackendConversion):
             for argument, number in self._leaf_of.items():
                 if number < len(leaves) and leaves[number].is_settled:
                     self._settle(ir.Value(argument), leaves[number])
-            self.reach -= assumptions == (self._sizer and self._sizer.assumptions)
+            self.reach -= assumptions == self.assumptions
             return False
         return True
 

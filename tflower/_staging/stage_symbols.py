@@ -47,7 +47,7 @@ class Variation:
 
 
 class StageSymbols:
-    """The sizes of one attempt at a general stage. Those of 0 or less stay numbers."""
+    """The sizes of one attempt at a general stage. 0 and -1 mean more, and stay numbers."""
 
     def __init__(self, variation: Variation, avoids_ones: bool) -> None:
         """A size of 1 broadcasts, so code that `avoids_ones` is compiled as if it were 2."""
@@ -55,11 +55,6 @@ class StageSymbols:
         self.has_avoided_one = False
         self._variation, self._avoids_ones = variation, avoids_ones
         self._sizes: dict[Place, int] = {}
-
-    @property
-    def assumptions(self) -> Hashable:
-        """Changes whenever the code gains a symbol or becomes valid for fewer sizes."""
-        return len(self.scope.guards), *(symbol.bounds() for symbol in self.scope.symbols)
 
     def refine(self, refinement: sizes.Refinement) -> None:
         values = sizes.refined(list(self._sizes.values()), refinement)
@@ -87,7 +82,10 @@ class StageSymbols:
 
     def _size(self, place: Place, size: int, is_open: bool, may_grow: bool) -> int:
         if place not in self._sizes:
-            if (self._variation.has_changed(place, size) or is_open) and 0 < size <= sizes.LARGEST:
+            is_open |= self._variation.has_changed(place, size)
+            if is_open and -sizes.LARGEST <= size < -1:
+                size = -self.scope.symbol(-size, low=2)
+            elif is_open and 0 < size <= sizes.LARGEST:
                 grows = size == 1 and may_grow and self._avoids_ones
                 self.has_avoided_one |= grows
                 size = self.scope.symbol(size + grows)

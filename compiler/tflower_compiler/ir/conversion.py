@@ -285,6 +285,12 @@ class Conversion(Builder):
         is_plain = array is not None and not sizes.any_symbolic(array.flat)
         return array.astype(value.dtype) if array is not None and is_plain else array
 
+    @property
+    def assumptions(self) -> Hashable:
+        """Changes whenever the code gains a symbol or becomes valid for fewer sizes."""
+        scope = self._symbols
+        return scope and (len(scope.guards), *(symbol.bounds() for symbol in scope.symbols))
+
     def note_sizes(self, value: Value, values: Sequence[int]) -> None:
         """Says what `known_sizes` is to give for `value`."""
         self._sizes[value.ssa] = np.array(values, object).reshape(value.shape)

@@ -98,7 +98,9 @@ class _Writer:
             if size is symbol.size:
                 return "dimension", place
             step, rest = sizes.divided(size, symbol.size)
-            if not sizes.any_symbolic([step, rest]) and step > 0:
+            if not sizes.any_symbolic([step, rest]) and step != 0:
                 multiple = self.step("add", ("dimension", place), self.size(-rest))
-                return self.step("floordiv", multiple, self.size(step))
+                if step < 0:
+                    multiple = self.step("mul", multiple, self.size(-1))
+                return self.step("floordiv", multiple, self.size(abs(step)))
         raise AssertionError(f"no input has the size {symbol}")

@@ -210,7 +210,11 @@ class _Loop:
     def unrolled(self) -> list[Any]:
         items = list(self._operands)
         for _ in range(_MOST_UNROLLED_STEPS + 1):
-            if not ir.require_constant(self._holds(items), "its condition"):
+            condition, before = self._holds(items), self._conversion.assumptions
+            holds = ir.require_constant(condition, "its condition")
+            if self._conversion.assumptions != before:
+                raise ir.Declined("symbolic sizes decide how many steps it takes")
+            if not holds:
                 return items
             items = inline_call(self._body, items)
         raise ir.Declined("it takes too many steps to unroll")

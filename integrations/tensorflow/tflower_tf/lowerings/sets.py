@@ -54,7 +54,7 @@ class _Sets(NamedTuple):
 def _sorted(sides: Sequence[_Sets]) -> tuple[Value, Value, Value, Value]:
     """The owners, the members and the numbers of their sides in order, and which are new."""
     require_numbers(*(side.members for side in sides))
-    if len({side.shape for side in sides}) > 1:
+    if any(side.shape != sides[0].shape for side in sides):
         raise InvalidModelError(f"the sets have the shapes {[side.shape for side in sides]}")
 
     def precedes(owner: Value, other_owner: Value, member: Value, other: Value, *_: Value) -> Value:
