@@ -45,6 +45,17 @@ def test_it_runs_what_litert_runs_and_names_the_cause_of_the_rest(module):
         module(rows(3))
 
 
+def test_a_misfit_that_shows_only_in_core_is_the_calls_fault_too():
+    model = ModelWriter()
+    options = {"offset_dims": [0], "start_index_map": [0], "slice_sizes": [3]}
+    module = tflower.compile(
+        model.finish(model.op("STABLEHLO_GATHER", [model.input([4]), [0]], **options))
+    )
+    np.testing.assert_array_equal(module(rows(5)), rows(3))
+    with pytest.raises(tflower.InputError, match=r"got float32\[2\].*does not fit"):
+        module(rows(2))
+
+
 def test_a_shape_that_the_file_declares_is_not_taken_on_trust(monkeypatch):
     monkeypatch.setattr(custom_ops, "_FUNCTIONS", {})
     tflower.custom_op("Twice")(lambda x: np.concatenate([x, x]))

@@ -336,6 +336,10 @@ class Specializer:
         is_resized = bool(conversion.failures and _resized(self._ports, types))
         return [failure for failure in conversion.failures if failure.remains or is_resized]
 
+    def _blame_resizing(self, shapes: Shapes, misfit: InvalidModelError) -> None:
+        if resized := _resized(self._ports, list(map(ir.Type, shapes, self._dtypes))):
+            raise InputError(f"{resized}. The model does not resize so: {misfit}") from None
+
     def _legalize(self, *shapes: ir.Shape) -> _Legalized:
         """The whole function if it converts, and the failures that no stage can overcome."""
         types = list(map(ir.Type, shapes, self._dtypes))
@@ -344,8 +348,8 @@ class Specializer:
             function = conversion.run(self._function, types)
         except InvalidModelError as error:
             self._generalizer.forget(shapes)
-            if not conversion.failures and (resized := _resized(self._ports, types)):
-                raise InputError(f"{resized}. The model does not resize so: {error}") from None
+            if not conversion.failures:
+                self._blame_resizing(shapes, error)
             if self._is_static and not conversion.failures:
                 raise
             # The fault may lie in a branch that no call takes. Stages tell, and blame the call.
@@ -366,7 +370,12 @@ class Specializer:
         if function is None:
             self._kept.put(shapes, specialized := _Specialized(self._in_stages()))
             return specialized
-        specialized, is_first = self._specialized(function), not self._kept.items()
+        try:
+            specialized, is_first = self._specialized(function), not self._kept.items()
+        except InvalidModelError as error:
+            self._generalizer.forget(shapes)
+            self._blame_resizing(shapes, error)
+            raise
         self._kept.put(shapes, specialized, _weights(function, cast(Executable, specialized.whole)))
         # The source's constants go only with the module, so they count once.
         size = _constant_bytes(function, self._context.module)

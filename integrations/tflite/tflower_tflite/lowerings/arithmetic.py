@@ -120,16 +120,6 @@ def _checked_divisor(y: Value) -> Value:
     return y
 
 
-def _shift_rounding_as_on_x86(x: Value, bits: Value) -> Value:
-    """`shift_rounding` for 0 to 31 `bits`. C leaves the rest undefined, but LiteRT gets there.
-
-    It shifts the value in 32 bits and its mask in 64, and x86 takes each amount modulo that width.
-    """
-    amount, ones = bits & 31, tosa.full([1] * bits.rank, -1, np.int32)
-    mask = tosa.select(tosa.equal(bits & 32, 0), ~(ones << amount), -1)
-    return (x >> amount) + tosa.cast((x & mask) > (mask >> 1) - (x >> 31), np.int32)
-
-
 def _quantized_quotient(a: Value, b: Value, ratio: float) -> Value:
     """`a / b * ratio`, by a fixed-point reciprocal of `b`."""
     a = tosa.select(b < 0, -a, a)
@@ -137,7 +127,7 @@ def _quantized_quotient(a: Value, b: Value, ratio: float) -> Value:
     headroom = tosa.leading_zeros(tosa.select(a < 0, ~a, a)) - 1
     [fraction], [exponent] = Multiplier.of(ratio)
     scaled = fixed_point.times(fixed_point.times(a << headroom, inverse), fraction)
-    return _shift_rounding_as_on_x86(scaled, headroom - zeros + (30 - exponent))
+    return fixed_point.shift_rounding_by(scaled, headroom - zeros + (30 - exponent))
 
 
 @lowers("tfl.div")

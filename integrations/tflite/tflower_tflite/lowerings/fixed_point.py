@@ -33,9 +33,13 @@ def times(a: Value, b: Number) -> Value:
 
 
 def shift_rounding_by(x: Value, bits: Value) -> Value:
-    """As `shift_rounding`, by 0 to 31 `bits` that are known only at run time."""
-    mask = ~(tosa.full([1] * bits.rank, -1, np.int32) << bits)
-    return (x >> bits) + tosa.cast((x & mask) > (mask >> 1) - (x >> 31), np.int32)
+    """`shift_rounding` for 0 to 31 `bits`. C leaves the rest undefined, but LiteRT gets there.
+
+    It shifts the value in 32 bits and its mask in 64, and x86 takes each amount modulo that width.
+    """
+    amount, ones = bits & 31, tosa.full([1] * bits.rank, -1, np.int32)
+    mask = tosa.select(tosa.equal(bits & 32, 0), ~(ones << amount), -1)
+    return (x >> amount) + tosa.cast((x & mask) > (mask >> 1) - (x >> 31), np.int32)
 
 
 def shift_saturating(x: Value, bits: int) -> Value:
