@@ -96,10 +96,15 @@ python_library(
     deps = [":support"],
 )
 
+TENSORFLOW_SRCS = glob(
+    ["tensorflow/*_test.py"],
+    exclude = ["tensorflow/sizes_test.py"],
+)
+
 e2e_test_suite(
     name = "tensorflow_tests",
     size = "large",
-    backends_to_srcs = {backend: glob(["tensorflow/*_test.py"]) for backend in BACKENDS} | {"tflite": CONVERTED_SRCS},
+    backends_to_srcs = {backend: TENSORFLOW_SRCS for backend in BACKENDS} | {"tflite": CONVERTED_SRCS},
     known_failures = TENSORFLOW_FAILURES,
     sampling = BACKENDS | {
         "interpreter": 10,
@@ -107,6 +112,19 @@ e2e_test_suite(
     },
     shared_imports = ["tensorflow"],
     writes_artifacts = True,
+    deps = [":support"],
+)
+
+e2e_matrix_suite(
+    name = "tensorflow_size_tests",
+    size = "large",
+    src = "tensorflow/sizes_test.py",
+    matrix = {
+        "part": [str(number) for number in range(3)],
+        "target_backends": ["cpu"],
+    },
+    sampling = {"cpu": 3},
+    shared_imports = ["tensorflow"],
     deps = [":support"],
 )
 

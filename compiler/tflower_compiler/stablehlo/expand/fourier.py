@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import need_numbers
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.table import expands
 from tflower_compiler.stablehlo.hlo import Value
@@ -87,6 +88,7 @@ def fft(x: Value, *, fft_type: ir.Case, fft_length: tuple[int, ...], op: ir.Op) 
     [result], kind = op.types, fft_type.value
     if 0 in (x.size, result.size):
         return hlo.full(result.shape, 0, result.dtype)
+    need_numbers(fft_length)
     sign = 1 if kind.startswith("I") else -1
     if kind != "IRFFT":
         x = hlo.slice_axis(_transform(x, sign), -1, 0, result.shape[-1])

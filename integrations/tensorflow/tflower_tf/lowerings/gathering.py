@@ -21,7 +21,7 @@ def is_inside(indices: Value, sizes: int | tuple[int, ...]) -> Value:
 
 def check_indices(indices: Value, sizes: int | tuple[int, ...]) -> Value:
     """Fails the call unless every index is inside. Returns the indices."""
-    bounds = f"[0, {sizes})" if isinstance(sizes, int) else f"the shape {sizes}"
+    bounds = f"the shape {sizes}" if isinstance(sizes, tuple) else f"[0, {sizes})"
     hlo.check(is_inside(indices, sizes), f"an index is not in {bounds}")
     return indices
 

@@ -7,11 +7,13 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core.size_values import follows_from_sizes
 from tflower_compiler.expr.sizes import any_symbolic, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.handles import fixed_contents
 from tflower_tf.lowerings.registry import lowers
 
 Integers = Constant[tuple[int, ...]]
@@ -88,6 +90,11 @@ def broadcast_to(x: Value, shape: Integers) -> Value:
 
 @lowers("tf.BroadcastArgs")
 def broadcast_shape(first: Value, second: Value) -> Value:
+    if follows_from_sizes(first) or follows_from_sizes(second):
+        # The selection below would guard each size against being 1.
+        shapes = [x.tolist() for x in map(fixed_contents, (first, second)) if x is not None]
+        if len(shapes) == 2 and first.rank == second.rank == 1:
+            return hlo.constant(hlo.common_shape(*shapes), first.dtype)
     rank = max(first.size, second.size)
     first, second = (hlo.pad(shape, 1, [rank - shape.size], [0]) for shape in (first, second))
     agree = hlo.equal(first, second) | hlo.equal(first, 1) | hlo.equal(second, 1)
