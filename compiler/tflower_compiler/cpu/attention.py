@@ -31,8 +31,10 @@ _MASKED_BLOCK = 32
 """The same for many rows under a mask. A causal prompt of 128 took an eighth less than with 64."""
 _MOST_VECTORS = 4
 """The most vectors of rows in a task."""
-_VECTORS_OF_ANY_ROWS = 2
-"""The same for a symbolic number of rows, whose last task is half empty on average."""
+_FEWEST_OF_ANY_ROWS = 16
+"""The lowest task for a symbolic number of rows: one of the widest vectors."""
+_TASKS_OF_ANY_ROWS = 8
+"""It grows while the hint makes so many tasks, since the last one is half empty on average."""
 _MOST_SUMS = 8
 """The most keys or columns of a tall tile. A level 1 cache holds 8 lines that are 4 KiB apart."""
 _ENOUGH_TASKS = 12
@@ -119,7 +121,8 @@ def _tall_tile(attention: Attention, rows: int, unit: VectorUnit) -> tuple[int, 
     """The vectors of rows, and the sums for each, that take the fewest instructions for `rows`."""
 
     if is_symbolic(rows):
-        rows = _VECTORS_OF_ANY_ROWS * unit.lanes
+        steps = typical(rows) // (_TASKS_OF_ANY_ROWS * _FEWEST_OF_ANY_ROWS)
+        rows = _FEWEST_OF_ANY_ROWS << min(max(steps.bit_length() - 1, 0), 2)
 
     def tile(vectors: int) -> tuple[int, int]:
         fitting = (unit.registers - vectors - 1) // vectors

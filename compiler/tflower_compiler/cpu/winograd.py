@@ -173,7 +173,14 @@ def _products(contraction: Contraction, algorithm: Algorithm, filters: Tensor) -
 
         def pixel(y: Expr, x: Expr) -> Expr:
             is_inside = (y < height.extent + TAPS - 1) & (x < width.extent + TAPS - 1)
-            value = pixel_of(contraction, batch, y, x, own_channel, is_inside)
+            if height.is_sized or width.is_sized:
+                # Inside their ranges, these need no division when padding is fused in.
+                y, x = (
+                    expr.minimum(at, n.extent + TAPS - 2) for at, n in ((y, height), (x, width))
+                )
+                value = pixel_of(contraction, batch, y, x, own_channel)
+            else:
+                value = pixel_of(contraction, batch, y, x, own_channel, is_inside)
             return expr.select(is_inside, expr.cast(value, _operand_type(contraction)), 0)
 
         y, x = top * algorithm.outputs, side * algorithm.outputs

@@ -21,7 +21,8 @@ from tflower_compiler.loops.vector_reductions import VectorReductions
 SMALL_TILE = 4
 """The most rows of the smaller tile that ends an axis of symbolic size.
 
-With two vectors they are the 8 sums that keep two ports busy through a latency of 4.
+With two vectors they are the 8 sums that keep two ports busy through a latency of 4. A wider
+tile takes half as many.
 """
 
 
@@ -124,11 +125,13 @@ class _Nest:
 
         Each costs code, and more of it for each other axis that has them too.
         """
-        size = self._schedule.tiles[axis]
-        if axis == self._schedule.vector_axis:
-            small = min(size, self._schedule.lanes)
+        tiles, lanes, along = self._schedule.tiles, self._schedule.lanes, self._schedule.vector_axis
+        size, is_wide = tiles[axis], along is not None and tiles[along] > 2 * lanes
+        rows = SMALL_TILE // 2 if is_wide else SMALL_TILE
+        if axis == along:
+            small = min(size, lanes)
         else:
-            small = size if size <= SMALL_TILE else min(size // 2, SMALL_TILE)
+            small = size if size <= rows else max(min(size // 2, rows), 2)
         return small, math.gcd(content(self._kernel.extents[axis]), size, small)
 
     def _end_symbolic(self, axis: int, tile_at: _TileAt) -> None:
