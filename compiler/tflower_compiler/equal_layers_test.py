@@ -10,6 +10,7 @@ from tflower_compiler import ir, pipeline
 from tflower_compiler.core.kernels import MAP, SCATTER
 from tflower_compiler.cpu import passes
 from tflower_compiler.cpu.targets import host_target
+from tflower_compiler.expr.sizes import Scope
 from tflower_compiler.layers.rolling import once_for_equal_layers
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
@@ -145,7 +146,7 @@ def test_each_layer_has_its_own_weights_and_updates_its_cache_in_place(optimised
 
 
 def test_variables_stay_in_place(optimised):
-    x, position, *caches = arguments(8)
+    x, position, *caches = arguments(10)
     state = {f"cache{number}": cache for number, cache in enumerate(caches)}
 
     def stateful(*values):
@@ -226,3 +227,18 @@ def test_layers_may_hold_loops(optimised):
     [expected] = pipeline.InterpreterBackend().compile(module).run(inputs, {})
     np.testing.assert_allclose(result, expected, 1e-4, 1e-5)
     assert optimised[0] < len(list(ir.walk(pipeline.lower_to_core(module)))) * 0.6
+
+
+def test_layers_of_symbolic_size(optimised):
+    x, position, *caches = arguments(10)
+    cache = ir.Type([Scope().symbol(SLOTS, 2 * ROWS), WIDTH], np.float32)
+    types_ = [ir.Type.of(x), ir.Type.of(position), *[cache] * len(caches)]
+    module = trace_module(lambda *values: model(HLO, *values), types_)
+    executable = pipeline.CpuBackend(1).compile(module)
+    [size] = optimised
+    assert size < len(list(ir.walk(pipeline.lower_to_core(module)))) * 0.6
+    for slots in 2 * ROWS, 101:
+        inputs = [x, position, *(one[:slots] for one in caches)]
+        results = executable.for_shapes([one.shape for one in inputs]).run(inputs, {})
+        for result, expected in zip(results, model(NUMPY, *inputs), strict=True):
+            np.testing.assert_allclose(result, expected, 1e-4, 1e-5)
