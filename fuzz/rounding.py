@@ -7,8 +7,10 @@ An op with a jump, such as `floor` or `<`, takes only exact operands.
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,6 +25,19 @@ _LOOSEST = {2: 5e-2, 4: 1e-3, 8: 1e-3}
 _FUNCTION_ULPS = 4
 _WINOGRAD_ULPS = 4
 _FEWEST_WINOGRAD_PRODUCTS = 10_000_000
+_FEWEST_WINOGRAD_WEIGHTS = 3 * 3 * 16 * 16
+
+_has_general_code = ContextVar("has_general_code", default=False)
+
+
+@contextlib.contextmanager
+def in_general_code() -> Iterator[None]:
+    """Code for any size that chose Winograd's algorithm for a large image has it for small ones."""
+    token = _has_general_code.set(True)
+    try:
+        yield
+    finally:
+        _has_general_code.reset(token)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +166,9 @@ def multiplying(operands: Sequence[Value], result: Value, count: Callable[[], fl
 def contracting(operands: Sequence[Value], result: Value, count: Callable[[], float]) -> Value:
     (x, y), n = operands, count()
     result = _product(x, y, result, n)
-    if y.array.shape[:2] == (3, 3) and n * result.array.size >= _FEWEST_WINOGRAD_PRODUCTS:
+    is_large = n * result.array.size >= _FEWEST_WINOGRAD_PRODUCTS
+    is_large |= _has_general_code.get() and y.array.size >= _FEWEST_WINOGRAD_WEIGHTS
+    if y.array.shape[:2] == (3, 3) and is_large:
         return _rounded(result, _WINOGRAD_ULPS * math.sqrt(n))
     return _rounded_unless_exact(result, math.sqrt(n))
 

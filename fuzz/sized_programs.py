@@ -8,6 +8,7 @@ import itertools
 import random
 from dataclasses import replace
 
+from fuzz import rounding
 from fuzz.kinds import Trial
 from fuzz.programs import Block, Step
 from fuzz.tensorflow_draft import REFUSALS
@@ -35,7 +36,8 @@ def generate(seed: int) -> Block:
 def build(main: Block) -> Trial:
     """The second call decides what general code is compiled for. Later ones try its guards."""
     randoms = [functools.partial(_random_size, call) for call in range(_RANDOM_CALLS)]
-    return trial(main, [lambda size: size + 1, *randoms, lambda _: 1, lambda _: 0, int])
+    with rounding.in_general_code():
+        return trial(main, [lambda size: size + 1, *randoms, lambda _: 1, lambda _: 0, int])
 
 
 def _random_size(call: int, size: int) -> int:
