@@ -11,14 +11,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.attention import Attention
-from tflower_compiler.core.axes import merge_axes
+from tflower_compiler.core.axes import merge_axes, split_axis
 from tflower_compiler.core.fusion import has_contraction
-from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, domain_of, inputs_of
+from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, inputs_of
 from tflower_compiler.core.rewriting import points, underlying
 from tflower_compiler.expr import TRUE, Expr, sizes
 from tflower_compiler.expr.sizes import typical
@@ -171,7 +170,7 @@ def _fused(chain: _Chain) -> Kernel | None:
         return expr.rebuild(node, [written_out(arg) for arg in node.args])
 
     kernel = last.rewritten(written_out)
-    while (finer := _split_axis(kernel)) is not None:
+    while (finer := split_axis(kernel)) is not None:
         kernel = finer
     attention = Attention.of(kernel := merge_axes(kernel))
     return kernel if attention is not None and _is_worthwhile(attention) else None
@@ -179,7 +178,7 @@ def _fused(chain: _Chain) -> Kernel | None:
 
 def _dense(kernel: Kernel) -> Kernel | None:
     """`kernel` with its axes in the order of its result, if it only permutes them."""
-    while (finer := _split_axis(kernel, [kernel.position])) is not None:
+    while (finer := split_axis(kernel, [kernel.position])) is not None:
         kernel = finer
     strides, _ = expr.terms_of(kernel.position)
     order = sorted(
@@ -187,24 +186,6 @@ def _dense(kernel: Kernel) -> Kernel | None:
     )
     permuted = kernel.regrouped([[axis] for axis in order])
     return permuted if permuted.is_dense else None
-
-
-def _split_axis(kernel: Kernel, roots: list[Expr] | None = None) -> Kernel | None:
-    """`kernel` with two axes for one that an index divides, such as heads into their groups."""
-    for node in expr.walk(*roots or kernel.expressions):
-        if node.op not in ("floordiv", "mod"):
-            continue
-        for old, factor in expr.terms_of(node.args[0])[0].items():
-            inner = node.data // sizes.gcd(node.data, factor)
-            outer = sizes.exact_quotient(old.extent, inner) if old in kernel.domain else None
-            if outer is not None and 1 not in (inner, outer):
-                axis, extents = kernel.domain.index(old), list(kernel.extents)
-                extents[axis : axis + 1] = outer, inner
-                index = list(domain_of(extents))
-                index[axis : axis + 2] = [index[axis] * inner + index[axis + 1]]
-                moved = kernel.rewritten(expr.substituter(dict(zip(kernel.domain, index))))
-                return replace(moved, extents=tuple(extents))
-    return None
 
 
 def can_stream(attention: Attention) -> bool:

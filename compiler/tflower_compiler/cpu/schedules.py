@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from tflower_compiler import expr
-from tflower_compiler.core.axes import merge_axes
+from tflower_compiler.core.axes import merge_axes, without_symbolic_divisions
 from tflower_compiler.core.contractions import Contraction, load_of
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.core.rewriting import points
@@ -93,7 +93,7 @@ def choose_schedule(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]
         or not kernel.unique
         or not _runs_along(contraction.node, contraction.column)
     ):
-        kernel, schedule = _general(kernel, unit)
+        kernel, schedule = _general(without_symbolic_divisions(kernel), unit)
     elif contraction.is_depthwise:
         kernel, schedule = _depthwise(contraction, unit)
     else:

@@ -45,14 +45,17 @@ def test_rows_and_vectors_of_any_number(unit):
     def function(x, y):
         turned = hlo.transpose(y, [1, 0])
         centred = y - hlo.reduce("add", y, [1], keep_dims=True)
-        return [hlo.matmul(x, hlo.constant(weights)), hlo.matmul(turned, x), centred, abs(turned)]
+        flat = abs(hlo.reshape(turned, [y.size]))
+        return [hlo.matmul(x, hlo.constant(weights)), hlo.matmul(turned, x), centred, flat]
 
     rows, columns = scope.symbol(20, 0), scope.symbol(30, 0)
     types = [ir.Type([rows, size], np.float32) for size in (24, columns)]
     run, _ = compiled(function, types, unit)
     for height, width in itertools.product([*range(19), 29], [0, 1, 2, 5, 15, 16, 17, 63, 66, 90]):
         x, y = noise([height, 24]), noise([height, width])
-        assert_close(run(x, y), [x @ weights, y.T @ x, y - y.sum(1, keepdims=True), abs(y.T)])
+        assert_close(
+            run(x, y), [x @ weights, y.T @ x, y - y.sum(1, keepdims=True), abs(y.T).ravel()]
+        )
 
 
 @pytest.mark.parametrize(
