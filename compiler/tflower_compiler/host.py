@@ -102,6 +102,12 @@ class Step:
         takes_state = "state" in self._signature.provided
         return self.is_users or (takes_state and not self.only_reads_state)
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether it always runs, and only gives what its operands decide."""
+        has_effects = self.is_users or self.prints or "state" in self._signature.provided
+        return not (has_effects or self.is_last_resort)
+
     @functools.cached_property
     def _signature(self) -> Signature:
         return Signature(self.function, provided=["op", "state"])

@@ -192,6 +192,8 @@ class MovingTest(FunctionTestCase):
                 tf.where(tf.equal(x, "a"), "A", x),
                 tf.not_equal(x, x[0]),
                 tf.fill([2], x[1, 0]),
+                [x[..., None, -1], x[None, 1:, ::-2], x[indices[1], indices[1] - 9 : -1], x[5:]],
+                tf.raw_ops.Equal(x=x, y=flat, incompatible_shape_error=False),
                 tf.zeros_like(x),
                 tf.boolean_mask(flat, tf.strings.length(flat) > 1),
                 tuple(tf.unique_with_counts(flat)),

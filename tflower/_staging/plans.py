@@ -133,8 +133,8 @@ class Planner:
             elif not isinstance(flow, Forward):
                 copy = op.clone(copies)
                 copy.location = op.location
-                if self._host.step(op):
-                    # A user's function may have effects, so no two of its uses may be merged.
+                if (step := self._host.step(op)) and not (step.is_pure and op.operands):
+                    # It may have effects or make a handle, so no two of its uses may be merged.
                     ir.set_attribute(copy, "tflower.use", id(copy))
                 block.add_op(copy)
                 values = list(copy.results)

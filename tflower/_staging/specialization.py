@@ -239,6 +239,7 @@ class Specializer:
             return None
         if not self._may_generalize:
             return tuple(map(example_of, spans))
+        self._context.variation.is_seen = True
         layouts = [*self._saved, *(one.whole.layout for one in self._general)]
         missed = cover(self, spans, layouts)
         refusal, self._refusal, self._checked = self._refusal, None, {}

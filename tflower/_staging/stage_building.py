@@ -176,7 +176,8 @@ class StageBuilder(BackendConversion):
             return hlo.constant(self._scope[name].array)
         if name not in self._received:
             self._inputs.append(name)
-            self._received[name] = self._enter(name, self._scope[name], like.shape)
+            shape = like.shape if self._sizer else None
+            self._received[name] = self._enter(name, self._scope[name], shape)
         return self._received[name]
 
     def _learn(self, value: ir.Value, contents: np.ndarray | Sequence[int]) -> None:

@@ -63,7 +63,9 @@ class StageSymbols:
 
     def shape(self, source: Hashable, part: int, shape: ir.Shape) -> list[int]:
         declared = ir.type_of(source).shape_if_ranked if isinstance(source, ir.SSAValue) else shape
-        if declared is None or len(declared) != len(shape):
+        if source in self._variation.computed:
+            declared = shape
+        elif declared is None or len(declared) != len(shape):
             # Where the model does not say, the last of several axes mostly counts features.
             declared = (*[ir.UNKNOWN] * max(len(shape) - 1, 1), *shape[-1:])
         return [

@@ -16,21 +16,7 @@ import re2
 from tflower_compiler import ir
 from tflower_compiler.host import has_strings
 from tflower_runtime.errors import InputError
-from tflower_tf.host.registry import HOST, as_bytes, each, ragged, rows_of, runs, scalar, sparse
-
-_MOVES = """
-    BatchToSpaceND BroadcastTo Concat ConcatV2 DepthToSpace DynamicPartition DynamicStitch
-    EnsureShape ExpandDims Fill Gather GatherNd GatherV2 MirrorPad OneHot Pack Pad PadV2
-    ParallelDynamicStitch RaggedFillEmptyRows RaggedGather RaggedTensorToSparse RaggedTensorToTensor
-    Reshape Reverse ReverseSequence ReverseV2 Roll Select SelectV2 Slice SpaceToBatchND SpaceToDepth
-    SparseConcat SparseFillEmptyRows SparseReorder SparseSlice SparseSplit SparseToDense Split
-    SplitV Squeeze StridedSlice TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unpack
-    ZerosLike
-"""
-_MATCHES = "EditDistance ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"
-
-HOST.moves.update(f"tf.{name}" for name in _MOVES.split())
-HOST.matches.update(f"tf.{name}" for name in _MATCHES.split())
+from tflower_tf.host.registry import as_bytes, each, ragged, rows_of, runs, scalar, sparse
 
 _UTF8_CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
 
@@ -38,19 +24,6 @@ _UTF8_CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
 @runs("tf.Add", "tf.AddV2", when=has_strings)
 def add(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return each(operator.add, x, y)
-
-
-@runs("tf.Equal", "tf.NotEqual", when=has_strings)
-def equality(
-    x: np.ndarray, y: np.ndarray, *, incompatible_shape_error: bool = True, op: ir.Op
-) -> np.ndarray:
-    is_negated = op.name == "tf.NotEqual"
-    try:
-        return np.asarray(np.not_equal(x, y) if is_negated else np.equal(x, y))
-    except ValueError:
-        if incompatible_shape_error:
-            raise InputError(f"the shapes {x.shape} and {y.shape} do not broadcast") from None
-        return np.array(is_negated)
 
 
 @runs("tf.StringJoin")
