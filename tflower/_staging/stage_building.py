@@ -93,7 +93,9 @@ class StageBuilder(BackendConversion):
         super().__init__(context)
         self._plan, self._by_host, self._repeats = plan, by_host, repeats
         self._scope, self._probed, self._first_pins = scope, probed, pinned
-        self._sizer, self._symbols = symbols, symbols and symbols.scope
+        self._sizer = symbols
+        # A stage gains its arguments one by one, so the conversion cannot find the scope in them.
+        self._symbols = symbols.scope if symbols else None
         self._top = self.block
         self._inputs: list[Any] = []
         self._leaves: list[_Leaf] = []

@@ -20,7 +20,7 @@ class Place(NamedTuple):
     source: Hashable
     part: int
     """Which of the source value's arrays, since a list or an optional may have several."""
-    index: int
+    position: int
     is_element: bool = False
 
 

@@ -156,7 +156,7 @@ class Stage:
     @functools.cached_property
     def fit(self) -> Callable[[tuple[int, ...]], Fitted | None]:
         """Takes the sizes that the interface reads. None if a guard rules them out."""
-        code = self.code and self.code.executable
+        code = self.code.executable if self.code else None
         if self.symbolic is None:
             fitted = Fitted(code)
             return lambda numbers: fitted

@@ -298,7 +298,7 @@ class Conversion(Builder):
     def _may_give_sizes(self, op: object) -> bool:
         if not isinstance(op, Op) or op.has_effects or not self._is_legal(op):
             return False
-        types = [*op.operand_types, *op.types]
+        types = [*map(type_of, op.inputs), *op.types]
         return all(x.is_static and not x.is_sized and x.size <= _MOST_SIZES for x in types)
 
     def _evaluate_sizes(self, op: Op) -> dict[SSAValue, np.ndarray | None]:
@@ -553,7 +553,7 @@ def is_sized(op: Op) -> bool:
     attributes = op.attribute_values.values()
     if any(sizes.any_symbolic(value) for value in attributes if isinstance(value, tuple)):
         return True
-    return any(type_.is_sized for type_ in (*op.operand_types, *op.types))
+    return any(type_.is_sized for type_ in (*map(type_of, op.inputs), *op.types))
 
 
 def _before_broadcast(value: Value) -> Value:

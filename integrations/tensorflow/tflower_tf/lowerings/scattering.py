@@ -112,6 +112,6 @@ def stitch(*operands: Value) -> Value:
     row = parts[0].shape[indices[0].rank :]
     places = hlo.concatenate([hlo.reshape(index, [index.size]) for index in indices], 0)
     rows = [hlo.reshape(part, [index.size, *row]) for index, part in zip(indices, parts)]
-    count = ir.require_sizes(hlo.maximum(hlo.reduce_max(places), -1) + 1, "its largest index")
-    merged = zeros((whole(count.item()), *row), parts[0].dtype)
+    size = ir.require_sizes(hlo.maximum(hlo.reduce_max(places), -1) + 1, "its largest index")
+    merged = zeros((whole(size.item()), *row), parts[0].dtype)
     return scatter_rows(merged, places, hlo.concatenate(rows, 0), "set")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import Range, whole
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_tf.lowerings.linear_forms import linear_forms
@@ -125,7 +126,7 @@ def splice(x: Value, new: Value, ends: Value, begins: Value, *, axis: int, posit
         message = "a part that replaces a slice reaches past the end of its axis"
         hlo.guess((start >= 0) & (start <= size - count), message)
         return hlo.dynamic_update_slice(x, new, [start if n == axis else 0 for n in range(x.rank)])
-    vectors = (ir.require_constant(bounds, "the bounds of its slices") for bounds in (ends, begins))
-    stop, resume = (len(range(size)[: vector[position]]) for vector in vectors)
+    vectors = (ir.require_sizes(bounds, "the bounds of its slices") for bounds in (ends, begins))
+    stop, resume = (Range.of_slice(size, None, whole(at[position])).length for at in vectors)
     parts = [hlo.slice_axis(x, axis, 0, stop), new, hlo.slice_axis(x, axis, resume, size)]
     return hlo.concatenate(parts, axis)
