@@ -17,6 +17,7 @@ from tflower_compiler import ir
 from tflower_compiler.ir import definitions
 from tflower_tf.host import HOST
 from tflower_tf.lowerings import PATTERNS, sparse_optimizers, variables
+from tflower_tf.lowerings.splices import SPLICE
 from tflower_tf.readers.protos import op_definition
 
 REQUIRED = inspect.Parameter.empty
@@ -68,7 +69,7 @@ WITHOUT_EFFECT = {
 """For each reason, the attributes that it holds for: of one op, or of every op that has them."""
 
 EXCUSED = {name for names in WITHOUT_EFFECT.values() for name in names.split()}
-OPS = sorted({name for name in (*PATTERNS.names, *HOST.steps) if name.startswith("tf.")})
+OPS = sorted({name for name in (*PATTERNS.names, *HOST.steps) if name.startswith("tf.")} - {SPLICE})
 
 
 def implementations(name):
