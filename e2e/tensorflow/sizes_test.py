@@ -27,13 +27,15 @@ FILTER, TABLE = (_GENERATOR.uniform(-0.5, 0.5, x).astype("f4") for x in [(3, 3, 
 class Case(NamedTuple):
     """`function` takes a float tensor of each of `shapes`, or with `library` builds Keras layers.
 
-    `compiles` counts that for the first shape. An empty batch follows, if TensorFlow takes one.
+    The first two shapes take a compile each, or more if the function `is_staged`. The others take
+    `later_compiles` in all. An empty batch follows, if TensorFlow takes one.
     """
 
     shapes: list[tuple[int, ...]]
     function: Callable
     library: object = None
-    compiles: int = 2
+    later_compiles: int = 0
+    is_staged: bool = False
     takes_empty: bool = True
 
     def traced(self):
@@ -184,7 +186,7 @@ CASES = {
     "tensor_array": sequence(tensor_array),
     "shape_through_a_loop": sequence(shape_through_a_loop),
     "branch_on_a_size": sequence(lambda x: tf.cond(size(x, 1) > 4, lambda: x * 2, lambda: x + 1)),
-    "shape_from_a_branch": sequence(shape_from_a_branch, compiles=3),
+    "shape_from_a_branch": sequence(shape_from_a_branch, later_compiles=1),
     "attention": sequence(causal_attention, keras),
     "attention_of_keras_2": sequence(causal_attention, tf_keras),
     "broadcast_shape": sequence(
@@ -263,9 +265,16 @@ CASES = {
     ),
     "resize_by_a_rounded_factor": image(
         lambda x: tf.image.resize(x, tf.cast(tf.cast(extent(x), tf.float32) * 1.4, tf.int32)),
-        compiles=len(IMAGES),
+        is_staged=True,
     ),
     "resizes_with_aligned_corners": image(resizes_with_aligned_corners),
+    "resize_by_area": image(lambda x: tf.image.resize(x, (3, 7), "area")),
+    "resize_with_antialiasing": image(
+        lambda x: [
+            tf.image.resize(x, (3, 7), way, antialias=True) for way in ("bilinear", "lanczos3")
+        ],
+        is_staged=True,
+    ),
     "resize_gradient": image(gradient(lambda x: tf.image.resize(x, extent(x) * 2))),
     "crops": image(crops, takes_empty=False),
     "skip_connection": Case(
@@ -304,9 +313,12 @@ class SizesTest(testing.TracedModuleTestCase):
             CpuBackend, "compile", autospec=True, side_effect=CpuBackend.compile
         )
         with spy as compile_on_cpu:
-            compare(case.shapes)
+            compare(case.shapes[:2])
+            early = compile_on_cpu.call_count
+            compare(case.shapes[2:])
         if any(module.backend == "cpu" for module in modules.tar_modules):
-            self.assertEqual(compile_on_cpu.call_count, case.compiles)
+            (self.assertGreater if case.is_staged else self.assertEqual)(early, 2)
+            self.assertEqual(compile_on_cpu.call_count - early, case.later_compiles)
         if case.takes_empty:
             compare([(0, *case.shapes[0][1:])])
 

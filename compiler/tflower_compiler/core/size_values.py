@@ -38,6 +38,10 @@ class _Open:
         return bool(self.settle())
 
 
+class _Rounded(Exception):
+    """A float depends on sizes in a way that no polynomial says, so only a run can tell it."""
+
+
 def follows_from_sizes(value: ir.Value) -> bool:
     """Whether integer arithmetic makes `value` of symbolic sizes. Asking adds no guard."""
     pending, seen, has_sizes = [value.ssa], set(), False
@@ -55,7 +59,7 @@ def follows_from_sizes(value: ir.Value) -> bool:
 
 
 def run_on_sizes(block: ir.Block, arguments: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-    """Arrays of Python objects, or None if `block` has control flow or a check."""
+    """Arrays of Python objects, or None if `block` has control flow or a check, or rounds."""
     values = {x: array.astype(object) for x, array in zip(block.args, arguments, strict=True)}
     for op in ir.body_ops(block):
         if op.name == tensors.CONSTANT:
@@ -65,7 +69,10 @@ def run_on_sizes(block: ir.Block, arguments: Sequence[np.ndarray]) -> list[np.nd
         elif op.name == tensors.VIEW and op.types[0].dtype == op.operand_types[0].dtype:
             result = values[op.operands[0]].reshape(op.types[0].shape)
         elif op.name in (MAP, SCATTER):
-            result = _run_kernel(op, values)
+            try:
+                result = _run_kernel(op, values)
+            except _Rounded:
+                return None
         else:
             return None
         values[op.results[0]] = result
@@ -130,6 +137,8 @@ def _converted(node: Expr, value: Any) -> Any:
         result = size_fractions.converted(value, new)
         if result is not None and (new.is_float or _holds(new, result)):
             return result
+        if new.is_float:
+            raise _Rounded
     convert = expr.cast if node.op == "cast" else expr.bitcast
     [result] = expr.evaluate([convert(expr.const(_number(value), old), new)], [], {})
     return result.item()
@@ -160,6 +169,7 @@ def _apply(op: str, type_: expr.Scalar, *args: Any) -> Any:
             return _compare(op, *dividends)
         if (result := size_fractions.apply(op, type_, *args)) is not None:
             return result
+        raise _Rounded
     elif sizes.any_symbolic(args):
         if op in _COMPARISONS:
             return _compare(op, *args)

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflower_compiler import ir
 from tflower_compiler.expr.sizes import (
     any_symbolic,
     exact_quotient,
     is_symbolic,
     maximum,
-    need_numbers,
 )
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -77,10 +77,11 @@ class Axis:
         ends = int(self.align_corners and min(self.old, self.new) > 1)
         return np.float32(self.old - ends) / np.float32(self.new - ends)
 
+    def _range(self, count: int) -> Table:
+        return hlo.iota([count], 0, np.float32) if self.is_sized else np.arange(count, dtype="f4")
+
     def _scaled(self, shift: float) -> Table:
-        if self.is_sized:
-            return (hlo.iota([self.new], 0, np.float32) + shift) * self._scale
-        return (np.arange(self.new, dtype=np.float32) + np.float32(shift)) * self._scale
+        return (self._range(self.new) + np.float32(shift)) * self._scale
 
     def _positions(self) -> Table:
         return self._scaled(0.5) - np.float32(0.5) if self.half_pixel_centers else self._scaled(0)
@@ -141,28 +142,42 @@ class Axis:
 
     def area(self) -> Taps:
         """Each pixel counts for as much of it as the output covers."""
-        need_numbers([self.old, self.new])  # They decide the number of taps.
-        start, end = self._scaled(0)[:, None], self._scaled(1)[:, None]
-        width = int((np.ceil(end) - np.floor(start)).max())
-        indices = np.floor(start) + np.arange(width, dtype=np.float32)
-        covered = np.maximum(np.minimum(indices + 1, end) - np.maximum(indices, start), 0)
-        return Taps(self._clamped(np.minimum(indices, np.ceil(end) - 1)), covered / self._scale)
+        math = self._math
+        start, end = (math.expand_dims(self._scaled(shift), 1) for shift in (0, 1))
+        if self.is_sized:
+            # A part of a pixel at each end, and one more should a rounding cross an edge.
+            width = self.old // self.new + 3
+        else:
+            width = int((np.ceil(end) - np.floor(start)).max())
+        indices = math.floor(start) + self._range(width)
+        covered = math.maximum(math.minimum(indices + 1, end) - math.maximum(indices, start), 0)
+        return Taps(self._clamped(math.minimum(indices, math.ceil(end) - 1)), covered / self._scale)
 
-    def filtered(self, name: str, scale: np.float32, shift: np.float32, antialias: bool) -> Taps:
-        """Samples `(position - shift) / scale` with one of `_FILTERS`, and gives 0 outside."""
-        need_numbers([self.old, self.new])  # They decide the number of taps.
-        if name not in _FILTERS or not scale > 0:
+    def filtered(self, name: str, scale: Table, shift: Table, antialias: bool) -> Taps:
+        """Samples `(position - shift) / scale` with one of `_FILTERS`, and gives 0 outside.
+
+        `scale` and `shift` are values if the axis has a symbolic size, and else float32 numbers.
+        """
+        if name not in _FILTERS or not (self.is_sized or scale > 0):
             raise InvalidModelError(f"cannot scale by {scale} with the kernel {name!r}")
-        radius, weigh = _FILTERS[name]
+        math, (radius, weigh) = self._math, _FILTERS[name]
         step, half = 1 / scale, np.float32(0.5)
-        stretch = max(step, np.float32(1)) if antialias else np.float32(1)
-        centres = (np.arange(self.new, dtype=np.float32)[:, None] + half) * step - step * shift
-        first = self._clamped(np.ceil(centres - radius * stretch - half))
-        last = self._clamped(np.floor(centres + radius * stretch - half))
-        indices = first + np.arange((last - first).max() + 1, dtype=np.int32)
-        distances = abs((indices.astype(np.float32) + half - centres) * (1 / stretch))
+        stretch = math.maximum(step, np.float32(1)) if antialias else np.float32(1)
+        centres = (math.expand_dims(self._range(self.new), 1) + half) * step - step * shift
+        first = math.ceil(centres - radius * stretch - half)
+        last = math.floor(centres + radius * stretch - half)
+        first, last = (math.minimum(math.maximum(x, 0), self.old - 1) for x in (first, last))
+        if self.is_sized:
+            hlo.check(scale > 0, "the scale must be positive")
+            most = hlo.convert(hlo.maximum(hlo.reduce_max(last - first), 0), np.int32)
+            width = ir.require_sizes(most + 1, "the number of its taps").item()
+        else:
+            width = int((last - first).max()) + 1
+        indices = first + self._range(width)
+        distances = abs((indices + half - centres) * (1 / stretch))
         is_read = (indices <= last) & (centres >= 0) & (centres <= self.old)
-        return Taps(np.minimum(indices, last), _normalized(weigh(distances) * is_read))
+        weights = _normalized(_where(is_read, weigh(distances), 0))
+        return Taps(self._clamped(math.minimum(indices, last)), weights)
 
 
 def _where(condition: Table, if_true: Table, if_false: Table) -> Table:
@@ -184,21 +199,37 @@ def _cubic(x: Table, slope: float) -> Table:
     return _where(x < 1, near, _where(x < 2, far, 0))
 
 
-def _mitchell(x: np.ndarray) -> np.ndarray:
+def _mitchell(x: Table) -> Table:
     """Mitchell and Netravali's cubic, with B = C = 1/3."""
     near = (7 / 6 * x - 2) * x * x + 8 / 9
     far = ((-7 / 18 * x + 2) * x - 10 / 3) * x + 16 / 9
-    return np.select([x < 1, x < 2], [near, far])
+    return _where(x < 1, near, _where(x < 2, far, 0))
 
 
-def _lanczos(radius: int) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda x: np.sinc(x) * np.sinc(x / radius) * (x <= radius)
+def _sinc(x: Table) -> Table:
+    if not isinstance(x, Value):
+        return np.sinc(x)
+    return hlo.select(x > 0, hlo.sine(x * np.pi) / (x * np.pi), 1)
 
 
-_FILTERS: dict[str, tuple[float, Callable[[np.ndarray], np.ndarray]]] = {
-    "box": (1, lambda x: np.heaviside(0.5 - x, 0.5)),
-    "triangle": (1, lambda x: np.maximum(1 - x, 0)),
-    "gaussian": (1.5, lambda x: np.exp(-2 * x * x) * (x < 1.5)),
+def _lanczos(radius: int) -> Callable[[Table], Table]:
+    return lambda x: _where(x <= radius, _sinc(x) * _sinc(x / radius), 0)
+
+
+def _box(x: Table) -> Table:
+    """A pixel at the edge counts half."""
+    return _where(x < 0.5, 1, _where(x > 0.5, 0, x))
+
+
+def _gaussian(x: Table) -> Table:
+    exponential = hlo.exponential if isinstance(x, Value) else np.exp
+    return _where(x < 1.5, exponential(-2 * x * x), 0)
+
+
+_FILTERS: dict[str, tuple[float, Callable[[Table], Table]]] = {
+    "box": (1, _box),
+    "triangle": (1, lambda x: _where(x < 1, 1 - x, 0)),
+    "gaussian": (1.5, _gaussian),
     "keyscubic": (2, lambda x: _cubic(x, -0.5)),
     "mitchellcubic": (2, _mitchell),
     **{f"lanczos{radius}": (radius, _lanczos(radius)) for radius in (1, 3, 5)},

@@ -9,7 +9,6 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
 from tflower_compiler.expr.sizes import is_at_most, same
-from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -123,23 +122,28 @@ def resize_nearest_gradient(gradient: Value, size: Integers, *, op: ir.Op) -> Va
 
 
 def _filters(
-    op: ir.Op, old: Sequence[int], new: Sequence[int], scales: np.ndarray, shifts: np.ndarray
+    op: ir.Op, old: Sequence[int], new: Sequence[int], scales: Value, shifts: Value
 ) -> dict[int, Taps]:
     if scales.shape != (2,) or shifts.shape != (2,):
         raise InvalidModelError("the scale and the translation must each be two numbers")
     name, antialias = op.get("kernel_type", "lanczos3").lower(), op.get("antialias", True)
-    return {
-        axis: resized.filtered(name, scale, shift, antialias)
-        for (axis, resized), scale, shift in zip(_axes_of(op, old, new).items(), scales, shifts)
-    }
+    axes, both = _axes_of(op, old, new), hlo.stack([scales, shifts], 1)
+    filters = {}
+    for number, (axis, resized) in enumerate(axes.items()):
+        if resized.is_sized:
+            pair = [hlo.take(x, number) for x in (scales, shifts)]
+        else:
+            pair = list(ir.require_constant(hlo.take(both, number), "its scale and translation"))
+        filters[axis] = resized.filtered(name, pair[0], pair[1], antialias)
+    return filters
 
 
 @lowers("tf.ScaleAndTranslate")
 def scale_and_translate(
     x: Value,
     size: Integers,
-    scales: Constant[np.ndarray],
-    shifts: Constant[np.ndarray],
+    scales: Value,
+    shifts: Value,
     *,
     op: ir.Op,
 ) -> Value:
@@ -153,8 +157,8 @@ def scale_and_translate(
 def scale_and_translate_gradient(
     gradient: Value,
     x: Value,
-    scales: Constant[np.ndarray],
-    shifts: Constant[np.ndarray],
+    scales: Value,
+    shifts: Value,
     *,
     op: ir.Op,
 ) -> Value:
