@@ -6,6 +6,7 @@ JAX is no dependency of the tests, since TensorFlow would import it in every one
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +22,7 @@ import tflower
 from e2e.tensorflow import op_cases
 from e2e.tensorflow.function_case import FunctionTestCase, with_xla
 from tflower.testing import uniform
+from tflower_compiler.pipeline import CpuBackend
 
 PRELUDE = """
 !rows = tensor<?x4xf32>
@@ -151,6 +153,18 @@ BODIES = {
       }
       %y = stablehlo.add %loop#1, %loop#2 : !rows
     """,
+    "argmax": """
+      %places = stablehlo.dynamic_iota %shape, dim = 0 : (!pair) -> !rows
+      %best:2 = stablehlo.reduce(%x init: %nothing), (%places init: %nothing)
+        across dimensions = [0] : (!rows, !rows, !real, !real) -> (!row, !row)
+        reducer(%a: !real, %b: !real) (%i: !real, %j: !real) {
+          %stays = stablehlo.compare GE, %a, %b : (!real, !real) -> !flag
+          %value = stablehlo.select %stays, %a, %b : !flag, !real
+          %place = stablehlo.select %stays, %i, %j : !flag, !real
+          stablehlo.return %value, %place : !real, !real
+        }
+      %y = stablehlo.dynamic_broadcast_in_dim %best#1, %shape, dims = [1] : (!row, !pair) -> !rows
+    """,
 }
 """Each computes `%y` from `%x` and the values in `SIZES`."""
 
@@ -185,6 +199,18 @@ class CallModuleTest(FunctionTestCase):
     @parameterized.named_parameters(BODIES.items())
     def test_polymorphic(self, body):
         self.compare_calls(calling(main_of(body)), [[rows(2)], [rows(5)]])
+
+    @parameterized.named_parameters(BODIES.items())
+    def test_one_compile_serves_the_later_sizes(self, body):
+        function = for_any_matrix(main_of(body))
+        module = tflower.compile(function, backend="cpu")
+        spy = mock.patch.object(
+            CpuBackend, "compile", autospec=True, side_effect=CpuBackend.compile
+        )
+        with spy as compile_on_cpu:
+            for x in map(rows, [3, 5, 2, 16, 41]):
+                np.testing.assert_allclose(module(x), function(x), rtol=1e-5, atol=1e-5)
+        self.assertEqual(compile_on_cpu.call_count, 2)
 
     def test_shapes_that_the_module_refuses(self):
         function = for_any_matrix(main_of(BODIES["dense_layer"]))
