@@ -20,7 +20,7 @@ from tflower_compiler.core.kernels import MAP, Kernel, domain_of, input_name, in
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.expr import F32, Expr
-from tflower_compiler.expr.sizes import hint, is_symbolic, typical
+from tflower_compiler.expr.sizes import hint, is_at_most, is_symbolic, typical
 from tflower_compiler.loops import program, statements
 from tflower_compiler.loops.attention import REACH, build_attention
 from tflower_compiler.loops.attention_plans import Partial, Plan
@@ -97,7 +97,16 @@ def choose_plan(attention: Attention, unit: VectorUnit) -> Plan:
         vectors, sums = _tall_tile(attention, longest.extent, unit)
         height, is_masked = vectors * unit.lanes, longest in attention.score.variables
         block = _even_block(keys, _MASKED_BLOCK if is_masked else _BLOCK)
-        return Plan((*batches, *others), (longest,), height, block, 1, unit.lanes, True, sums)
+        tall = Plan((*batches, *others), (longest,), height, block, 1, unit.lanes, True, sums)
+        if not longest.is_sized:
+            return tall
+        # These rows have no fixed stride anyway, so a group's heads may fill up the tasks.
+        tall = replace(tall, batches=tuple(batches), rows=(longest, *others))
+        if is_at_most(keys, longest.extent):
+            return tall
+        few = min(typical(points(others)), unit.registers // 4, height)
+        for_few = replace(tall, height=few, is_tall=False, sums=_wide_sums(few, unit))
+        return replace(tall, for_few_rows=for_few)
     # Half of the registers hold sums, and the rest the operands as they are transposed.
     room, block = unit.registers // 2, _even_block(keys, _BLOCK)
     bands = -(-typical(points(rows)) // (room // 2))
@@ -105,8 +114,12 @@ def choose_plan(attention: Attention, unit: VectorUnit) -> Plan:
     wanted = -(-_ENOUGH_TASKS // (hint(points(batches)) * bands or 1))
     most = typical(keys) // block // _FEWEST_BLOCKS_OF_A_SHARE
     shares = max(min(wanted, _MOST_SHARES, most), 1)
-    sums = 4 if 4 * height <= room else 2
+    sums = _wide_sums(height, unit)
     return Plan(tuple(batches), tuple(rows), height, block, shares, unit.lanes, False, sums)
+
+
+def _wide_sums(height: int, unit: VectorUnit) -> int:
+    return 4 if 4 * height <= unit.registers // 2 else 2
 
 
 def _even_block(keys: int, most: int) -> int:

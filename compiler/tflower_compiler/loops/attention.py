@@ -23,7 +23,7 @@ from tflower_compiler.core.kernels import Kernel, domain_of
 from tflower_compiler.core.layouts import clamped_index
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import F32, F64, I32, I64, ZERO, Expr
-from tflower_compiler.expr.sizes import bounds, is_at_most, is_symbolic
+from tflower_compiler.expr.sizes import bounds, is_symbolic
 from tflower_compiler.loops import elementary, statements
 from tflower_compiler.loops.attention_plans import Partial, Plan, digits
 from tflower_compiler.loops.attention_tiles import Array, Block, Element, Tile
@@ -54,17 +54,16 @@ Ceiling = Callable[[Expr], Expr]
 
 def build_attention(attention: Attention, plan: Plan, ceiling: Ceiling | None) -> None:
     """Emits the statements of a kernel. Without a `ceiling` it takes every block."""
-    task, rows = _Task(attention, plan), points(plan.rows)
+    task, few = _Task(attention, plan), plan.for_few_rows
 
     def build() -> None:
-        if not (plan.is_tall and is_symbolic(rows)) or is_at_most(attention.place.extent, rows):
+        if few is None:
             return task.build(ceiling)
-        # A few rows can meet many keys, as in decoding. They then go one by one.
-        single = replace(plan, height=1, is_tall=False, sums=SQUARE)
-        is_few = expr.const(rows) <= plan.height // SQUARE
+        # They all lie in the first band, so its ceiling holds for them.
+        is_few = expr.const(points(plan.rows)) <= max(plan.height // SQUARE, few.height)
         statements.when(~is_few, lambda: task.build(ceiling))
-        each = functools.partial(_Task(attention, single).build, ceiling)
-        statements.when(is_few, lambda: statements.loop(single.band, each))
+        each = functools.partial(_Task(attention, few).build, ceiling)
+        statements.when(is_few, lambda: statements.loop(few.band, each))
 
     statements.tasks([plan.batch, plan.band, task.share], build)
 

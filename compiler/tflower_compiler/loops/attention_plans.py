@@ -36,6 +36,8 @@ class Plan:
     """Whether vectors run along the rows. Otherwise they run along keys and values."""
     sums: int
     """How many vectors of sums a register tile has for each row, or each vector of rows."""
+    for_few_rows: Plan | None = None
+    """What a task follows instead when a symbolic number of rows is small, as in decoding."""
 
     @property
     def batch(self) -> Expr:
@@ -44,7 +46,7 @@ class Plan:
     @property
     def band(self) -> Expr:
         """Counts the tiles of rows."""
-        name = "band" if self.height > 1 else "row"
+        name = "few" if not self.is_tall and is_symbolic(points(self.rows)) else "band"
         return expr.variable(name, -(-points(self.rows) // self.height))
 
     def axes_at(self, row: Expr) -> dict[Expr, Expr]:
