@@ -18,7 +18,7 @@ from tflower_compiler.cpu.compressed_products import compressed_sum
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import panel_width
 from tflower_compiler.expr import F32, I32, Expr
-from tflower_compiler.expr.sizes import bounds, typical
+from tflower_compiler.expr.sizes import bounds, is_at_most, typical
 from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BITS
 
 _FEWEST_ROWS_TO_REPACK = 4
@@ -184,12 +184,15 @@ def _left_words(contraction: Contraction, words: _Words, word: Expr) -> Expr:
 def _panels(
     contraction: Contraction, columns: int, words: _Words | None = None, word: Expr = expr.ZERO
 ) -> Expr:
-    """A load of the right side from its panels. What lies past its edges there is zero."""
+    """A load of the right side from its panels. What lies past its depth there is zero."""
     column, (*outer, channel) = contraction.column, contraction.depth
     group = words.group if words else 1
     step = word if words else channel
     panel, inside, member = expr.fresh_variables([-(-column.extent // columns), columns, group])
     values = {column: panel * columns + inside, channel: step * group + member}
+    if column.is_sized and is_at_most(1, column.extent):
+        # No result needs what lies past the last column, and a repeat loads faster than a zero.
+        values[column] = expr.minimum(values[column], column.extent - 1)
     is_real = expr.all_of(value < variable.extent for variable, value in values.items())
     moved = expr.substitute(contraction.right, values)
     value = expr.select(is_real, _as_function(moved, load_of(moved).args[0], is_real), 0)
