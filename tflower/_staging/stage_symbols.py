@@ -56,10 +56,14 @@ class StageSymbols:
         self._variation, self._avoids_ones = variation, avoids_ones
         self._sizes: dict[Place, int] = {}
 
-    def refine(self, refinement: sizes.Refinement) -> None:
+    def refine(self, refinement: sizes.Refinement) -> bool:
+        """Whether that changed anything, so that another attempt may get further."""
+        if sizes.symbols_of(self._sizes.values()).isdisjoint(refinement.values):
+            return False
         values = sizes.refined(list(self._sizes.values()), refinement)
         self._sizes = dict(zip(self._sizes, values))
         self.scope = sizes.scope_of(values) or sizes.Scope()
+        return True
 
     def shape(self, source: Hashable, part: int, shape: ir.Shape) -> list[int]:
         declared = ir.type_of(source).shape_if_ranked if isinstance(source, ir.SSAValue) else shape

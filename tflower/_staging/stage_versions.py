@@ -89,7 +89,8 @@ class Versions(StageCache):
                 return builder.finish(), symbols.has_avoided_one
             except sizes.Refinement as refinement:
                 furthest = max(furthest, builder.reach)
-                symbols.refine(refinement)
+                if not symbols.refine(refinement):
+                    return None, symbols.has_avoided_one
             except Exception:
                 node = self._plan.ops[self._start].node
                 _LOG.debug("the stage at %s gets no general code", node, exc_info=True)
