@@ -120,7 +120,7 @@ class Folder:
 
         try:
             with conversion.active():
-                block = ir.build_block(op.operand_types, body, tensors.YIELD)
+                block = ir.build_block(list(map(ir.type_of, op.operands)), body, tensors.YIELD)
         except ir.Declined:
             return None
         return size_values.run_on_sizes(block, operands)

@@ -64,7 +64,7 @@ def converted(value: Any, type_: expr.Scalar) -> Any:
     dividend, divisor = fraction.dividend, fraction.divisor
     if type_.is_float:
         return as_float(dividend, divisor, type_)
-    return dividend // divisor if dividend >= 0 else -(-dividend // divisor)
+    return dividend // divisor if divisor == 1 or dividend >= 0 else -(-dividend // divisor)
 
 
 def over_one_divisor(left: Any, right: Any) -> tuple[int, int] | None:

@@ -16,7 +16,9 @@ from tflower_compiler.core import size_fractions, tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, inputs_of
 from tflower_compiler.expr import Expr, sizes
 
-_EXACT: dict[str, Callable[[Any, Any], Any]] = {
+_EXACT: dict[str, Callable[..., Any]] = {
+    "neg": operator.neg,
+    "abs": abs,
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -44,7 +46,8 @@ class _Rounded(Exception):
 
 def follows_from_sizes(value: ir.Value) -> bool:
     """Whether integer arithmetic makes `value` of symbolic sizes. Asking adds no guard."""
-    pending, seen, has_sizes = [value.ssa], set(), False
+    pending, has_sizes = [value.ssa], False
+    seen: set[ir.SSAValue] = set()
     while pending:
         ssa = pending.pop()
         op, type_ = ssa.owner, ir.type_of(ssa)
@@ -60,13 +63,14 @@ def follows_from_sizes(value: ir.Value) -> bool:
 
 def run_on_sizes(block: ir.Block, arguments: Sequence[np.ndarray]) -> list[np.ndarray] | None:
     """Arrays of Python objects, or None if `block` has control flow or a check, or rounds."""
-    values = {x: array.astype(object) for x, array in zip(block.args, arguments, strict=True)}
+    pairs = zip(block.args, arguments, strict=True)
+    values: dict[ir.SSAValue, np.ndarray] = {x: array.astype(object) for x, array in pairs}
     for op in ir.body_ops(block):
         if op.name == tensors.CONSTANT:
             result = ir.weights.contents_of(op["value"]).astype(object)
         elif op.name == tensors.EMPTY:
             result = np.zeros(op.types[0].shape, object)
-        elif op.name == tensors.VIEW and op.types[0].dtype == op.operand_types[0].dtype:
+        elif op.name == tensors.VIEW and op.types[0].dtype == ir.type_of(op.operands[0]).dtype:
             result = values[op.operands[0]].reshape(op.types[0].shape)
         elif op.name in (MAP, SCATTER):
             try:
@@ -173,8 +177,7 @@ def _apply(op: str, type_: expr.Scalar, *args: Any) -> Any:
     elif sizes.any_symbolic(args):
         if op in _COMPARISONS:
             return _compare(op, *args)
-        exact = _EXACT.get(op) or {"neg": operator.neg, "abs": abs}.get(op)
-        if exact is not None and _holds(type_, result := exact(*args)):
+        if op in _EXACT and _holds(type_, result := _EXACT[op](*args)):
             return result
     numbers = [np.array(_number(arg), type_.dtype) for arg in args]
     with expr.arithmetic():

@@ -68,11 +68,11 @@ class Axis:
     @property
     def _scale(self) -> Table:
         if self.is_sized:
-            # With corners aligned, a single pixel on either side reads or is read at any scale.
-            ends = self.align_corners and (
-                not self.half_pixel_centers or min(self.old, self.new) > 1
+            # Without half-pixel centres, the scale does not matter if a side has one pixel.
+            is_shorter = self.align_corners and (
+                not self.half_pixel_centers or (self.old > 1 and self.new > 1)
             )
-            old, new = self.old - int(ends), maximum(self.new - int(ends), 1)
+            old, new = self.old - int(is_shorter), maximum(self.new - int(is_shorter), 1)
             return hlo.as_value(old, np.float32) / new
         ends = int(self.align_corners and min(self.old, self.new) > 1)
         return np.float32(self.old - ends) / np.float32(self.new - ends)
