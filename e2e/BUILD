@@ -159,6 +159,7 @@ e2e_matrix_suite(
 # The ops that TOSA can say, and whole models, exported and run by Arm's tools.
 TOSA_SRCS = [
     "export/tosa_models_test.py",
+    "export/tosa_sizes_test.py",
     "tflite/binary_test.py",
     "tflite/control_flow_test.py",
     "tflite/images_test.py",

@@ -3,6 +3,8 @@
 The other `iree` suites export in memory, and turn IREE's optimizations off to save time.
 """
 
+import contextlib
+import io
 from pathlib import Path
 
 import keras
@@ -60,6 +62,39 @@ class CommandTest(testing.TracedModuleTestCase):
             expected = ranker.rank(images, rows)
             np.testing.assert_allclose(values, expected.values, rtol=1e-5, atol=1e-5)
             np.testing.assert_array_equal(indices, expected.indices)
+
+    def test_iree_runs_one_text_at_several_sizes(self):
+        kernel, matrix = uniform([2, 2, 2, 3]), uniform([3, 2])
+
+        def pool(images, scales):
+            features = tf.nn.conv2d(images, kernel, 2, "SAME") * scales[:, None, None, :]
+            return tf.reshape(features, [tf.shape(images)[0], -1, 3]) @ matrix
+
+        model, text = self.exported(pool, [None, None, None, 2], [None, 3], status=0)
+        notes = Path(text).read_text("utf-8")
+        self.assertRegex(notes, r"'images' is \[\$0, \$1, \$2, 2\]\n.*'scales' is \[\$0, 3\]")
+        binary = compiler.compile_file(text, input_type="stablehlo", extra_args=IREE_OPTIONS)
+        exported = runtime.load_vm_flatbuffer(binary, driver="local-sync").main
+        for shape in [1, 1, 1, 2], [2, 5, 8, 2], [3, 6, 3, 2]:
+            inputs = uniform(shape), uniform([shape[0], 3])
+            np.testing.assert_allclose(
+                exported(*inputs).to_host(), model.call(*inputs), rtol=1e-5, atol=1e-5
+            )
+
+    def test_a_size_that_must_be_a_number_is_refused(self):
+        with contextlib.redirect_stderr(io.StringIO()) as errors:
+            self.exported(lambda x: tf.abs(tf.signal.fft(tf.complex(x, x))), [2, None], status=1)
+        self.assertRegex(errors.getvalue(), "tf.FFT .*needs a number for axis 1 of the input 'x'")
+
+    def exported(self, function, *shapes, status):
+        model, folder = tf.Module(), Path(self.create_tempdir())
+        signature = [tf.TensorSpec(shape) for shape in shapes]
+        model.call = tf.function(function, input_signature=signature, autograph=False)
+        saved, text = str(folder / "model"), str(folder / "model.mlir")
+        tf.saved_model.save(model, saved)
+        options = ["--function=call", "--to=stablehlo", "--output", text]
+        self.assertEqual(cli.main(["import", saved, *options]), status)
+        return model, text
 
 
 if __name__ == "__main__":

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import Rewriter
 
 import tflower
+from tflower.internal import ANY_SIZE, Span, is_open
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_compiler.host import is_string
 from tflower_compiler.stablehlo import export as stablehlo_export
 from tflower_compiler.tosa import export as tosa_export
+from tflower_runtime.elements import Shapes
 from tflower_runtime.executable import State
 from tflower_runtime.inputs import describe
 from tflower_tf.host import tables
-from tflower_tools import outputs, reports
+from tflower_tools import open_sizes, outputs, reports
 from tflower_tools.subject import Subject
 
 _ENTRY = "main"
@@ -59,10 +63,27 @@ def exported_text(subject: Subject, target: str) -> str:
         module = _alone(function, graph.module, state)
         tables.start_from(state, module)
         return ir.print_module(module, generic=True)
-    if subject.is_open:
-        raise tflower.UnsupportedError(f"an export to {target} needs a number for each size")
-    conversion = ir.Conversion(subject.model.rules, graph.module)
-    function = conversion.run(function, [static_type(port) for port in subject.inputs])
+    spans = tuple(map(_span, subject.inputs, subject.spans))
+    export = functools.partial(_lowered_text, subject, target)
+    if not is_open(spans):
+        return export(cast(Shapes, spans))
+    return open_sizes.text_for_spans([port.name for port in subject.inputs], spans, export)
+
+
+def _span(port: Port, given: Span | None) -> Span:
+    """An unknown dimension stays so, unless a file records a size for it."""
+    if given is not None:
+        return given
+    if port.recorded_shape is None and port.type.is_ranked and not is_string(port.type):
+        return tuple(ANY_SIZE if size == ir.UNKNOWN else size for size in port.type.shape)
+    return static_type(port).shape
+
+
+def _lowered_text(subject: Subject, target: str, shapes: Shapes) -> str:
+    graph, state = subject.graph, subject.model.state
+    types = [port.type.with_shape(shape) for port, shape in zip(subject.inputs, shapes)]
+    conversion = open_sizes.TracingConversion(subject.model.rules, graph.module)
+    function = conversion.run(ir.functions(graph.module)[graph.function], types)
     if failures := [failure for failure in conversion.failures if failure.remains]:
         raise ir.unsupported_error(failures)
     module = _alone(function, graph.module, state)

@@ -102,6 +102,15 @@ class Scope:
             self.guards[size] = None
             self._forget_failures()
 
+    def assume_nonzero(self, size: Size) -> None:
+        """Makes the code valid only where `size`, as at the hints, is not zero."""
+        positive = size if size.hint > 0 else -size
+        self.assume(positive - 1 if is_at_most(0, positive) else size * size - 1)
+
+    def broadcast(self, first: int, second: int) -> int | None:
+        """What two sizes broadcast to, if the code can find out by itself which of them is 1."""
+        return None
+
     def _forget_failures(self) -> None:
         self._proofs = {size: True for size, is_proved in self._proofs.items() if is_proved}
         self.results = {}
@@ -591,9 +600,8 @@ def _is_zero(size: int) -> bool:
         if _is_always_zero(size):
             return True
         raise Refinement(_making_zero(size))
-    positive = size if size.hint > 0 else -size
     if size.terms.get((), 0) % content(size - size.terms.get((), 0)) == 0:
-        size.scope.assume(positive - 1 if is_at_most(0, positive) else size * size - 1)
+        size.scope.assume_nonzero(size)
     return False
 
 

@@ -96,6 +96,7 @@ from tflower_compiler.ir.types import (
     Type,
     is_float,
 )
+from tflower_compiler.ir.unknown_sizes import SizeWriter, convert_for_any_size, sized_attributes
 from tflower_compiler.ir.verification import verify_module, verify_op, verify_type
 
 __all__ = [
@@ -130,6 +131,7 @@ __all__ = [
     "SSAValue",
     "Shape",
     "SizeArray",
+    "SizeWriter",
     "Symbol",
     "Type",
     "Use",
@@ -142,6 +144,7 @@ __all__ = [
     "build_block",
     "captured_by",
     "clean_up",
+    "convert_for_any_size",
     "convert_module",
     "copy_block",
     "copy_op",
@@ -179,6 +182,7 @@ __all__ = [
     "scope_of",
     "set_attribute",
     "size_values",
+    "sized_attributes",
     "structure_of",
     "symbols_in",
     "terminator",

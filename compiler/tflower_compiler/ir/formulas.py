@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 import numpy as np
 from xdsl.ir import Block
 
-from tflower_compiler.expr.sizes import same
+from tflower_compiler.expr.sizes import is_symbolic, same, scope_of
 from tflower_compiler.ir.builder import Value, build_block, emit_many
 from tflower_compiler.ir.operations import terminator, type_of
 from tflower_compiler.ir.patterns import Declined, NotConstant
@@ -103,6 +103,10 @@ def common_shape(*shapes: Sequence[int]) -> Shape:
         # A symbol that meets only itself and 1 needs no guard, even against being 1.
         first, *others = dict.fromkeys([size for size in axis if not same(size, 1)] or [1])
         for other in others:
+            scope = scope_of([first, other])
+            if scope and (either := scope.broadcast(first, other)) is not None:
+                first = either
+                continue
             if first == other or other == 1:
                 continue
             if first != 1:
@@ -115,7 +119,9 @@ def common_shape(*shapes: Sequence[int]) -> Shape:
 
 def fills(size: int, wanted: int) -> bool:
     """Whether an axis of `size` broadcasts to `wanted`."""
-    return same(size, 1) or size == wanted or size == 1
+    if same(size, 1) or (is_symbolic(size) and size.scope.broadcast(size, wanted) is not None):
+        return True
+    return size == wanted or size == 1
 
 
 def common_dtype(operands: Sequence[Any]) -> np.dtype:

@@ -8,6 +8,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tflower_compiler import core, ir
 from tflower_compiler.core.state import state_names, thread_state
 from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
 from tflower_compiler.stablehlo.portable import use_portable_forms
 from tflower_runtime.errors import UnsupportedError
 
@@ -24,7 +25,9 @@ def export_module(module: ir.Module) -> str:
 
 def prepare_for_export(module: ir.Module) -> ir.Module:
     """The one public function of `module` as `main`, without checks."""
-    exported = FOLDER.expand(module, _KEPT)
+    # IREE cannot sort a tensor of unknown size.
+    is_sized = any(map(ir.scope_of, ir.functions(module).values()))
+    exported = FOLDER.expand(module, () if is_sized else _KEPT)
     [function] = ir.functions(exported).values()
     function.sym_name = StringAttr("main")
     for op in list(ir.walk(function)):
@@ -33,6 +36,7 @@ def prepare_for_export(module: ir.Module) -> ir.Module:
     _access_variables_once(exported, function)
     function.attributes.clear()
     use_portable_forms(function)
+    StablehloSizes().write(function)
     ir.remove_dead_ops(function.body.block)
     _require_portable(function)
     used = {op["global"] for op in ir.walk(function) if "global" in op.attributes}

@@ -14,9 +14,11 @@ import numpy as np
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import maximum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_compiler.stablehlo.hlo import Value
+from tflower_compiler.stablehlo.portable_sizes import form_of
 
 _LOOKUPS = ("stablehlo.gather", "stablehlo.reverse")
 
@@ -54,19 +56,20 @@ def _scatter(op: ir.Op, x: Value, indices: Value, updates: Value) -> Value:
     dimensions = op["scatter_dimension_numbers"]
     indexed = dimensions.scatter_dims_to_operand_dims
     windows = dict(zip(dimensions.as_gather().window_axes(x.rank), dimensions.update_window_dims))
-    margin = max((updates.shape[windows[axis]] for axis in indexed if axis in windows), default=1)
+    widths = [updates.shape[windows[axis]] for axis in indexed if axis in windows]
+    margin = functools.reduce(maximum, widths or [1])
     margins = [margin * (axis in indexed) for axis in range(x.rank)]
     padded = hlo.pad(x, 0, margins, margins)
     axes = range(indices.rank)
     along_vector = [len(indexed) if axis == dimensions.index_vector_dim else 1 for axis in axes]
-    sizes = hlo.constant(np.reshape([x.shape[axis] for axis in indexed], along_vector), np.int64)
+    sizes = hlo.reshape(hlo.constant([x.shape[axis] for axis in indexed], np.int64), along_vector)
     starts = hlo.clamp(hlo.convert(indices, np.int64), -margin, sizes) + margin
     attributes = op.attribute_values | {"unique_indices": False}
     combiner = op.regions[0].detach_block(0)
     [result] = ir.emit_many(
         op.name, [padded, starts, updates], [padded.type], attributes, [combiner]
     )
-    return hlo.slice_(result, margins, np.add(margins, x.shape).tolist())
+    return hlo.slice_(result, margins, [margin + size for margin, size in zip(margins, x.shape)])
 
 
 def _is_view(x: Value) -> bool:
@@ -104,12 +107,18 @@ def use_portable_forms(function: ir.Function) -> None:
         elif op.name == "stablehlo.slice" and max(op["strides"][-1:], default=1) > 1:
             # It may fuse any later lookup with this, and cannot gather from rows with gaps.
             _add_barrier_after(op)
+    while forms := [(op, form) for op in ir.walk(function) if (form := form_of(op))]:
+        for op, form in forms:
+            # Simplifying would bring back the reshapes that these forms avoid.
+            _replace(op, functools.partial(form, op), folder=None)
 
 
-def _replace(op: ir.Op, form: Callable[..., Value]) -> None:
+def _replace(op: ir.Op, form: Callable[..., Value], folder: ir.Folder | None = FOLDER) -> None:
     # With the forms as its patterns, a conversion would find each op again in its own form.
-    rules = ir.Rules(ir.Patterns(), ["stablehlo"], FOLDER)
-    with ir.Conversion(rules, ir.make_module([])).active() as builder:
+    rules = ir.Rules(ir.Patterns(), ["stablehlo"], folder)
+    conversion = ir.Conversion(rules, ir.make_module([]))
+    conversion.expect([*op.operand_types, *op.types])
+    with conversion.active() as builder:
         result = form(*map(Value, op.operands))
     Rewriter.inline_block(builder.block, InsertPoint.before(op))
     Rewriter.replace_op(op, [], [result.ssa])

@@ -5,6 +5,7 @@ python_library(
     visibility = ["//:compiler_users"],
     deps = [
         "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/expr",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/tosa/ops",
         "//compiler/tflower_compiler/tosa/to_core",

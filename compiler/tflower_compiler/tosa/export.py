@@ -1,4 +1,4 @@
-"""Writes TOSA 1.0 that other tools accept."""
+"""Writes TOSA that other tools accept: version 1.0, unless a size is unknown."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tflower_compiler.tosa import approximations, variables
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.canonicalize import FOLDER
 from tflower_compiler.tosa.captures import isolate_regions
+from tflower_compiler.tosa.dynamic_forms import TosaSizes
 from tflower_runtime.errors import UnsupportedError
 
 __all__ = ["export_module", "prepare_for_export"]
@@ -82,6 +83,8 @@ def power(x: tosa.Value, y: tosa.Value, *, op: ir.Op) -> tosa.Value:
 def prepare_for_export(module: ir.Module) -> ir.Module:
     """Leave plain TOSA: no op of our own, no call, no unsigned type, and no captured value."""
     prepared = ir.convert_module(module, _RULES, partial=True, selects=ir.is_public)
+    for function in ir.functions(prepared).values():
+        TosaSizes().write(function)
     variables.to_tosa(prepared)
     _make_signless(prepared)
     for function in ir.functions(prepared).values():
@@ -139,7 +142,10 @@ def export_module(module: ir.Module, source_ops: Mapping[str, str] | None = None
     for type_ in [*ir.argument_types(function), *ir.result_types(function)]:
         if reason := tosa.why_not("func.func", [type_], []):
             raise UnsupportedError(f"an input or output is {type_}, but {reason}")
-    notes = "".join(f"// {line}\n" for line in _differences(module))
+    lines = list(_differences(module))
+    if not all(type_.is_static for type_ in ir.argument_types(function)):
+        lines.append("Unknown sizes need TOSA 1.1, with the extension `shape`.")
+    notes = "".join(f"// {line}\n" for line in lines)
     return notes + ir.print_module(exported, generic=True)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import chlo, expand, hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
 from tflower_runtime.errors import InputError, UnsupportedError
 from tflower_tf.lowerings import PATTERNS
 from tflower_tf.lowerings.random_ops import declare_counters
@@ -57,12 +58,17 @@ def legalize_tf(
     if use_tf2xla_fallback:
         rules = replace(rules, patterns=rules.patterns | _fallback(module, device_type))
     declare_counters(module)
-    converted = ir.convert_module(
-        module, rules, partial=allow_partial_conversion, selects=ir.is_public
-    )
-    # The text is for other tools too, so it keeps the meaning that the specification gives it.
-    for function in ir.functions(converted).values():
-        del function.attributes[ir.FLUSHES_SUBNORMALS]
+    members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]
+    left: list[ir.Failure] = []
+    for function in filter(ir.is_public, ir.functions(module).values()):
+        member, failures = ir.convert_for_any_size(function, rules, module, StablehloSizes)
+        # The text is for other tools too, so it keeps the meaning that the specification gives it.
+        del member.attributes[ir.FLUSHES_SUBNORMALS]
+        members.append(member)
+        left += [failure for failure in failures if failure.remains]
+    if left and not allow_partial_conversion:
+        raise ir.unsupported_error(left)
+    converted = ir.make_module(members)
     keep_callees(converted, module)
     return converted
 

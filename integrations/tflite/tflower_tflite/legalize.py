@@ -10,6 +10,7 @@ from tflower_compiler import ir
 from tflower_compiler.canonicalize import FOLDER
 from tflower_compiler.tosa import export as _export_pass  # noqa: F401
 from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.dynamic_forms import TosaSizes
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_tf import legalize as tf_legalize
 from tflower_tf.lowerings import calls
@@ -48,9 +49,9 @@ def _to_tosa(module: ir.Module, patterns: ir.Patterns, denylist: Sequence[str] =
     rules = ir.Rules((patterns | _PASS_PATTERNS).without(denylist), ("tosa", "stablehlo"), FOLDER)
     members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]
     for function in filter(ir.is_public, ir.functions(module).values()):
-        conversion = ir.Conversion(rules, module)
-        members.append(conversion.run(function))
-        for failure in conversion.failures:
+        member, failures = ir.convert_for_any_size(function, rules, module, TosaSizes)
+        members.append(member)
+        for failure in failures:
             if failure.op is not None and failure.reason:
                 ir.set_attribute(failure.op, "tflower.declined", failure.reason)
     converted = ir.make_module(members)

@@ -92,8 +92,8 @@ def why_not(
     """The reason why TOSA has no op `name` of these types and attributes, or None if it has."""
     tensors = [type_ for type_ in (*operands, *results) if type_.special != "!tosa.shape"]
     for type_ in tensors if _LIMITS_SHAPES.get() else ():
-        if not type_.is_static:
-            return "TOSA needs static shapes"
+        if not type_.is_ranked:
+            return "TOSA needs to know the rank of a tensor"
         if len(type_.shape) > MAX_RANK:
             return f"TOSA has no tensors of rank {len(type_.shape)}"
         if 0 in type_.shape:

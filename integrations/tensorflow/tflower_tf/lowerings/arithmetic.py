@@ -10,9 +10,9 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core.size_values import follows_from_sizes
+from tflower_compiler.expr.sizes import is_at_most, same
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.registry import lowers
 
 Formula = Callable[..., Value]
@@ -45,8 +45,10 @@ def _on_floats(rounding: Formula) -> Formula:
 
 
 def _checked_divisor(x: Value, y: Value) -> Value:
-    if _is_integer(y) and x.size:
-        hlo.check(hlo.not_equal(y, 0), "integer division by zero")
+    if _is_integer(y) and not same(x.size, 0):
+        # Nothing is divided if `x` is empty.
+        divisors = y if is_at_most(1, x.size) else hlo.broadcast_all(x, y)[1]
+        hlo.check(hlo.not_equal(divisors, 0), "integer division by zero")
     return y
 
 
@@ -180,11 +182,10 @@ lower_formulas(
 def equality(x: Value, y: Value, *, incompatible_shape_error: bool = True, op: ir.Op) -> Value:
     require_numbers(x, y)
     is_negated = op.name == "tf.NotEqual"
-    try:
-        hlo.common_shape(x.shape, y.shape)
-    except InvalidModelError:
-        if incompatible_shape_error:
-            raise
+    pairs = [
+        pair for pair in zip(x.shape[::-1], y.shape[::-1]) if not any(same(n, 1) for n in pair)
+    ]
+    if not incompatible_shape_error and any(a != b and 1 not in (a, b) for a, b in pairs):
         return hlo.constant(is_negated)
     return hlo.compare(x, y, "NE" if is_negated else "EQ")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tflower_compiler import ir
@@ -19,7 +21,7 @@ class _Channels:
     def __init__(self, x: Value, op: ir.Op) -> None:
         self.shape = x.shape
         self.axis = hlo.normalize_axis(1 if has_channels_first(op) else -1, x.rank)
-        self.samples = x.size // max(x.shape[self.axis], 1)
+        self.samples = math.prod(n for axis, n in enumerate(x.shape) if axis != self.axis)
 
     def spread(self, vector: Value) -> Value:
         if vector.shape != (self.shape[self.axis],):

@@ -113,13 +113,13 @@ def _is_only_summed(axes: ir.SSAValue) -> bool:
 @lowers("tf.BroadcastGradientArgs")
 def broadcast_axes(first: Integers, second: Integers, *, op: ir.Op) -> list[Value]:
     """The axes along which each operand's gradient is summed."""
-    rank = len(hlo.common_shape(checked_shape(first), checked_shape(second)))
+    rank = len(common := hlo.common_shape(checked_shape(first), checked_shape(second)))
     # To sum an axis of 1 changes nothing, so a symbolic size needs no guard against being 1.
     is_free = any_symbolic(first + second) and all(map(_is_only_summed, op.results))
 
     def summed(shape: ir.Shape) -> list[int]:
         padded = (1,) * (rank - len(shape)) + shape
-        if is_free:
+        if is_free and all(same(size, 1) or same(size, n) for size, n in zip(padded, common)):
             return [axis for axis, size in enumerate(padded) if same(size, 1)]
         return [axis for axis, size in enumerate(padded) if size == 1 and first != second]
 

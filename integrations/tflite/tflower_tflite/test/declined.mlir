@@ -24,12 +24,12 @@ func.func @empty(%x: tensor<0xf32>) -> tensor<0xf32> {
   func.return %0 : tensor<0xf32>
 }
 
-// CHECK-LABEL: @unknown_size(
+// CHECK-LABEL: @unknown_rank(
 // CHECK: "tfl.exp"
 // CHECK-SAME: tflower.declined = "the shape of its operand 'x' is not known"
-func.func @unknown_size(%x: tensor<?xf32>) -> tensor<?xf32> {
-  %0 = "tfl.exp"(%x) : (tensor<?xf32>) -> tensor<?xf32>
-  func.return %0 : tensor<?xf32>
+func.func @unknown_rank(%x: tensor<*xf32>) -> tensor<*xf32> {
+  %0 = "tfl.exp"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+  func.return %0 : tensor<*xf32>
 }
 
 // CHECK-LABEL: @run_time_shape(

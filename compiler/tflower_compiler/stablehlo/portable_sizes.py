@@ -1,0 +1,293 @@
+"""Forms of ops on symbolic sizes that do without the dynamic ops which few compilers take.
+
+IREE, for one, has no `dynamic_reshape`, `dynamic_pad` or `dynamic_gather`, though it rewrites
+some other ops to them. It slides no convolution along an axis of unknown size, and takes no update
+of such a size. These forms come down to slices, plain products, and lookups at computed positions.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.expr.sizes import any_symbolic, is_at_most, maximum, same
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.dynamic_forms import without_padding
+from tflower_compiler.stablehlo.expand.regions import vectorized
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_compiler.stablehlo.hlo.dimensions import DotDimensions, GatherDimensions, other_axes
+
+
+def form_of(op: ir.Op) -> Callable[..., Value] | None:
+    """What to write for `op`, as a function of it and its operands."""
+    if not ir.is_sized(op):
+        return None
+    name = op.name.removeprefix("stablehlo.")
+    if name == "dot_general" and not _is_matrix_product(op):
+        return _dot_general
+    if name == "dynamic_update_slice" and op.operand_types[1].is_sized:
+        return lambda op, x, update, *starts: _updated(x, update, starts)
+    if name == "reshape" and op.types[0].is_sized:
+        return _reshape
+    if name == "gather" and not _is_look_up(op):
+        return _gather
+    if name == "convolution" and _needs_slices(op):
+        return _convolution
+    if name == "pad" and not _only_adds(op["edge_padding_low"] + op["edge_padding_high"]):
+        return lambda op, x, filler: _pad(
+            x, filler, op["edge_padding_low"], op["edge_padding_high"], op["interior_padding"]
+        )
+    if name == "reduce_window" and len(op.results) == 1:
+        if any_symbolic(op["window_dimensions"]):
+            return None
+        if not _is_pooling(op):
+            return _window_by_slices
+        return _reduce_window if ir.sized_attributes(op) else None
+    return None
+
+
+def _look_up(x: Value, positions: Sequence[Value]) -> Value:
+    """`x[*positions]`, for positions of one shape. The other axes must have fixed sizes."""
+    rank, count = positions[0].rank, len(positions)
+    indices = positions[0]
+    if count > 1:
+        columns = [hlo.broadcast_in_dim(p, (*p.shape, 1), range(rank)) for p in positions]
+        indices = hlo.concatenate(columns, rank)
+    dimensions = GatherDimensions(
+        offset_dims=range(rank, rank + x.rank - count),
+        collapsed_slice_dims=range(count),
+        start_index_map=range(count),
+        index_vector_dim=rank,
+    )
+    return hlo.gather(x, indices, dimensions, (1,) * count + x.shape[count:])
+
+
+def _is_look_up(op: ir.Op) -> bool:
+    numbers, rank = op["dimension_numbers"], len(op.operand_types[1].shape)
+    is_plain = numbers.index_vector_dim == rank or len(numbers.start_index_map) > 1
+    return is_plain and not numbers.operand_batching_dims and not ir.sized_attributes(op)
+
+
+def _groups(old: ir.Shape, new: ir.Shape) -> Iterator[tuple[range, range]]:
+    """The shortest runs of axes that hold the same elements in both shapes."""
+    first = other_first = 0
+    for end, other_end in itertools.product(range(1, len(old)), range(1, len(new))):
+        is_later = end > first and other_end > other_first
+        if is_later and same(math.prod(old[first:end]), math.prod(new[other_first:other_end])):
+            yield range(first, end), range(other_first, other_end)
+            first, other_first = end, other_end
+    yield range(first, len(old)), range(other_first, len(new))
+
+
+def _reshape(op: ir.Op, x: Value) -> Value:
+    shape = op.types[0].shape
+    axes: list[int] = []
+    for axis, size in enumerate(shape):
+        if len(axes) < x.rank and same(size, x.shape[len(axes)]):
+            axes.append(axis)
+    if len(axes) == x.rank:
+        return hlo.broadcast_in_dim(x, shape, axes)
+    old, new = x.shape, shape
+    while min(len(old), len(new)) > 1 and not any_symbolic(old[-1:]) and same(old[-1], new[-1]):
+        old, new = old[:-1], new[:-1]
+    positions = []
+    for old_axes, new_axes in _groups(old, new):
+        flat = hlo.iota(new, new_axes[0], np.int64)
+        for axis in new_axes[1:]:
+            flat = flat * new[axis] + hlo.iota(new, axis, np.int64)
+        digits = []
+        for axis in reversed(old_axes[1:]):
+            digits.append(hlo.remainder(flat, old[axis]))
+            flat = hlo.divide(flat, old[axis])
+        positions += [flat, *reversed(digits)]
+    return _look_up(x, positions)
+
+
+def _gather(op: ir.Op, x: Value, indices: Value) -> Value:
+    """Every axis up to the last that is not a whole one of fixed size gets positions."""
+    numbers, lengths = op["dimension_numbers"], op["slice_sizes"]
+    shape, vector_axis = op.types[0].shape, numbers.index_vector_dim
+    windows = dict(zip(numbers.window_axes(x.rank), numbers.offset_dims, strict=True))
+    count, rank = x.rank, len(shape)
+    while count > 1 and windows.get(count - 1) == rank - 1:
+        size = x.shape[count - 1]
+        if any_symbolic([size]) or not same(size, lengths[count - 1]):
+            break
+        count, rank = count - 1, rank - 1
+    outer, batch_axes = shape[:rank], other_axes(len(shape), numbers.offset_dims)
+    of_indices = dict(zip(other_axes(indices.rank, [vector_axis]), batch_axes, strict=True))
+    batching = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    counted = windows | {axis: of_indices[other] for axis, other in batching}
+    wide, positions = hlo.convert(indices, np.int64), []
+    for axis in range(count):
+        parts = [hlo.iota(outer, counted[axis], np.int64)] if axis in counted else []
+        if axis in numbers.start_index_map:
+            start = wide
+            if vector_axis < indices.rank:
+                number = list(numbers.start_index_map).index(axis)
+                column = hlo.slice_axis(wide, vector_axis, number, number + 1)
+                start = hlo.reduce_sum(column, [vector_axis])
+            start = hlo.clamp(start, 0, x.shape[axis] - lengths[axis])
+            parts.append(hlo.broadcast_in_dim(start, outer, batch_axes))
+        positions.append(sum(parts[1:], parts[0]) if parts else hlo.full(outer, 0, np.int64))
+    return _look_up(x, positions)
+
+
+def _updated(x: Value, update: Value, starts: Sequence[Value]) -> Value:
+    """Each element of `x`, or the one of `update` that lies over it."""
+    count = x.rank
+    while not any_symbolic([x.shape[count - 1]]) and same(
+        x.shape[count - 1], update.shape[count - 1]
+    ):
+        count -= 1
+    outer, positions, covered = x.shape[:count], [], []
+    for axis, (whole, part) in enumerate(zip(outer, update.shape)):
+        position = hlo.iota(outer, axis, np.int64)
+        if not same(whole, part):
+            position -= hlo.clamp(hlo.convert(starts[axis], np.int64), 0, whole - part)
+            covered.append((position >= 0) & (position < part))
+        positions.append(position)
+    if not covered:
+        return update
+    is_covered = hlo.broadcast_in_dim(
+        functools.reduce(operator.and_, covered), x.shape, range(count)
+    )
+    # An update may be empty, and a lookup needs something to find.
+    spare = [int(not is_at_most(1, size)) for size in update.shape]
+    if any(spare):
+        update = hlo.pad(update, 0, [0] * x.rank, spare)
+    return hlo.select(is_covered, _look_up(update, positions), x)
+
+
+def _is_matrix_product(op: ir.Op) -> bool:
+    batch = len(op["dot_dimension_numbers"].lhs_batching_dimensions)
+    is_plain = batch <= 1 and op["dot_dimension_numbers"] == _matrix_dimensions(batch)
+    return is_plain and all(len(type_.shape) == batch + 2 for type_ in op.operand_types)
+
+
+def _matrix_dimensions(batch: int) -> DotDimensions:
+    return DotDimensions(range(batch), range(batch), [batch + 1], [batch])
+
+
+def _dot_general(op: ir.Op, lhs: Value, rhs: Value) -> Value:
+    def merged(x: Value, *groups: Sequence[int]) -> Value:
+        shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
+        order = [axis for group in groups for axis in group]
+        return _reshaped(_transposed(x, order), shape if groups[0] else shape[1:])
+
+    numbers, [result] = op["dot_dimension_numbers"], op.types
+    batch, summed = numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions
+    lhs = merged(lhs, batch, other_axes(lhs.rank, [*batch, *summed]), summed)
+    batch, summed = numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions
+    rhs = merged(rhs, batch, summed, other_axes(rhs.rank, [*batch, *summed]))
+    product = hlo.dot_general(lhs, rhs, _matrix_dimensions(lhs.rank - 2), result.dtype)
+    return _reshaped(product, result.shape)
+
+
+def _transposed(x: Value, order: list[int]) -> Value:
+    return x if order == sorted(order) else hlo.transpose(x, order)
+
+
+def _reshaped(x: Value, shape: Sequence[int]) -> Value:
+    return x if same(x.shape, shape) else hlo.emit("reshape", [x], shape, x.dtype)
+
+
+def _only_adds(amounts: Sequence[int]) -> bool:
+    return not any_symbolic(amounts) and min(amounts) >= 0
+
+
+def _pad(
+    x: Value, filler: Value, before: Sequence[int], after: Sequence[int], interior: Sequence[int]
+) -> Value:
+    if any(interior):
+        x = hlo.pad(x, filler, [0] * x.rank, [0] * x.rank, interior)
+    if _only_adds([*before, *after]):
+        return hlo.pad(x, filler, before, after) if any([*before, *after]) else x
+    limits = [low + size + high for low, size, high in zip(before, x.shape, after, strict=True)]
+    lows, highs = ([maximum(amount, 0) for amount in side] for side in (before, after))
+    if _only_adds([*lows, *highs]):
+        x = _pad(x, filler, lows, highs, ())
+    else:
+        whole = [low + size + high for low, size, high in zip(lows, x.shape, highs, strict=True)]
+        starts = [hlo.constant(low, np.int64) for low in lows]
+        x = hlo.dynamic_update_slice(hlo.broadcast_to(filler, whole), x, starts)
+    cuts = [low - amount for low, amount in zip(lows, before, strict=True)]
+    return _slice(x, cuts, limits, [1] * x.rank)
+
+
+def _slice(x: Value, starts: Sequence[int], shape: Sequence[int], strides: Sequence[int]) -> Value:
+    """As `hlo.slice_`, for one that is known to fit though its symbols may not prove it."""
+    limits = [start + (n - 1) * step + 1 for start, n, step in zip(starts, shape, strides)]
+    bounds = {"start_indices": starts, "limit_indices": limits, "strides": strides}
+    return hlo.emit("slice", [x], shape, x.dtype, **{key: tuple(n) for key, n in bounds.items()})
+
+
+def _reduce_window(op: ir.Op, x: Value, initial: Value) -> Value:
+    _, _, amounts, attributes = without_padding(op)
+    operands, block = [_pad(x, initial, *amounts), initial], op.regions[0].detach_block(0)
+    return Value(ir.emit_many(op.name, operands, op.types, attributes, [block])[0].ssa)
+
+
+def _is_pooling(op: ir.Op) -> bool:
+    window = op["window_dimensions"]
+    is_dense = {*op.get("base_dilations", ()), *op.get("window_dilations", ())} <= {1}
+    return is_dense and len(window) == 4 and window[0] == window[-1] == 1
+
+
+def _window_by_slices(op: ir.Op, x: Value, initial: Value) -> Value:
+    x, shape, ones = _pad(x, initial, *without_padding(op)[2]), op.types[0].shape, [1] * x.rank
+    total, combine = hlo.broadcast_to(initial, shape), vectorized(op.blocks[0])
+    for corner in _corners(op["window_dimensions"], op.get("window_dilations", ones)):
+        [total] = combine(total, _slice(x, corner, shape, op.get("window_strides", ones)))
+    return total
+
+
+def _corners(extents: Sequence[int], dilations: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    return itertools.product(*(range(0, n * gap, gap) for n, gap in zip(extents, dilations)))
+
+
+def _needs_slices(op: ir.Op) -> bool:
+    sizes = zip(op["dimension_numbers"].output, op.types[0].shape, strict=True)
+    is_unknown = any_symbolic(size for name, size in sizes if name not in "bf")
+    is_unknown |= op["feature_group_count"] > 1
+    is_plain = op["batch_group_count"] == 1 and not any(op.get("window_reversal", ()))
+    return is_unknown and is_plain and not op.operand_types[1].is_sized
+
+
+def _convolution(op: ir.Op, x: Value, kernel: Value) -> Value:
+    """Each place of the kernel meets a slice of the image."""
+    _, [filler], amounts, _ = without_padding(op)
+    layouts, [result], groups = op["dimension_numbers"], op.types, op["feature_group_count"]
+    spatial = [str(number) for number in range(x.rank - 2)]
+    order = ["b", *spatial, "f"]
+    x = _transposed(_pad(x, filler, *amounts), [list(layouts.input).index(n) for n in order])
+    kernel = _transposed(kernel, [list(layouts.kernel).index(n) for n in [*spatial, "i", "o"]])
+    x, kernel = hlo.convert(x, result.dtype), hlo.convert(kernel, result.dtype)
+    *outer, _ = [result.shape[list(layouts.output).index(name)] for name in order]
+    *extents, inputs, outputs = kernel.shape
+    strides = [1, *op.get("window_strides", [1] * len(spatial)), 1]
+    corners = _corners(extents, op.get("rhs_dilation", [1] * len(spatial)))
+    parts = [_slice(x, [0, *corner, 0], [*outer, x.shape[-1]], strides) for corner in corners]
+    matrix = hlo.reshape(kernel, [len(parts) * inputs, outputs])
+    if inputs == 1 and outputs == groups:
+        rows = [hlo.slice_axis(matrix, 0, number, number + 1) for number in range(len(parts))]
+        total = functools.reduce(operator.add, map(operator.mul, parts, rows))
+    else:
+        products = [_group_product(parts, matrix, group, groups) for group in range(groups)]
+        total = hlo.concatenate(products, -1) if groups > 1 else products[0]
+    return _transposed(total, [order.index(name) for name in layouts.output])
+
+
+def _group_product(parts: Sequence[Value], matrix: Value, group: int, groups: int) -> Value:
+    def share(x: Value) -> Value:
+        width = x.shape[-1] // groups
+        return hlo.slice_axis(x, -1, group * width, (group + 1) * width) if groups > 1 else x
+
+    patches = hlo.concatenate(list(map(share, parts)), -1)
+    return hlo.dot_general(patches, share(matrix), DotDimensions([], [], [patches.rank - 1], [0]))

@@ -1,0 +1,78 @@
+"""TOSA with unknown sizes, which Arm's tools validate but do not run.
+
+So the interpreter runs the text for each shape, and the result is compared with TensorFlow's.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tflower import testing
+from tflower.testing import uniform
+from tflower_compiler import core, ir, pipeline
+from tflower_compiler.core.interpreter import run_block
+from tflower_tools import cli
+
+TARGET = "specification_version=1.1.draft profiles=pro_int,pro_fp extensions=shape"
+ON_SHAPES = {
+    "tosa.add_shape": np.add,
+    "tosa.sub_shape": np.subtract,
+    "tosa.mul_shape": np.multiply,
+    "tosa.div_floor_shape": np.floor_divide,
+    "tosa.max_shape": np.maximum,
+    "tosa.concat_shape": lambda *parts: np.concatenate(parts),
+}
+PATTERNS = ir.Patterns()
+
+
+@PATTERNS.lowers("tosa.dim")
+def dim(x: ir.Value, *, axis: int):
+    return core.constant(np.int64([x.shape[axis]]))
+
+
+@PATTERNS.lowers(*ON_SHAPES)
+def on_shapes(*shapes: ir.Constant[np.ndarray], op: ir.Op):
+    result = ON_SHAPES[op.name](*shapes)
+    assert result.min() >= 0
+    return core.constant(result)
+
+
+def interpreted(text, *arrays):
+    module = ir.parse_module(text, is_generated=True)
+    rules = core.lowering.RULES
+    conversion = ir.Conversion(ir.Rules(rules.patterns | PATTERNS, rules.legal_dialects), module)
+    function = conversion.run(pipeline.entry_function(module), list(map(ir.Type.of, arrays)))
+    assert not conversion.failures, ir.unsupported_error(conversion.failures)
+    return run_block(function.body.block, arrays, {})
+
+
+class UnknownSizesTest(testing.TracedModuleTestCase):
+    def test_one_text_serves_several_sizes(self):
+        kernel = uniform([3, 3, 2, 4])
+
+        @tf.function(input_signature=[tf.TensorSpec([None, None, None, 2])], autograph=False)
+        def describe(images):
+            features = tf.nn.max_pool2d(tf.nn.conv2d(images, kernel, 2, "SAME"), 3, 2, "SAME")
+            return features - tf.reduce_mean(features, [1, 2], keepdims=True)
+
+        folder = Path(self.create_tempdir())
+        model, text = folder / "model.tflite", folder / "model.mlir"
+        functions = [describe.get_concrete_function()]
+        model.write_bytes(
+            tf.lite.TFLiteConverter.from_concrete_functions(functions, describe).convert()
+        )
+        options = ["--to=tosa", "--input-shape=?x?x1..64x2", "--output", str(text)]
+        self.assertEqual(cli.main(["import", str(model), *options]), 0)
+        checks = [f"--tosa-attach-target={TARGET}", "--tosa-validate=strict-op-spec-alignment"]
+        validator = Path(os.environ["TFLOWER_TOSA_TOOLS"], "tosa-opt")
+        subprocess.run([validator, text, *checks, "-o", os.devnull], check=True)
+        for shape in [1, 1, 1, 2], [2, 5, 8, 2], [3, 12, 7, 2]:
+            [result] = interpreted(text.read_text("utf-8"), images := uniform(shape))
+            np.testing.assert_allclose(result, describe(images), rtol=1e-5, atol=1e-5)
+
+
+if __name__ == "__main__":
+    testing.main()
