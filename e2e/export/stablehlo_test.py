@@ -83,7 +83,7 @@ class CommandTest(testing.TracedModuleTestCase):
 
     def test_a_size_that_must_be_a_number_is_refused(self):
         with contextlib.redirect_stderr(io.StringIO()) as errors:
-            self.exported(lambda x: tf.abs(tf.signal.fft(tf.complex(x, x))), [2, None], status=1)
+            self.exported(lambda x: tf.abs(tf.signal.fft(tf.complex(x, x))), [2, None], status=2)
         self.assertRegex(errors.getvalue(), "tf.FFT .*needs a number for axis 1 of the input 'x'")
 
     def exported(self, function, *shapes, status):
