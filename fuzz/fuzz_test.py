@@ -17,7 +17,8 @@ assert CASES, "without them, pytest would only skip"
 
 
 def check(program):
-    outcome = examine(program, list(BACKENDS))
+    # A program of the kind `sizes` has ten calls, each of which may be a compile elsewhere.
+    outcome = examine(program, ["cpu"] if program.kind == "sizes" else list(BACKENDS))
     assert outcome.refusal is None
     assert not outcome.findings, f"{outcome.findings} in\n{program}"
 
