@@ -156,7 +156,7 @@ def _hints(module: ir.Module) -> Shapes:
     return tuple(tuple(map(hint, type_.shape)) for type_ in types)
 
 
-class VulkanBackend(PacksWeights):
+class VulkanBackend(PacksWeights, TakesSymbols):
     """Generates shaders for a device, given by its number or by part of its name."""
 
     def __init__(self, threads: int | None = None, device: int | str | None = None) -> None:

@@ -12,6 +12,7 @@ from tflower_compiler.core.attention import PROBABILITY, PRODUCT, Attention
 from tflower_compiler.core.attention_fusion import fuse_attention
 from tflower_compiler.core.kernels import SCATTER, Kernel, domain_of
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import is_symbolic, typical
 from tflower_compiler.vulkan.splitting import in_rounds
 
 _MOST_SCORES = 1 << 22
@@ -42,9 +43,10 @@ def split_attention(module: ir.Module) -> ir.Module:
 
 def _part_sizes(attention: Attention) -> dict[Expr, int]:
     """How much of each axis a round takes. Rows stay together, since they share their keys."""
-    room, sizes = max(_MOST_SCORES // attention.place.extent, 1), {}
+    room, sizes = max(_MOST_SCORES // typical(attention.place.extent), 1), {}
     for axis in reversed([*attention.batches, *attention.rows]):
-        sizes[axis] = -(-axis.extent // -(-axis.extent // room))
+        extent = typical(axis.extent)
+        sizes[axis] = -(-extent // -(-extent // room))
         room //= sizes[axis]
     return sizes
 
@@ -52,12 +54,19 @@ def _part_sizes(attention: Attention) -> dict[Expr, int]:
 def _part(
     attention: Attention, sizes: dict[Expr, int], counts: list[int], number: Expr, so_far: Tensor
 ) -> ir.Value:
-    """`so_far` with the results of one round. The last part of an axis overlaps the one before."""
+    """`so_far` with the results of one round.
+
+    The last part of an axis overlaps the one before. If there may be none, it repeats its end.
+    """
     kernel, place = attention.kernel, attention.place
     extents = tuple(sizes.get(axis, axis.extent) for axis in kernel.domain)
     inside = dict(zip(kernel.domain, domain_of(extents), strict=True))
     moves, is_new = {}, expr.TRUE
     for (axis, size), part in zip(sizes.items(), expr.unflatten(number, counts), strict=True):
+        if is_symbolic(axis.extent):
+            moves[axis] = expr.minimum(index := part * size + inside[axis], axis.extent - 1)
+            is_new &= index < axis.extent
+            continue
         moves[axis] = expr.minimum(part * size, axis.extent - size) + inside[axis]
         if axis.extent % size:
             is_new &= moves[axis] >= part * size

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tflower_compiler import ir, pipeline
+from tflower_compiler.expr.sizes import Scope
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
 from tflower_compiler.vulkan import attention, passes
@@ -30,14 +31,36 @@ def traced(shapes):
 @pytest.mark.parametrize("rows_at_once", [8, 50], ids=["parts_of_a_head", "two_heads"])
 def test_rounds_cover_every_query(run, monkeypatch, rows_at_once):
     monkeypatch.setattr(attention, "_MOST_SCORES", rows_at_once * 24)
-    shapes, texts = [(2, 3, 23, 8), (2, 24, 8), (2, 24, 12)], {}
-    arrays = [np.random.default_rng(n).normal(size=shape) for n, shape in enumerate(shapes)]
+    assert_attends(in_rounds(run, 23, 24), 23, 24)
+
+
+def test_rounds_cover_any_number_of_queries_and_keys(run, monkeypatch):
+    monkeypatch.setattr(attention, "_MOST_SCORES", 8 * 24)
+    scope = Scope()
+    general = in_rounds(run, scope.symbol(23), scope.symbol(24))
+    for lengths in (2, 3), (35, 41):
+        assert_attends(general.for_shapes(shapes_for(*lengths)), *lengths)
+
+
+def shapes_for(queries, keys):
+    return [(2, 3, queries, 8), (2, keys, 8), (2, keys, 12)]
+
+
+def in_rounds(run, *lengths):
+    texts = {}
     executable = run.backend.compile(
-        traced(shapes), lambda level, module: texts.update({level: ir.print_module(module)})
+        traced(shapes_for(*lengths)),
+        lambda level, module: texts.update({level: ir.print_module(module)}),
     )
     assert "core.while" in texts["core"]
+    return executable
+
+
+def assert_attends(executable, *lengths):
+    shapes = shapes_for(*lengths)
+    arrays = [np.random.default_rng(n).normal(size=shape) for n, shape in enumerate(shapes)]
     [result] = executable.run([np.float32(array) for array in arrays], {})
-    powers = np.exp(np.einsum("ghre,gke->ghrk", *arrays[:2])) * np.tri(23, 24)
+    powers = np.exp(np.einsum("ghre,gke->ghrk", *arrays[:2])) * np.tri(*lengths)
     expected = np.einsum("ghrk,gke->rghe", powers / powers.sum(-1, keepdims=True), arrays[2])
     np.testing.assert_allclose(result, expected, atol=1e-5)
 

@@ -6,21 +6,25 @@ the tensors that its plan puts at the same offset share a buffer.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
+from tflower_compiler.expr.sizes import any_symbolic, is_symbolic, typical
 from tflower_compiler.ir.weights import Weight
 from tflower_compiler.loops import program
 from tflower_compiler.loops.statements import OUTPUT, buffer_names
 from tflower_compiler.loops.storage import SMALLEST_VARIABLE_IN_PLACE
+from tflower_compiler.vulkan.call_sizes import Table, padded, without_symbols
 from tflower_compiler.vulkan.targets import Target
-from tflower_compiler.vulkan.wgsl_kernels import Place, part_bytes, shader_text, workgroup_grid
+from tflower_compiler.vulkan.wgsl_kernels import Place, Shader, part_bytes, shader_of
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.vulkan import journal
 from tflower_runtime.vulkan.executable import Signature
 from tflower_runtime.vulkan.program import (
     BUFFER_UNIT,
+    WORD_BYTES,
     Binding,
     Branch,
     Copy,
@@ -37,7 +41,7 @@ _MOST_UNROLLED_STEPS = 20_000
 
 A judgement: it covers 2,000 rounds of 10 kernels, and every call has to record them all.
 """
-_GATHERED = "gathered"
+_GATHERED, _TABLE = "gathered", "table"
 
 # Indices are clamped anyway, so a call can go on after a failure, until its next read-back.
 _CHECK = """@group(0) @binding(0) var<storage, read_write> status: u32;
@@ -60,6 +64,17 @@ def device_program(module: ir.Module, function: ir.Function, target: Target) -> 
     return _ProgramBuilder(module, target, ir.flushes_subnormals(function)).build(function)
 
 
+def _scratch_offsets(function: ir.Function) -> dict[ir.Op, int]:
+    """For symbolic sizes: where buffers would typically lie. No two live at once at one offset."""
+    offsets: dict[ir.Op, int] = {}
+    ends: list[int] = []
+    for op in program.scratch_buffers(function):
+        if (after := op.get("after")) is not None:
+            offsets[op] = max((ends[number] for number in after), default=0)
+            ends.append(offsets[op] + buffer_size(typical(op.types[0].nbytes)))
+    return offsets
+
+
 class _ProgramBuilder:
     def __init__(self, module: ir.Module, target: Target, flushes: bool) -> None:
         self._flushes = flushes
@@ -70,28 +85,35 @@ class _ProgramBuilder:
         self._journals: dict[int, int] = {}
         self._buffers: dict[ir.SSAValue, int] = {}
         self._shared: dict[object, int] = {}
-        self._shaders: dict[tuple[object, ...], str] = {}
+        self._shaders: dict[tuple[object, ...], Shader] = {}
+        self._needs: dict[tuple[int, int], None] = {}
+        self._table = Table()
+        self._offsets: dict[ir.Op, int] = {}
         self._messages: list[str] = []
         self._guesses: list[int] = []
 
     def build(self, function: ir.Function) -> DeviceCode:
         block, (read, written) = function.body.block, state_names(function)
-        for argument in block.args:
+        given, scope = list(block.args), ir.scope_of(function)
+        if scope is not None:
+            del given[program.table_position(function)]
+        for argument in given:
             self._buffers[argument] = self._buffer(ir.type_of(argument).nbytes)
+        self._offsets = _scratch_offsets(function)
         # The device's copy of an input is ours to overwrite.
         for op in ir.walk(block):
             if op.name == program.DISPATCH and op.get("unless_same"):
-                self._buffers[op.operands[0]] = self._buffers[op.operands[-1]]
+                self._buffers[op.operands[0]] = self._buffers[op.operands[1]]
         for variable in program.variables_in_place(function).values():
             number = self._buffers[variable]
             self._journals[number] = self._buffer(journal.buffer_bytes(self._sizes[number]))
         steps = self._steps(block)
-        arguments = [self._buffers[argument] for argument in block.args]
+        arguments = [self._buffers[argument] for argument in given]
         outputs = [self._buffers[value] for value in ir.terminator(block).operands]
         types = [(type_.shape, type_.dtype) for type_ in ir.result_types(function)]
         inputs, results = len(arguments) - len(read), len(outputs) - len(written)
         # The results are read back through one buffer, with the status after them.
-        total = sum(self._sizes[number] for number in outputs[:results])
+        total = sum(padded(type_.nbytes) for type_ in ir.result_types(function)[:results])
         self._require_room("the results have", total, BUFFER_UNIT)
         # A variable that each call replaces would need new bind groups each time.
         unchanged = [
@@ -110,13 +132,18 @@ class _ProgramBuilder:
             frozenset([*unchanged, *self._journals]),
             self._journals,
             self._shared.get("status"),
+            list(self._needs),
+            [(self._shared[_TABLE], self._table.words)] if self._table.words else [],
         )
+        built, layout = (built, None) if scope is None else without_symbols(built, function, scope)
         new_state = dict(zip(written, types[results:]))
-        signature = Signature(types[:results], read, new_state, self._messages, self._guesses)
+        signature = Signature(
+            types[:results], read, new_state, self._messages, self._guesses, layout
+        )
         return DeviceCode(built, signature, self._weights)
 
     def _require_room(self, subject: str, size: int, spare: int = 0) -> None:
-        if buffer_size(size) + spare > self._target.buffer_bytes:
+        if size > (self._target.buffer_bytes - spare) // BUFFER_UNIT * BUFFER_UNIT:
             raise UnsupportedError(
                 f"{subject} {size} bytes, and a buffer of {self._target.name} "
                 f"holds at most {self._target.buffer_bytes - spare}"
@@ -128,13 +155,21 @@ class _ProgramBuilder:
         number = len(self._sizes) if key is None else self._shared.setdefault(key, len(self._sizes))
         if number == len(self._sizes):
             self._sizes.append(0)
-        self._sizes[number] = max(self._sizes[number], buffer_size(size))
+        if is_symbolic(size):
+            self._needs[number, size] = None
+        else:
+            self._sizes[number] = max(self._sizes[number], buffer_size(size))
         return number
 
     def _constant(self, content: bytes) -> int:
         number = self._buffer(len(content))
         self._constants[number] = content.ljust(self._sizes[number], b"\0")
         return number
+
+    def _row(self, sizes: Sequence[int]) -> Binding:
+        """Where a shader finds the values that `sizes` have in a call."""
+        offset, size = self._table.offset_of(sizes), buffer_size(len(sizes) * WORD_BYTES)
+        return Binding(self._buffer(offset + size, _TABLE), offset, size)
 
     def _steps(self, block: ir.Block) -> list[Step]:
         steps: list[Step] = []
@@ -147,7 +182,7 @@ class _ProgramBuilder:
                     self._buffers[op.results[0]] = self._constant(op["value"].tobytes())
                 case program.SCRATCH | program.OUTPUT if op.results[0] not in self._buffers:
                     size = op.types[0].nbytes
-                    key = op.get("offset") if size else None
+                    key = op.get("offset", self._offsets.get(op)) if size else None
                     self._buffers[op.results[0]] = self._buffer(size, key)
                 case program.DISPATCH if not op.get("unless_same"):
                     steps += self._dispatch(op)
@@ -168,8 +203,9 @@ class _ProgramBuilder:
         if not others:
             return [Keep(variable)]
         runs, parts = ir.type_of(op.operands[1]), self._bindings(variable, self._sizes[variable])
-        offsets = Binding(others[0], 0, buffer_size(runs.nbytes))
-        return journal.keeping(self._journals[variable], parts, offsets, runs.size, op["length"])
+        offsets, counts = Binding(others[0], 0, padded(runs.nbytes)), (runs.size, op["length"])
+        table = self._row if any_symbolic(counts) else None
+        return journal.keeping(self._journals[variable], parts, offsets, *counts, table)
 
     def _check(self, op: ir.Op) -> Dispatch:
         self._messages.append(op["message"])
@@ -192,38 +228,49 @@ class _ProgramBuilder:
 
     def _bindings(self, buffer: int, size: int) -> list[Binding]:
         step = part_bytes(self._target)
+        if is_symbolic(size):
+            if size > step:
+                raise UnsupportedError("a tensor of symbolic size needs several bindings")
+            return [Binding(buffer, 0, padded(size))]
+        size = buffer_size(size)
         return [Binding(buffer, start, min(step, size - start)) for start in range(0, size, step)]
 
     def _dispatch(self, op: ir.Op) -> list[Step]:
         """If the operands need too many bindings, the smallest are first copied into one buffer."""
-        names = buffer_names(len(op.operands) - 1)
+        kernel = self._kernels[op["kernel"]]
+        # A sized kernel's last operand is the table, of which its shader gets a row instead.
+        names = buffer_names(len(op.operands) - 1 - bool(kernel.get("sized")))
         buffers = {name: self._buffers[value] for name, value in zip(names, op.operands)}
-        sizes = {n: buffer_size(ir.type_of(value).nbytes) for n, value in zip(names, op.operands)}
+        sizes = {n: ir.type_of(value).nbytes for n, value in zip(names, op.operands)}
         bindings = {name: self._bindings(buffers[name], sizes[name]) for name in names}
         offsets: dict[str, int] = {}
         total = 0
-        for name in sorted(names[1:], key=sizes.__getitem__):
-            if sum(map(len, bindings.values())) <= self._target.bindings:
+        room = self._target.bindings - bool(kernel.get("sized") or any_symbolic(sizes.values()))
+        for name in sorted(names[1:], key=lambda name: buffer_size(typical(sizes[name]))):
+            if sum(map(len, bindings.values())) <= room:
                 break
             del bindings[name]
-            offsets[name], total = total, total + sizes[name]
+            offsets[name], total = total, total + padded(sizes[name])
             bindings[_GATHERED] = self._bindings(self._buffer(total, _GATHERED), total)
-        if sum(map(len, bindings.values())) > self._target.bindings:
+        if sum(map(len, bindings.values())) > room:
             raise UnsupportedError(
                 f"the tensors of one kernel are too large for {self._target.name}"
             )
         places = {name: Place(name, len(bindings[name])) for name in names if name in bindings}
         places |= {n: Place(_GATHERED, len(bindings[_GATHERED]), at) for n, at in offsets.items()}
-        kernel, key = self._kernels[op["kernel"]], (op["kernel"], *places.items())
+        key = op["kernel"], *places.items()
         if key not in self._shaders:
-            self._shaders[key] = shader_text(kernel, places, self._target, self._flushes)
+            self._shaders[key] = shader_of(kernel, places, self._target, self._flushes)
+        shader = self._shaders[key]
+        bindings[_TABLE] = [self._row(shader.sizes)] if shader.sizes else []
         dispatch = Dispatch(
-            self._shaders[key],
+            shader.text,
             tuple(binding for parts in bindings.values() for binding in parts),
             len(bindings[OUTPUT]),
-            workgroup_grid(kernel, self._target),
+            shader.workgroups,
         )
         copies = [
-            Copy(buffers[n], self._shared[_GATHERED], at, sizes[n]) for n, at in offsets.items()
+            Copy(buffers[n], self._shared[_GATHERED], at, padded(sizes[n]))
+            for n, at in offsets.items()
         ]
         return [*copies, dispatch]

@@ -22,12 +22,19 @@ class Runner:
         device.target = dataclasses.replace(device.target, **limits)
 
     def module(self, function, arrays):
+        return self._module(function, list(map(ir.Type.of, arrays)))
+
+    def general(self, function, *types):
+        """The code for inputs whose sizes are symbols."""
+        return self.backend.compile(self._module(function, types))
+
+    def _module(self, function, types):
         def body(*arguments):
             results = function(*(core.Tensor(argument.ssa) for argument in arguments))
             return results if isinstance(results, list) else [results]
 
         with ir.Builder().active():
-            block = ir.build_block([ir.Type.of(array) for array in arrays], body, "func.return")
+            block = ir.build_block(types, body, "func.return")
         return ir.make_module([ir.make_function("main", block, self.attributes)])
 
     def __call__(self, function, *arrays):

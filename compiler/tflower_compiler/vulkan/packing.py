@@ -19,6 +19,7 @@ from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.panels import Panels, Words
 from tflower_compiler.core.rewriting import is_constant, points
 from tflower_compiler.expr import F32, I8, I32, U32, Expr
+from tflower_compiler.expr.sizes import typical
 
 _GROUP = I32.size // I8.size
 _PANEL_WIDTHS = (32, 16)
@@ -36,7 +37,7 @@ def pack_contractions(module: ir.Module) -> ir.Module:
         right = contraction.right
         if (total := _decoding(contraction)) is not None:
             return contraction.replaced(total)
-        if points(right.variables) > ir.type_of(load_of(right).data).size:
+        if typical(points(right.variables)) > typical(ir.type_of(load_of(right).data).size):
             return None
         total = None if contraction.is_depthwise else _in_words(contraction)
         if total is None and is_constant(right):
@@ -56,7 +57,8 @@ def _panel_width(contraction: Contraction) -> int:
 
 def _decoding(contraction: Contraction) -> Expr | None:
     """The sum with each compressed weight decoded where it is read. None for other weights."""
-    if contraction.is_depthwise or points(contraction.right.variables) < FEWEST_COMPRESSED:
+    count = typical(points(contraction.right.variables))
+    if contraction.is_depthwise or count < FEWEST_COMPRESSED:
         return None
     if (weights := Compressed.of(contraction)) is None:
         return None

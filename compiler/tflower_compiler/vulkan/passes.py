@@ -16,6 +16,8 @@ from tflower_compiler.core.rewriting import points
 from tflower_compiler.core.updates import find_updates
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.core.weights import name_weights
+from tflower_compiler.expr.size_bounds import span
+from tflower_compiler.expr.sizes import hint
 from tflower_compiler.loops import program
 from tflower_compiler.loops.accesses import assert_inside
 from tflower_compiler.vulkan.attention import split_attention
@@ -69,16 +71,19 @@ def _require_narrow_indices(kernel: Kernel) -> None:
     """Refuses a kernel whose indices need more than the 32 bits that a shader has.
 
     A sum that gives a position may wrap on the way. What is counted, compared or divided may not.
+    For symbolic sizes, the comparisons become guards.
     """
     reaches = [kernel.size]
     for node in expr.walk(*kernel.expressions):
         if node.op == "reduce":
             reaches.append(points(node.args[1:]))
         elif node.op not in ("affine", "load"):
-            reaches += [max(-arg.low, arg.high) for arg in node.args if arg.type is expr.INDEX]
-    if max(reaches) > expr.I32.high:
+            spans = [span(arg) for arg in node.args if arg.type is expr.INDEX]
+            reaches += [reach for low, high in spans for reach in (-low, high)]
+            reaches += [node.data] if node.op in ("floordiv", "mod") else []
+    if beyond := [hint(reach) for reach in dict.fromkeys(reaches) if reach > expr.I32.high]:
         raise UnsupportedError(
-            f"a kernel counts to {max(reaches):,}, and shaders index with 32 bits: "
+            f"a kernel counts to {max(beyond):,}, and shaders index with 32 bits: "
             "use smaller inputs, or the cpu backend"
         )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tflower_compiler import expr
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import is_symbolic, typical
 from tflower_compiler.loops.accumulators import Accumulators, Step, Total, block_sizes
 from tflower_compiler.loops.points import Point
 from tflower_compiler.loops.reductions import build_reductions
@@ -55,11 +56,11 @@ ALONE = Team()
 def _unrolled_steps(extents: Sequence[int], reductions: int, team: Team, stride: int) -> int:
     """The steps of one iteration: whole inner axes if short, or else whole loads of four words."""
     most = min(_MOST_UNROLLED_STEPS, _MOST_UNROLLED_TERMS // reductions)
-    most = min(most, math.prod(extents) // team.size)
+    most = min(most, typical(math.prod(extents)) // team.size)
     whole_axes = [math.prod(extents[axis:]) for axis in range(len(extents))]
     powers = (QUAD << shift for shift in range((stride // QUAD).bit_length()))
     parts = [steps for steps in powers if extents[-1] % steps == 0]
-    return max((steps for steps in whole_axes + parts if steps <= most), default=1)
+    return max((n for n in whole_axes + parts if not is_symbolic(n) and n <= most), default=1)
 
 
 class TeamReductions:

@@ -1,4 +1,7 @@
-"""Chooses each kernel's schedule, from its shapes and the target alone."""
+"""Chooses each kernel's schedule, from its shapes and the target alone.
+
+A schedule is right for any value of a symbolic size, and is chosen for a typical one.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from tflower_compiler.core.contractions import Contraction
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import bounds, is_symbolic, typical
 from tflower_compiler.loops.reductions import outermost_reductions
 from tflower_compiler.vulkan.blocks import BlockSchedule, Shape
 from tflower_compiler.vulkan.nests import TeamSchedule
@@ -62,7 +66,7 @@ def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
     kernel = merge_axes(kernel)
     if not kernel.unique:
         return _colliding(kernel, target)
-    if kernel.size * _steps(kernel.expressions) < target.processor.least_tuned_steps:
+    if _usual(kernel.size) * _steps(kernel.expressions) < target.processor.least_tuned_steps:
         return kernel, _shortest(kernel, target)
     contraction = Contraction.of(kernel) or _scaled_by_block(kernel)
     if (
@@ -78,7 +82,9 @@ def choose_schedule(kernel: Kernel, target: Target) -> tuple[Kernel, Schedule]:
     depth = points(contraction.depth)
     stride = max(_sharing_steps(contraction), QUAD)
     if target.processor.is_software:
-        is_large = kernel.size * depth >= _FEWEST_WIDELY_TILED and not target.is_old_lavapipe
+        is_large = (
+            _usual(kernel.size * depth) >= _FEWEST_WIDELY_TILED and not target.is_old_lavapipe
+        )
         is_plain = contraction.node.type is expr.F32 and stride == QUAD
         blocks = _software_blocks(kernel, tail, may_widen=is_large and is_plain)
     else:
@@ -99,7 +105,21 @@ def _sharing_steps(contraction: Contraction) -> int:
     """How many neighbouring steps read the same word of codes, or the same scale."""
     along = set(contraction.depth[-1:])
     nodes = expr.walk(contraction.right)
-    return max((n.data for n in nodes if n.op == "floordiv" and n.variables == along), default=1)
+    divisors = (n.data for n in nodes if n.op == "floordiv" and n.variables == along)
+    return max((divisor for divisor in divisors if not is_symbolic(divisor)), default=1)
+
+
+def _usual(size: int) -> int:
+    return max(typical(size), 1) if is_symbolic(size) else size
+
+
+def _length(reduction: Expr) -> int:
+    return _usual(points(reduction.args[1:]))
+
+
+def _teams_for(count: int, most: int) -> int:
+    """Those of a workgroup, where `count` have work. Only a count that is always low saves any."""
+    return min(most, max(bounds(count)[1], 1) if is_symbolic(count) else count)
 
 
 def _power_below(limit: float) -> int:
@@ -118,7 +138,7 @@ def _workgroup_size(target: Target) -> int:
 def _steps(roots: Iterable[Expr]) -> int:
     """How often the innermost loop of the longest reduction runs, for one point."""
     reductions = outermost_reductions(list(roots))
-    return max((points(node.args[1:]) * _steps(node.args[:1]) for node in reductions), default=1)
+    return max((_length(node) * _steps(node.args[:1]) for node in reductions), default=1)
 
 
 def _per_word(kernel: Kernel) -> int:
@@ -130,7 +150,7 @@ def _shortest(kernel: Kernel, target: Target) -> TeamSchedule:
     tiles = [1] * len(kernel.extents)
     if tiles and len(expr.walk(*kernel.expressions)) <= _LONGEST_TILED_BODY:
         tiles[-1] = _divisor(kernel.extents[-1], [_per_word(kernel)])
-    teams = min(_workgroup_size(target), kernel.size // math.prod(tiles))
+    teams = _teams_for(kernel.size // math.prod(tiles), _workgroup_size(target))
     return TeamSchedule(tuple(tiles), len(tiles), teams, stride=1)
 
 
@@ -141,7 +161,7 @@ def ordered_axes(kernel: Kernel) -> list[int]:
     """
     axes, type_ = _colliding_axes(kernel), kernel.value.type
     is_atomic = type_ is expr.F32 or (type_.size <= WORD_BYTES and not type_.is_float)
-    is_long = math.prod(kernel.extents[axis] for axis in axes) > _LONGEST_ORDERED_SCATTER
+    is_long = _usual(math.prod(kernel.extents[axis] for axis in axes)) > _LONGEST_ORDERED_SCATTER
     return [] if kernel.combine != SET and is_atomic and is_long else axes
 
 
@@ -162,7 +182,7 @@ def _colliding(kernel: Kernel, target: Target) -> tuple[Kernel, TeamSchedule]:
     if others != _colliding_axes(kernel):
         return kernel, TeamSchedule((1,) * rank, rank, _workgroup_size(target), may_race=True)
     apart = [number for number in range(rank) if number not in others]
-    teams = min(math.prod(kernel.extents[axis] for axis in apart), _workgroup_size(target))
+    teams = _teams_for(math.prod(kernel.extents[axis] for axis in apart), _workgroup_size(target))
     ordered = kernel.regrouped([[axis] for axis in apart + others])
     return ordered, TeamSchedule((1,) * rank, len(apart), teams)
 
@@ -180,9 +200,9 @@ def _teams(kernel: Kernel, target: Target) -> TeamSchedule:
     outer_axes = min((axes_of(kernel, node) for node in reductions), default=len(domain))
     shared = [node for node in reductions if axes_of(kernel, node) == outer_axes]
     # A short reduction costs less to repeat than the inner points do to take turns.
-    if all(points(node.args[1:]) < _SHORTEST_SHARED_REDUCTION for node in shared):
+    if all(_length(node) < _SHORTEST_SHARED_REDUCTION for node in shared):
         outer_axes, shared = len(domain), reductions
-    steps = max((points(node.args[1:]) for node in shared), default=1)
+    steps = max(map(_length, shared), default=1)
     is_along_memory = any(
         expr.stride_along(load.args[0], node.args[-1]) == 1
         for node in shared
@@ -191,7 +211,7 @@ def _teams(kernel: Kernel, target: Target) -> TeamSchedule:
     tiles = [1] * len(domain)
     if domain and len(nodes) <= _LONGEST_TILED_BODY:
         # Whole words save atomics. Wider tiles save instructions, at the cost of invocations.
-        is_plenty = kernel.size >= processor.invocations
+        is_plenty = _usual(kernel.size) >= processor.invocations
         is_row = outer_axes < len(domain)
         is_wide = is_row or (is_plenty and not is_along_memory)
         tiles[-1] = _divisor(kernel.extents[-1], [QUAD, 2] if is_wide else [_per_word(kernel)])
@@ -200,11 +220,13 @@ def _teams(kernel: Kernel, target: Target) -> TeamSchedule:
     count = math.prod(size // tile for size, tile in zip(kernel.extents[:outer_axes], tiles))
     workgroup, team_size = _workgroup_size(target), 1
     if steps >= _SHORTEST_SHARED_REDUCTION:
-        work = max(steps, math.prod(kernel.extents[outer_axes:]))
-        team_size = _power_below(min(workgroup, work // QUAD, processor.invocations / count))
+        work = max(steps, _usual(math.prod(kernel.extents[outer_axes:])))
+        team_size = _power_below(
+            min(workgroup, work // QUAD, processor.invocations / _usual(count))
+        )
         if is_along_memory and not processor.is_software:
             team_size = max(team_size, _power_below(min(8, steps // QUAD)))
-    teams = min(workgroup // team_size, count)
+    teams = _teams_for(count, workgroup // team_size)
     return TeamSchedule(tuple(tiles), outer_axes, teams, team_size, not is_along_memory)
 
 
@@ -218,10 +240,10 @@ def _software_blocks(kernel: Kernel, tail: int, may_widen: bool) -> BlockSchedul
 
     The lanes take different rows, so that all of them load the same weights.
     """
-    _, rows, columns = kernel.extents
+    _, rows, columns = map(_usual, kernel.extents)
     if rows < 4:
         # Each lane takes up to a cache line of a row of weights.
-        tile = Shape(rows, _divisor(columns, [16, 8, QUAD]))
+        tile = Shape(rows, _divisor(kernel.extents[-1], [16, 8, QUAD]))
         return BlockSchedule(tile, Shape(1, min(8, columns // tile.columns)))
     width = _least_waste(columns, [16, 12, 8, 4] if columns >= QUAD else [columns], 4)
     width = 32 if may_widen and columns % 32 == 0 else width
@@ -235,7 +257,8 @@ def _is_long(tail: int, tile: Shape) -> bool:
 
 def _staged_blocks(kernel: Kernel, depth: int, tail: int, target: Target) -> BlockSchedule | None:
     """The largest tile that leaves enough invocations, if the product is large enough for any."""
-    _, rows, columns = kernel.extents
+    _, rows, columns = map(_usual, kernel.extents)
+    size = _usual(kernel.size)
     staged_depth = _divisor(depth, [16, 8])
     threads = _STAGED_WORKGROUP._replace(
         rows=min(_STAGED_WORKGROUP.rows, target.workgroup_size // _STAGED_WORKGROUP.columns)
@@ -243,17 +266,17 @@ def _staged_blocks(kernel: Kernel, depth: int, tail: int, target: Target) -> Blo
     for tile in (Shape(8, QUAD), Shape(4, QUAD)):
         schedule = BlockSchedule(tile, threads, 1, staged_depth, _is_long(tail, tile))
         block = schedule.block
-        is_full = min(rows, columns, depth) >= _FEWEST_STAGED_ROWS and rows >= block.rows
-        if is_full and staged_depth > 1 and kernel.size >= target.processor.invocations * tile.size:
+        is_full = min(rows, columns, _usual(depth)) >= _FEWEST_STAGED_ROWS and rows >= block.rows
+        if is_full and staged_depth > 1 and size >= target.processor.invocations * tile.size:
             return schedule
     return None
 
 
 def _team_blocks(kernel: Kernel, depth: int, target: Target) -> BlockSchedule:
     """The tallest tile that leaves enough invocations once teams share the depth."""
-    batches, rows, columns = kernel.extents
+    batches, rows, columns, depth = map(_usual, (*kernel.extents, depth))
     wanted, workgroup = target.processor.invocations, _workgroup_size(target)
-    width = _divisor(columns, [QUAD, 2])
+    width = _divisor(kernel.extents[-1], [QUAD, 2])
     across = _least_waste(columns // width, [8, 4, 2, 1], 1)
     largest_team = min(
         _LARGEST_BLOCK_TEAM, depth // _FEWEST_STEPS_PER_MEMBER, target.workgroup_size // across

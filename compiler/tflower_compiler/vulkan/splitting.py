@@ -17,6 +17,7 @@ from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.kernels import Kernel, domain_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
+from tflower_compiler.expr.sizes import hint, typical
 from tflower_compiler.loops.reductions import outermost_reductions, with_totals
 from tflower_compiler.vulkan.schedules import axes_of, ordered_axes
 
@@ -39,22 +40,28 @@ _SPARE = 4
 """Loops aim for a driver's limit divided by this, which leaves room for tiles and for retries."""
 
 
+def _exceeds(size: int, limit: int) -> bool:
+    """Split code is right for any size, so only the answer no becomes a guard."""
+    return hint(size) > limit or size > limit
+
+
 @ir.register_pass("vulkan-split-reductions")
 def split_reductions(module: ir.Module) -> ir.Module:
     """Reduce a long axis in two dispatches, if it has too few results to occupy a device."""
 
     def in_two_steps(kernel: Kernel, reduction: Expr) -> Expr:
-        length = 4 << math.isqrt(points(reduction.args[1:])).bit_length()
+        length = 4 << math.isqrt(typical(points(reduction.args[1:]))).bit_length()
         body, index = expr.open_reduction(reduction)
         total = _over_parts(reduction.data, body, index, length)
-        return _stored(total) if kernel.size > points(reduction.variables) else total
+        is_repeated = typical(kernel.size) > typical(points(reduction.variables))
+        return _stored(total) if is_repeated else total
 
     def split(op: ir.Op, kernel: Kernel) -> Kernel | None:
         totals = {
             node: in_two_steps(kernel, node)
             for node in outermost_reductions(kernel.expressions)
-            if points(node.args[1:]) >= _SHORTEST_SPLIT_REDUCTION
-            and points(node.variables) <= _MOST_RESULTS_OF_A_SPLIT
+            if typical(points(node.variables)) <= _MOST_RESULTS_OF_A_SPLIT
+            and _exceeds(points(node.args[1:]), _SHORTEST_SPLIT_REDUCTION - 1)
         }
         return kernel.rewritten(lambda root: with_totals([root], totals)[0]) if totals else None
 
@@ -70,7 +77,7 @@ def split_scatters(module: ir.Module) -> ir.Module:
             return None
         kernel = merge_axes(kernel)
         ordered = ordered_axes(kernel)
-        if math.prod(kernel.extents[axis] for axis in ordered) <= _MOST_ORDERED_UPDATES:
+        if not _exceeds(math.prod(kernel.extents[axis] for axis in ordered), _MOST_ORDERED_UPDATES):
             return None
         apart = [[axis] for axis in range(len(kernel.extents)) if axis not in ordered]
         return _in_stretches(kernel.regrouped([ordered, *apart]), ir.Value(op.operands[0]))
@@ -107,21 +114,24 @@ def _in_stretches(kernel: Kernel, base: ir.Value) -> Tensor:
 
 
 def within_iterations(module: ir.Module, limit: int) -> ir.Module:
-    """Gives reductions dispatches of their own where an invocation might loop `limit` times."""
+    """Gives reductions dispatches of their own where an invocation might loop `limit` times.
+
+    It goes by the hints of symbolic sizes. Each finished shader is guarded by its own count.
+    """
     most = limit // _SPARE
 
     def alone(reduction: Expr) -> Expr:
         body, index = expr.open_reduction(reduction)
-        if _iterations(body) > math.isqrt(most):
+        if hint(_iterations(body)) > math.isqrt(most):
             [body] = with_totals([body], {r: alone(r) for r in outermost_reductions([body])})
-        length = max(most // (_iterations(body) + 1), 2)
-        if points(index) <= length:
+        length = max(most // (hint(_iterations(body)) + 1), 2)
+        if hint(points(index)) <= length:
             return _stored(expr.close_reduction(reduction.data, body, index))
         return alone(_over_parts(reduction.data, body, index, length))
 
     def split(op: ir.Op, kernel: Kernel) -> Kernel | None:
         reductions = outermost_reductions(kernel.expressions)
-        if not reductions or _kernel_iterations(merge_axes(kernel)) <= most:
+        if not reductions or hint(_kernel_iterations(merge_axes(kernel))) <= most:
             return None
         totals = {node: alone(node) for node in reductions}
         return kernel.rewritten(lambda root: with_totals([root], totals)[0])

@@ -7,7 +7,8 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.interpreter import run_op
-from tflower_compiler.core.kernels import MAP
+from tflower_compiler.core.kernels import MAP, Kernel
+from tflower_compiler.expr.sizes import is_symbolic
 
 _MOST_TRIPS = 2048
 """A loop is followed for at most so many iterations.
@@ -61,4 +62,6 @@ def trip_count(loop: ir.Op) -> int | None:
 def _is_small_step(op: object, loop: ir.Op) -> bool:
     if not isinstance(op, ir.Op) or op.name not in (MAP, tensors.VIEW):
         return False
-    return op.parent in loop.blocks and op.types[0].size <= _LARGEST_COUNTER
+    if is_symbolic(size := op.types[0].size) or (op.name == MAP and Kernel.of(op).is_sized):
+        return False
+    return op.parent in loop.blocks and size <= _LARGEST_COUNTER

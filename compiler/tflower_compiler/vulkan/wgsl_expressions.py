@@ -19,6 +19,7 @@ import numpy as np
 
 from tflower_compiler import expr
 from tflower_compiler.expr import BOOL, F32, F64, INDEX, Expr, Scalar
+from tflower_compiler.expr.sizes import is_symbolic, maximum
 from tflower_compiler.vulkan.definitions import ROUNDED, Definition, definition_of
 
 ZERO = "hidden_zero"
@@ -145,6 +146,14 @@ def _floor_division(node: Expr, index: str) -> str:
     return f"i32({natural} / {divisor}u)" + (f" - {borrowed}" if borrowed else "")
 
 
+def _sized_division(node: Expr, index: str, divisor: str) -> str:
+    """For an index with no known least value, whose bits are flipped twice if it is negative."""
+    if node.args[0].low >= 0:
+        return f"i32(u32({index}) {'%' if node.op == 'mod' else '/'} u32({divisor}))"
+    quotient = f"i32(u32({index} ^ ({index} >> 31u)) / u32({divisor})) ^ ({index} >> 31u)"
+    return f"{index} - ({quotient}) * {divisor}" if node.op == "mod" else quotient
+
+
 def _cast(node: Expr, value: str) -> str:
     [source], target = node.args, node.type
     is_widening = is_wide(target) and not (target.is_float or source.type.is_float)
@@ -179,6 +188,8 @@ class Arithmetic:
 
     def __init__(self, rounds_division: bool, flushes: bool, is_nested: bool = False) -> None:
         self.functions: dict[str, str] = {}
+        self.sizes: dict[int, str] = {}
+        """The symbolic sizes that the text reads, with their names there."""
         self._rounds_division, self._flushes, self._is_nested = rounds_division, flushes, is_nested
 
     def text(self, node: Expr, operand: Callable[[Expr], str]) -> str:
@@ -193,6 +204,11 @@ class Arithmetic:
         text = self._operation(node, args)
         return text if node.type is BOOL else self._flushed(text, node.type)
 
+    def size(self, size: int) -> str:
+        if is_symbolic(size):
+            return self.sizes.setdefault(size, f"size{len(self.sizes)}")
+        return literal(size, INDEX)
+
     def _is_flushed(self, node: Expr) -> bool:
         return self._flushes and _computes_on_floats(node)
 
@@ -202,7 +218,7 @@ class Arithmetic:
     def _operation(self, node: Expr, args: list[str]) -> str:
         if len(args) == 2 and (clamp := _clamp(node, *args)):
             return clamp
-        source = node.args[-1].type
+        source = node.args[-1].type if node.args else INDEX
         definition = definition_of(node.op, source, node.type, self._is_nested)
         if source is F32 and not (self._rounds_division or self._is_nested):
             definition = definition or ROUNDED.get(node.op)
@@ -233,9 +249,11 @@ class Arithmetic:
         match node.op, args:
             case "affine", _:
                 pairs = zip(args, node.data, strict=False)
-                terms = [arg if n == 1 else f"{arg} * {literal(n, INDEX)}" for arg, n in pairs]
-                return " + ".join(terms + [literal(node.data[-1], INDEX)] * (node.data[-1] != 0))
+                terms = [arg if n == 1 else f"{arg} * {self.size(n)}" for arg, n in pairs]
+                return " + ".join(terms + [self.size(node.data[-1])] * (node.data[-1] != 0))
             case (("floordiv" | "mod"), [index]):
+                if is_symbolic(node.data) or (node.is_sized and node.data.bit_count() > 1):
+                    return _sized_division(node, index, self.size(maximum(node.data, 1)))
                 return _floor_division(node, index)
             case "select", [condition, if_true, if_false]:
                 return f"select({if_false}, {if_true}, {condition})"

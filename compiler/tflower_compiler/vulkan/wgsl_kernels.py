@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from tflower_compiler import expr, ir
 from tflower_compiler.expr import TRUE, Expr
+from tflower_compiler.expr.size_bounds import span
+from tflower_compiler.expr.sizes import is_symbolic, minimum
 from tflower_compiler.loops import statements as loops
 from tflower_compiler.vulkan import statements
 from tflower_compiler.vulkan.limbs import in_limbs
@@ -35,14 +37,22 @@ class Place(NamedTuple):
     """In bytes, if the variable holds several buffers."""
 
 
+class Shader(NamedTuple):
+    text: str
+    workgroups: tuple[int, int]
+    sizes: list[int]
+    """The symbolic ones. If it has any, it reads them from a further binding, in this order."""
+
+
 def part_bytes(target: Target) -> int:
     return 1 << target.binding_bytes.bit_length() - 1
 
 
-def workgroup_grid(kernel: ir.Op, target: Target) -> tuple[int, int]:
+def _workgroup_grid(groups: int, target: Target) -> tuple[int, int]:
     """The columns and rows of workgroups to dispatch. The last row may have some too many."""
-    groups = _invocations(kernel)["group"].expression.extent
     rows = -(-groups // target.workgroups_per_dimension)
+    if is_symbolic(groups):
+        return minimum(groups, target.workgroups_per_dimension), rows
     return -(-groups // rows), rows
 
 
@@ -53,7 +63,7 @@ def _invocations(kernel: ir.Op) -> ir.Op:
     return op
 
 
-def shader_text(kernel: ir.Op, places: Mapping[str, Place], target: Target, flushes: bool) -> str:
+def shader_of(kernel: ir.Op, places: Mapping[str, Place], target: Target, flushes: bool) -> Shader:
     """The variables of `places` take the bindings in their order, which starts with `out`.
 
     `flushes` says whether subnormal numbers must count as zero.
@@ -64,14 +74,17 @@ def shader_text(kernel: ir.Op, places: Mapping[str, Place], target: Target, flus
             f"a kernel loops {iterations} times, and {target.name} ends a shader's loops after "
             f"{limit}: install Mesa {'.'.join(map(str, UNLIMITED_MESA))} or later"
         )
-    return _Shader(_within_features(kernel, target), places, target, flushes).text()
+    return _Printer(_within_features(kernel, target), places, target, flushes).shader()
 
 
 def _iterations(op: ir.Op) -> int:
     """How many all the loops in a statement take together. The test that ends one counts too."""
     inner = sum(_iterations(child) for block in op.blocks for child in ir.body_ops(block))
     if op.name == loops.FOR:
-        return int(op["variable"].expression.extent + 1) * (inner + 1)
+        trips: int = op["variable"].expression.extent
+        if limit := op.get("limit"):
+            trips = minimum(trips, span(limit.expression)[1])
+        return (trips + 1) * (inner + 1)
     return inner + (op.name == statements.UPDATE)
 
 
@@ -90,7 +103,7 @@ def _within_features(kernel: ir.Op, target: Target) -> ir.Op:
     return in_limbs(kernel) if INT64 in missing and any(map(is_wide, types)) else kernel
 
 
-class _Shader:
+class _Printer:
     def __init__(
         self, kernel: ir.Op, places: Mapping[str, Place], target: Target, flushes: bool
     ) -> None:
@@ -121,22 +134,29 @@ class _Shader:
         if any(op.name == statements.UPDATE for op in ops):
             self._elements[loops.OUTPUT] = "atomic<u32>"
 
-    def text(self) -> str:
+    def shader(self) -> Shader:
         invocations = _invocations(self._kernel)
         group, thread = (invocations[name].expression for name in ("group", "thread"))
-        columns, rows = workgroup_grid(self._kernel, self._target)
+        columns, rows = _workgroup_grid(group.extent, self._target)
         self._line(f"{ZERO} = id.z;")
-        self._line(f"let group = i32(id.x + id.y * {columns}u);")
+        width = f"u32({self._count(columns)})" if is_symbolic(columns) else f"{columns}u"
+        self._line(f"let group = i32(id.x + id.y * {width});")
         self._line("let thread = i32(index);")
-        if columns * rows > group.extent:
-            self._line(f"if group >= {group.extent} {{ return; }}")
+        if is_symbolic(group.extent) or columns * rows > group.extent:
+            self._line(f"if group >= {self._count(group.extent)} {{ return; }}")
         self._block(invocations.blocks[0])
         parameters = (
             "@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) index: u32"
         )
         main = [f"@compute @workgroup_size({thread.extent})", f"fn main({parameters}) {{"]
         functions = self._arithmetic.functions.values()
-        return "\n".join([*self._variables(), *functions, *main, *self._lines, "}"])
+        sizes = self._arithmetic.sizes
+        main += [f"  let {name} = sizes[{number}];" for number, name in enumerate(sizes.values())]
+        text = "\n".join([*self._variables(), *functions, *main, *self._lines, "}"])
+        return Shader(text, (columns, rows), list(sizes))
+
+    def _count(self, count: int) -> str:
+        return self._arithmetic.size(count) if is_symbolic(count) else str(count)
 
     def _variables(self) -> list[str]:
         lines, slots = [f"var<private> {ZERO}: u32;"], itertools.count()
@@ -153,6 +173,8 @@ class _Shader:
                 f"var<storage, {access}> {name}_{part}: array<{self._elements[name]}>;"
                 for part in range(count)
             ]
+        if self._arithmetic.sizes:
+            lines.append(f"@group(0) @binding({next(slots)}) var<storage, read> sizes: array<i32>;")
         return lines
 
     def _words_in(self, variable: str) -> int:
@@ -188,9 +210,7 @@ class _Shader:
                 case loops.WHEN:
                     self._nested(f"if {self._attribute(op, 'condition')}", op)
                 case loops.FOR:
-                    name, extent = op["variable"].expression.data
-                    self._forget(op)
-                    self._nested(f"for (var {name} = 0; {name} < {extent}; {name}++)", op)
+                    self._loop(op)
                 case statements.BARRIER:
                     self._line("workgroupBarrier();")
                 case statements.STORE:
@@ -198,6 +218,24 @@ class _Shader:
                 case statements.UPDATE:
                     self._update(op)
             self._forget(op)
+
+    def _loop(self, op: ir.Op) -> None:
+        name, extent = op["variable"].expression.data
+        self._forget(op)
+        end = self._count(extent)
+        if op.get("limit"):
+            end = f"min({end}, {self._attribute(op, 'limit')})"
+        if self._kernel.get("sized"):
+            self._divide_before(op)
+        self._nested(f"for (var {name} = 0; {name} < {end}; {name}++)", op)
+
+    def _divide_before(self, loop: ir.Op) -> None:
+        """Dividing by a symbolic size is slow, and a driver may leave it inside the loop."""
+        counters = {op["variable"].expression for op in ir.walk(loop) if op.name == loops.FOR}
+        for node in expr.walk(*map(self._in_words, loops.expressions_in(loop))):
+            is_division = node.op in ("floordiv", "mod") and is_symbolic(node.data)
+            if is_division and counters.isdisjoint(node.variables) and not self._reads_of(node):
+                self._value(node)
 
     def _attribute(self, op: ir.Op, name: str) -> str:
         return self._value(self._in_words(op[name].expression))

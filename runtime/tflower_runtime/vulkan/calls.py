@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from tflower_runtime.vulkan.program import (
     Dispatch,
     Keep,
     Loop,
+    Numbers,
     Step,
 )
 from tflower_runtime.vulkan.variables import Storage, Version
@@ -27,9 +29,9 @@ from tflower_runtime.vulkan.workspace import Workspace
 _FLAGS = struct.Struct("<I?3x")
 """The status, and the condition of a branch or a loop."""
 _MOST_PLANS = 8
-"""A program keeps its plans for so many sets of buffers, as when copies of a module take turns.
+"""A program keeps its plans for so many sizes or sets of buffers, as when copies take turns.
 
-A judgement: one more costs only new bind groups for the dispatches that use its variables.
+A judgement: one more costs only new bind groups for the dispatches that differ.
 """
 
 
@@ -118,13 +120,30 @@ class _Plan:
         return plan
 
 
+class _Fit:
+    """A program with the numbers of one call, and the sizes that follow from them."""
+
+    def __init__(self, program: DeviceProgram, numbers: Numbers, elsewhere: Iterable[int]) -> None:
+        self.numbers, self.program = numbers, (program := program.fitted(numbers))
+        working = set(range(len(program.sizes))).difference(elsewhere)
+        self.working = sorted(working, key=program.sizes.__getitem__, reverse=True)
+        self.working_sizes = [program.sizes[number] for number in self.working]
+        self.input_offsets = program.offsets(program.inputs)
+        self.result_bytes = program.offsets(program.results)[-1]
+        # A sum that gives a position may wrap on the way, and so may its factors.
+        self.tables = {
+            buffer: struct.pack(f"<{len(words)}I", *(word % 2**32 for word in words))
+            for buffer, words in program.tables
+        }
+
+
 class LoadedProgram:
     """A program with its pipelines and small constants. All else it shares, or a call brings."""
 
     def __init__(
         self, workspace: Workspace, program: DeviceProgram, weights: Mapping[int, Version]
     ) -> None:
-        self._workspace, self._program = workspace, program._replace(constants={})
+        self._workspace = workspace
         self._device = device = workspace.device
         self._weights = weights
         self._fixed = {number: weight.for_reading().buffer for number, weight in weights.items()}
@@ -132,34 +151,40 @@ class LoadedProgram:
             self._fixed[number] = device.buffer(len(content))
             device.write(self._fixed[number], content)
         device.submit([])
-        self._dispatches = set(_dispatches(program.steps))
-        self._pipelines = device.pipelines(self._dispatches)
+        self._pipelines = device.pipelines(_dispatches(program.steps))
         elsewhere = {*self._fixed, *program.bound_variables, *program.journals.values()}
-        working = set(range(len(program.sizes))) - elsewhere
-        self._working = sorted(working, key=program.sizes.__getitem__, reverse=True)
-        self._working_sizes = [program.sizes[number] for number in self._working]
-        self._input_offsets = program.offsets(program.inputs)
-        self._result_bytes = program.offsets(program.results)[-1]
-        self.shared_bytes = max(self._input_offsets[-1], self._result_bytes)
-        self._plans: dict[tuple[Buffer, ...], _Plan] = {}
-        """By their buffers, with the one that was used last at the end."""
+        fit = functools.partial(_Fit, program._replace(constants={}), elsewhere=elsewhere)
+        self._fit = functools.lru_cache(_MOST_PLANS)(fit)
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+        """By their numbers and buffers, with the one that was used last at the end."""
+
+    def shared_bytes(self, numbers: Numbers = ()) -> int:
+        fit = self._fit(numbers)
+        return max(fit.input_offsets[-1], fit.result_bytes)
 
     def call(
-        self, shared: memoryview, state: Sequence[Version], poll: Callable[[], None]
+        self,
+        shared: memoryview,
+        state: Sequence[Version],
+        poll: Callable[[], None],
+        numbers: Numbers = (),
     ) -> list[Version]:
         """Takes the inputs from `shared`, puts the results there, and returns the new state.
 
         `poll` runs at each decision, and may raise to end the call.
         """
-        device, program = self._device, self._program
+        fit = self._fit(numbers)
+        device, program = self._device, fit.program
         storages = {
             number: value.for_writing() if number in program.journals else value.for_reading()
             for number, value in zip(program.state_inputs, state, strict=True)
         }
-        plan = self._plan_for(storages)
+        plan = self._plan_for(fit, storages)
         buffers = plan.buffers
-        for number, (start, end) in zip(program.inputs, itertools.pairwise(self._input_offsets)):
+        for number, (start, end) in zip(program.inputs, itertools.pairwise(fit.input_offsets)):
             device.write(buffers[number], shared[start:end])
+        for number, content in fit.tables.items():
+            device.write(buffers[number], content)
         if program.status is not None:
             device.write(buffers[program.status], bytes(WORD_BYTES))
         call = _Call(device, plan.flags, storages, poll, program.status is not None)
@@ -170,34 +195,38 @@ class LoadedProgram:
         new = {number: Storage(device, program.sizes[number]) for number in replaced}
         call.copy([(buffers[n], new[n].buffer, program.sizes[n]) for n in replaced])
         call.submit()
-        with device.reading(plan.results, self._result_bytes + BUFFER_UNIT) as content:
-            call.test(content, self._result_bytes)
-            shared[: self._result_bytes] = memoryview(content)[: self._result_bytes]
+        with device.reading(plan.results, fit.result_bytes + BUFFER_UNIT) as content:
+            call.test(content, fit.result_bytes)
+            shared[: fit.result_bytes] = memoryview(content)[: fit.result_bytes]
         return [Version(new.get(number) or storages[number]) for number in program.state_outputs]
 
-    def _plan_for(self, storages: Mapping[int, Storage]) -> _Plan:
-        program, workspace = self._program, self._workspace
-        buffers = dict(zip(self._working, workspace.buffers(self._working_sizes)))
+    def _plan_for(self, fit: _Fit, storages: Mapping[int, Storage]) -> _Plan:
+        program, workspace = fit.program, self._workspace
+        buffers = dict(zip(fit.working, workspace.buffers(fit.working_sizes)))
         buffers |= {number: storages[number].buffer for number in program.bound_variables}
         buffers |= {log: storages[number].journal for number, log in program.journals.items()}
-        flags, results = workspace.readable_buffers([_FLAGS.size, self._result_bytes + BUFFER_UNIT])
-        key = *buffers.values(), results
+        flags, results = workspace.readable_buffers([_FLAGS.size, fit.result_bytes + BUFFER_UNIT])
+        key = fit.numbers, *buffers.values(), results
         if (plan := self._plans.pop(key, None)) is None:
             buffers |= self._fixed
-            plan = _Plan(program, buffers, self._launches(buffers), flags, results)
+            plan = _Plan(program, buffers, self._launches(program, buffers), flags, results)
         self._plans[key] = plan
         if len(self._plans) > _MOST_PLANS:
             del self._plans[next(iter(self._plans))]
         return plan
 
-    def _launches(self, buffers: Mapping[int, Buffer]) -> dict[Dispatch, Launch]:
-        """It takes from the last plan those whose buffers have not changed."""
+    def _launches(
+        self, program: DeviceProgram, buffers: Mapping[int, Buffer]
+    ) -> dict[Dispatch, Launch]:
+        """It takes from the last plan those whose sizes and buffers have not changed."""
         last = next(reversed(self._plans.values()), None)
         return {
             one: last.launches[one]
-            if last and all(last.buffers[number] is buffers[number] for number, *_ in one.bindings)
+            if last
+            and one in last.launches
+            and all(last.buffers[number] is buffers[number] for number, *_ in one.bindings)
             else self._device.launch(one, self._pipelines[one.shader], buffers)
-            for one in self._dispatches
+            for one in set(_dispatches(program.steps))
         }
 
 

@@ -31,7 +31,7 @@ def device():
 
 
 def call(program, *state):
-    return program.call(memoryview(bytearray(program.shared_bytes)), state, poll=lambda: None)
+    return program.call(memoryview(bytearray(program.shared_bytes())), state, poll=lambda: None)
 
 
 @pytest.mark.parametrize(("steps", "trips"), [(STEPS, 1), ([*STEPS, Branch(1, STEPS, STEPS)], 2)])

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tflower_runtime.elements import Shapes
 from tflower_runtime.executable import State, failed_check
+from tflower_runtime.layout import Layout, with_sizes
 from tflower_runtime.vulkan.arrays import DeviceArray, DeviceValue, TensorType, bytes_of
 from tflower_runtime.vulkan.client import Handle, Worker
-from tflower_runtime.vulkan.program import DeviceProgram
+from tflower_runtime.vulkan.program import DeviceProgram, Numbers
 
 
 class Signature(NamedTuple):
@@ -22,6 +25,8 @@ class Signature(NamedTuple):
     """For each check, in the order of their numbers, which start at 1."""
     guesses: list[int]
     """The numbers of the checks that guard a guessed size."""
+    layout: Layout | None
+    """For code with symbolic sizes. It gives the shapes of the results and the new state."""
 
 
 class ModuleMemory(Handle):
@@ -53,9 +58,13 @@ class VulkanExecutable:
         """`weights` go by the numbers of the program's buffers."""
         worker = self._worker = memory.worker
         self._memory, self._signature, self._weights = memory, signature, weights
-        self._input_offsets = program.offsets(program.inputs)
-        self._result_offsets = program.offsets(program.results)
-        self._shared_bytes = max(self._input_offsets[-1], self._result_offsets[-1])
+        outer = {*program.inputs, *program.results}
+        needs = [need for need in program.needs if need[0] in outer]
+        self._outline = program._replace(constants={}, steps=[], needs=needs, tables=())
+        """As much of the program as it takes to lay out the shared memory."""
+        self.layout = signature.layout
+        if self.layout is None:
+            self._fit(())
         inputs = {buffer: number for number, buffer in enumerate(program.inputs)}
         self._updated = [inputs.get(buffer) for buffer in program.results]
         """For each result, the input that scatters turn into it, if any."""
@@ -66,6 +75,24 @@ class VulkanExecutable:
         handles = {buffer: value.number for buffer, value in weights.items()}
         with worker.turn():
             worker.request("load", self._handle.number, memory.number, program, handles)
+
+    def for_shapes(self, shapes: Shapes) -> VulkanExecutable | None:
+        """Of code for many sizes: the same code, ready for inputs of `shapes` if it takes them."""
+        if self.layout is None or (fit := self.layout.fit(shapes)) is None:
+            return None
+        fitted, signature, found = copy.copy(self), self._signature, iter(fit.results)
+        fitted._signature = signature._replace(
+            results=[(next(found), dtype) for _, dtype in signature.results],
+            state_outputs={n: (next(found), x[1]) for n, x in signature.state_outputs.items()},
+        )
+        fitted._fit(tuple(fit.table))
+        return fitted
+
+    def _fit(self, numbers: Numbers) -> None:
+        self._numbers, program = numbers, self._outline.fitted(numbers)
+        self._input_offsets = program.offsets(program.inputs)
+        self._result_offsets = program.offsets(program.results)
+        self._shared_bytes = max(self._input_offsets[-1], self._result_offsets[-1])
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         return self.run_reusing(inputs, state, ())
@@ -87,9 +114,10 @@ class VulkanExecutable:
             shared = worker.memory.view(self._shared_bytes)
             for array, start in zip(inputs, self._input_offsets):
                 shared[start : start + array.nbytes] = bytes_of(array)
-            numbers = ([value.number for value in values.values()] for values in (read, written))
-            if status := worker.request("call", self._handle.number, *numbers):
-                raise failed_check(signature.messages[status - 1], status in signature.guesses)
+            handles = ([value.number for value in values.values()] for values in (read, written))
+            if status := worker.request("call", self._handle.number, self._numbers, *handles):
+                message = with_sizes(signature.messages[status - 1], self._numbers)
+                raise failed_check(message, status in signature.guesses)
             for value in written.values():
                 value.has_value = True
             for array, start in zip(results, self._result_offsets):

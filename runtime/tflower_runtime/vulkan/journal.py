@@ -7,6 +7,8 @@ so the worker knows where each dispatch's entries lie without reading anything b
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tflower_runtime.vulkan.program import BUFFER_UNIT, WORD_BYTES, Binding, Dispatch, Keep
 
 _THREADS = 64
@@ -25,11 +27,12 @@ _KEEP = """@group(0) @binding(0) var<storage, read_write> journal: Journal;
 @group(0) @binding(1) var<storage, read> words: array<u32>;
 @group(0) @binding(2) var<storage, read> offsets: array<vec2<u32>>;
 {start}
-  if id.x >= {entries}u {{ return; }}
-  let word = offsets[id.x / {span}u].x / 4u + id.x % {span}u - {first}u;
+  if id.x >= {entries} {{ return; }}
+  let word = offsets[id.x / {span}].x / 4u + id.x % {span} - {first}u;
   let slot = atomicAdd(&journal.used, 1u);
   if slot < {capacity}u {{ journal.entries[slot] = vec2(word, words[min(word, {last}u)]); }}
 }}"""
+_COUNTS = "@group(0) @binding(3) var<storage, read> counts: vec2<u32>;\n"
 
 _UNDO = """@group(0) @binding(0) var<storage, read_write> words: array<u32>;
 @group(0) @binding(1) var<storage, read> journal: Journal;
@@ -50,25 +53,36 @@ def buffer_bytes(size: int) -> int:
     return (capacity(size) * _ENTRY_BYTES // BUFFER_UNIT + 2) * BUFFER_UNIT
 
 
-def keeping(log: int, parts: list[Binding], offsets: Binding, runs: int, length: int) -> list[Keep]:
-    """Notes in the buffer `log` so many `runs` of `length` bytes of the variable in `parts`."""
+def keeping(
+    log: int,
+    parts: list[Binding],
+    offsets: Binding,
+    runs: int,
+    length: int,
+    table: Callable[[list[int]], Binding] | None = None,
+) -> list[Keep]:
+    """Notes in the buffer `log` so many `runs` of `length` bytes of the variable in `parts`.
+
+    Where those two differ from call to call, `table` says where a shader finds such numbers.
+    """
     size = sum(part.size for part in parts)
     # A run of narrow elements may start in the middle of a word.
     span = -(-(length + WORD_BYTES - 1) // WORD_BYTES)
     entries = runs * span
     if entries * len(parts) > capacity(size):
         return [Keep(parts[0].buffer)]
+    counts = [table([entries, span])] if table else []
 
     def dispatch(part: Binding) -> Dispatch:
-        shader = _KEEP.format(
+        shader = _COUNTS * len(counts) + _KEEP.format(
             start=_START.format(counter="atomic<u32>", threads=_THREADS),
-            entries=entries,
-            span=span,
+            entries="counts.x" if counts else f"{entries}u",
+            span="counts.y" if counts else f"{span}u",
             first=part.offset // WORD_BYTES,
             last=part.size // WORD_BYTES - 1,
             capacity=capacity(size),
         )
-        bindings = Binding(log, 0, buffer_bytes(size)), part, offsets
+        bindings = Binding(log, 0, buffer_bytes(size)), part, offsets, *counts
         return Dispatch(shader, bindings, 1, (-(-entries // _THREADS), 1))
 
     return [Keep(part.buffer, dispatch(part), entries) for part in parts]
@@ -77,7 +91,7 @@ def keeping(log: int, parts: list[Binding], offsets: Binding, runs: int, length:
 def undoing(keep: Keep, target: int, log: int, bounds: Binding) -> Dispatch:
     """Puts what `keep` noted into `target`. `bounds` holds its first entry and its end."""
     assert keep.dispatch is not None
-    entries, part, _ = keep.dispatch.bindings
+    entries, part, *_ = keep.dispatch.bindings
     bindings = part._replace(buffer=target), entries._replace(buffer=log), bounds
     shader = _UNDO.format(start=_START.format(counter="u32", threads=_THREADS))
     return Dispatch(shader, bindings, 1, keep.dispatch.workgroups)

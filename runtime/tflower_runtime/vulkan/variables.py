@@ -15,10 +15,10 @@ from collections.abc import Sequence
 
 from tflower_runtime.vulkan import journal
 from tflower_runtime.vulkan.device import Buffer, Device, Transfer
-from tflower_runtime.vulkan.program import BUFFER_UNIT, Binding, Keep
+from tflower_runtime.vulkan.program import BINDING_ALIGNMENT, BUFFER_UNIT, Binding, Keep
 
-_BOUNDS = struct.Struct("<2I248x")
-"""A range of entries. Vulkan may require a binding to start at a multiple of 256 bytes."""
+_BOUNDS = struct.Struct(f"<2I{BINDING_ALIGNMENT - 8}x")
+"""A range of entries, as a binding of its own."""
 
 
 class Storage:

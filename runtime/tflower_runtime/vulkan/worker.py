@@ -17,7 +17,7 @@ import wgpu
 
 from tflower_runtime.vulkan import device
 from tflower_runtime.vulkan.calls import CheckFailed, LoadedProgram
-from tflower_runtime.vulkan.program import Adapter, DeviceProgram
+from tflower_runtime.vulkan.program import Adapter, DeviceProgram, Numbers
 from tflower_runtime.vulkan.shared_memory import SharedMemory
 from tflower_runtime.vulkan.variables import Storage, Version
 from tflower_runtime.vulkan.workspace import Workspace
@@ -75,12 +75,15 @@ class Server:
         with owner.reading(readable, size) as content:
             self._memory.view(size)[:size] = content
 
-    def call(self, handle: int, state: Sequence[int], new_state: Sequence[int]) -> int:
+    def call(
+        self, handle: int, numbers: Numbers, state: Sequence[int], new_state: Sequence[int]
+    ) -> int:
         """Returns the status."""
         program = self._objects[handle]
-        shared = self._memory.view(program.shared_bytes)
+        shared = self._memory.view(program.shared_bytes(numbers))
+        old = [self._objects[item] for item in state]
         try:
-            values = program.call(shared, [self._objects[item] for item in state], self._poll)
+            values = program.call(shared, old, self._poll, numbers)
         except CheckFailed as failure:
             return int(failure.args[0])
         self._objects.update(zip(new_state, values, strict=True))
