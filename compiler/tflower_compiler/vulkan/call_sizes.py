@@ -1,7 +1,7 @@
 """Leaves a program's symbolic sizes to the host, which works them out for each call.
 
 A shader therefore computes no size. It reads each from a row of a table, which is its last binding,
-so kernels that differ only in their symbolic sizes have one shader.
+so kernels that differ only in their symbolic sizes can share a shader.
 """
 
 from __future__ import annotations
