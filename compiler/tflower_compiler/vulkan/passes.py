@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tflower_compiler import expr, ir
+from tflower_compiler import ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.compression import decode_weights
 from tflower_compiler.core.contractions import fold_into_weights
@@ -12,16 +12,14 @@ from tflower_compiler.core.demand import compute_demand
 from tflower_compiler.core.fusion import fuse
 from tflower_compiler.core.hoisting import hoist_products
 from tflower_compiler.core.kernels import Kernel
-from tflower_compiler.core.rewriting import points
 from tflower_compiler.core.updates import find_updates
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.core.weights import name_weights
-from tflower_compiler.expr.size_bounds import span
-from tflower_compiler.expr.sizes import hint
 from tflower_compiler.loops import program
 from tflower_compiler.loops.accesses import assert_inside
 from tflower_compiler.vulkan.attention import split_attention
 from tflower_compiler.vulkan.blocks import BlockSchedule, build_blocks
+from tflower_compiler.vulkan.narrow_indices import require_narrow_indices, with_narrow_clamps
 from tflower_compiler.vulkan.nests import build_teams
 from tflower_compiler.vulkan.packing import pack_contractions
 from tflower_compiler.vulkan.padding import inline_padding
@@ -34,7 +32,7 @@ from tflower_compiler.vulkan.splitting import (
 from tflower_compiler.vulkan.statements import DEVICE_MEMORY
 from tflower_compiler.vulkan.targets import PROCESSORS, Target
 from tflower_compiler.vulkan.trip_counts import trip_count
-from tflower_runtime.errors import InputError, UnsupportedError
+from tflower_runtime.errors import InputError
 from tflower_runtime.vulkan.program import BUFFER_UNIT
 
 
@@ -48,8 +46,8 @@ def schedule(module: ir.Module, target: Target) -> ir.Module:
     """Lowers `core` to `loops`. A `loops.while` of known length gets that as its `trips`."""
 
     def build_kernel(kernel: Kernel) -> dict[str, Any]:
-        ordered, chosen = choose_schedule(kernel, target)
-        _require_narrow_indices(ordered)
+        ordered, chosen = choose_schedule(with_narrow_clamps(kernel), target)
+        require_narrow_indices(ordered)
         if isinstance(chosen, BlockSchedule):
             build_blocks(ordered, chosen)
         else:
@@ -65,27 +63,6 @@ def schedule(module: ir.Module, target: Target) -> ir.Module:
         if trips is not None:
             ir.set_attribute(loop, "trips", trips)
     return assert_inside(lowered, DEVICE_MEMORY)
-
-
-def _require_narrow_indices(kernel: Kernel) -> None:
-    """Refuses a kernel whose indices need more than the 32 bits that a shader has.
-
-    A sum that gives a position may wrap on the way. What is counted, compared or divided may not.
-    For symbolic sizes, the comparisons become guards.
-    """
-    reaches = [kernel.size]
-    for node in expr.walk(*kernel.expressions):
-        if node.op == "reduce":
-            reaches.append(points(node.args[1:]))
-        elif node.op not in ("affine", "load"):
-            spans = [span(arg) for arg in node.args if arg.type is expr.INDEX]
-            reaches += [reach for low, high in spans for reach in (-low, high)]
-            reaches += [node.data] if node.op in ("floordiv", "mod") else []
-    if beyond := [hint(reach) for reach in dict.fromkeys(reaches) if reach > expr.I32.high]:
-        raise UnsupportedError(
-            f"a kernel counts to {max(beyond):,}, and shaders index with 32 bits: "
-            "use smaller inputs, or the cpu backend"
-        )
 
 
 @ir.register_pass("vulkan-schedule")

@@ -105,6 +105,16 @@ def test_the_width_of_an_index_is_a_guard(run):
     assert code.for_shapes([(50_000,)]) is None
 
 
+def test_wide_indices_into_a_product_of_sizes(run):
+    def taken(x, at):
+        return core.compute([4], lambda i: x.flat(core.clamped_index(at[i], x.size - 1)))
+
+    scope, at = Scope(), np.int64([-(2**40), 7, 2**32 + 1, 2**62])
+    code = run.general(taken, f32(scope.symbol(5), scope.symbol(6)), ir.Type.of(at))
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    np.testing.assert_array_equal(results(code, x, at)[0], x.take(at, mode="clip"))
+
+
 def test_the_length_of_loops_is_a_guard(run):
     run.restrict(loop_iterations=1000)
     code = run.general(row_sums, f32(100, Scope().symbol(9)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
 from tflower_compiler.expr import Expr
-from tflower_compiler.expr.sizes import bounds
+from tflower_compiler.expr.sizes import any_symbolic, bounds
 from tflower_compiler.stablehlo.hlo.dimensions import (
     GatherDimensions,
     ScatterDimensions,
@@ -95,9 +95,14 @@ def scatter(
 
     def start(value: Expr, axis: int) -> Expr:
         # Any start outside stays outside, and yet fits an index.
-        reach = max(bounds(size)[1] for size in (x.shape[axis], *updates.shape, 1))
+        extents = x.shape[axis], *updates.shape, 1
+        reach = max(bounds(size)[1] for size in extents)
         low, high = max(-reach, value.type.low), min(reach, value.type.high)
-        return expr.cast(expr.clamp(value, low, high), expr.INDEX)
+        index = expr.cast(expr.clamp(value, low, high), expr.INDEX)
+        if not any_symbolic(extents):
+            return index
+        # The bounds of symbols are too wide for a device whose indices have 32 bits.
+        return expr.clamp(index, -sum(extents), sum(extents))
 
     def update(*index: Expr) -> core.Update:
         place = _locate(index, indices, dimensions, x.rank, start)
