@@ -148,8 +148,8 @@ def test_only_recent_shapes_keep_their_code(backend, executables, monkeypatch):
     for size in [*range(1, 8), 1]:
         assert pick(np.arange(size), size - 1) == size - 1
     gc.collect()
-    # On cpu, the second size gets code for all.
-    assert len(executables) == (2 if backend == "cpu" else 4)
+    # In generated code, the second size gets a version for all.
+    assert len(executables) == (4 if backend == "interpreter" else 2)
 
 
 def test_large_weights_take_room_unless_they_are_shared():
