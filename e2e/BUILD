@@ -120,10 +120,10 @@ e2e_matrix_suite(
     size = "large",
     src = "tensorflow/sizes_test.py",
     matrix = {
-        "part": [str(number) for number in range(3)],
+        "part": [str(number) for number in range(5)],
         "target_backends": ["cpu"],
     },
-    sampling = {"cpu": 3},
+    sampling = {"cpu": 5},
     shared_imports = ["tensorflow"],
     deps = [":support"],
 )

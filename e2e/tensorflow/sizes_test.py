@@ -14,7 +14,7 @@ from tflower import testing
 from tflower.testing import uniform
 from tflower_compiler.pipeline import CpuBackend
 
-PARTS = 3
+PARTS = 5
 PART = flags.DEFINE_integer("part", None, "Runs only this part of the cases.", 0, PARTS - 1)
 
 SEQUENCES = [(2, 5, 8), (3, 9, 8), (1, 1, 8), (4, 37, 8), (1, 16, 8), (7, 2, 8), (2, 300, 8)]
