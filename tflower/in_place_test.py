@@ -237,3 +237,28 @@ def test_a_donation_that_cannot_be_used_is_left_alone(compiled, case):
 def test_the_interpreter_takes_a_donated_array():
     module = tflower.compile(ROWS, "interpreter", exported_names=["put"])
     assert type(check_put(module, tflower.donate(INITIAL.copy()), numbered())) is np.ndarray
+
+
+ADDS_MANY = """
+!rows = tensor<1024x16xf32>
+!handle = tensor<!tf_type.resource>
+"ml_program.global"() {sym_name = "v", is_mutable, type = !rows, value = dense<1.0> : !rows}
+  : () -> ()
+
+func.func @main(%at: tensor<?xi32>, %x: tensor<?x16xf32>, %read: tensor<1024xi32>) -> !rows {
+  %v = "tf.VarHandleOp"() {shared_name = "v"} : () -> !handle
+  "tf.ResourceScatterAdd"(%v, %at, %x) : (!handle, tensor<?xi32>, tensor<?x16xf32>) -> ()
+  %rows = "tf.ResourceGather"(%v, %read) {dtype = f32} : (!handle, tensor<1024xi32>) -> !rows
+  return %rows : !rows
+}"""
+
+
+def test_shaders_for_any_number_of_rows_take_their_writes_back(tmp_path):
+    (path := tmp_path / "many.mlir").write_text(ADDS_MANY)
+    module, expected, every = tflower.compile(path, "vulkan"), INITIAL.copy(), np.arange(1024)
+    for count in 3, 5, 1, 40, 9:
+        at, x = np.arange(count) * 77 % 1024, np.tile(X, (count, 1))
+        with pytest.raises(tflower.InputError):
+            module(at, x, every + 1)
+        np.add.at(expected, at, x)
+        np.testing.assert_array_equal(module(at, x, every), expected)
