@@ -121,9 +121,15 @@ e2e_matrix_suite(
     src = "tensorflow/sizes_test.py",
     matrix = {
         "part": [str(number) for number in range(5)],
-        "target_backends": ["cpu"],
+        "target_backends": [
+            "cpu",
+            "vulkan",
+        ],
     },
-    sampling = {"cpu": 5},
+    sampling = {
+        "cpu": 5,
+        "vulkan": 0,
+    },
     shared_imports = ["tensorflow"],
     deps = [":support"],
 )
@@ -149,10 +155,16 @@ e2e_matrix_suite(
     src = "tflite/sizes_test.py",
     matrix = {
         "part": [str(number) for number in range(5)],
-        "target_backends": ["cpu"],
+        "target_backends": [
+            "cpu",
+            "vulkan",
+        ],
     },
     reference_backend = "tflite",
-    sampling = {"cpu": 5},
+    sampling = {
+        "cpu": 5,
+        "vulkan": 0,
+    },
     deps = [":support"],
 )
 
