@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import tflower
 from tflower.internal import Spans
@@ -69,7 +69,7 @@ class _PinnedByChance(tflower.UnsupportedError):
     """A size had to be a number, which other example sizes may avoid."""
 
 
-def _is_open(size: int | range) -> bool:
+def _is_open(size: int | range) -> TypeGuard[range]:
     return isinstance(size, range) and size[-1] > max(size.start, 1)
 
 

@@ -52,8 +52,8 @@ class StablehloSizes(ir.SizeWriter):
         if name in _WINDOWED:
             return self._padded_first(op, operands)
         dynamic, moved = _OPERANDS[name]
-        operands += [self._vector(attributes.pop(key)) for key in moved]
-        return ir.emit_many(f"stablehlo.{dynamic}", operands, op.types, attributes)
+        vectors = [self._vector(attributes.pop(key)) for key in moved]
+        return ir.emit_many(f"stablehlo.{dynamic}", [*operands, *vectors], op.types, attributes)
 
     def _dynamic_slice(self, x: Value, starts: Sequence[Value], shape: ir.Shape) -> Value:
         room = self._vector([whole - part for whole, part in zip(x.shape, shape, strict=True)])

@@ -117,7 +117,7 @@ def _replace(op: ir.Op, form: Callable[..., Value], folder: ir.Folder | None = F
     # With the forms as its patterns, a conversion would find each op again in its own form.
     rules = ir.Rules(ir.Patterns(), ["stablehlo"], folder)
     conversion = ir.Conversion(rules, ir.make_module([]))
-    conversion.expect([*op.operand_types, *op.types])
+    conversion.expect([*map(ir.type_of, op.operands), *op.types])
     with conversion.active() as builder:
         result = form(*map(Value, op.operands))
     Rewriter.inline_block(builder.block, InsertPoint.before(op))

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core import replaced
 from tflower_compiler.expr.sizes import any_symbolic, is_at_most, maximum, same
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.dynamic_forms import without_padding
@@ -31,7 +32,7 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
     name = op.name.removeprefix("stablehlo.")
     if name == "dot_general" and not _is_matrix_product(op):
         return _dot_general
-    if name == "dynamic_update_slice" and op.operand_types[1].is_sized:
+    if name == "dynamic_update_slice" and ir.type_of(op.operands[1]).is_sized:
         return lambda op, x, update, *starts: _updated(x, update, starts)
     if name == "reshape" and op.types[0].is_sized:
         return _reshape
@@ -39,7 +40,7 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
         return _gather
     if name == "convolution" and _needs_slices(op):
         return _convolution
-    if name == "pad" and not _only_adds(op["edge_padding_low"] + op["edge_padding_high"]):
+    if name == "pad" and not _is_plain_pad(op):
         return lambda op, x, filler: _pad(
             x, filler, op["edge_padding_low"], op["edge_padding_high"], op["interior_padding"]
         )
@@ -69,7 +70,7 @@ def _look_up(x: Value, positions: Sequence[Value]) -> Value:
 
 
 def _is_look_up(op: ir.Op) -> bool:
-    numbers, rank = op["dimension_numbers"], len(op.operand_types[1].shape)
+    numbers, rank = op["dimension_numbers"], len(ir.type_of(op.operands[1]).shape)
     is_plain = numbers.index_vector_dim == rank or len(numbers.start_index_map) > 1
     return is_plain and not numbers.operand_batching_dims and not ir.sized_attributes(op)
 
@@ -168,7 +169,7 @@ def _updated(x: Value, update: Value, starts: Sequence[Value]) -> Value:
 def _is_matrix_product(op: ir.Op) -> bool:
     batch = len(op["dot_dimension_numbers"].lhs_batching_dimensions)
     is_plain = batch <= 1 and op["dot_dimension_numbers"] == _matrix_dimensions(batch)
-    return is_plain and all(len(type_.shape) == batch + 2 for type_ in op.operand_types)
+    return is_plain and all(Value(x).rank == batch + 2 for x in op.operands)
 
 
 def _matrix_dimensions(batch: int) -> DotDimensions:
@@ -198,6 +199,19 @@ def _reshaped(x: Value, shape: Sequence[int]) -> Value:
     return x if same(x.shape, shape) else hlo.emit("reshape", [x], shape, x.dtype)
 
 
+def _is_plain_pad(op: ir.Op) -> bool:
+    has_gaps = not all(same(gap, 0) for gap in op["interior_padding"])
+    return not has_gaps and _only_adds(op["edge_padding_low"] + op["edge_padding_high"])
+
+
+def _spread(x: Value, filler: Value, axis: int, step: int) -> Value:
+    """IREE misplaces the elements of interior padding where a size is unknown."""
+    length = maximum((x.shape[axis] - 1) * step + 1, 0)
+    places, shape = hlo.iota([length], 0, np.int64), replaced(x.shape, axis, length)
+    is_kept = hlo.broadcast_in_dim(hlo.equal(hlo.remainder(places, step), 0), shape, [axis])
+    return hlo.select(is_kept, hlo.take(x, hlo.divide(places, step), axis), filler)
+
+
 def _only_adds(amounts: Sequence[int]) -> bool:
     return not any_symbolic(amounts) and min(amounts) >= 0
 
@@ -205,8 +219,8 @@ def _only_adds(amounts: Sequence[int]) -> bool:
 def _pad(
     x: Value, filler: Value, before: Sequence[int], after: Sequence[int], interior: Sequence[int]
 ) -> Value:
-    if any(interior):
-        x = hlo.pad(x, filler, [0] * x.rank, [0] * x.rank, interior)
+    for axis, gap in enumerate(interior):
+        x = x if same(gap, 0) else _spread(x, filler, axis, gap + 1)
     if _only_adds([*before, *after]):
         return hlo.pad(x, filler, before, after) if any([*before, *after]) else x
     limits = [low + size + high for low, size, high in zip(before, x.shape, after, strict=True)]
@@ -257,7 +271,7 @@ def _needs_slices(op: ir.Op) -> bool:
     is_unknown = any_symbolic(size for name, size in sizes if name not in "bf")
     is_unknown |= op["feature_group_count"] > 1
     is_plain = op["batch_group_count"] == 1 and not any(op.get("window_reversal", ()))
-    return is_unknown and is_plain and not op.operand_types[1].is_sized
+    return is_unknown and is_plain and not ir.type_of(op.operands[1]).is_sized
 
 
 def _convolution(op: ir.Op, x: Value, kernel: Value) -> Value:
