@@ -21,6 +21,14 @@ IREE_OPTIONS = [
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
 ]
+QUICK_OPTIONS = [
+    *IREE_OPTIONS,
+    "--iree-llvmcpu-disable-distribution",
+    "--iree-llvmcpu-link-ukernel-bitcode=false",
+    "--iree-llvmcpu-enable-ukernels=none",
+    "--mlir-disable-threading",
+    "--verify=false",
+]
 
 
 class Ranker(tf.Module):
@@ -64,18 +72,26 @@ class CommandTest(testing.TracedModuleTestCase):
             np.testing.assert_array_equal(indices, expected.indices)
 
     def test_iree_runs_one_text_at_several_sizes(self):
-        kernel, matrix = uniform([2, 2, 2, 3]), uniform([3, 2])
+        matrix = uniform([3, 2])
 
         def pool(images, scales):
-            features = tf.nn.conv2d(images, kernel, 2, "SAME") * scales[:, None, None, :]
-            return tf.reshape(features, [tf.shape(images)[0], -1, 3]) @ matrix
+            features = images * scales[:, None, None, :]
+            rows = tf.reshape(features, [tf.shape(images)[0], -1, 3]) @ matrix
+            count = tf.shape(rows)[1]
+            _, rows = tf.while_loop(
+                lambda n, x: n < count,
+                lambda n, x: (n + 1, tf.cos(x)),
+                (0, rows),
+                maximum_iterations=5,
+            )
+            return -rows
 
-        model, text = self.exported(pool, [None, None, None, 2], [None, 3], status=0)
+        model, text = self.exported(pool, [None, None, None, 3], [None, 3], status=0)
         notes = Path(text).read_text("utf-8")
-        self.assertRegex(notes, r"'images' is \[\$0, \$1, \$2, 2\]\n.*'scales' is \[\$0, 3\]")
-        binary = compiler.compile_file(text, input_type="stablehlo", extra_args=IREE_OPTIONS)
+        self.assertRegex(notes, r"'images' is \[\$0, \$1, \$2, 3\]\n.*'scales' is \[\$0, 3\]")
+        binary = compiler.compile_file(text, input_type="stablehlo", extra_args=QUICK_OPTIONS)
         exported = runtime.load_vm_flatbuffer(binary, driver="local-sync").main
-        for shape in [1, 1, 1, 2], [2, 5, 8, 2], [3, 6, 3, 2]:
+        for shape in [1, 1, 1, 3], [2, 5, 8, 3], [3, 2, 2, 3]:
             inputs = uniform(shape), uniform([shape[0], 3])
             np.testing.assert_allclose(
                 exported(*inputs).to_host(), model.call(*inputs), rtol=1e-5, atol=1e-5

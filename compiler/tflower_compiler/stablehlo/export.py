@@ -8,6 +8,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tflower_compiler import core, ir
 from tflower_compiler.core.state import state_names, thread_state
 from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_compiler.stablehlo.counted_loops import counting_tests
 from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
 from tflower_compiler.stablehlo.portable import use_portable_forms
 from tflower_runtime.errors import UnsupportedError
@@ -16,11 +17,19 @@ _PORTABLE_DIALECTS = ("stablehlo", "ml_program", "func")
 
 _KEPT = ("stablehlo.sort",)
 """Every consumer sorts. Few take all FFT lengths, complex functions or triangular solves."""
+_LOOP_NOTE = (
+    "// A loop that does not merely count carries an unknown size. IREE can miscompile that.\n"
+)
 
 
 def export_module(module: ir.Module) -> str:
     """The text of `prepare_for_export(module)`, in the generic syntax."""
-    return ir.print_module(prepare_for_export(module), generic=True)
+    exported = prepare_for_export(module)
+    loops = (op for op in ir.walk(exported) if op.name == "stablehlo.while")
+    is_risky = any(
+        not counting_tests(op) and not all(x.is_static for x in op.types) for op in loops
+    )
+    return _LOOP_NOTE * is_risky + ir.print_module(exported, generic=True)
 
 
 def prepare_for_export(module: ir.Module) -> ir.Module:

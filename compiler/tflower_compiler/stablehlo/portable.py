@@ -17,6 +17,7 @@ from tflower_compiler import ir
 from tflower_compiler.expr.sizes import maximum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
+from tflower_compiler.stablehlo.counted_loops import merge_tests
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.portable_sizes import form_of
 
@@ -99,6 +100,10 @@ def use_portable_forms(function: ir.Function) -> None:
             _replace(op, _FLOAT_FORMS[op.name])
         elif op.name == "stablehlo.scatter":
             _replace(op, functools.partial(_scatter, op))
+        elif op.name == "stablehlo.while" and ir.is_sized(op):
+            merge_tests(op)
+        elif ir.is_sized(op):
+            continue  # IREE loses an unknown size at a barrier.
         elif op.name in _LOOKUPS and _is_view(Value(op.operands[0])):
             _replace(op, functools.partial(_behind_barrier, op))
         elif op.name == "stablehlo.while" and not all(x.first_use for x in op.blocks[1].args):

@@ -36,6 +36,8 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
         return lambda op, x, update, *starts: _updated(x, update, starts)
     if name == "reshape" and op.types[0].is_sized:
         return _reshape
+    if name == "slice" and op["strides"][-1] > 1:
+        return _slice_with_gaps
     if name == "gather" and not _is_look_up(op):
         return _gather
     if name == "convolution" and _needs_slices(op):
@@ -240,6 +242,15 @@ def _slice(x: Value, starts: Sequence[int], shape: Sequence[int], strides: Seque
     limits = [start + (n - 1) * step + 1 for start, n, step in zip(starts, shape, strides)]
     bounds = {"start_indices": starts, "limit_indices": limits, "strides": strides}
     return hlo.emit("slice", [x], shape, x.dtype, **{key: tuple(n) for key, n in bounds.items()})
+
+
+def _slice_with_gaps(op: ir.Op, x: Value) -> Value:
+    """IREE cannot look up in rows with gaps, so the gaps come from a lookup too."""
+    *starts, start = op["start_indices"]
+    *strides, stride = op["strides"]
+    *outer, length = op.types[0].shape
+    picked = hlo.take(x, hlo.iota([length], 0, np.int64) * stride + start, -1)
+    return _slice(picked, [*starts, 0], [*outer, length], [*strides, 1])
 
 
 def _reduce_window(op: ir.Op, x: Value, initial: Value) -> Value:
