@@ -30,7 +30,7 @@ def counting_tests(loop: ir.Op) -> list[ir.Op]:
         is_fixed = bound.constant is not None or not loop.is_ancestor(bound.ssa.owner)
         if counter.ssa not in condition.args or counter.dtype.kind != "i" or not is_fixed:
             return []
-        position = list(condition.args).index(counter.ssa)
+        position = list[ir.SSAValue](condition.args).index(counter.ssa)
         start = Value(loop.operands[position])
         step = Value(ir.terminator(body).operands[position]).producer
         if (
