@@ -94,6 +94,16 @@ class Case(DialectAttribute):
         return f"#{self.enumeration}<{self.value}>"
 
 
+@dataclass(frozen=True)
+class Spelled(DialectAttribute):
+    """An attribute whose type has no Python counterpart, as its MLIR text."""
+
+    spelling: str
+
+    def text(self) -> str:
+        return self.spelling
+
+
 class Literal(Data[Any], BuiltinAttribute):
     """Carries a Python value through xDSL, which is far cheaper than its own attributes."""
 

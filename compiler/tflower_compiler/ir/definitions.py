@@ -49,6 +49,7 @@ _LSTM_INTERMEDIATES = """
     input_to_output_intermediate effective_hidden_scale_intermediate
 """
 _IN_UPSTREAM_FILES = {
+    "arith.constant": "value",
     "func.call": "callee:string arg_attrs res_attrs no_inline",
     "ml_program.global": "sym_name:string sym_visibility is_mutable type value",
     "ml_program.global_load ml_program.global_store": "global:string",
@@ -129,6 +130,10 @@ def _definition(name: str) -> _Definition:
 def _require_count(wanted: str, found: int, part: str) -> None:
     if wanted not in ("*", str(found)):
         raise InvalidModelError(f"it must have {wanted} {part}{'s' * (wanted != '1')}, not {found}")
+
+
+def is_specified(name: str) -> bool:
+    return name in _rows()
 
 
 def verify_operand_count(op: Op) -> None:

@@ -21,11 +21,20 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Span
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
 
-from tflower_compiler.ir import stablehlo_syntax, tosa_syntax
-from tflower_compiler.ir.attributes import Case, Dense, DialectAttribute, Int32s, Literal, Symbol
-from tflower_compiler.ir.definitions import verify_attribute_names, verify_definition
+from tflower_compiler.ir import limits, stablehlo_syntax, tensorflow_syntax, tosa_syntax
+from tflower_compiler.ir.attributes import (
+    Case,
+    Dense,
+    DialectAttribute,
+    Int32s,
+    Literal,
+    Spelled,
+    Symbol,
+)
+from tflower_compiler.ir.definitions import is_specified, verify_attribute_names, verify_definition
 from tflower_compiler.ir.failures import place_of
 from tflower_compiler.ir.operations import Module, Op, op_class
+from tflower_compiler.ir.quick_nodes import named_location
 from tflower_compiler.ir.types import (
     ELEMENTS,
     NONE,
@@ -44,14 +53,16 @@ _CUSTOM_SYNTAX: dict[str, type[Operation]] = {
     for name in (op.name, op.name.partition(".")[2])
 }
 _QUANTIZED = re.compile(
-    r"!quant\.uniform<\s*(?P<sign>[iu])i?(?P<bits>\d+)(<[-\d:]+>)?:f\d+(:(?P<axis>\d+))?\s*,"
-    r"\s*\{?(?P<pairs>[^{}]*)\}?\s*>"
+    r"!quant\.uniform<s?(?P<sign>[iu])i?(?P<bits>\d+)(<[-\d:]+>)?:b?f\d+(:(?P<axis>\d+))?,"
+    r"\{?(?P<pairs>[^{}]*)\}?>"
 )
+"""Such a type without its spaces."""
 _RESOURCE = re.compile(
     r'(?:(?<![\w$.])([\w$.]++)|"([^"\n]*+)")\s*:\s*"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*)"'
 )
 """An entry of the metadata at the end of a file: a name, an alignment, and the bytes."""
-_NAMED_LOCATION = re.compile(r'^(#\w+) = loc\("([^"\n]*)"[()]', re.MULTILINE)
+_LOCATION_ALIAS = re.compile(r"^[ \t]*(#\w+) = loc\(", re.MULTILINE)
+_BOUNDS = re.compile(r"#stablehlo\.(bounds|type_extensions)<")
 _ODD_WIDTHS = {"i4": 4, "i48": 48}
 """The bits of the element types that are held in a wider dtype."""
 _XDSL_REFUSALS = (
@@ -94,6 +105,7 @@ def parse_module(
         adopted = _adopt(op, filename)
         if isinstance(adopted, Op) and not is_generated:
             _verify(adopted, parser.starts.get(op), filename)
+    tensorflow_syntax.unwrap(module)
     return module
 
 
@@ -156,13 +168,14 @@ def _value(attribute: Attribute) -> Any:
             return kind(map(bool, items) if element == "i1" else items)
         case builtin.SymbolRefAttr():
             return Symbol(attribute.string_value())
-    return ELEMENTS.get(str(attribute), attribute)
+    text = str(attribute)
+    return ELEMENTS.get(tensorflow_syntax.ELEMENTS.get(text, text), attribute)
 
 
 def _quantization(match: re.Match[str]) -> Quantization:
     pairs = [pair.partition(":") for pair in match["pairs"].split(",")]
     return Quantization(
-        scales=tuple(float(scale) for scale, _, _ in pairs),
+        scales=tuple(float(_element(scale, np.dtype(float))) for scale, _, _ in pairs),
         zero_points=tuple(int(zero_point or 0) for _, _, zero_point in pairs),
         axis=None if match["axis"] is None else int(match["axis"]),
     )
@@ -170,7 +183,8 @@ def _quantization(match: re.Match[str]) -> Quantization:
 
 def _tensor_type(shape: Sequence[int] | None, element: str) -> Type:
     quantization = None
-    if match := _QUANTIZED.fullmatch(element):
+    element = tensorflow_syntax.ELEMENTS.get(element, element)
+    if match := _QUANTIZED.fullmatch("".join(element.split())):
         quantization = _quantization(match)
         element = ("ui" if match["sign"] == "u" else "i") + match["bits"]
     element = element.removeprefix("s")
@@ -194,7 +208,7 @@ def _element(item: Any, dtype: np.dtype) -> Any:
     if item in ("true", "false"):
         return item == "true"
     if not is_float(dtype):
-        return int(item, 0)
+        return int(item, 16 if "x" in item else 10)
     if item.startswith("0x"):
         return np.array(int(item, 16), f"u{dtype.itemsize}").view(dtype)[()]
     return float(item)
@@ -212,6 +226,13 @@ def _raw_elements(content: bytes, type_: Type) -> np.ndarray:
     rows = raw.reshape(-1, -(-bits // 8))
     wide = np.pad(rows, [(0, 0), (0, size - rows.shape[1])]).view(type_.dtype).ravel()
     return (wide << (8 * size - bits)) >> (8 * size - bits)
+
+
+def _elements(content: Any, type_: Type) -> np.ndarray:
+    if isinstance(content, bytes) and type_.dtype != STRING:
+        return _raw_elements(bytes.fromhex(content[2:].decode()), type_)
+    items = content if isinstance(content, list) else [content]
+    return np.array([_element(item, type_.dtype) for item in items], type_.dtype)
 
 
 def _tensor_literal(flat: np.ndarray, type_: Type, may_repeat: bool) -> Literal:
@@ -242,12 +263,32 @@ class _Parser(Parser):
         self.starts[op] = start
         return op
 
-    def parse_custom_syntax(self, name: str) -> Op:
+    def parse_custom_syntax(self, name: str) -> Operation:
         if name.startswith(("stablehlo.", "chlo.", "mhlo.")):
             return stablehlo_syntax.parse_op(self, name)
+        if name.startswith(("tf.", "tfl.", "tf_executor.")):
+            return tensorflow_syntax.parse_op(self, name)
+        if name == "arith.constant":
+            return self._parse_constant()
         if not name.startswith("tosa."):
             self.raise_error(f"{name} must be in the generic syntax (--mlir-print-op-generic)")
         return tosa_syntax.parse_op(self, name)
+
+    def parse_generic_syntax(self, name: str) -> Operation:
+        """Reads what follows the op's name."""
+        return self._parse_generic_operation(op_class(name))
+
+    def is_at(self, token: str) -> bool:
+        return self._current_token.text == token
+
+    def _parse_constant(self) -> Op:
+        attributes = self.parse_optional_attr_dict()
+        value = attributes["value"] = self.parse_attribute()
+        held = getattr(value, "data", value)
+        type_: Any = Type.of(held) if isinstance(held, np.ndarray) else getattr(held, "type", None)
+        if type_ is None:
+            self.raise_error("arith.constant must hold a tensor or a number")
+        return op_class("arith.constant")(result_types=[type_], attributes=attributes)
 
     def parse_module(self, allow_implicit_module: bool = True) -> Module:
         try:
@@ -267,10 +308,16 @@ class _Parser(Parser):
         return super().parse_optional_str_literal()
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
+        if name.startswith("mhlo.") and is_specified(twin := f"stable{name[1:]}"):
+            name = twin
         return _CUSTOM_SYNTAX.get(name) or op_class(name)
 
     def _parse_tensor_attrs(self) -> Any:
         shape, element = self.parse_shape()
+        # StableHLO's upper bounds of unknown dimensions say nothing about the values.
+        has_encoding = self.parse_optional_punctuation(",")
+        if has_encoding and not _BOUNDS.match(str(self.parse_attribute())):
+            self.raise_error("a tensor type cannot have this encoding")
         dims = None if shape is None else [max(size, UNKNOWN) for size in shape]
         return _tensor_type(dims, str(element))
 
@@ -278,7 +325,11 @@ class _Parser(Parser):
         parsed = super().parse_optional_type()
         if isinstance(parsed, builtin.NoneType):
             return NONE
-        if isinstance(parsed, builtin.UnregisteredAttr) and parsed.attr_name.data == "tosa.shape":
+        if not isinstance(parsed, builtin.UnregisteredAttr):
+            return parsed
+        if parsed.attr_name.data in tensorflow_syntax.CONTROL_TYPES:
+            return NONE
+        if parsed.attr_name.data == "tosa.shape":
             return Type.of_special("!tosa.shape", [int(parsed.value.data)])
         return parsed
 
@@ -287,11 +338,11 @@ class _Parser(Parser):
         if not isinstance(parsed, builtin.UnregisteredAttr) or parsed.is_type.data:
             return parsed
         name, body = parsed.attr_name.data, parsed.value.data.strip()
-        if name == "tfl.const_bytes":
-            return Literal(bytes.fromhex(body.strip(': "').removeprefix("0x")))
-        if name.startswith("tfl.") and name.endswith("_attr"):
-            # Our reader of TFLite files spells the case of an enumeration as a string.
-            return Literal(body)
+        name = re.sub(r"^mhlo\.", "stablehlo.", name)
+        if (value := tensorflow_syntax.attribute_value(name, body)) is not NotImplemented:
+            return Literal(value)
+        if name == "tf_type.tensor_proto" and self.parse_optional_punctuation(":"):
+            return Literal(Spelled(f"#tf_type<tensor_proto {body}> : {self.parse_type()}"))
         if parse := DialectAttribute.parsers.get(name):
             return Literal(parse(body))
         return Literal(Case(name, body, spaced=bool(parsed.is_opaque.data)))
@@ -301,12 +352,25 @@ class _Parser(Parser):
         is_empty = self._current_token.kind == MLIRTokenKind.GREATER
         content = [] if is_empty else self._parse_dense_content()
         type_ = self._parse_end_of_literal()
-        if isinstance(content, bytes) and type_.dtype != STRING:
-            flat = _raw_elements(bytes.fromhex(content[2:].decode()), type_)
-        else:
-            items = content if isinstance(content, list) else [content]
-            flat = np.array([_element(item, type_.dtype) for item in items], type_.dtype)
+        flat = _elements(content, type_)
         return _tensor_literal(flat, type_, may_repeat=not isinstance(content, list))
+
+    def _parse_optional_builtin_parametrized_attr(self) -> Attribute | None:
+        if not self.parse_optional_keyword("sparse"):
+            return super()._parse_optional_builtin_parametrized_attr()
+        self.parse_punctuation("<")
+        parts = [] if self.is_at(">") else [self._parse_dense_content()]
+        if parts and self.parse_punctuation(","):
+            parts.append(self._parse_dense_content())
+        type_ = self._parse_end_of_literal()
+        limits.check_shape(type_.shape, "a sparse literal")
+        array = np.full(type_.shape, b"" if type_.dtype == STRING else 0, type_.dtype)
+        if parts:
+            places = _elements(parts[0], Type([], np.int64))
+            places = np.repeat(places, array.ndim) if isinstance(parts[0], str) else places
+            flat = np.ravel_multi_index(tuple(places.reshape(-1, array.ndim).T), array.shape)
+            array.reshape(-1)[flat] = _elements(parts[1], type_.with_shape(flat.shape))
+        return _tensor_literal(array.ravel(), type_, may_repeat=False)
 
     def _parse_builtin_dense_resource_attr(self) -> Any:
         self.parse_punctuation("<")
@@ -324,17 +388,51 @@ class _Parser(Parser):
         return {bare or quoted: digits for bare, quoted, digits in _RESOURCE.findall(metadata)}
 
     def _parse_location(self) -> Any:
-        """MLIR defines most aliases of locations after their uses. Only names are of use."""
-        alias = self._parse_optional_token(MLIRTokenKind.HASH_IDENT)
-        if alias is None:
-            return super()._parse_location()
-        if name := self._location_names.get(alias.text):
-            return builtin.NameLoc(builtin.StringAttr(name), builtin.NoneAttr())
-        return builtin.UnknownLoc()
+        """Only names are of use."""
+        name = self._location_name(follows_aliases=True)
+        return named_location(name) if name else builtin.UnknownLoc()
+
+    def _location_name(self, follows_aliases: bool = False) -> str:
+        if alias := self._parse_optional_token(MLIRTokenKind.HASH_IDENT):
+            return self._aliased_name(alias.text) if follows_aliases else ""
+        if self.parse_optional_keyword("unknown"):
+            return ""
+        if self.parse_optional_keyword("callsite"):
+            with self.in_parens():
+                name = self._location_name(follows_aliases)
+                self.parse_keyword("at")
+                self._location_name()
+            return name
+        if self.parse_optional_keyword("fused"):
+            self.parse_optional_comma_separated_list(self.Delimiter.ANGLE, self.parse_attribute)
+            names = self.parse_comma_separated_list(
+                self.Delimiter.SQUARE, lambda: self._location_name(follows_aliases)
+            )
+            # TensorFlow puts the node's op first, as `AddV2:`.
+            return next((name for name in names if name and not name.endswith(":")), "")
+        name = self.parse_str_literal()
+        if self.is_at(":"):
+            while self.parse_optional_punctuation(":") or self.parse_optional_keyword("to"):
+                self.parse_optional_integer()
+            return ""
+        self.parse_optional_comma_separated_list(self.Delimiter.PAREN, self._location_name)
+        return name
+
+    def _aliased_name(self, alias: str) -> str:
+        """MLIR defines most aliases of locations after their uses."""
+        found = self._location_aliases.get(alias, "")
+        if isinstance(found, int):
+            here, self._location_aliases[alias] = self.pos, ""
+            self._resume_from(found)
+            found = self._location_aliases[alias] = self._location_name(follows_aliases=True)
+            self._resume_from(here)
+        return found
 
     @functools.cached_property
-    def _location_names(self) -> dict[str, str]:
-        return dict(_NAMED_LOCATION.findall(self.lexer.input.content))
+    def _location_aliases(self) -> dict[str, int | str]:
+        """Where each is defined, or its name once that has been read."""
+        matches = _LOCATION_ALIAS.finditer(self.lexer.input.content)
+        return {match[1]: match.end() for match in matches}
 
     def _parse_file_metadata_dictionary(self) -> None:
         ends = (MLIRTokenKind.FILE_METADATA_END, MLIRTokenKind.EOF)

@@ -36,7 +36,7 @@ def drop_check(condition: ir.Value) -> None:
     pass
 
 
-@_PATTERNS.lowers("stablehlo.constant")
+@_PATTERNS.lowers("stablehlo.constant", "arith.constant")
 def constant(*, value: np.ndarray) -> tosa.Value:
     """What is left of StableHLO ops that folded."""
     return tosa.constant(value)

@@ -10,12 +10,17 @@ import numpy as np
 from tflower_compiler import core, ir
 from tflower_compiler.core.interpreter import run_block
 from tflower_compiler.core.lowering import call, convert_to_core
-from tflower_compiler.stablehlo import chlo
+from tflower_compiler.stablehlo import chlo, hlo
 from tflower_compiler.stablehlo.expand.table import expansion_of
 from tflower_runtime.errors import Error
 
 _PATTERNS = chlo.PATTERNS.without(())
 _PATTERNS.lowers("func.call")(call)
+
+
+@_PATTERNS.lowers("arith.constant")
+def _constant(*, value: np.ndarray) -> ir.Value:
+    return hlo.constant(value)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from tflower_compiler import ir
 
@@ -25,10 +26,10 @@ class _Fields(ir.DialectAttribute):
 
     @classmethod
     def parse(cls, body: str) -> Self:
-        fields = dict(re.findall(r"(\w+)\s*=\s*(\[[\d,\s]*\]|\d+)", body))
+        fields = _numbers(body)
         if unknown := fields.keys() - {field.name for field in dataclasses.fields(cls)}:
             raise ValueError(f"#{cls.name} has no field {min(unknown)}")
-        return cls(**{name: ast.literal_eval(value) for name, value in fields.items()})
+        return cls(**fields)
 
     def body(self) -> str:
         return ", ".join(
@@ -112,7 +113,10 @@ class ConvDimensions(ir.DialectAttribute):
 
     @classmethod
     def parse(cls, body: str) -> Self:
-        layouts = [re.sub(r"[\s,]", "", part) for part in re.findall(r"\[(.*?)\]", body)]
+        if body.startswith("raw"):
+            layouts = _raw_layouts(body)
+        else:
+            layouts = [re.sub(r"[\s,]", "", part) for part in re.findall(r"\[([^]]*)\]", body)]
         usual = cls.channels_last(len(layouts[0]) - 2 if layouts else 0)
         if list(map(sorted, layouts)) != list(map(sorted, vars(usual).values())):
             raise ValueError(f"{body!r} is not a convolution's layout")
@@ -120,6 +124,28 @@ class ConvDimensions(ir.DialectAttribute):
 
     def body(self) -> str:
         return "[{}]x[{}]->[{}]".format(*map(", ".join, vars(self).values()))
+
+
+def _numbers(body: str) -> dict[str, Any]:
+    """The fields of `name = [1, 2], other = 3`."""
+    fields = re.findall(r"(\w+)\s*=\s*(?:\[([\d,\s]*)\]|(\d+))", body)
+    return {
+        name: int(single) if single else list(map(int, re.findall(r"\d+", listed)))
+        for name, listed, single in fields
+    }
+
+
+def _raw_layouts(body: str) -> list[str]:
+    """From `raw input_batch_dimension = 0, input_spatial_dimensions = [1, 2], ...`."""
+    fields, layouts = _numbers(body), []
+    images = {"b": "batch", "f": "feature"}
+    kernels = {"i": "input_feature", "o": "output_feature"}
+    for part, roles in [("input", images), ("kernel", kernels), ("output", images)]:
+        spatial = np.ravel(fields.get(f"{part}_spatial_dimensions", []))
+        letters = {int(axis): str(n) for n, axis in enumerate(spatial)}
+        letters |= {fields.get(f"{part}_{role}_dimension", 0): key for key, role in roles.items()}
+        layouts.append("".join(letters.get(axis, "?") for axis in range(len(spatial) + 2)))
+    return layouts
 
 
 def other_axes(rank: int, taken: set[int] | Axes) -> list[int]:

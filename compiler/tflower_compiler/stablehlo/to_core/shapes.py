@@ -11,7 +11,7 @@ from tflower_compiler.expr.sizes import Range, is_symbolic
 from tflower_runtime.errors import InvalidModelError
 
 
-@TO_CORE.lowers("stablehlo.constant")
+@TO_CORE.lowers("stablehlo.constant", "arith.constant")
 def constant(*, value: np.ndarray) -> Tensor:
     return core.constant(value)
 

@@ -6,7 +6,6 @@ A builder raises `ir.Declined` where TOSA has no such op, so lowerings need no c
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,16 +32,6 @@ class Value(Arithmetic["Value"]):
     """Has the arithmetic, bitwise and order operators. Equality is `equal`."""
 
     __slots__ = ()
-
-
-@dataclass(frozen=True)
-class Spelled(ir.DialectAttribute):
-    """An attribute whose type has no Python counterpart, as its MLIR text."""
-
-    spelling: str
-
-    def text(self) -> str:
-        return self.spelling
 
 
 def emit(name: str, operands: Sequence[ir.Value], type_: ir.Type, /, **attributes: Any) -> Value:

@@ -11,9 +11,10 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.core import Window
 from tflower_compiler.expr.sizes import is_symbolic
+from tflower_compiler.ir.attributes import Spelled
 from tflower_compiler.tosa.ops.profiles import element_name
 from tflower_compiler.tosa.ops.shapes import slice_
-from tflower_compiler.tosa.ops.values import Spelled, Value, constant, emit, shape_constant
+from tflower_compiler.tosa.ops.values import Value, constant, emit, shape_constant
 from tflower_runtime.errors import InvalidModelError
 
 _LARGEST_RESIZED = 16383

@@ -17,7 +17,7 @@ CALLS = ("tf.BatchFunction", "tf.PartitionedCall", "tf.StatefulPartitionedCall")
 ir.declare_effects("tf.BatchFunction", "tf.StatefulPartitionedCall")
 
 
-@lowers("tf.Const")
+@lowers("tf.Const", "arith.constant")
 def const(*, value: Any) -> Value:
     if not isinstance(value, np.ndarray):
         raise ir.Declined("its value is not a tensor of numbers or strings")

@@ -16,7 +16,7 @@ from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET, Encoding, Operand
 from tflower_tflite.lowerings.registry import PATTERNS, lowers
 
 
-@PATTERNS.lowers("tfl.pseudo_const", "tfl.pseudo_qconst")
+@PATTERNS.lowers("tfl.pseudo_const", "tfl.pseudo_qconst", "arith.constant")
 def constant(*, value: np.ndarray | ir.Dense) -> ir.Value:
     """One that TOSA cannot hold is most often a shape, which its user will consume."""
     array = value.array if isinstance(value, ir.Dense) else value
