@@ -7,6 +7,7 @@ import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from xdsl.dialects.builtin import StringAttr
@@ -29,9 +30,9 @@ from tflower_tools.subject import Subject
 _ENTRY = "main"
 _TARGETS = {
     "tf": ("tf", "stablehlo"),
-    "tfl": ("tfl", "tosa"),
+    "tfl": ("tfl", "tosa", "stablehlo"),
     "stablehlo": ("stablehlo",),
-    "tosa": ("tosa",),
+    "tosa": ("tosa", "stablehlo"),
 }
 """What a model of each level can be written as."""
 
@@ -82,7 +83,9 @@ def _span(port: Port, given: Span | None) -> Span:
 def _lowered_text(subject: Subject, target: str, shapes: Shapes) -> str:
     graph, state = subject.graph, subject.model.state
     types = [port.type.with_shape(shape) for port, shape in zip(subject.inputs, shapes)]
-    conversion = open_sizes.TracingConversion(subject.model.rules, graph.module)
+    # StableHLO can say how weights are decoded, so there they stay as small as the source has them.
+    rules = replace(subject.model.rules, keeps_weights=target == "stablehlo")
+    conversion = open_sizes.TracingConversion(rules, graph.module)
     function = conversion.run(ir.functions(graph.module)[graph.function], types)
     if failures := [failure for failure in conversion.failures if failure.remains]:
         raise ir.unsupported_error(failures)

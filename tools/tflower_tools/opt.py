@@ -15,6 +15,7 @@ from typing import Any
 
 import tflower
 import tflower_compiler.canonicalize
+import tflower_compiler.legalize_tosa
 import tflower_compiler.pipeline
 import tflower_compiler.vulkan.passes  # noqa: F401
 import tflower_tf.legalize  # noqa: F401

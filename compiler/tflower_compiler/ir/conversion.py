@@ -114,6 +114,8 @@ class Rules:
     """Whether what an op means can depend on two symbolic sizes happening to be equal."""
     keeps_weights: bool = False
     """Whether to leave the decoding and transposing of weights to a backend, which does it once."""
+    keeps_compression: bool = False
+    """Whether to leave unfolded what would take more bytes than the weights that it is made of."""
 
     @property
     def function_attributes(self) -> dict[str, Any]:
@@ -479,6 +481,8 @@ class Conversion(Builder):
         limit = sum(type_of(operand).size for operand in op.inputs) + _ALWAYS_FOLDED_SIZE
         if any(type_.size > limit for type_ in op.types):
             return None
+        if self.rules.keeps_compression and _expands_weights(op):
+            return None
         arrays = self._evaluate(op, [self.folded(Value(operand)) for operand in op.inputs])
         if arrays is None:
             return None
@@ -554,6 +558,11 @@ def is_sized(op: Op) -> bool:
     if any(sizes.any_symbolic(value) for value in attributes if isinstance(value, tuple)):
         return True
     return any(type_.is_sized for type_ in (*map(type_of, op.inputs), *op.types))
+
+
+def _expands_weights(op: Op) -> bool:
+    stored = [x.type.nbytes for x in map(Value, op.inputs) if weights.is_weight(x.constant)]
+    return 0 < sum(stored) < sum(type_.nbytes for type_ in op.types)
 
 
 def _before_broadcast(value: Value) -> Value:

@@ -9,6 +9,7 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/stablehlo/chlo",
         "//compiler/tflower_compiler/stablehlo/expand",
+        "//compiler/tflower_compiler/stablehlo/from_tosa",
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/stablehlo/to_core",
     ],

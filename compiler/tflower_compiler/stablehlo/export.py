@@ -10,6 +10,7 @@ from tflower_compiler.core.state import state_names, thread_state
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_compiler.stablehlo.counted_loops import counting_tests
 from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
+from tflower_compiler.stablehlo.passes import without_tosa
 from tflower_compiler.stablehlo.portable import use_portable_forms
 from tflower_runtime.errors import UnsupportedError
 
@@ -33,10 +34,12 @@ def export_module(module: ir.Module) -> str:
 
 
 def prepare_for_export(module: ir.Module) -> ir.Module:
-    """The one public function of `module` as `main`, without checks."""
+    """The one public function of `module` as `main`, without checks. It may hold TOSA too."""
     # IREE cannot sort a tensor of unknown size.
     is_sized = any(map(ir.scope_of, ir.functions(module).values()))
-    exported = FOLDER.expand(module, () if is_sized else _KEPT)
+    exported = FOLDER.expand(
+        without_tosa(module), () if is_sized else _KEPT, keeps_compression=True
+    )
     [function] = ir.functions(exported).values()
     function.sym_name = StringAttr("main")
     for op in list(ir.walk(function)):

@@ -120,7 +120,7 @@ def use_portable_forms(function: ir.Function) -> None:
 
 def _replace(op: ir.Op, form: Callable[..., Value], folder: ir.Folder | None = FOLDER) -> None:
     # With the forms as its patterns, a conversion would find each op again in its own form.
-    rules = ir.Rules(ir.Patterns(), ["stablehlo"], folder)
+    rules = ir.Rules(ir.Patterns(), ["stablehlo"], folder, keeps_compression=True)
     conversion = ir.Conversion(rules, ir.make_module([]))
     conversion.expect([*map(ir.type_of, op.operands), *op.types])
     with conversion.active() as builder:

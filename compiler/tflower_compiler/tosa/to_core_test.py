@@ -1,4 +1,4 @@
-"""What TOSA ops mean, on every backend, against Arm's reference model.
+"""What TOSA ops mean, on every backend and as StableHLO, against Arm's reference model.
 
 The TFLite suites cover the forms that their lowerings emit. These are the other ops and modes.
 """
@@ -12,6 +12,7 @@ import pytest
 from tflower.testing.arm_reference import ArmBackend
 from tflower_compiler import ir, pipeline
 from tflower_compiler.core import Window
+from tflower_compiler.stablehlo import export as stablehlo_export
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.canonicalize import FOLDER
 from tflower_compiler.tosa.export import export_module
@@ -44,12 +45,21 @@ def trace(function, arrays, members=()):
     return ir.make_module([*members, ir.make_function("main", block)])
 
 
+def everywhere(module):
+    """Compiled for each backend, and exported as StableHLO."""
+    for name, backend in pipeline.BACKENDS.items():
+        yield name, backend(1).compile(module)
+    text = stablehlo_export.export_module(module)
+    assert "f64" not in text
+    yield "stablehlo", pipeline.InterpreterBackend().compile(ir.parse_module(text))
+
+
 def check(function, *arrays):
     module = trace(function, arrays)
     expected = ArmBackend().compile(module).run(arrays, {})
     reread = ir.parse_module(export_module(module))
-    for name, backend in pipeline.BACKENDS.items():
-        actual = backend(1).compile(reread).run(arrays, {})
+    for name, executable in everywhere(reread):
+        actual = executable.run(arrays, {})
         for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
             tolerance = 1e-5 * (theirs.dtype.kind == "f")
             message = f"{name}, result {number}"
@@ -100,8 +110,8 @@ def test_scale_rounds_as_float64_does_without_it(source, target, scales, has_lon
     text = ir.print_module(ir.PASSES["convert-to-core"](trace(scaled, [values])))
     assert "f64" not in text
     assert ("64(" in text) == has_long_words
-    for name, backend in pipeline.BACKENDS.items():
-        [actual] = backend(1).compile(trace(scaled, [values])).run([values], {})
+    for name, executable in everywhere(trace(scaled, [values])):
+        [actual] = executable.run([values], {})
         np.testing.assert_array_equal(actual, expected, err_msg=name)
 
 
@@ -165,8 +175,8 @@ def test_erf_conv3d_scatter_and_fourier_transforms():
 
 
 def run_everywhere(function, x):
-    for name, backend in pipeline.BACKENDS.items():
-        yield name, *backend(1).compile(trace(function, [x])).run([x], {})
+    for name, executable in everywhere(trace(function, [x])):
+        yield name, *executable.run([x], {})
 
 
 def test_erf_is_close_in_relative_terms():

@@ -41,14 +41,13 @@ class _Expander(core.Folder):
 class Folder(core.Folder):
     """A folder that can also compute an op which has no lowering to `core` until it is expanded."""
 
-    def expand(
-        self, module: ir.Module, kept: Collection[str] = (), keeps_weights: bool = False
-    ) -> ir.Module:
-        """The public functions, with calls inlined and every op expanded but those `kept`."""
+    def expand(self, module: ir.Module, kept: Collection[str] = (), **options: bool) -> ir.Module:
+        """The public functions, with calls inlined and every op expanded but those `kept`.
+
+        `options` are those of `ir.Rules`.
+        """
         expander = _Expander(self.constant, self.simplifications, kept)
-        rules = ir.Rules(
-            _PATTERNS, dialects_beside_chlo(module), expander, keeps_weights=keeps_weights
-        )
+        rules = ir.Rules(_PATTERNS, dialects_beside_chlo(module), expander, **options)
         return ir.convert_module(module, rules, selects=ir.is_public)
 
     def evaluate(self, op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:

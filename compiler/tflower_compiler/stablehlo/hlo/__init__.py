@@ -37,6 +37,7 @@ from tflower_compiler.stablehlo.hlo.formulas import (
     is_negative,
     order_key,
     polynomial,
+    to_integer,
     truncate,
     widened,
 )
@@ -264,6 +265,7 @@ __all__ = [
     "take_in_rows",
     "tan",
     "tanh",
+    "to_integer",
     "transpose",
     "transpose_matrices",
     "triangular_solve",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo.hlo.values import (
@@ -14,6 +15,7 @@ from tflower_compiler.stablehlo.hlo.values import (
     Value,
     bitcast_convert,
     ceil,
+    clamp,
     complex_,
     convert,
     floor,
@@ -58,6 +60,16 @@ def is_nan(x: ir.Value) -> Value:
 def truncate(x: Value) -> Value:
     """Rounds floats toward zero."""
     return select(x < 0, ceil(x), floor(x))
+
+
+def to_integer(x: Value, dtype: DTypeLike) -> Value:
+    """As `convert`, whose result the specification leaves open for NaN and beyond the limits."""
+    limits, wide = np.iinfo(np.dtype(dtype)), convert(x, np.float32) if is_half(x.dtype) else x
+    highest = wide.dtype.type(limits.max)
+    is_exact = int(highest) == limits.max
+    inside = clamp(wide, limits.min, highest if is_exact else np.nextafter(highest, 0 * highest))
+    result = convert(select(is_nan(wide), 0, inside), dtype)
+    return result if is_exact else select(wide >= highest, limits.max, result)
 
 
 def is_negative(x: ir.Value) -> Value:

@@ -159,6 +159,7 @@ def convolution(
     dimensions: ConvDimensions | None = None,
     feature_groups: int = 1,
     dtype: DTypeLike | None = None,
+    **attributes: Any,
 ) -> Value:
     """One `Window` for each spatial axis. The layouts default to channels last."""
     dimensions = dimensions or ConvDimensions.channels_last(len(windows))
@@ -180,4 +181,5 @@ def convolution(
         rhs_dilation=tuple(int(window.dilation) for window in windows),
         feature_group_count=int(feature_groups),
         batch_group_count=1,
+        **attributes,
     )

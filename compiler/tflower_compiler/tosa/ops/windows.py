@@ -160,12 +160,22 @@ class Sampling(NamedTuple):
     step: int
     offset: int = 0
 
+    @classmethod
+    def up_to(cls, size: int, border: int, unit: int, step: int, offset: int) -> Sampling:
+        """With the outputs that `tosa.resize` has for an axis of `size`."""
+        return cls(((size - 1) * unit - offset + border) // step + 1, unit, step, offset)
+
     def positions(self) -> np.ndarray:
         """In multiples of `1 / unit`."""
         return np.arange(self.outputs) * self.step + self.offset
 
     def nearest(self, size: int) -> np.ndarray:
         return np.clip((2 * self.positions() + self.unit) // (2 * self.unit), 0, size - 1)
+
+    def neighbours(self, is_local: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The two inputs beside each output, which may lie outside, and `unit` shared out."""
+        below, past = np.divmod(self.positions(), self.unit)
+        return [(below, self.unit - past), (below + (past > 0 if is_local else 1), past)]
 
     def border(self, size: int) -> int:
         return int(self.positions()[-1]) - (size - 1) * self.unit

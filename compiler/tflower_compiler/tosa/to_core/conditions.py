@@ -20,6 +20,9 @@ from tflower_compiler.tosa.ops.profiles import element_name
 from tflower_compiler.tosa.to_core.shapes import Sizes
 from tflower_runtime.errors import InvalidModelError
 
+CONDITIONS = ir.Patterns()
+"""The checks alone, for another table of lowerings from TOSA to start from."""
+
 _Conditions = Iterator[tuple[bool, str]]
 _Function = Callable[..., _Conditions]
 
@@ -41,12 +44,14 @@ def _of(names: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         @functools.wraps(function)
         def check(*operands: Any, **attributes: Any) -> NoReturn:
-            for holds, condition in function(*operands, **attributes):
+            is_open = "op" in attributes and not all(x.is_static for x in attributes["op"].types)
+            for holds, condition in () if is_open else function(*operands, **attributes):
                 if not holds:
                     raise InvalidModelError(f"TOSA requires that {condition}")
             raise ir.Declined("")
 
-        TO_CORE.lowers(*(f"tosa.{name}" for name in names.split()), benefit=2)(check)
+        for table in TO_CORE, CONDITIONS:
+            table.lowers(*(f"tosa.{name}" for name in names.split()), benefit=2)(check)
         return function
 
     return register

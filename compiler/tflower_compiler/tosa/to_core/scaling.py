@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,9 +11,12 @@ from numpy.typing import DTypeLike
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
 from tflower_compiler.expr import Expr
+from tflower_compiler.stablehlo import hlo
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.to_core.elementwise import saturate, with_sign
 from tflower_runtime.errors import InvalidModelError
+
+_Wide = TypeVar("_Wide", Expr, hlo.Value)
 
 Scaler = Callable[[Expr, Expr], Expr]
 """Takes a value and its channel, and gives the result before it saturates."""
@@ -138,20 +142,29 @@ def _short_product(scales: np.ndarray, largest: int) -> Scaler | None:
     return twice
 
 
-def _long_product(scales: np.ndarray) -> Scaler:
-    """Multiplies as float64 does, for any scale: two mantissas of 53 bits, each in two parts."""
+def float64_parts(scales: np.ndarray) -> list[np.ndarray]:
+    """The upper 27 and the lower 26 bits of each mantissa, and the exponents."""
     mantissas, exponents = np.frexp(scales)
-    parts = np.divmod((mantissas * 2.0**53).astype(np.int64), 2**26)
-    high, low, exponent = (_channelwise(each, np.int64) for each in (*parts, exponents))
+    return [*np.divmod((mantissas * 2.0**53).astype(np.int64), 2**26), exponents]
+
+
+def leading_product(mantissa: _Wide, high: _Wide, low: _Wide) -> _Wide:
+    """The leading bits of a product of two mantissas of 53 bits. The second is in its parts."""
+    upper, lower = mantissa >> 26, mantissa & (2**26 - 1)
+    middle = upper * low + lower * high + (lower * low >> 26)
+    leading = (upper * high << 1) + (middle >> 25)
+    # Of these 54 or 55 bits, float64 keeps 53. Only a carry out of the others can matter.
+    return leading + 1 + (leading >> 54)
+
+
+def _long_product(scales: np.ndarray) -> Scaler:
+    """Multiplies as float64 does, for any scale."""
+    high, low, exponent = (_channelwise(each, np.int64) for each in float64_parts(scales))
 
     def twice(size: Expr, channel: Expr) -> Expr:
         size = expr.minimum(expr.cast(size, expr.I64), 2**53 - 1)
         spare = expr.apply("leading_zeros", size) - 11
-        upper, lower = (size << spare) >> 26, (size << spare) & (2**26 - 1)
-        middle = upper * low(channel) + lower * high(channel) + (lower * low(channel) >> 26)
-        leading = (upper * high(channel) << 1) + (middle >> 25)
-        # Of these 54 or 55 bits, float64 keeps 53. Only a carry out of the others can matter.
-        rounded = leading + 1 + (leading >> 54)
+        rounded = leading_product(size << spare, high(channel), low(channel))
         return rounded >> expr.clamp(spare + 1 - exponent(channel), 1, 63)
 
     return twice

@@ -34,10 +34,19 @@ def _centered(value: Expr, zero_point: Tensor, result: expr.Scalar) -> Expr:
     return expr.cast(value, wide) - expr.cast(zero_point[0], wide)
 
 
-def _windows(op: ir.Op, sizes: Sequence[int]) -> list[Window]:
+def windows_of(op: ir.Op, sizes: Sequence[int]) -> list[Window]:
     pad, dilations = op["pad"], op.get("dilation", [1] * len(sizes))
     axes = zip(sizes, op["stride"], dilations, pad[::2], pad[1::2], strict=True)
     return [Window(*axis) for axis in axes]
+
+
+def spreading_windows(op: ir.Op, sizes: Sequence[int]) -> list[Window]:
+    """Those of a transposed convolution, whose weights are reversed."""
+    axes = zip(sizes, op["stride"], op["out_pad"][::2], op["out_pad"][1::2], strict=True)
+    return [
+        Window(size, before=size - 1 + before, after=size - 1 + after, spread=step)
+        for size, step, before, after in axes
+    ]
 
 
 def _convolve(
@@ -74,7 +83,7 @@ def conv(x: Tensor, weights: Tensor, *rest: Tensor, op: ir.Op) -> Tensor:
     def weight(taps: Sequence[Expr], channel: Expr, output: Expr) -> Expr:
         return weights[output, *taps, channel]
 
-    return _convolve([x, *rest], weight, _windows(op, weights.shape[1:-1]), op)
+    return _convolve([x, *rest], weight, windows_of(op, weights.shape[1:-1]), op)
 
 
 @TO_CORE.lowers("tosa.depthwise_conv2d")
@@ -86,31 +95,18 @@ def depthwise_conv2d(x: Tensor, weights: Tensor, *rest: Tensor, op: ir.Op) -> Te
     def weight(taps: Sequence[Expr], channel: Expr, output: Expr) -> Expr:
         return merged[*taps, output]
 
-    return _convolve([x, *rest], weight, _windows(op, sizes), op, groups=channels)
+    return _convolve([x, *rest], weight, windows_of(op, sizes), op, groups=channels)
 
 
 @TO_CORE.lowers("tosa.transpose_conv2d")
-def transpose_conv2d(
-    x: Tensor,
-    weights: Tensor,
-    *rest: Tensor,
-    out_pad: tuple[int, ...],
-    stride: tuple[int, ...],
-    op: ir.Op,
-) -> Tensor:
+def transpose_conv2d(x: Tensor, weights: Tensor, *rest: Tensor, op: ir.Op) -> Tensor:
     _check_channels(x, weights, -1, weights.shape[0], op)
     sizes = weights.shape[1:-1]
-    windows = [
-        Window(size, before=size - 1 + before, after=size - 1 + after, spread=step)
-        for size, step, before, after in zip(
-            sizes, stride, out_pad[::2], out_pad[1::2], strict=True
-        )
-    ]
 
     def weight(taps: Sequence[Expr], channel: Expr, output: Expr) -> Expr:
         return weights[output, *(n - 1 - k for n, k in zip(sizes, taps, strict=True)), channel]
 
-    return _convolve([x, *rest], weight, windows, op)
+    return _convolve([x, *rest], weight, spreading_windows(op, sizes), op)
 
 
 @TO_CORE.lowers("tosa.matmul")
@@ -141,7 +137,7 @@ def _pool(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
 
 @TO_CORE.lowers("tosa.max_pool2d")
 def max_pool2d(x: Tensor, *, kernel: tuple[int, ...], op: ir.Op) -> Tensor:
-    windows = _windows(op, kernel)
+    windows = windows_of(op, kernel)
     if ignores_nan(op):
         return without_nan("max", x, lambda kind, values: _pool(kind, values, windows))
     return _pool("max", x, windows)
@@ -190,7 +186,7 @@ def avg_pool2d(
     kernel: tuple[int, ...],
     op: ir.Op,
 ) -> Tensor:
-    windows = _windows(op, kernel)
+    windows = windows_of(op, kernel)
     centered = core.elementwise(lambda value: _centered(value, input_zero_point, x.scalar), x)
     totals = _pool("add", centered, windows)
     counts, by_window = _counts(windows, x.shape[1:3])
@@ -224,12 +220,10 @@ def _neighbours(
     sampling: tosa.Sampling, size: int, wide: expr.Scalar, is_local: bool
 ) -> list[tuple[Callable[[Expr], Expr], Tensor]]:
     """The two inputs beside each output on one axis, and their weights."""
-    below, past = np.divmod(sampling.positions(), sampling.unit)
     unit = sampling.unit if wide.is_float else 1
-    above = below + (past > 0 if is_local else 1)
     return [
         (_lookup(places, size), core.constant(weights / unit, wide.dtype))
-        for places, weights in [(below, sampling.unit - past), (above, past)]
+        for places, weights in sampling.neighbours(is_local)
     ]
 
 
