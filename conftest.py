@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,18 @@ def pytest_configure(config):
     lavapipe.prepare()
     # Processes that a test starts import the project from where the test does.
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, config.getini("pythonpath")))
+
+
+def pytest_collection_modifyitems(config, items):
+    """The default run takes the first, the middle and the last of each test's parameters."""
+    if not os.environ.get("TFLOWER_TEST_SAMPLE"):
+        return
+    families = defaultdict(list)
+    for item in items:
+        families[item.nodeid.partition("[")[0]].append(item)
+    kept = {cases[n] for cases in families.values() for n in (0, len(cases) // 2, -1)}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_collection_finish():

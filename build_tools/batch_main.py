@@ -53,6 +53,9 @@ def _become(job: Job, log: Path, report: Path, artifacts: Path | None) -> None:
         os.dup2(file.fileno(), 2)
     os.environ["XML_OUTPUT_FILE"] = str(report)
     os.environ[_OUTPUTS] = str(artifacts or "")
+    if os.environ.get("TFLOWER_TEST_SAMPLE"):
+        # absltest then takes every other case.
+        os.environ.update(TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX="0")
     sys.argv = [job.file, *job.arguments]
     runpy.run_path(job.file, run_name="__main__")
 

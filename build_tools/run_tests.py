@@ -45,14 +45,16 @@ def main() -> int:
         description="Runs tests under Bazel. Other options, written --name=value, go to Bazel.",
         allow_abbrev=False,
     )
-    parser.add_argument("targets", nargs="*", default=["//..."], help="default: //...")
+    parser.add_argument("targets", nargs="*", help="default: a sample of the cases in //...")
     parser.add_argument(
         "--full",
         action="store_true",
         help="run all but the enormous tests, and check that the known failures still fail",
     )
     arguments, options = parser.parse_known_intermixed_args()
-    total, complaints = _run(arguments.targets, options, arguments.full)
+    if not (arguments.full or arguments.targets):
+        options.insert(0, "--test_env=TFLOWER_TEST_SAMPLE=1")
+    total, complaints = _run(arguments.targets or ["//..."], options, arguments.full)
     print(*complaints, total, sep="\n")
     return 1 if total.failed else 0
 

@@ -68,9 +68,11 @@ def leaf(
 
 def _apply(name: str, operands: Sequence[Value], attributes: Mapping[str, Any]) -> list[Value]:
     function, rule = OPS[name]
-    if name in ("conv1d", "conv2d", "conv2d_transpose", "depthwise") and not operands[1].array.size:
-        # TensorFlow refuses it too, unless it has returned early for an empty image.
-        raise InvalidProgram("a filter is empty")
+    if name in ("conv1d", "conv2d", "conv2d_transpose", "depthwise"):
+        shape = operands[1].array.shape
+        if 0 in (shape[:2] + shape[3:] if name == "depthwise" else shape):
+            # TensorFlow refuses it too, unless it has returned early for an empty image.
+            raise InvalidProgram("a filter is empty")
 
     def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = function(*map(tf.constant, arrays), **attributes)

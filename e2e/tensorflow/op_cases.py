@@ -3,6 +3,7 @@
 build_tools/op_tables_test.py checks that every op is in one such list.
 """
 
+import os
 import unittest
 from unittest import mock
 
@@ -24,7 +25,8 @@ class _Loader(absltest.TestLoader):
     def loadTestsFromModule(self, module, **options):
         suite = super().loadTestsFromModule(module, **options)
         # The `tflite` target hands its graphs to the converter, and not to our reader.
-        if not self.testNamePatterns and flags.FLAGS.target_backends != ["tflite"]:
+        has_all = not (self.testNamePatterns or "TEST_TOTAL_SHARDS" in os.environ)
+        if has_all and flags.FLAGS.target_backends != ["tflite"]:
             suite.addTest(self.loadTestsFromTestCase(OpsTest))
         return suite
 

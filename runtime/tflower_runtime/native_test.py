@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 
 import numpy as np
 import pytest
@@ -50,13 +51,21 @@ def test_a_loop_over_large_weights_is_right_in_both_directions(threads):
 
 
 def test_workers_end_with_their_module():
-    gc.collect()
-    before = thread_count()
+    before = set(os.listdir("/proc/self/task"))
+
+    def new_threads(expected):
+        """Linux lists a thread for a moment after it was joined."""
+        for _ in range(500):
+            if (count := len(set(os.listdir("/proc/self/task")) - before)) == expected:
+                break
+            time.sleep(0.01)
+        return count
+
     executable = square(4)
-    assert thread_count() == before + 3
+    assert new_threads(3) == 3
     del executable
     gc.collect()
-    assert thread_count() == before
+    assert new_threads(0) == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
