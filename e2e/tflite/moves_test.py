@@ -81,6 +81,15 @@ class MovesTest(TosaTestCase):
 
 
 class OtherMovesTest(TosaTestCase):
+    def test_slices_whose_masks_hide_bounds_that_are_inputs(self):
+        model = ModelWriter()
+        x, bounds = random_input(model, "float32", 4, 5), model.feed(np.int32([2, 3]))
+        results = [
+            model.op("STRIDED_SLICE", [x, bounds, [3, 1], [2, -1]], begin_mask=3),
+            model.op("STRIDED_SLICE", [x, [1, 3], bounds, [1, -2]], end_mask=3),
+        ]
+        self.check(model, results)
+
     def test_filling(self):
         model = ModelWriter()
         indices = model.feed(np.int32([[0, 3], [-1, 7]]))

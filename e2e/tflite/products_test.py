@@ -126,6 +126,31 @@ class ProductsTest(TosaTestCase):
 
 
 class OtherProductsTest(TosaTestCase):
+    def test_conv_3d(self):
+        model, results = ModelWriter(), []
+        x = random_input(model, "float32", 2, 5, 10, 9, 3)
+        for n, (kernel, *rest) in enumerate(GEOMETRIES):
+            operands = [x, *parameters(model, x, (2, *kernel, 3, 4), axis=4)[: 1 + n % 2]]
+            depth = {"stride_d": 1 + n % 2, "dilation_d_factor": 1 + n // 3}
+            results.append(model.op("CONV_3D", operands, **depth, **options(*rest)))
+        self.check(model, results)
+
+    @parameterized.parameters(
+        ("CONV_2D", (4, 3, 3, 4)),
+        ("CONV_2D", (4, 3, 3, 2)),
+        ("CONV_2D", (4, 3, 3, 1)),
+        ("FULLY_CONNECTED", (4, 20)),
+    )
+    def test_int16_with_a_bias_that_is_an_input(self, builtin, shape):
+        model = ModelWriter()
+        x = random_input(model, "int16", 1, 5, 5, 4)
+        scale = np.float32(0.0043) * np.float32(x.spec.scale)
+        bias = model.feed(np.int32([-900_000, 7, 250_001, 1_300_000]), scale=scale)
+        weights, _ = parameters(model, x, shape, per_channel=False)
+        more = options(*GEOMETRIES[0][1:]) if builtin == "CONV_2D" else {}
+        y = model.op(builtin, [x, weights, bias], result("int16"), **more)
+        self.check(model, [y], export_steps=int(not more))
+
     @parameterized.parameters("int8", "uint8", "int16")
     def test_fully_connected_at_halves(self, dtype):
         model = ModelWriter()

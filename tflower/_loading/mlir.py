@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ def load(path: Path) -> Model:
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
     if level == "stablehlo":
         from_other_tools(module)
+    elif level == "tfl":
+        importlib.import_module("tflower_tflite.rewrites.upstream").from_upstream(module)
     functions: dict[str, Entry] = {
         name: FlatEntry(_graph(module, function, level))
         for name, function in ir.functions(module).items()

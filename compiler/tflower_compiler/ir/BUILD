@@ -10,6 +10,11 @@ python_library(
     ],
 )
 
-python_tests(deps = [":ir"])
+python_tests(
+    deps = [
+        ":ir",
+        "//compiler/tflower_compiler/stablehlo/hlo",
+    ],
+)
 
 folder_contents()

@@ -116,6 +116,8 @@ class Rules:
     """Whether to leave the decoding and transposing of weights to a backend, which does it once."""
     keeps_compression: bool = False
     """Whether to leave unfolded what would take more bytes than the weights that it is made of."""
+    tolerated: tuple[type[Exception], ...] = ()
+    """Errors of a lowering that only leave its op as it is, with their message as the reason."""
 
     @property
     def function_attributes(self) -> dict[str, Any]:
@@ -367,6 +369,8 @@ class Conversion(Builder):
                     return pattern.apply(op, operands, read)
             except Declined as declined:
                 declines.append(declined)
+            except self.rules.tolerated as error:
+                raise Declined(str(error)) from None
             except Exception as error:
                 blame(op, error, operands, self.node)
         curable = [declined for declined in declines if isinstance(declined, NotConstant)]

@@ -329,6 +329,8 @@ class _Parser(Parser):
             return parsed
         if parsed.attr_name.data in tensorflow_syntax.CONTROL_TYPES:
             return NONE
+        if parsed.attr_name.data in ("mhlo.token", "stablehlo.token"):
+            return Type.of_special("!stablehlo.token")
         if parsed.attr_name.data == "tosa.shape":
             return Type.of_special("!tosa.shape", [int(parsed.value.data)])
         return parsed
@@ -371,6 +373,13 @@ class _Parser(Parser):
             flat = np.ravel_multi_index(tuple(places.reshape(-1, array.ndim).T), array.shape)
             array.reshape(-1)[flat] = _elements(parts[1], type_.with_shape(flat.shape))
         return _tensor_literal(array.ravel(), type_, may_repeat=False)
+
+    def _parse_builtin_opaque_attr(self) -> Any:
+        """Until 2022, the options of `tfl.custom` were written so."""
+        parsed = super()._parse_builtin_opaque_attr()  # type: ignore[no-untyped-call]
+        if parsed.ident.data != "tfl":
+            return parsed
+        return Literal(bytes.fromhex(parsed.value.data.removeprefix("0x")))
 
     def _parse_builtin_dense_resource_attr(self) -> Any:
         self.parse_punctuation("<")

@@ -1,5 +1,7 @@
 """What is printed parses to the same values, and bad text gets an error with its place."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from tflower_compiler import ir
 from tflower_compiler.ir.attributes import identity
 from tflower_compiler.ir.types import ELEMENTS
+from tflower_compiler.stablehlo.hlo import ConvDimensions
 from tflower_runtime.errors import InvalidModelError
 
 SPECIAL_FLOATS = [0.1, -0.0, 1e-7, np.inf, -np.inf, np.nan]
@@ -128,6 +131,103 @@ def test_properties_are_attributes():
     assert next(ir.walk(module)).attribute_values == {"a": 1, "b": 2}
 
 
+def in_function(body):
+    """`T` is a vector's type, and the body defines `%y`."""
+    text = f"func.func @f(%x: T) -> T {{\n{body}\nreturn %y : T\n}}"
+    return ir.print_module(ir.parse_module(re.sub(r"\bT\b", "tensor<2xi32>", text)))
+
+
+NEGATION = '"tf.Neg"(%x) : (T) -> T'
+
+
+@pytest.mark.parametrize(
+    ("usual", "generic"),
+    [
+        (
+            "%y = arith.constant dense<[07, -010]> : T",
+            '%y = "arith.constant"() {value = dense<[7, -10]> : T} : () -> T',
+        ),
+        (
+            "%y = mhlo.constant sparse<[[1]], [5]> : T",
+            '%y = "stablehlo.constant"() {value = dense<[0, 5]> : T} : () -> T',
+        ),
+        ("%y = tfl.mul %x, %x {a.b = 1} : T", '%y = "tfl.mul"(%x, %x) {a.b = 1} : (T, T) -> T'),
+        (
+            "%y = tfl.sub(%x, %x) <{a.b}> : (T, T) -> T",
+            '%y = "tfl.sub"(%x, %x) {a.b} : (T, T) -> T',
+        ),
+        (f"%y, %c = tfl.control_node controls {NEGATION}", f"%y = {NEGATION}"),
+        (
+            f"""%y = tf_executor.graph {{
+              %a, %first = tf_executor.island wraps {NEGATION}
+              %joined = tf_executor.ControlTrigger %first {{}}
+              %second = tf_executor.island(%joined) {{ "tf.NoOp"() : () -> () }}
+              %b:2 = tf_executor.island(%first, %second) {{
+                %inner = "tf.Abs"(%a) : (T) -> T
+                tf_executor.yield %inner : T
+              }}
+              tf_executor.fetch %b#0, %second : T, !tf_executor.control
+            }}""",
+            f'%a = {NEGATION}\n"tf.NoOp"() : () -> ()\n%y = "tf.Abs"(%a) : (T) -> T',
+        ),
+    ],
+)
+def test_usual_syntax(usual, generic):
+    def unnamed(body):
+        names = {}
+        return re.sub(
+            r"%\w+", lambda m: names.setdefault(m[0], f"%{len(names)}"), in_function(body)
+        )
+
+    assert unnamed(usual) == unnamed(generic)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ('#tfl<const_bytes : "0x00FF">', b"\x00\xff"),
+        ('opaque<"tfl", "0x00FF"> : tensor<2xi8>', b"\x00\xff"),
+        ("#tfl<mirror_pad_attr SYMMETRIC>", "SYMMETRIC"),
+        ("#tf_type.shape<?x3>", ir.Type([ir.UNKNOWN, 3], np.float32)),
+        ("#tf_type.shape<>", ir.Type([], np.float32)),
+        ("#tf_type.shape<*>", ir.Type(None, np.float32)),
+        ("#tf_type.func<@body, {}>", ir.Symbol("body")),
+        ("#mhlo<precision HIGH>", ir.Case("stablehlo.precision", "HIGH", spaced=True)),
+        ("tensor<2x!tf_type.quint8>", ir.Type([2], np.uint8)),
+        ("tensor<?xf32, #stablehlo.bounds<8>>", ir.Type([ir.UNKNOWN], np.float32)),
+        (
+            "tensor<2x!quant.uniform< i8 <-127:127> : bf16 : 0, {0x3FE0000000000000:-1, 2.0} >>",
+            ir.Type([2], np.int8, ir.Quantization((0.5, 2.0), (-1, 0), 0)),
+        ),
+        (
+            "#stablehlo.conv<raw input_batch_dimension = 2, input_spatial_dimensions = [01], "
+            "kernel_input_feature_dimension = 1, kernel_spatial_dimensions = [2], "
+            "output_feature_dimension = 2, output_spatial_dimensions = [1]>",
+            ConvDimensions("f0b", "oi0", "b0f"),
+        ),
+    ],
+)
+def test_attributes_of_other_tools(text, value):
+    [op] = ir.walk(ir.parse_module(f'"test.op"() {{item = {text}}} : () -> ()'))
+    assert identity(op["item"]) == identity(value)
+
+
+@pytest.mark.parametrize(
+    ("location", "node"),
+    [
+        ('fused["Neg:", "head/minus"]', "head/minus"),
+        ('fused<"origin">[#kind, #name]', "head/minus"),
+        ('callsite(#name at "model.py":4:2 to :9)', "head/minus"),
+        ('"model.py":4:2 to 5:1', ""),
+        ("#circle", ""),
+    ],
+)
+def test_locations_of_other_tools(location, node):
+    aliases = '#kind = loc("Neg:")\n#name = loc("head/minus"(#kind))\n#circle = loc(#circle)'
+    [op] = ir.walk(ir.parse_module(f'"test.op"() : () -> () loc({location})\n{aliases}'))
+    assert op.node == node
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -135,6 +235,11 @@ def test_properties_are_attributes():
         '"test.op"() {a = dense<[1, 2]> : tensor<3xi32>} : () -> ()',
         '"test.op"() {a = dense<"text"> : tensor<i32>} : () -> ()',
         '"test.op"() : () -> tensor<2xi7>',
+        '"test.op"() {a = sparse<[[4]], [1]> : tensor<2xi32>} : () -> ()',
+        '"test.op"() : () -> tensor<2xf32, "sparse">',
+        "%0 = arith.constant unit",
+        "%0 = tfl.add %a, %b",
+        "%0:3 = tf_executor.Switch %a, %b : tensor<f32>",
         "not MLIR",
     ],
 )

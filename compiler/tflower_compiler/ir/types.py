@@ -33,6 +33,7 @@ SPECIAL_ELEMENTS: dict[str, np.dtype] = {
     "i4": np.dtype(np.int8),
     "i48": np.dtype(np.int64),
     "index": np.dtype(np.int64),
+    "!stablehlo.token": np.dtype(bool),
     "!tosa.shape": np.dtype(np.int64),
     "!tf_type.resource": STRING,
     "!tf_type.variant": STRING,
@@ -139,8 +140,8 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
         return Type(self.data[0], self.dtype, quantization, self.special)
 
     def __str__(self) -> str:
-        if self.special == "none":
-            return "none"
+        if self.special in ("none", "!stablehlo.token"):
+            return self.special
         if self.special == "!tosa.shape":
             return f"!tosa.shape<{self.size}>"
         element = self.special or ELEMENT_NAMES.get(self.dtype, str(self.dtype))

@@ -34,7 +34,8 @@ FOLDER = core.Folder(_constant, SIMPLIFICATIONS)
 
 @simplifies("tosa.reshape")
 def reshape(x: Value, shape: Value, *, op: ir.Op) -> Value | None:
-    if (producer := x.producer) and producer.name == op.name:
+    producer = x.producer
+    if producer and producer.name == op.name and ir.type_of(producer.operands[0]).is_static:
         return tosa.reshape(Value(producer.operands[0]), op.types[0].shape)
     return x if x.type == op.types[0] else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
@@ -32,7 +33,7 @@ _PATTERNS.lowers("func.call")(inline_call)
 
 
 @_PATTERNS.lowers(core.CHECK)
-def drop_check(condition: ir.Value) -> None:
+def drop_check(condition: Any) -> None:
     pass
 
 
@@ -113,7 +114,7 @@ def _make_signless(module: ir.Module) -> None:
         for value in [*op.results, *arguments]:
             type_ = ir.type_of(value)
             if type_.dtype in _SIGNLESS:
-                signless = ir.Type(type_.shape, _SIGNLESS[type_.dtype])
+                signless = ir.Type(type_.shape_if_ranked, _SIGNLESS[type_.dtype])
                 Rewriter.replace_value_with_new_type(value, signless)
         for name, item in ir.attributes_of(op).items():
             if isinstance(item, np.ndarray) and item.dtype in _SIGNLESS:

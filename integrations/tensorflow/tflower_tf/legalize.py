@@ -13,7 +13,7 @@ from tflower_compiler.stablehlo import chlo, expand, hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
 from tflower_runtime.errors import InputError, UnsupportedError
-from tflower_tf.lowerings import PATTERNS
+from tflower_tf.lowerings import PATTERNS, foreign_forms
 from tflower_tf.lowerings.random_ops import declare_counters
 
 __all__ = ["RULES", "legalize_tf"]
@@ -57,6 +57,7 @@ def legalize_tf(
     rules = RULES if legalize_chlo else _KEEPING_CHLO
     if use_tf2xla_fallback:
         rules = replace(rules, patterns=rules.patterns | _fallback(module, device_type))
+    rules = replace(rules, patterns=rules.patterns | foreign_forms.PATTERNS)
     declare_counters(module)
     members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]
     left: list[ir.Failure] = []

@@ -6,6 +6,7 @@ python_library(
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/tosa",
         "//compiler/tflower_compiler/tosa/ops",
         "//integrations/tensorflow/tflower_tf",

@@ -8,14 +8,16 @@ from xdsl.dialects.builtin import StringAttr
 
 from tflower_compiler import ir
 from tflower_compiler.canonicalize import FOLDER
+from tflower_compiler.stablehlo.hlo.shapes import AxisError
 from tflower_compiler.tosa import export as _export_pass  # noqa: F401
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.dynamic_forms import TosaSizes
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_tf import legalize as tf_legalize
-from tflower_tf.lowerings import calls
+from tflower_tf.lowerings import calls, variables
 from tflower_tflite import general, lowerings
-from tflower_tflite.lowerings import any_shape, from_tf
+from tflower_tflite.lowerings import any_shape, from_tf, implied_shapes
+from tflower_tflite.rewrites.upstream import from_upstream
 
 __all__ = ["RULES", "legalize_tf", "legalize_tf_while", "legalize_tfl"]
 
@@ -25,16 +27,22 @@ RULES = ir.Rules(
     folder=FOLDER,
 )
 
-_PASS_PATTERNS = ir.Patterns()
+_PASS_PATTERNS = implied_shapes.PATTERNS | ir.Patterns()
 """What the passes need besides, and a model that is compiled gets from elsewhere."""
 
 _PASS_PATTERNS.lowers("func.call")(calls.call)
+_PASS_PATTERNS.lowers("tfl.var_handle")(variables.var_handle)
+_PASS_PATTERNS.lowers("tfl.read_variable")(variables.read_variable)
+_PASS_PATTERNS.lowers("tfl.assign_variable")(variables.assign_variable)
 
 
 @_PASS_PATTERNS.lowers("tfl.custom")
 def custom(
-    *operands: ir.Value, custom_code: str, custom_option: bytes | str = b"", op: ir.Op
+    *given: ir.Value | None, custom_code: str, custom_option: bytes | str = b"", op: ir.Op
 ) -> list[ir.Value]:
+    operands = [operand for operand in given if operand is not None]
+    if len(operands) < len(given):
+        raise ir.Declined("tosa.custom cannot leave out an operand")
     types = [type_.with_quantization(None) for type_ in op.types]
     if reason := tosa.why_not("tosa.custom", [operand.type for operand in operands], types):
         raise ir.Declined(reason)
@@ -46,7 +54,13 @@ def custom(
 
 def _to_tosa(module: ir.Module, patterns: ir.Patterns, denylist: Sequence[str] = ()) -> ir.Module:
     """What TOSA cannot say stays as it is, and carries the reason."""
-    rules = ir.Rules((patterns | _PASS_PATTERNS).without(denylist), ("tosa", "stablehlo"), FOLDER)
+    rules = ir.Rules(
+        (patterns | _PASS_PATTERNS).without(denylist),
+        ("tosa", "stablehlo"),
+        FOLDER,
+        tolerated=(AxisError,),
+    )
+    from_upstream(module)
     members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]
     for function in filter(ir.is_public, ir.functions(module).values()):
         member, failures = ir.convert_for_any_size(function, rules, module, TosaSizes)

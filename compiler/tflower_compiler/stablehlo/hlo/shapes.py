@@ -16,10 +16,14 @@ from tflower_compiler.stablehlo.hlo.values import Operand, Value, as_value, conv
 from tflower_runtime.errors import InvalidModelError
 
 
+class AxisError(InvalidModelError):
+    """An op names an axis that its tensor lacks."""
+
+
 def normalize_axis(axis: int, rank: int) -> int:
     """An axis that may count from the end, as one that counts from the start."""
     if not -rank <= axis < rank:
-        raise InvalidModelError(f"axis {axis} is out of range for rank {rank}")
+        raise AxisError(f"axis {axis} is out of range for rank {rank}")
     return int(axis) % rank
 
 

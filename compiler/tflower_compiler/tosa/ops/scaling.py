@@ -58,7 +58,7 @@ def rescale(
         raise ir.Declined("a scale is outside the range of tosa.rescale")
     result = ir.Type(x.shape, dtype)
     for type_, zero_point in [(x.type, input_zero_point), (result, output_zero_point)]:
-        if zero_point and type_.dtype.itemsize > 1:
+        if zero_point and type_.dtype.itemsize > 1 and (type_.dtype, zero_point) != ("u2", 2**15):
             raise ir.Declined("TOSA has zero points only for 8-bit types")
     mode = "DOUBLE_ROUND" if double_round and scale32 and shift.max() > 31 else "SINGLE_ROUND"
     operands = [
@@ -81,13 +81,15 @@ def rescale(
 
 
 def to_signed(x: ir.Value) -> Value:
-    """ui8 less 128, as i8."""
-    return rescale(x, Multiplier.of(1), np.int8, input_zero_point=128)
+    """ui8 less 128, as i8, or ui16 less 32768, as i16."""
+    size = x.dtype.itemsize
+    return rescale(x, Multiplier.of(1), f"i{size}", input_zero_point=2 ** (8 * size - 1))
 
 
 def to_unsigned(x: ir.Value) -> Value:
-    """i8 plus 128, as ui8."""
-    return rescale(x, Multiplier.of(1), np.uint8, output_zero_point=128)
+    """The inverse of `to_signed`."""
+    size = x.dtype.itemsize
+    return rescale(x, Multiplier.of(1), f"u{size}", output_zero_point=2 ** (8 * size - 1))
 
 
 def scale(x: ir.Value, scales: ArrayLike, dtype: DTypeLike, zero_point: int = 0) -> Value:

@@ -34,7 +34,7 @@ lower_formulas(
     },
 )
 
-_CHLO_NAMES = {
+CHLO_NAMES = {
     "Acos": "acos",
     "Acosh": "acosh",
     "Asin": "asin",
@@ -54,7 +54,7 @@ _CHLO_NAMES = {
     "Zeta": "zeta",
 }
 lower_formulas(
-    __name__, {op: functools.partial(chlo.apply, name) for op, name in _CHLO_NAMES.items()}
+    __name__, {op: functools.partial(chlo.apply, name) for op, name in CHLO_NAMES.items()}
 )
 
 lower_formulas(

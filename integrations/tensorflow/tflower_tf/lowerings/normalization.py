@@ -23,10 +23,13 @@ class _Channels:
         self.axis = hlo.normalize_axis(1 if has_channels_first(op) else -1, x.rank)
         self.samples = math.prod(n for axis, n in enumerate(x.shape) if axis != self.axis)
 
-    def spread(self, vector: Value) -> Value:
+    def checked(self, vector: Value) -> Value:
         if vector.shape != (self.shape[self.axis],):
             raise InvalidModelError(f"{vector.type} does not go with the channels of {self.shape}")
-        return hlo.broadcast_in_dim(vector, self.shape, [self.axis])
+        return vector
+
+    def spread(self, vector: Value) -> Value:
+        return hlo.broadcast_in_dim(self.checked(vector), self.shape, [self.axis])
 
     def sum(self, x: Value) -> Value:
         return hlo.reduce_sum(x, [axis for axis in range(x.rank) if axis != self.axis])
@@ -76,7 +79,7 @@ def batch_norm(
         unbiased = variance * hlo.convert(samples / degrees, variance.dtype)
         pairs = zip(moving, [mean, unbiased], strict=True)
         moving = [_blend(old, new, exponential_avg_factor) for old, new in pairs]
-    factor = hlo.rsqrt(variance + epsilon) * scale
+    factor = hlo.rsqrt(channels.checked(variance) + epsilon) * channels.checked(scale)
     y = (wide - channels.spread(mean)) * channels.spread(factor) + channels.spread(offset)
     workspace = hlo.full((), 0, scale.dtype)
     return [hlo.convert(y, x.dtype), *moving, mean, variance, workspace][: len(op.results)]

@@ -71,6 +71,8 @@ def sliding_windows(
         return windows
     if padding == "SAME":
         return list(map(Window.centered, windows, shape))
+    if padding == "EXPLICIT" and "explicit_paddings" not in op.attributes:
+        raise ir.Declined("its padding is explicit, and it has no explicit_paddings")
     if padding != "EXPLICIT" or len(explicit) != 2 * len(shape):
         raise InvalidModelError(f"the padding {padding!r} {list(explicit)} is not valid")
     edges = zip(windows, reordered(explicit[::2], op), reordered(explicit[1::2], op), strict=True)

@@ -57,7 +57,7 @@ def _blocks_first(count: int) -> list[int]:
 
 @lowers("tfl.space_to_batch_nd")
 def space_to_batch(x: Operand, blocks: Sizes, paddings: SizeArray, *, out: Encoding) -> Value:
-    padded = tosa.pad(x, _margins(x, blocks, paddings), out.zero_point)
+    padded = tosa.pad(x, _margins(x, blocks, paddings), out.stored_zero)
     sizes = [size // block for size, block in zip(padded.shape[1:], blocks, strict=False)]
     rest = x.shape[1 + len(blocks) :]
     pairs = [extent for pair in zip(sizes, blocks, strict=True) for extent in pair]

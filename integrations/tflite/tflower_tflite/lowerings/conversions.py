@@ -43,7 +43,7 @@ class NoValue(ir.Handle):
     """An operand that was left out."""
 
     def materialize(self) -> ir.Value:
-        return ir.emit_unconverted("tfl.no_value", [], ir.NONE)
+        return ir.emit_unconverted("tfl.no_value", [], ir.NONE, value=None)
 
 
 @PATTERNS.lowers("tfl.no_value")

@@ -69,9 +69,14 @@ class Encoding:
         zero_point, *others = set(self.zero_points.tolist())
         if others:
             raise ir.Declined("it takes one zero point for the whole tensor")
-        if self.is_quantized and not self.low <= zero_point <= self.high:
-            raise InvalidModelError(f"the zero point of {self.declared} is out of range")
         return int(zero_point) if self.is_quantized or self.is_unsigned else 0
+
+    @property
+    def stored_zero(self) -> int:
+        """The zero point, for a lowering that needs it as an element. MLIR's types allow any."""
+        if self.is_quantized and not self.low <= self.zero_point <= self.high:
+            raise InvalidModelError(f"the zero point of {self.declared} is out of range")
+        return self.zero_point
 
     @property
     def low(self) -> int:

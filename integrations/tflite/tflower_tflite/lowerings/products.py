@@ -20,11 +20,14 @@ from tflower_tflite.lowerings.registry import lowers
 
 
 def windows_of(op: ir.Op, image: ir.Shape, sizes: Sequence[int]) -> list[Window]:
-    """The windows of `sizes` that the options of `op` slide over rows and columns."""
-    if len(image) != 4 or len(sizes) != 2:
-        raise InvalidModelError(f"it needs tensors of rank 4, but got the shape {image}")
+    """The windows of `sizes` that the options of `op` slide over planes, rows and columns."""
+    axes = "dhw" if op.name == "tfl.conv_3d" else "hw"
+    if len(image) != len(axes) + 2 or len(sizes) != len(axes):
+        raise InvalidModelError(
+            f"it needs tensors of rank {len(axes) + 2}, but got the shape {image}"
+        )
     windows = []
-    for axis, size, extent in zip("hw", sizes, image[1:3], strict=True):
+    for axis, size, extent in zip(axes, sizes, image[1:-1], strict=True):
         window = Window(size, int(op[f"stride_{axis}"]), int(op.get(f"dilation_{axis}_factor", 1)))
         windows.append(window.centered(extent) if op["padding"] == "SAME" else window)
     return windows
@@ -39,28 +42,45 @@ def _zero_points(
     if not all_quantized(x, weights, out):
         return 0, 0
     has_offset = not is_convolution and len(weights.encoding.scales) == 1
-    return x.zero_point, weights.zero_point if has_offset or weights.encoding.is_unsigned else 0
+    has_offset |= weights.encoding.is_unsigned
+    return x.encoding.stored_zero, weights.encoding.stored_zero if has_offset else 0
 
 
 def _marks(op: ir.Op) -> dict[str, bool]:
     return {tosa.COARSE: True} if op.get(tosa.COARSE) else {}
 
 
+def _is_added_later(bias: Value, x: Operand) -> bool:
+    """Only a constant can be an i48, so TOSA's 16-bit ops take no other bias."""
+    return x.dtype == np.int16 and bias.dtype != np.int64 and ir.known(bias) is None
+
+
+def _in_32_bits(totals: list[Value], bias: Value | None, x: Operand) -> list[Value]:
+    """The i48 sums of each group as i32, with a bias that they lack so far."""
+    narrow = [quantized.rescale(total, 1) for total in totals]
+    if bias is None or not _is_added_later(bias, x):
+        return narrow
+    flat, size = tosa.reshape(tosa.cast(bias, np.int32), [bias.size]), narrow[0].shape[-1]
+    return [total + tosa.slice_along(flat, 0, n * size, size) for n, total in enumerate(narrow)]
+
+
 def _biases(bias: Value | None, x: Operand, count: int, groups: int = 1) -> list[Value]:
     """The bias of each group in the type of the accumulator, with zeros for one that is absent."""
     size = count // groups
     type_ = tosa.accumulator(x, [size])
-    if bias is None:
+    if bias is not None and (bias.size != count or ir.is_float(bias.dtype) != ir.is_float(x.dtype)):
+        raise InvalidModelError(f"the bias {bias.type} does not fit {count} outputs of {x.dtype}")
+    if bias is None or _is_added_later(bias, x):
         if is_symbolic(size) and not type_.special:
             return [tosa.full([size], 0, type_.dtype)] * groups
         return [tosa.constant(np.zeros(size), type_.dtype, type_.special)] * groups
-    if bias.size != count or ir.is_float(bias.dtype) != ir.is_float(x.dtype):
-        raise InvalidModelError(f"the bias {bias.type} does not fit {count} outputs of {x.dtype}")
     if type_.special:
         array = ir.require_constant(bias, "the bias of a 16-bit op")
         return [
             tosa.constant(part, type_.dtype, type_.special) for part in array.reshape(groups, size)
         ]
+    if bias.dtype in (np.int8, np.int16):
+        bias = tosa.cast(bias, type_.dtype)
     if bias.dtype != type_.dtype:
         raise ir.Declined(f"TOSA needs a bias of {type_.dtype} here")
     return [tosa.slice_along(tosa.reshape(bias, [count]), 0, n * size, size) for n in range(groups)]
@@ -80,13 +100,13 @@ def _finish(
     """Brings the sums of each group of a convolution to the type of its result, and joins them."""
     if x.is_quantized:
         bias_type = op.get("quantized_bias_type") if bias is None else bias.dtype
-        if x.dtype == np.int16 and bias_type == np.int32:
+        if x.dtype == np.int16 and bias_type in (np.int8, np.int16, np.int32):
             # Such a bias makes LiteRT accumulate, and round, in 32 bits.
-            totals = [quantized.rescale(total, 1) for total in totals]
+            totals = _in_32_bits(totals, bias, x)
         ratios = _ratios(x, weights, out, sum(total.shape[-1] for total in totals))
         parts = np.split(ratios, len(totals)) if ratios.size > 1 else [ratios] * len(totals)
         totals = [quantized.rescale(*pair, out) for pair in zip(totals, parts, strict=True)]
-    return quantized.activate(tosa.concatenate(totals, 3), op, out)
+    return quantized.activate(tosa.concatenate(totals, x.rank - 1), op, out)
 
 
 @lowers("tfl.conv_2d")
@@ -117,6 +137,19 @@ def conv_2d(x: Operand, weights: Operand, bias: Value | None, *, op: ir.Op, out:
         for group, addend in enumerate(_biases(bias, x, outputs, groups))
     ]
     return _finish(parts, x, weights, bias, op, out)
+
+
+@lowers("tfl.conv_3d")
+def conv_3d(x: Operand, weights: Operand, bias: Value | None, *, op: ir.Op, out: Encoding) -> Value:
+    """LiteRT has it only for floats. Quantized, it rounds as `conv_2d` does."""
+    zero_points = _zero_points(x, weights, out)
+    windows = windows_of(op, x.shape, weights.shape[:-2])
+    if x.shape[-1] != weights.shape[-2]:
+        raise InvalidModelError(f"cannot convolve {x.type} with {weights.type}")
+    [addend] = _biases(bias, x, weights.shape[-1])
+    kernel = tosa.transpose(weights, [4, 0, 1, 2, 3])
+    total = tosa.convolve("conv3d", x, kernel, addend, windows, zero_points)
+    return _finish([total], x, weights, bias, op, out)
 
 
 @lowers("tfl.depthwise_conv_2d")
@@ -182,6 +215,8 @@ def fully_connected(
     total = tosa.convolve(
         "conv2d", rows, kernel, addend, [Window(1)] * 2, zero_points, **_marks(op)
     )
+    if bias is not None and _is_added_later(bias, x):
+        [total] = _in_32_bits([total], bias, x)
     if x.is_quantized and sparse_weights:
         total = quantized.rescale(total, _ratios(x, weights, out, outputs), out)
     elif x.is_quantized:

@@ -24,6 +24,7 @@ ACTIVATION_RANGES = {
 _LARGEST_EXPONENTS = (29, 13)
 """Those of the multipliers that `tosa.rescale` takes for i32, and for i48."""
 
+_UINT16_OFFSET = 2**15
 _BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
@@ -37,6 +38,9 @@ def round_half_away(values: ArrayLike) -> np.ndarray:
 def dequantize(x: Operand) -> Value:
     scales = x.encoding.along_axis(x.encoding.scales, x.shape)
     zero_points = x.encoding.along_axis(x.encoding.zero_points, x.shape)
+    if x.dtype == np.uint16:
+        steps = tosa.cast(tosa.to_signed(x), np.float32)
+        return (steps - (zero_points - _UINT16_OFFSET)) * scales
     if ir.keeps_weight(x):
         real_steps = tosa.cast(x, np.float32)
         return (real_steps - zero_points if zero_points.any() else real_steps) * scales
@@ -55,7 +59,10 @@ def quantize(x: Value, out: Encoding) -> Value:
     rounded = tosa.select(
         steps < 0, tosa.ceil(steps - _BELOW_HALF), tosa.floor(steps + _BELOW_HALF)
     )
-    return tosa.cast(rounded + out.along_axis(out.zero_points, x.shape), out.dtype)
+    zero_points = out.along_axis(out.zero_points, x.shape)
+    if out.dtype == np.uint16:
+        return tosa.to_unsigned(tosa.cast(rounded + (zero_points - _UINT16_OFFSET), np.int16))
+    return tosa.cast(rounded + zero_points, out.dtype)
 
 
 def on_reals(function: Callable[..., Value], out: Encoding, *operands: Operand) -> Value:
@@ -79,7 +86,7 @@ def rescale(x: Value, multiplier: Multiplier | ArrayLike, out: Encoding | None =
     is_steep = multiplier.exponent > _LARGEST_EXPONENTS[x.type.special == "i48"]
     if is_steep.any() and out.dtype != np.int32:
         return _rescale_steeply(x, multiplier, is_steep, out)
-    if out.dtype != np.int8 and out.zero_point:
+    if out.zero_point and (out.dtype != np.int8 or not out.low <= out.zero_point <= out.high):
         return saturate(rescale(x, multiplier) + out.zero_point, out)
     return tosa.rescale(x, multiplier, out.dtype, output_zero_point=out.zero_point)
 

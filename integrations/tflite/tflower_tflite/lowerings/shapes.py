@@ -94,5 +94,5 @@ def zeros_like(x: Value, *, out: Encoding) -> Value:
 def pad(x: Operand, amounts: ir.SizeArray, filler: Operand | None, *, out: Encoding) -> Value:
     if amounts.shape != (x.rank, 2):
         raise InvalidModelError(f"paddings of shape {amounts.shape} do not fit {x.type}")
-    number = out.zero_point if filler is None else ir.require_constant(filler, "its value").item()
+    number = out.stored_zero if filler is None else ir.require_constant(filler, "its value").item()
     return tosa.pad(x, amounts.tolist(), number)

@@ -85,3 +85,17 @@ def strided_slice(
             shape.append(ranges[-1].length)
     rest = len(ranges)
     return tosa.reshape(_select(x, ranges + whole[rest:]), [*shape, *x.shape[rest:]])
+
+
+@lowers("tfl.strided_slice")
+def masked_slice(x: Operand, begin: Value, end: Value, strides: Sizes, *, op: ir.Op) -> Value:
+    """Where masks hide all of the bounds, those need not be constant."""
+    every = 2 ** len(strides) - 1
+    is_hidden = [int(op.get(f"{mask}_mask", 0)) & every == every for mask in ("begin", "end")]
+    if not any(is_hidden) or not begin.size == end.size == len(strides):
+        raise ir.Declined("")
+    first, last = (
+        (0,) * len(strides) if hides else tuple(ir.require_sizes(value, "a bound").ravel().tolist())
+        for hides, value in zip(is_hidden, (begin, end), strict=True)
+    )
+    return strided_slice(x, first, last, strides, offset=op.get("offset", False), op=op)

@@ -52,6 +52,8 @@ def declare_resources(module: ir.Module) -> None:
         ir.set_attribute(handle, "container", "")
     values = ir.variables.initial_values(module)
     declared = set(values)
+    frozen = [op for op in _ops(module, "tfl.var_handle") if "frozen" in op.attributes]
+    values |= {handle["shared_name"]: handle["frozen"] for handle in frozen}
     for call in _ops(module, "tfl.call_once"):
         _take_constant_contents(module, call, values)
     written = {
