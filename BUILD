@@ -6,6 +6,7 @@ load("//build_tools:python.bzl", "folder_contents", "python_library")
 package_group(
     name = "tools_users",
     packages = [
+        "//bazel",
         "//benchmarks/...",
         "//e2e/...",
         "//examples/...",

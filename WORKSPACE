@@ -1,6 +1,6 @@
 workspace(name = "tflower_repository")
 
-load("//build_tools:python_environment.bzl", "python_environment")
+load("//bazel:python.bzl", "tflower_python")
 
 # Bazel's built-in rules load these three repositories, which it would otherwise download.
 [
@@ -15,9 +15,4 @@ load("//build_tools:python_environment.bzl", "python_environment")
     ]
 ]
 
-python_environment(
-    name = "python_environment",
-    folder = ".venv",
-)
-
-register_toolchains("@python_environment//:toolchain")
+tflower_python(interpreter = ".venv/bin/python")

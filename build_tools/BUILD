@@ -1,4 +1,4 @@
-load(":python.bzl", "folder_contents", "python_library", "python_tests")
+load(":python.bzl", "folder_contents", "python_binary", "python_library", "python_tests")
 
 exports_files([
     "batch_main.py",
@@ -36,17 +36,15 @@ python_library(
     ],
 )
 
-py_binary(
+python_binary(
     name = "update_coverage",
-    srcs = ["coverage_table.py"],
     data = ["//e2e:coverage"],
     main = "coverage_table.py",
 )
 
-py_binary(
+python_binary(
     name = "update_definitions",
     testonly = True,
-    srcs = ["op_definitions.py"],
     main = "op_definitions.py",
     deps = [
         ":build_tools",
@@ -54,10 +52,9 @@ py_binary(
     ],
 )
 
-py_binary(
+python_binary(
     name = "update_ops",
     testonly = True,
-    srcs = ["op_tables.py"],
     main = "op_tables.py",
     deps = [
         ":build_tools",

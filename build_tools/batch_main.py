@@ -25,12 +25,16 @@ _NEW_OBJECTS_PER_COLLECTION = 50_000
 
 @dataclass(frozen=True)
 class Job:
-    """One run of a file. `targets` are the Bazel targets that do the same, a backend each."""
+    """One run of a file. `targets` are the Bazel targets that do the same, a backend each.
+
+    With the reason for a `known_failure`, the job passes only if the file does not.
+    """
 
     name: str
     file: str
     arguments: list[str]
     targets: list[str]
+    known_failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,21 @@ def _has_failure(element: ElementTree.Element) -> bool:
     return any(part.tag in ("failure", "error") for part in element.iter())
 
 
+def _as_known_failure(job: Job, suite: ElementTree.Element) -> ElementTree.Element:
+    """One skipped case for a job that failed or could run nothing, and else one failed case."""
+    # absltest marks a skipped case by its status.
+    passes = not _has_failure(suite) and any(case.get("status") != "notrun" for case in suite)
+    verdict = ElementTree.Element("testsuite", name=job.name)
+    case = ElementTree.SubElement(verdict, "testcase", name=job.name)
+    if passes:
+        message = f"FAILED: {job.targets[0]} passes, so take it off the list of known failures"
+    else:
+        message = f"a known failure: {job.known_failure}"
+    ElementTree.SubElement(case, "failure" if passes else "skipped", message=message)
+    print(message)
+    return verdict
+
+
 def _run(job: Job, writes_artifacts: bool) -> ElementTree.Element:
     """Prints the job's verdict, with its log if it fails, and returns its JUnit suite."""
     # Flushed, so that it names the job that hangs, and so that the fork does not print it again.
@@ -89,11 +108,13 @@ def _run(job: Job, writes_artifacts: bool) -> ElementTree.Element:
             message = f"it reported {len(suite)} cases, and exited with {process.exitcode}"
             case = ElementTree.SubElement(suite, "testcase", name=job.name)
             ElementTree.SubElement(case, "error", message=message)
+        if job.known_failure:
+            return _as_known_failure(job, suite)
         if _has_failure(suite):
             print(
                 f"FAILED with status {process.exitcode}", log.read_text(errors="replace"), sep="\n"
             )
-            print("On one backend, with its artifacts:", *job.targets, sep="\n  tools/test ")
+            print("The targets that run it on one backend each:", *job.targets, sep="\n  ")
             # Only now, since Bazel starts several processes for each file that it keeps.
             if artifacts.exists():
                 shutil.move(artifacts, Path(os.environ[_OUTPUTS], job.name))

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+FAILED = ("failure", "error")
 PROGRAM = """
 import os
 import signal
@@ -38,7 +39,7 @@ if __name__ == "__main__" and "--outcome=nothing" not in sys.argv:
 def run_batch(tmp_path):
     """Gives the process, and for each job its numbers of cases and of those that failed."""
 
-    def run(outcomes, **variables):
+    def run(outcomes, known_failure=None, **variables):
         (tmp_path / "program.py").write_text(PROGRAM)
         jobs = [
             {
@@ -46,6 +47,7 @@ def run_batch(tmp_path):
                 "file": str(tmp_path / "program.py"),
                 "arguments": [f"--outcome={outcome}"],
                 "targets": [f"//:{outcome}"],
+                "known_failure": known_failure,
             }
             for outcome in outcomes
         ]
@@ -60,7 +62,7 @@ def run_batch(tmp_path):
             text=True,
         )
         counts = {
-            suite.get("name"): (len(suite), sum(len(case) > 0 for case in suite))
+            suite.get("name"): (len(suite), sum(len(suite.findall(f"*/{tag}")) for tag in FAILED))
             for suite in ElementTree.parse(report).getroot()
         }
         return process, counts
@@ -73,9 +75,17 @@ def test_each_job_has_its_own_state_and_verdict(run_batch, tmp_path):
     assert process.returncode == 1
     assert counts == {"fail": (2, 1), "crash": (1, 1), "nothing": (1, 1), "pass": (2, 0)}
     assert "AssertionError" in process.stdout
-    assert "tools/test //:crash" in process.stdout
-    assert "tools/test //:pass" not in process.stdout
+    assert "  //:crash" in process.stdout
+    assert "  //:pass" not in process.stdout
     assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"fail", "crash"}
+
+
+def test_a_known_failure_must_fail(run_batch):
+    process, counts = run_batch(["fail", "crash"], known_failure="It is broken.")
+    assert (process.returncode, counts) == (0, {"fail": (1, 0), "crash": (1, 0)})
+    process, counts = run_batch(["pass"], known_failure="It is broken.")
+    assert (process.returncode, counts) == (1, {"pass": (1, 1)})
+    assert "//:pass passes, so take it off the list" in process.stdout
 
 
 def test_a_shard_runs_all_the_cases_of_its_jobs(run_batch, tmp_path):

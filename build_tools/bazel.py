@@ -4,26 +4,28 @@ import os
 import sys
 
 from build_tools import conda, lavapipe
-from build_tools.environment import TOSA
+from build_tools.environment import ROOT, TOSA
 
-__all__ = ["prepare"]
-
-# Bazel 9 has no WORKSPACE, and Bazel 8 downloads its Python rules.
-_VERSION = "7.7.1"
+__all__ = ["installed", "prepare"]
 
 
-def prepare() -> list[str]:
-    """Installs Bazel if need be, exports what tests inherit, and returns Bazel's command."""
+def installed(version: str) -> list[str]:
+    """The command of that version of Bazel, which is installed if need be."""
     # Bazel's output lies under its prefix, so the prefix stays out of the checkout.
-    prefix = conda.installed(f"bazel-{_VERSION}", [f"bazel={_VERSION}"])
-    lavapipe.prepare()
-    os.environ["TFLOWER_TOSA_TOOLS"] = str(TOSA.python.parent)
+    prefix = conda.installed(f"bazel-{version}", [f"bazel={version}"])
     # Not the package's `bazel` script, which splits arguments at spaces.
     return [
         f"{prefix}/bin/bazel-real",
         f"--output_user_root={prefix}/share/bazel",
         f"--server_javabase={prefix}/lib/jvm",
     ]
+
+
+def prepare() -> list[str]:
+    """Exports what tests inherit, and returns the command of the project's own Bazel."""
+    lavapipe.prepare()
+    os.environ["TFLOWER_TOSA_TOOLS"] = str(TOSA.python.parent)
+    return installed((ROOT / ".bazelversion").read_text().strip())
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 load(":json_file.bzl", "json_file")
 load(":python.bzl", "file_stem", "python_test")
 
+visibility("//...")
+
 _BACKEND_FLAG = "target_backends"
 _COVERAGE_TAG = "coverage_cells"
 
@@ -36,17 +38,24 @@ def _settings(cell):
 def _arguments(flags):
     return ["--{}={}".format(*flag) for flag in flags.items()]
 
+def _run_path(src):
+    """Where a test finds a file, which may be another package's or repository's."""
+    label = native.package_relative_label(src)
+    repository = ["..", label.repo_name] if label.repo_name else []
+    return "/".join([part for part in repository + [label.package, label.name] if part])
+
 def _jobs(suite, cells, reference):
-    """Cells that differ only in their backend are one job, with one model and one reference."""
+    """Cells that pass and differ only in their backend are one job, with one model and one reference."""
     groups = {}
     for cell in cells:
-        groups.setdefault(_name(cell.src, _settings(cell)), []).append(cell)
+        groups.setdefault(_name(cell.src, cell.flags if cell.reason else _settings(cell)), []).append(cell)
     jobs = []
     for name, group in groups.items():
         backends = ",".join([cell.flags[_BACKEND_FLAG] for cell in group])
         jobs.append({
             "arguments": _arguments(reference | group[0].flags | {_BACKEND_FLAG: backends}),
-            "file": "{}/{}".format(native.package_name(), group[0].src),
+            "file": _run_path(group[0].src),
+            "known_failure": group[0].reason,
             "name": name,
             "targets": [
                 "//{}:{}".format(native.package_name(), _target_name(suite, cell))
@@ -55,7 +64,7 @@ def _jobs(suite, cells, reference):
         })
     return jobs
 
-def _batch(name, srcs, jobs, shared_imports, jobs_per_shard, writes_artifacts, **attributes):
+def _batch(name, srcs, jobs, shared_imports, jobs_per_shard, writes_artifacts, data = [], **attributes):
     """One test that runs all the jobs. See build_tools/batch_main.py."""
     plan = name + "_batch"
     json_file(
@@ -69,10 +78,10 @@ def _batch(name, srcs, jobs, shared_imports, jobs_per_shard, writes_artifacts, *
     shards = (len(jobs) + jobs_per_shard - 1) // jobs_per_shard
     python_test(
         name = name,
-        main = "//build_tools:batch_main.py",
-        srcs = depset(srcs).to_list() + ["//build_tools:batch_main.py"],
+        main = Label("//build_tools:batch_main.py"),
+        srcs = depset(srcs).to_list(),
         args = ["$(rootpath {})".format(plan)],
-        data = [plan],
+        data = data + [plan],
         shard_count = shards,
         **attributes
     )
@@ -94,6 +103,7 @@ def _declare(
         reference_backend,
         sampling,
         tags,
+        deps = [],
         env = {},
         shared_imports = [],
         jobs_per_shard = 8,
@@ -101,6 +111,7 @@ def _declare(
         **attributes):
     """Declares a test for each cell, the batches that run them, and their part of the coverage."""
     reference = {"reference_backend": reference_backend} if reference_backend else {}
+    attributes["deps"] = deps + [Label("//bazel:testing")]
     attributes["env"] = _QUICK_SHADERS | env
     passing = [cell for cell in cells if not cell.reason]
     sample = _sample(passing, sampling)
@@ -131,10 +142,10 @@ def _declare(
     # bring its manual tests along.
     if failing:
         native.test_suite(name = name + "_failing", tests = failing, tags = ["failing", "manual"])
-    batches = [(name, passing, [], writes_artifacts)]
+    batches = [(name, cells, [], writes_artifacts)]
     if sample != passing:
         batches = [
-            (name, passing, ["extended"], writes_artifacts),
+            (name, cells, ["extended"], writes_artifacts),
             (name + "_sample", sample, ["repeated"], False),
         ]
     for target, members, run_tags, writes in batches:
@@ -154,8 +165,8 @@ def e2e_test_suite(
         **attributes):
     """Makes a test for each file and backend, and the targets that run them together.
 
-    `<name>` runs all that pass, `<name>_sample` those of the default run if they are fewer, and
-    `<name>_failing` the known failures.
+    `<name>` runs them all, and requires the known failures to fail. `<name>_sample` runs those of the
+    default run if they are fewer, and `<name>_failing` shows how the known failures fail.
 
     Args:
       name: The suite. Its tests are `<name>__<file stem>__target_backends__<backend>`.
@@ -167,7 +178,7 @@ def e2e_test_suite(
       known_failures: For each backend, a sorted dict from a file to the reason why it fails.
       sampling: For each backend, n: the default run takes every nth of its tests, or none if
         n is 0. 1 if absent.
-      **attributes: Further attributes of py_test, and for the targets that run many tests:
+      **attributes: Further attributes of a test, and for the targets that run many tests:
         `shared_imports`, the slow modules that the tests share; `jobs_per_shard`, how many files or
         settings one process runs; and `writes_artifacts`, whether `<name>` prints the IR
         of each level, as a single test does.

@@ -45,16 +45,29 @@ PARTS = {
 }
 
 
-def run_uv(*arguments: str) -> None:
-    """Runs the locked version of uv, which lives in the main environment."""
-    if not (MAIN.folder / "bin" / "uv").exists():
-        venv.create(MAIN.folder, symlinks=True, with_pip=True)
+def run_uv(*arguments: str, home: Environment = MAIN, folder: Path = ROOT) -> None:
+    """Runs the locked version of uv in `folder`. It lives in the environment `home`."""
+    uv = home.folder / "bin" / "uv"
+    if not uv.exists():
+        venv.create(home.folder, symlinks=True, with_pip=True)
         pin = next(line for line in MAIN.lock.read_text().splitlines() if line.startswith("uv=="))
-        subprocess.run([MAIN.python, "-m", "pip", "install", "--quiet", pin], check=True)
+        subprocess.run([home.python, "-m", "pip", "install", "--quiet", pin], check=True)
     # For the one package that is built from its source.
     cmake = {"SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_INCLUDE={ROOT}/build_tools/llama_cpp.cmake"}
-    uv = MAIN.folder / "bin" / "uv"
-    subprocess.run([uv, *arguments], cwd=ROOT, env=os.environ | cmake, check=True)
+    subprocess.run([uv, *arguments], cwd=folder, env=os.environ | cmake, check=True)
+
+
+def _install_arguments(environment: Environment) -> list[str]:
+    return [
+        "pip",
+        "install",
+        "--quiet",
+        # Bazel's sandbox cannot write bytecode, and TensorFlow imports five times slower without.
+        "--compile-bytecode",
+        f"--python={environment.python}",
+        # A URL, because uv splits this option at spaces.
+        f"--constraints={environment.lock.as_uri()}",
+    ]
 
 
 def install(part: str) -> None:
@@ -68,18 +81,22 @@ def install(part: str) -> None:
     print(f"Installing the {part} packages into {environment.folder.name}", file=sys.stderr)
     if not environment.python.exists():
         venv.create(environment.folder, symlinks=True)
-    run_uv(
-        "pip",
-        "install",
-        "--quiet",
-        # Bazel's sandbox cannot write bytecode, and TensorFlow imports five times slower without.
-        "--compile-bytecode",
-        f"--python={os.path.relpath(environment.python, ROOT)}",
-        # A relative path, because uv splits this option at spaces.
-        f"--constraints={environment.lock.relative_to(ROOT)}",
-        *selection,
-    )
+    run_uv(*_install_arguments(environment), *selection)
     stamp.write_text(digest)
+
+
+def create(folder: Path, extras: list[str], requirements: Path | None) -> None:
+    """Makes an environment for another workspace, and writes nothing into this one."""
+    environment = Environment(folder.absolute(), MAIN.lock)
+    files = [ROOT / "pyproject.toml", *([requirements.absolute()] if requirements else [])]
+    run_uv(
+        *_install_arguments(environment),
+        *(f"--requirements={file}" for file in files),
+        *(f"--extra={extra}" for extra in extras),
+        home=environment,
+        # A path in the user's requirements is relative to their file.
+        folder=files[-1].parent,
+    )
 
 
 def update_locks() -> None:
@@ -106,6 +123,10 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     installer = commands.add_parser("install", help="install packages from the lock files")
     installer.add_argument("parts", nargs="+", choices=PARTS)
+    creator = commands.add_parser("create", help="make an environment for another workspace")
+    creator.add_argument("folder", type=Path)
+    creator.add_argument("--extra", action="append", default=[], help="one of tflower's extras")
+    creator.add_argument("--requirements", type=Path, help="a file of further packages")
     commands.add_parser("lock", help="update the lock files after a change to pyproject.toml")
     arguments = parser.parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036 (this is what tells the user)
@@ -113,6 +134,8 @@ def main() -> None:
     try:
         if arguments.command == "lock":
             update_locks()
+        elif arguments.command == "create":
+            create(arguments.folder, arguments.extra, arguments.requirements)
         else:
             for part in arguments.parts:
                 install(part)

@@ -1,5 +1,7 @@
 """Hands what the BUILD files know to Python programs."""
 
+visibility("//...")
+
 def _text_file(context):
     output = context.actions.declare_file(context.label.name + ".json")
     context.actions.write(output, context.attr.text)

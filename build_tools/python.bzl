@@ -1,12 +1,26 @@
 """The macros that BUILD files are written in. See docs/development.md."""
 
 load(":json_file.bzl", "json_file")
+load(":python_rules.bzl", "venv_binary", "venv_library", "venv_test")
+
+visibility("//...")
 
 # The folders that hold top-level packages, besides the repository's root.
 _IMPORT_ROOTS = ["compiler", "integrations/tensorflow", "integrations/tflite", "runtime", "tools"]
 
 # A test with one of these tags is left out of `bazel test //...`.
 _NOT_IN_DEFAULT_RUN = ["enormous", "extended", "failing"]
+
+_TEST_VARIABLES = {
+    # A test must compile what it runs.
+    "MESA_SHADER_CACHE_DISABLE": "true",
+    "TFLOWER_CACHE": "off",
+    # Bazel already runs one test on each core.
+    "OPENBLAS_NUM_THREADS": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    # oneDNN's results depend on the CPU, which a reference's must not.
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+}
 
 def _imports():
     """The path from the current folder up to its import root, if that is not the repository's."""
@@ -19,21 +33,25 @@ def _imports():
 
 def file_stem(path):
     """A file's name without its folder and its `.py`."""
-    return path.rpartition("/")[2].removesuffix(".py")
+    return path.replace(":", "/").rpartition("/")[2].removesuffix(".py")
 
 def python_library(name, srcs = None, **attributes):
     """A library, by default of all the folder's Python files that are not tests."""
     if srcs == None:
         srcs = native.glob(["*.py"], exclude = ["*_test.py"])
-    native.py_library(name = name, srcs = srcs, imports = _imports(), **attributes)
+    venv_library(name = name, srcs = srcs, imports = _imports(), **attributes)
 
-def python_test(name, data = [], tags = [], **attributes):
-    """A py_test that runs again when a lock file changes, and whose tags choose its runs."""
+def python_binary(name, **attributes):
+    """A program that runs `main`."""
+    venv_binary(name = name, **attributes)
+
+def python_test(name, data = [], env = {}, tags = [], **attributes):
+    """A test that runs `main`, again when a lock file changes, and whose tags choose its runs."""
     in_default_run = not any([tag in _NOT_IN_DEFAULT_RUN for tag in tags])
-    native.py_test(
+    venv_test(
         name = name,
-        data = data + ["//build_tools:lock_files"],
-        imports = _imports(),
+        data = data + [Label("//build_tools:lock_files")],
+        env = _TEST_VARIABLES | env,
         tags = tags if in_default_run or "manual" in tags else tags + ["manual"],
         **attributes
     )
@@ -45,10 +63,11 @@ def _pytest(name, files, deps, args = [], data = [], size = "medium", **attribut
     python_test(
         name = name,
         main = "//build_tools:pytest_main.py",
-        srcs = python_files + ["//build_tools:pytest_main.py"],
+        srcs = python_files,
         args = args + ["$(rootpath {})".format(file) for file in files],
         data = data + [file for file in files if file not in python_files],
         deps = deps + ["//:conftest"],
+        imports = _imports(),
         size = size,
         **attributes
     )
@@ -61,7 +80,7 @@ def python_tests(name = "tests", srcs = None, deps = [], per_file = False, **att
       srcs: The test files.
       deps: The libraries that they import.
       per_file: Whether each file gets a target of its own, named after it.
-      **attributes: Those of py_test, such as `data`, `size` and `tags`.
+      **attributes: Those of a test, such as `data`, `size` and `tags`.
     """
     if srcs == None:
         srcs = native.glob(["*_test.py"])
@@ -84,7 +103,7 @@ def folder_contents(name = "contents"):
     tested = {
         label.removeprefix(":"): None
         for target in native.existing_rules().values()
-        if target["kind"] == "py_test"
+        if target["kind"] == "venv_test"
         for label in list(target["srcs"]) + list(target["data"])
     }
     json_file(name = "tested_files", value = list(tested))

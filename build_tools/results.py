@@ -1,7 +1,7 @@
 """Counts the test cases of a Bazel run, from its build events and its tests' JUnit reports."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,25 +71,10 @@ def read_results(event_file: Path) -> dict[str, Counts]:
     return results
 
 
-def summarize(
-    results: dict[str, Counts], known_failures: Collection[str], bazel_status: int
-) -> tuple[Counts, list[str]]:
-    """Totals a run, and says what failed.
-
-    A known failure that fails counts as one skipped test, and one that passes as one failed test.
-    So does a run that Bazel could not complete.
-    """
-    total, complaints = Counts(), []
-    for label, counts in sorted(results.items()):
-        if label not in known_failures:
-            total += counts
-            if counts.failed:
-                complaints.append(f"FAILED {label}")
-        elif counts.passed and not counts.failed:
-            total += Counts(failed=1)
-            complaints.append(f"PASSED {label}: take it off the list of known failures")
-        else:
-            total += Counts(skipped=1)
+def summarize(results: dict[str, Counts], bazel_status: int) -> tuple[Counts, list[str]]:
+    """Totals a run, and says what failed. One that Bazel could not complete counts as a failure."""
+    total = sum(results.values(), Counts())
+    complaints = [f"FAILED {label}" for label, counts in sorted(results.items()) if counts.failed]
     # Status 3 means that everything was built and some test failed.
     explained = bazel_status == 3 and any(counts.failed for counts in results.values())
     if bazel_status and not explained:

@@ -35,21 +35,11 @@ def test_counts_a_report(tmp_path, status, cases, expected):
     assert read_results(events) == {"//folder:target": expected}
 
 
-@pytest.mark.parametrize(
-    ("known_result", "bazel_status", "last_line", "complaint"),
-    [
-        (Counts(3, 1), 3, "2 passed, 0 failed, 1 skipped", None),
-        (Counts(skipped=1), 0, "2 passed, 0 failed, 1 skipped", None),
-        (Counts(4), 0, "2 passed, 1 failed", "PASSED //known"),
-        (Counts(3, 1), 1, "2 passed, 1 failed, 1 skipped", "FAILED Bazel exited with status 1"),
-    ],
-)
-def test_known_failures_must_fail(known_result, bazel_status, last_line, complaint):
-    results = {"//a": Counts(2), "//known": known_result}
-    total, complaints = summarize(results, ["//known"], bazel_status)
-    assert str(total) == last_line
-    assert [line.split(": ")[0] for line in complaints] == ([complaint] if complaint else [])
+def test_a_run_that_bazel_could_not_complete_fails():
+    total, (complaint,) = summarize({"//a": Counts(2, 0, 1)}, 1)
+    assert str(total) == "2 passed, 1 failed, 1 skipped"
+    assert complaint.startswith("FAILED Bazel exited with status 1")
 
 
 def test_a_failure_is_named_and_counted_once():
-    assert summarize({"//a": Counts(2, 1)}, [], 3) == (Counts(2, 1), ["FAILED //a"])
+    assert summarize({"//a": Counts(2, 1)}, 3) == (Counts(2, 1), ["FAILED //a"])

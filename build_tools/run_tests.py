@@ -21,22 +21,22 @@ def _tagged(tag: str, targets: str) -> str:
 
 def _run(patterns: list[str], options: list[str], full: bool) -> tuple[Counts, list[str]]:
     command = bazel.prepare()
-    known_failures = []
     if full:
         tests = "tests(set({}))".format(" ".join(f'"{pattern}"' for pattern in patterns))
         try:
-            left_out = set(_query(command, _tagged("(enormous|repeated)", tests))) - set(patterns)
+            # The suites hold the single tests, and check that their known failures still fail.
+            tagged = _query(command, _tagged("(enormous|failing|repeated)", tests))
+            left_out = set(tagged) - set(patterns)
             patterns = [test for test in _query(command, tests) if test not in left_out]
-            known_failures = _query(command, _tagged("failing", tests))
         except subprocess.CalledProcessError as error:
-            return summarize({}, [], error.returncode)
+            return summarize({}, error.returncode)
     with tempfile.TemporaryDirectory() as scratch:
         events, pattern_file = Path(scratch, "events.json"), Path(scratch, "targets")
         events.touch()
         pattern_file.write_text("\n".join(patterns))
         files = [f"--build_event_json_file={events}", f"--target_pattern_file={pattern_file}"]
         status = subprocess.run([*command, "test", *files, *options]).returncode
-        return summarize(read_results(events), known_failures, status)
+        return summarize(read_results(events), status)
 
 
 def main() -> int:

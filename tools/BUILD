@@ -4,6 +4,7 @@ load("//build_tools:python.bzl", "folder_contents", "python_library")
 python_library(
     name = "everything",
     testonly = True,
+    srcs = [],
     visibility = ["//visibility:public"],
     deps = [
         "//tflower",

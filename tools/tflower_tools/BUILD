@@ -1,5 +1,10 @@
 load("//build_tools:python.bzl", "filecheck_tests", "folder_contents", "python_library", "python_tests")
 
+exports_files(
+    ["__main__.py"],
+    visibility = ["//bazel:__pkg__"],
+)
+
 python_library(
     name = "tflower_tools",
     srcs = glob(
