@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tflower_compiler import ir, pipeline
-from tflower_compiler.tosa.export import export_module
+from tflower_compiler.tosa.export import as_exported, export_module
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
 
@@ -75,9 +75,7 @@ class _Executable:
             Path(folder, "main.tosa").write_bytes(self._flatbuffer)
             Path(folder, "test.json").write_text(json.dumps(description), "utf-8")
             for file, array in zip(files["ifm"] + files["variable"], given, strict=True):
-                np.save(
-                    Path(folder, file), array.view(np.int8) if array.dtype == np.uint8 else array
-                )
+                np.save(Path(folder, file), as_exported(array))
             options = ["--test_desc=./test.json", "--initialize_variable_tensor_from_numpy=1"]
             _run_tool("tosa_reference_model", *options, folder=folder)
             for name, file in zip(self._variables, files["variable"], strict=True):

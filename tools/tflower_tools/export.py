@@ -29,9 +29,9 @@ from tflower_tools.subject import Subject
 
 _ENTRY = "main"
 _TARGETS = {
-    "tf": ("tf", "stablehlo"),
+    "tf": ("tf", "stablehlo", "tosa"),
     "tfl": ("tfl", "tosa", "stablehlo"),
-    "stablehlo": ("stablehlo",),
+    "stablehlo": ("stablehlo", "tosa"),
     "tosa": ("tosa", "stablehlo"),
 }
 """What a model of each level can be written as."""

@@ -261,14 +261,21 @@ class _UnguardedConversion(Conversion):
 
 
 def convert_for_any_size(
-    function: Function, rules: Rules, module: Module, writer: type[SizeWriter]
+    function: Function,
+    rules: Rules,
+    module: Module,
+    writer: type[SizeWriter],
+    finish: Callable[[Function, Sequence[Failure]], Function] = lambda converted, _: converted,
 ) -> tuple[Function, list[Failure]]:
-    """A converted copy that is right at every size, and the ops that had to stay for that."""
+    """A converted copy that is right at every size, and the ops that had to stay for that.
+
+    `finish` may convert the copy further, while its sizes are still symbols.
+    """
     scope = _Unguarded(writer.least_size)
     types = list(map(scope.with_symbols, argument_types(function)))
     if not scope.symbols:
         conversion = Conversion(rules, module)
-        return conversion.run(function), conversion.failures
+        return finish(conversion.run(function), conversion.failures), conversion.failures
     while True:
         conversion = _UnguardedConversion(rules, module, writer, scope)
         try:
@@ -276,5 +283,6 @@ def convert_for_any_size(
         except _MustBeEqual as equality:
             types = list(map(equality.applied, types))
         else:
+            converted = finish(converted, conversion.failures)
             writer().write(converted)
             return converted, conversion.failures

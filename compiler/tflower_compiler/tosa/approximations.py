@@ -2,39 +2,66 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.from_stablehlo.functions import FORMULAS
 from tflower_compiler.tosa.ops import Multiplier, Value
 
 PATTERNS = ir.Patterns()
 
 DIFFERENCES = {
-    tosa.DIVIDE: (
+    (tosa.DIVIDE,): (
         "A quotient is a product with a reciprocal, and may be off by 2 units in the last place. "
         "Quantizing or flooring it may then be off by 1 step."
     ),
-    tosa.REMAINDER: (
+    (tosa.REMAINDER,): (
         "A float remainder comes from a rounded quotient. It may be off by 1 unit in the last "
         "place of the dividend, or by the divisor where the quotient is next to a whole number."
     ),
-    tosa.SCALE: "A float64 scale is a fixed-point multiplier. A result may be off by 1 step.",
+    (tosa.SCALE,): "A float64 scale is a fixed-point multiplier. A result may be off by 1 step.",
+    tuple(f"stablehlo.{name}" for name in FORMULAS): (
+        "A function that TOSA lacks, such as a square root, is a formula of those that it has. It "
+        "may be off by a few units in the last place."
+    ),
 }
 
 
+def ranked(*operands: ir.Value) -> list[Value]:
+    """For a pattern that takes `Any` operands, because it serves unknown dimensions too."""
+    if not all(x.type.is_ranked for x in operands):
+        raise ir.Blocked("TOSA needs to know the rank of a tensor")
+    return [Value(x.ssa) for x in operands]
+
+
+def _quotient_to_round(x: Value, y: Value) -> Value:
+    """That of a multiple is whole, or else rounding it down could lose 1."""
+    quotient = x * tosa.reciprocal(y)
+    whole = tosa.floor(quotient + 0.5)
+    return tosa.select(tosa.equal(whole * y, x) & (abs(whole) > 0), whole, quotient)
+
+
 @PATTERNS.lowers(tosa.DIVIDE)
-def divide(x: Value, y: Value) -> Value:
-    return x * tosa.reciprocal(y)
+def divide(x: Any, y: Any, *, op: ir.Op) -> Value:
+    dividend, divisor = ranked(x, y)
+    if any(use.operation.name in ("tosa.ceil", "tosa.floor") for use in op.results[0].uses):
+        return _quotient_to_round(dividend, divisor)
+    return dividend * tosa.reciprocal(divisor)
 
 
 @PATTERNS.lowers(tosa.REMAINDER)
-def remainder(x: Value, y: Value) -> Value:
-    return x - tosa.truncate(x / y) * y
+def remainder(x: Any, y: Any) -> Value:
+    dividend, divisor = ranked(x, y)
+    rest = dividend - tosa.truncate(_quotient_to_round(dividend, divisor)) * divisor
+    return tosa.select(abs(dividend) < abs(divisor), dividend, rest)
 
 
 @PATTERNS.lowers(tosa.SCALE)
-def scale(x: Value, *, scales: np.ndarray, zero_point: int, op: ir.Op) -> Value:
+def scale(x: Any, *, scales: np.ndarray, zero_point: int, op: ir.Op) -> Value:
+    [x] = ranked(x)
     # `tosa.rescale` takes halves up. With a hair more, the negative ones go away from zero.
     multiplier, dtype = Multiplier.of(scales * (1 + 2.0**-30)), op.types[0].dtype
     return tosa.rescale(x, multiplier, dtype, output_zero_point=zero_point, double_round=False)

@@ -72,6 +72,8 @@ def _only_changes_sign(op: ir.Op) -> bool:
     return [*types, *numbers] in (
         [np.uint8, np.int8, 2**30, 30, 128, 0],
         [np.int8, np.uint8, 2**30, 30, 0, 128],
+        [np.uint16, np.int16, 2**30, 30, 2**15, 0],
+        [np.int16, np.uint16, 2**30, 30, 0, 2**15],
     )
 
 

@@ -29,8 +29,8 @@ class TosaSizes(ir.SizeWriter):
     def why_not(cls, op: ir.Op) -> str | None:
         if op.name == ir.SIZES:
             return None if all(map(_is_computable, op["values"])) else "TOSA has no negative sizes"
-        if op.name == "stablehlo.iota":
-            return "TOSA cannot count up to an unknown size"
+        if op.name.startswith("stablehlo."):
+            return None  # It is lowered before any size is written.
         if op.name == "tosa.resize" and any(map(_sizes_in, map(Value, op.operands[1:]))):
             return "TOSA needs numbers for the scale of tosa.resize"
         fixed = ir.sized_attributes(op)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,16 @@ from xdsl.rewriter import Rewriter
 
 from tflower_compiler import core, ir
 from tflower_compiler.core.lowering import call as inline_call
-from tflower_compiler.tosa import approximations, variables
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.tosa import approximations, legalize, variables
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.canonicalize import FOLDER
 from tflower_compiler.tosa.captures import isolate_regions
 from tflower_compiler.tosa.dynamic_forms import TosaSizes
+from tflower_compiler.tosa.from_stablehlo.narrowing import WIDE, is_wide
 from tflower_runtime.errors import UnsupportedError
 
-__all__ = ["export_module", "prepare_for_export"]
+__all__ = ["as_exported", "export_module", "exported_dtype", "prepare_for_export"]
 
 _PATTERNS = approximations.PATTERNS | ir.Patterns()
 _RULES = ir.Rules(_PATTERNS, legal_dialects=("tosa",), folder=FOLDER)
@@ -29,61 +31,82 @@ _SIGNLESS: dict[np.dtype, np.dtype] = {
     np.dtype(np.uint16): np.dtype(np.int16),
 }
 
-_PATTERNS.lowers("func.call")(inline_call)
+
+_FIRST_STEPS = ir.Patterns()
+"""What only a check needs must be gone before anything is refused for it."""
+
+_FIRST_STEPS.lowers("func.call")(inline_call)
 
 
-@_PATTERNS.lowers(core.CHECK)
+@_FIRST_STEPS.lowers(core.CHECK)
 def drop_check(condition: Any) -> None:
     pass
 
 
-@_PATTERNS.lowers("stablehlo.constant", "arith.constant")
-def constant(*, value: np.ndarray) -> tosa.Value:
-    """What is left of StableHLO ops that folded."""
-    return tosa.constant(value)
+@_FIRST_STEPS.lowers("arith.constant")
+def constant(*, value: np.ndarray) -> ir.Value:
+    return hlo.constant(value)
 
 
 @_PATTERNS.lowers("tosa.concat")
-def concat(*parts: tosa.Value, op: ir.Op) -> tosa.Value:
+def concat(*parts: Any, op: ir.Op) -> tosa.Value:
     """Arm's validator holds a concatenation of i16 to be TOSA 1.1."""
     [result] = op.types
     dtype = np.dtype(np.int32) if result.dtype == np.int16 else result.dtype
-    wide = [tosa.cast(part, dtype) for part in parts]
+    wide = [tosa.cast(part, dtype) for part in approximations.ranked(*parts)]
     joined = ir.emit_unconverted(op.name, wide, ir.Type(result.shape, dtype), **op.attribute_values)
     return tosa.cast(joined, result.dtype)
 
 
 @_PATTERNS.lowers("tosa.resize")
-def resize(*operands: ir.Value, mode: ir.Case, op: ir.Op) -> ir.Value:
+def resize(*operands: Any, mode: ir.Case, op: ir.Op) -> ir.Value:
     """Without `tosa.LOCAL_SAMPLES`."""
     return ir.emit_unconverted(op.name, operands, op.types[0], mode=mode)
 
 
 @_PATTERNS.lowers("tosa.transpose")
-def transpose(x: tosa.Value, *, perms: Iterable[int], op: ir.Op) -> ir.Value:
+def transpose(x: Any, *, perms: Iterable[int], op: ir.Op) -> ir.Value:
     """TOSA wants i32 here, whatever a file had."""
     return ir.emit_unconverted(op.name, [x], op.types[0], perms=ir.Int32s(perms))
 
 
 @_PATTERNS.lowers("tosa.pow")
-def power(x: tosa.Value, y: tosa.Value, *, op: ir.Op) -> tosa.Value:
+def power(x: Any, y: Any, *, op: ir.Op) -> tosa.Value:
     """C's `pow` of finite numbers. TOSA's is not defined below zero, nor for 0 ** y if y <= 0."""
+    x, y = approximations.ranked(x, y)
     is_zero = tosa.equal(x, 0)
     base = tosa.select(is_zero, 1, abs(x)) if x.constant is None or x.constant.min() <= 0 else x
     size = tosa.Value(ir.emit_unconverted(op.name, [base, y], op.types[0]).ssa)
     if base is x:
         return size
-    ones = tosa.full(y.shape, 1, y.dtype)
+    ones = tosa.constant(1, y.dtype)
     is_whole, is_even = (tosa.equal(tosa.floor(part), part) for part in (y, y * 0.5))
     signs = tosa.select(is_whole, tosa.select(is_even, ones, -1), np.nan)
     of_zero = tosa.select(y > 0, 0, tosa.select(y < 0, np.inf, ones))
+    is_turned = is_whole & ~is_even & (tosa.reciprocal(x) < 0)
+    of_zero = tosa.select(is_turned, -of_zero, of_zero)
     return size * tosa.select(is_zero, of_zero, tosa.select(x < 0, signs, 1))
 
 
 @ir.register_pass("tosa-prepare-for-export")
 def prepare_for_export(module: ir.Module) -> ir.Module:
-    """Leave plain TOSA: no op of our own, no call, no unsigned type, and no captured value."""
-    prepared = ir.convert_module(module, _RULES, partial=True, selects=ir.is_public)
+    """Leave plain TOSA: no StableHLO, op of our own, call, unsigned type or captured value."""
+    return _made_plain(_lowered(module))
+
+
+def _lowered(module: ir.Module) -> ir.Module:
+    dialects = {op.name.partition(".")[0] for op in ir.walk(module)} | {"stablehlo"}
+    rules = ir.Rules(_FIRST_STEPS, dialects)
+    inlined = ir.convert_module(module, rules, partial=True, selects=ir.is_public)
+    functions = [
+        legalize.lower_stablehlo(function, module, narrows_ends=True)
+        for function in ir.functions(inlined).values()
+    ]
+    return ir.make_module([*(op.clone() for op in ir.declarations(module)), *functions])
+
+
+def _made_plain(module: ir.Module) -> ir.Module:
+    prepared = ir.convert_module(module, _RULES, partial=True)
     for function in ir.functions(prepared).values():
         TosaSizes().write(function)
     variables.to_tosa(prepared)
@@ -129,38 +152,70 @@ def export_module(module: ir.Module, source_ops: Mapping[str, str] | None = None
     Comments at the top name the nodes whose results may differ from ours, and say by how much.
     `source_ops` gives the op of each node, for a refusal to list instead of what they became.
     """
-    exported = prepare_for_export(module)
+    lowered = _lowered(module)
+    _refuse(lowered, legalize.why_not, source_ops or {})
+    exported = _made_plain(lowered)
+    _refuse(exported, _why_foreign, source_ops or {})
     [function] = ir.functions(exported).values()
     function.sym_name = StringAttr("main")
     function.attributes.clear()
-    foreign = {
-        ((source_ops or {}).get(op.node, op.name), op.node): reason
-        for op in ir.walk(function)
-        if (reason := _why_foreign(op))
-    }
-    if foreign:
-        raise ir.unsupported_error(ir.Failure(*place, reason) for place, reason in foreign.items())
     for type_ in [*ir.argument_types(function), *ir.result_types(function)]:
         if reason := tosa.why_not("func.func", [type_], []):
             raise UnsupportedError(f"an input or output is {type_}, but {reason}")
-    lines = list(_differences(module))
+    lines = [*_differences(module, lowered), *_narrowed_ends(module)]
     if not all(type_.is_static for type_ in ir.argument_types(function)):
         lines.append("Unknown sizes need TOSA 1.1, with the extension `shape`.")
     notes = "".join(f"// {line}\n" for line in lines)
     return notes + ir.print_module(exported, generic=True)
 
 
+def exported_dtype(dtype: np.dtype) -> np.dtype:
+    """The elements that an export has for an input or an output of `dtype`."""
+    return np.dtype(np.int32) if dtype in WIDE else _SIGNLESS.get(dtype, dtype)
+
+
+def as_exported(array: np.ndarray) -> np.ndarray:
+    """A copy of an input, as the export takes it. `astype` brings an output back."""
+    converted = array.astype(exported_dtype(array.dtype), order="C")
+    if array.dtype in WIDE and not np.array_equal(converted, array):
+        raise UnsupportedError(f"TOSA has no {array.dtype}, and an input does not fit in int32")
+    return converted
+
+
+def _refuse(
+    module: ir.Module, why_not: Callable[[ir.Op], str | None], source_ops: Mapping[str, str]
+) -> None:
+    """Constants are listed only if nothing else is, since they are rarely the cause."""
+    ops = [op for function in ir.functions(module).values() for op in ir.walk(function)]
+    refused = [(op, reason) for op in ops if (reason := why_not(op))]
+    reasons: dict[tuple[str, str], str] = {}
+    for op, reason in [pair for pair in refused if pair[0].constant is None] or refused:
+        reasons.setdefault((source_ops.get(op.node, op.name), op.node), reason)
+    if reasons:
+        raise ir.unsupported_error(ir.Failure(*place, reason) for place, reason in reasons.items())
+
+
 def _why_foreign(op: ir.Op) -> str | None:
-    if op.next_op is None:
-        return None
-    if not op.name.startswith("tosa."):
+    if op.next_op is not None and not op.name.startswith("tosa."):
         return "TOSA cannot express it"
-    return tosa.why_not(op.name, list(map(ir.type_of, op.operands)), op.types, op.attribute_values)
+    return legalize.why_not(op)
 
 
-def _differences(module: ir.Module) -> Iterator[str]:
-    for name, difference in approximations.DIFFERENCES.items():
-        nodes = list(dict.fromkeys(op.node for op in ir.walk(module) if op.name == name))
+def _differences(*modules: ir.Module) -> Iterator[str]:
+    ops = [op for module in modules for op in ir.walk(module)]
+    for names, difference in approximations.DIFFERENCES.items():
+        nodes = list(dict.fromkeys(op.node for op in ops if op.name in names))
         if nodes:
             yield from textwrap.wrap(difference, 97)
         yield from (f"  {node!a}" for node in nodes if node)
+
+
+def _narrowed_ends(module: ir.Module) -> Iterator[str]:
+    [function] = filter(ir.is_public, ir.functions(module).values())
+    block = function.body.block
+    for number, value in enumerate(block.args):
+        if is_wide(value):
+            yield f"Input {number} is i32 here, so its {ir.type_of(value).dtype} values must fit."
+    for number, result in enumerate(ir.terminator(block).operands):
+        if is_wide(result):
+            yield f"Output {number} is i32 here, and its {ir.type_of(result).dtype} values all fit."

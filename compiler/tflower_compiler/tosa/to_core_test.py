@@ -232,7 +232,8 @@ def test_an_export_names_the_nodes_that_may_differ():
 def test_an_export_lists_the_source_ops_that_tosa_cannot_express():
     def root(x):
         ir.current_builder().node = "norm"
-        return [ir.emit("stablehlo.sqrt", [ir.emit("stablehlo.abs", [x], x.type)], x.type)]
+        double = ir.emit("stablehlo.convert", [x], ir.Type(x.shape, np.float64))
+        return [ir.emit("stablehlo.sqrt", [double], double.type)]
 
-    with pytest.raises(UnsupportedError, match=r"tfl.sqrt +1 node +norm +TOSA cannot express it"):
+    with pytest.raises(UnsupportedError, match=r"tfl.sqrt +1 node +norm +TOSA has no float64"):
         export_module(trace(root, [floats(3)]), {"norm": "tfl.sqrt"})

@@ -11,12 +11,12 @@ from tflower_compiler.canonicalize import FOLDER
 from tflower_compiler.stablehlo.hlo.shapes import AxisError
 from tflower_compiler.tosa import export as _export_pass  # noqa: F401
 from tflower_compiler.tosa import ops as tosa
-from tflower_compiler.tosa.dynamic_forms import TosaSizes
+from tflower_compiler.tosa.partial import convert_what_fits
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_tf import legalize as tf_legalize
 from tflower_tf.lowerings import calls, variables
 from tflower_tflite import general, lowerings
-from tflower_tflite.lowerings import any_shape, from_tf, implied_shapes
+from tflower_tflite.lowerings import any_shape, implied_shapes
 from tflower_tflite.rewrites.upstream import from_upstream
 
 __all__ = ["RULES", "legalize_tf", "legalize_tf_while", "legalize_tfl"]
@@ -52,8 +52,16 @@ def custom(
     )
 
 
-def _to_tosa(module: ir.Module, patterns: ir.Patterns, denylist: Sequence[str] = ()) -> ir.Module:
+# The passes broadcast by adding zeros, where the way through StableHLO would give a tile.
+for _pattern in lowerings.PATTERNS.ranked("tfl.broadcast_to"):
+    _PASS_PATTERNS.lowers("tf.BroadcastTo")(_pattern.function)
+
+
+def _to_tosa(module: ir.Module, denylist: Sequence[str] = ()) -> ir.Module:
     """What TOSA cannot say stays as it is, and carries the reason."""
+    by_stablehlo = general.PATTERNS | tf_legalize.RULES.patterns
+    direct = ["tf.BroadcastTo", "tfl.broadcast_to", "tfl.custom"]
+    patterns = lowerings.PATTERNS | by_stablehlo.without(direct)
     rules = ir.Rules(
         (patterns | _PASS_PATTERNS).without(denylist),
         ("tosa", "stablehlo"),
@@ -63,11 +71,7 @@ def _to_tosa(module: ir.Module, patterns: ir.Patterns, denylist: Sequence[str] =
     from_upstream(module)
     members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]
     for function in filter(ir.is_public, ir.functions(module).values()):
-        member, failures = ir.convert_for_any_size(function, rules, module, TosaSizes)
-        members.append(member)
-        for failure in failures:
-            if failure.op is not None and failure.reason:
-                ir.set_attribute(failure.op, "tflower.declined", failure.reason)
+        members.append(convert_what_fits(function, rules, module))
     converted = ir.make_module(members)
     tf_legalize.keep_callees(converted, module)
     return converted
@@ -78,13 +82,13 @@ def legalize_tfl(module: ir.Module, *, denylist: Sequence[str] = ()) -> ir.Modul
     """Lower TFLite ops to TOSA, but for those in the denylist, folding as it goes."""
     if unknown := [name for name in denylist if not name.startswith(("tfl.", "func."))]:
         raise InputError(f"the denylist takes names such as tfl.add, not {unknown[0]!r}")
-    return _to_tosa(module, lowerings.PATTERNS, denylist)
+    return _to_tosa(module, denylist)
 
 
 @ir.register_pass("tosa-legalize-tf")
 def legalize_tf(module: ir.Module) -> ir.Module:
-    """Lower BroadcastTo and the simplest other TensorFlow ops to TOSA, along with TFLite's."""
-    return _to_tosa(module, lowerings.PATTERNS | from_tf.PATTERNS)
+    """Lower TensorFlow ops to TOSA by way of StableHLO, along with TFLite's."""
+    return _to_tosa(module)
 
 
 @ir.register_pass("tfl-legalize-tf-while")

@@ -78,7 +78,7 @@ def _by_convolution(x: Value, sign: int) -> Value:
     return hlo.slice_axis(convolved, -1, 0, length) * chirp
 
 
-def _whole_spectrum(half: Value, length: int) -> Value:
+def whole_spectrum(half: Value, length: int) -> Value:
     mirrored = hlo.reverse(hlo.slice_axis(half, -1, 1, (length + 1) // 2), [-1])
     return hlo.concatenate([half, hlo.conjugate(mirrored)], -1)
 
@@ -96,5 +96,5 @@ def fft(x: Value, *, fft_type: ir.Case, fft_length: tuple[int, ...], op: ir.Op) 
         x = hlo.move_axis(_transform(hlo.move_axis(x, axis, -1), sign), -1, axis)
     scale = 1 / math.prod(fft_length)
     if kind == "IRFFT":
-        return hlo.real(_transform(_whole_spectrum(x, fft_length[-1]), sign)) * scale
+        return hlo.real(_transform(whole_spectrum(x, fft_length[-1]), sign)) * scale
     return hlo.complex_(hlo.real(x) * scale, hlo.imag(x) * scale) if kind == "IFFT" else x

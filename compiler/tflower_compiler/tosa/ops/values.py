@@ -104,7 +104,15 @@ def reshape(x: ir.Value, shape: Sequence[int]) -> Value:
 
 def with_rank(x: ir.Value, rank: int) -> Value:
     """`x` with axes of size 1 in front."""
-    return reshape(x, (1,) * (rank - x.rank) + x.shape)
+    return reshape(x, (1,) * (rank - x.rank) + x.shape) if rank > x.rank else Value(x.ssa)
+
+
+def _result_shape(*operands: Value) -> ir.Shape:
+    """An unknown dimension must be the known one beside it, or else 1."""
+    if all(x.type.is_static for x in operands):
+        return common_shape(*(x.shape for x in operands))
+    axes = [set(sizes) - {1} for sizes in zip(*(x.shape for x in operands), strict=True)]
+    return tuple(max(sizes, default=1) for sizes in axes)
 
 
 def _has_sizes(operand: Operand) -> bool:
@@ -133,7 +141,7 @@ def _emit_binary(
     **attributes: Any,
 ) -> Value:
     x, y = _aligned([x, y])
-    type_ = ir.Type(common_shape(x.shape, y.shape), x.dtype if dtype is None else dtype)
+    type_ = ir.Type(_result_shape(x, y), x.dtype if dtype is None else dtype)
     return emit(name, [x, y, *extra], type_, **attributes)
 
 
@@ -151,6 +159,7 @@ maximum = _binary("maximum")
 minimum = _binary("minimum")
 power = _binary("pow")
 remainder = _binary(REMAINDER)
+shift_right_logical = _binary("logical_right_shift")
 
 ceil = _unary("ceil")
 cos = _unary("cos")
@@ -179,9 +188,8 @@ def select(condition: ir.Value, if_true: Operand, if_false: Operand) -> Value:
     first, second = _aligned([if_true, if_false], condition.rank)
     if condition.dtype != bool:
         raise InvalidModelError(f"a condition cannot be {condition.type}")
-    shape = common_shape(condition.shape, first.shape, second.shape)
     operands = [with_rank(condition, first.rank), first, second]
-    return emit("select", operands, first.type.with_shape(shape))
+    return emit("select", operands, first.type.with_shape(_result_shape(*operands)))
 
 
 def truncate(x: Value) -> Value:

@@ -54,3 +54,13 @@ func.func @unsigned(%x: tensor<2xui8>) -> (tensor<2xui8>, tensor<2xui8>) {
   %0 = "tosa.const"() {values = dense<[1, 200]> : tensor<2xui8>} : () -> tensor<2xui8>
   func.return %0, %x : tensor<2xui8>, tensor<2xui8>
 }
+
+// CHECK-LABEL: @own_ops_of_unknown_size(
+// CHECK-NOT: "tflower.
+// CHECK: "tosa.mul"({{.*}}) : (tensor<?x3xf32>, tensor<1x?xf32>, tensor<1xi8>) -> tensor<?x3xf32>
+// CHECK-NOT: "tflower.
+func.func @own_ops_of_unknown_size(%x: tensor<?x3xf32>, %y: tensor<1x?xf32>) -> tensor<?x3xf32> {
+  %0 = "tflower.divide"(%x, %y) : (tensor<?x3xf32>, tensor<1x?xf32>) -> tensor<?x3xf32>
+  %1 = "tflower.remainder"(%0, %x) : (tensor<?x3xf32>, tensor<?x3xf32>) -> tensor<?x3xf32>
+  func.return %1 : tensor<?x3xf32>
+}

@@ -191,7 +191,7 @@ def extreme(x: Operand, y: Operand, *, op: ir.Op) -> Value:
     """LiteRT compares the stored values. Where either is NaN, it takes the second."""
     if x.dtype != y.dtype:
         all_quantized(x, y)
-    if ir.is_float(x.dtype) and not op.get(finite.FROM_TF):
+    if ir.is_float(x.dtype):
         return _EXTREMES[op.name](tosa.select(tosa.equal(x, x), x, y), y)
     return tosa.cast(_EXTREMES[op.name](_widened(x), _widened(y)), x.dtype)
 

@@ -15,9 +15,6 @@ from tflower_compiler import ir
 from tflower_compiler.expr.sizes import bounds
 from tflower_compiler.tosa import ops as tosa
 
-FROM_TF = "from_tf"
-"""The attribute of a `tfl` op that stands for a `tf` op, and keeps its infinities and NaN."""
-
 _LOOKBACK = 12
 """How many ops back a bound is sought. A judgement: a squeeze-and-excitation gate needs 5."""
 

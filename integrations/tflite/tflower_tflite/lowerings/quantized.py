@@ -124,7 +124,7 @@ def clamp_real(x: Value, low: float, high: float, out: Encoding) -> Value:
 def activate(x: Value, op: ir.Op, out: Encoding) -> Value:
     """Applies the fused activation of `op`. Even without one, a float result is finite."""
     bounds = ACTIVATION_RANGES.get(op.get("fused_activation_function"))
-    if ir.is_float(x.dtype) and not op.get(finite.FROM_TF):
+    if ir.is_float(x.dtype):
         return finite.clamp(x, *bounds or ())
     return x if bounds is None else clamp_real(x, *bounds, out)
 

@@ -44,7 +44,7 @@ def select(x: Operand, axes: Axes, *, keep_dims: bool = False, op: ir.Op) -> Val
     It takes each float that beats what it has, which NaN never does.
     """
     kind = _SELECTING[op.name]
-    if not ir.is_float(x.dtype) or op.get(finite.FROM_TF):
+    if not ir.is_float(x.dtype):
         return _reduce(kind, x, axes, keep_dims)
     start: Value | float = finite.largest(x.dtype) * (-1 if kind == "max" else 1)
     if x.size and len(_axes(x, axes)) == x.rank:

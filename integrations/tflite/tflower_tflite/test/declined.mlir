@@ -40,15 +40,6 @@ func.func @run_time_shape(%x: tensor<2x3xf32>, %y: tensor<1xi32>) -> tensor<6xf3
   func.return %0 : tensor<6xf32>
 }
 
-// CHECK-LABEL: @run_time_start(
-// CHECK: "tfl.slice"
-// CHECK-SAME: tflower.declined = "its operand 'begin' must be constant"
-func.func @run_time_start(%x: tensor<2x3xf32>, %y: tensor<2xi32>) -> tensor<1x1xf32> {
-  %c0 = "tfl.pseudo_const"() {value = dense<1> : tensor<2xi32>} : () -> tensor<2xi32>
-  %0 = "tfl.slice"(%x, %y, %c0) : (tensor<2x3xf32>, tensor<2xi32>, tensor<2xi32>) -> tensor<1x1xf32>
-  func.return %0 : tensor<1x1xf32>
-}
-
 // CHECK-LABEL: @int64_indices(
 // CHECK: "tfl.gather"
 // CHECK-SAME: tflower.declined = "tosa.cast does not take i64"
@@ -66,38 +57,6 @@ func.func @int64_result(%x: tensor<2x3xf32>) -> tensor<2xi64> {
   func.return %0 : tensor<2xi64>
 }
 
-// CHECK-LABEL: @unsigned(
-// CHECK: "tfl.add"
-// CHECK-SAME: tflower.declined = "TOSA has no unsigned arithmetic"
-func.func @unsigned(%x: tensor<4xui8>, %y: tensor<4xui8>) -> tensor<4xui8> {
-  %0 = "tfl.add"(%x, %y) : (tensor<4xui8>, tensor<4xui8>) -> tensor<4xui8>
-  func.return %0 : tensor<4xui8>
-}
-
-// CHECK-LABEL: @integer_power(
-// CHECK: "tfl.pow"
-// CHECK-SAME: tflower.declined = "tosa.pow does not take i32"
-func.func @integer_power(%x: tensor<4xi32>, %y: tensor<4xi32>) -> tensor<4xi32> {
-  %0 = "tfl.pow"(%x, %y) : (tensor<4xi32>, tensor<4xi32>) -> tensor<4xi32>
-  func.return %0 : tensor<4xi32>
-}
-
-// CHECK-LABEL: @square_root(
-// CHECK: "tfl.sqrt"
-// CHECK-SAME: tflower.declined = "TOSA has no square root"
-func.func @square_root(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = "tfl.sqrt"(%x) : (tensor<4xf32>) -> tensor<4xf32>
-  func.return %0 : tensor<4xf32>
-}
-
-// CHECK-LABEL: @exact_gelu(
-// CHECK: "tfl.gelu"
-// CHECK-SAME: tflower.declined = "TOSA has no erfc"
-func.func @exact_gelu(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = "tfl.gelu"(%x) : (tensor<4xf32>) -> tensor<4xf32>
-  func.return %0 : tensor<4xf32>
-}
-
 // CHECK-LABEL: @integer_mean(
 // CHECK: "tfl.mean"
 // CHECK-SAME: tflower.declined = "TOSA has no mean of nothing, nor the 64-bit sums that integers need"
@@ -105,24 +64,6 @@ func.func @integer_mean(%x: tensor<2x3xi32>) -> tensor<2xi32> {
   %c0 = "tfl.pseudo_const"() {value = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
   %0 = "tfl.mean"(%x, %c0) : (tensor<2x3xi32>, tensor<1xi32>) -> tensor<2xi32>
   func.return %0 : tensor<2xi32>
-}
-
-// CHECK-LABEL: @dynamic_range(
-// CHECK: "tfl.fully_connected"
-// CHECK-SAME: tflower.declined = "its weights are quantized and its input is not"
-func.func @dynamic_range(%x: tensor<5x3xf32>, %y: tensor<2x3x!quant.uniform<i8:f32:0, {0.01,0.02}>>) -> tensor<5x2xf32> {
-  %none = "tfl.no_value"() : () -> none
-  %0 = "tfl.fully_connected"(%x, %y, %none) : (tensor<5x3xf32>, tensor<2x3x!quant.uniform<i8:f32:0, {0.01,0.02}>>, none) -> tensor<5x2xf32>
-  func.return %0 : tensor<5x2xf32>
-}
-
-// CHECK-LABEL: @shuffled_weights(
-// CHECK: "tfl.fully_connected"
-// CHECK-SAME: tflower.declined = "its weights are in the format SHUFFLED4x16INT8"
-func.func @shuffled_weights(%x: tensor<5x3x!quant.uniform<u8:f32, 0.05:128>>, %y: tensor<2x3x!quant.uniform<u8:f32, 0.05:128>>) -> tensor<5x2x!quant.uniform<i16:f32, 0.0002>> {
-  %none = "tfl.no_value"() : () -> none
-  %0 = "tfl.fully_connected"(%x, %y, %none) {weights_format = "SHUFFLED4x16INT8"} : (tensor<5x3x!quant.uniform<u8:f32, 0.05:128>>, tensor<2x3x!quant.uniform<u8:f32, 0.05:128>>, none) -> tensor<5x2x!quant.uniform<i16:f32, 0.0002>>
-  func.return %0 : tensor<5x2x!quant.uniform<i16:f32, 0.0002>>
 }
 
 // CHECK-LABEL: @run_time_int64_bias(

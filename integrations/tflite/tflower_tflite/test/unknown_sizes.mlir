@@ -24,9 +24,9 @@ func.func @reshape(%x: tensor<?x6xf32>) -> tensor<?x2xf32> {
 // CHECK-LABEL: @average(
 // CHECK: "tfl.average_pool_2d"
 // CHECK-SAME: tflower.declined = "TOSA needs numbers for the pad of tosa.avg_pool2d"
-// CHECK: "tosa.exp"({{.*}}) : (tensor<1x?x4x2xf32>) -> tensor<1x?x4x2xf32>
-func.func @average(%x: tensor<1x?x4x2xf32>) -> tensor<1x?x4x2xf32> {
-  %0 = "tfl.average_pool_2d"(%x) {filter_height = 3 : i32, filter_width = 1 : i32, fused_activation_function = "NONE", padding = "SAME", stride_h = 2 : i32, stride_w = 1 : i32} : (tensor<1x?x4x2xf32>) -> tensor<1x?x4x2xf32>
-  %1 = "tfl.exp"(%0) : (tensor<1x?x4x2xf32>) -> tensor<1x?x4x2xf32>
+// CHECK: "tosa.cast"({{.*}}) : (tensor<1x?x4x2xi8>) -> tensor<1x?x4x2xf32>
+func.func @average(%x: tensor<1x?x4x2x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x?x4x2xf32> {
+  %0 = "tfl.average_pool_2d"(%x) {filter_height = 3 : i32, filter_width = 1 : i32, fused_activation_function = "NONE", padding = "SAME", stride_h = 2 : i32, stride_w = 1 : i32} : (tensor<1x?x4x2x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x?x4x2x!quant.uniform<i8:f32, 0.5>>
+  %1 = "tfl.dequantize"(%0) : (tensor<1x?x4x2x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x?x4x2xf32>
   func.return %1 : tensor<1x?x4x2xf32>
 }
