@@ -101,7 +101,7 @@ class UnaryTest(TosaTestCase):
     def test_int16_sqrt(self):
         model = ModelWriter()
         x = model.feed(np.arange(2**15).astype(np.int16), scale=0.0003)
-        self.check_beyond_tosa(model, [model.op("SQRT", [x], Spec("int16", 0.00011))])
+        self.check(model, [model.op("SQRT", [x], Spec("int16", 0.00011))], export_steps=1)
 
     def test_quantized_tensors_that_are_empty_or_of_a_high_rank(self):
         model = ModelWriter()

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tflower_compiler import ir, pipeline
-from tflower_compiler.tosa.export import as_exported, export_module
+from tflower_compiler.tosa.export import as_exported, export_module, from_exported
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
 
@@ -84,4 +84,4 @@ class _Executable:
 
 
 def _read(path: Path, type_: ir.Type) -> np.ndarray:
-    return np.asarray(np.load(path).astype(type_.dtype).reshape(type_.shape))
+    return from_exported(np.load(path), type_)

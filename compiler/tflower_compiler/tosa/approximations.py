@@ -25,7 +25,7 @@ DIFFERENCES = {
     (tosa.SCALE,): "A float64 scale is a fixed-point multiplier. A result may be off by 1 step.",
     tuple(f"stablehlo.{name}" for name in FORMULAS): (
         "A function that TOSA lacks, such as a square root, is a formula of those that it has. It "
-        "may be off by a few units in the last place."
+        "may be off by a few units in the last place, and so by 1 step once it is quantized."
     ),
 }
 
@@ -37,6 +37,11 @@ def ranked(*operands: ir.Value) -> list[Value]:
     return [Value(x.ssa) for x in operands]
 
 
+def _in_float32(*operands: ir.Value) -> list[Value]:
+    """The reciprocal of a half can overflow, or have few digits."""
+    return [tosa.cast(x, np.float32) for x in ranked(*operands)]
+
+
 def _quotient_to_round(x: Value, y: Value) -> Value:
     """That of a multiple is whole, or else rounding it down could lose 1."""
     quotient = x * tosa.reciprocal(y)
@@ -46,17 +51,17 @@ def _quotient_to_round(x: Value, y: Value) -> Value:
 
 @PATTERNS.lowers(tosa.DIVIDE)
 def divide(x: Any, y: Any, *, op: ir.Op) -> Value:
-    dividend, divisor = ranked(x, y)
+    dividend, divisor = _in_float32(x, y)
     if any(use.operation.name in ("tosa.ceil", "tosa.floor") for use in op.results[0].uses):
-        return _quotient_to_round(dividend, divisor)
-    return dividend * tosa.reciprocal(divisor)
+        return tosa.cast(_quotient_to_round(dividend, divisor), x.dtype)
+    return tosa.cast(dividend * tosa.reciprocal(divisor), x.dtype)
 
 
 @PATTERNS.lowers(tosa.REMAINDER)
 def remainder(x: Any, y: Any) -> Value:
-    dividend, divisor = ranked(x, y)
+    dividend, divisor = _in_float32(x, y)
     rest = dividend - tosa.truncate(_quotient_to_round(dividend, divisor)) * divisor
-    return tosa.select(abs(dividend) < abs(divisor), dividend, rest)
+    return tosa.cast(tosa.select(abs(dividend) < abs(divisor), dividend, rest), x.dtype)
 
 
 @PATTERNS.lowers(tosa.SCALE)

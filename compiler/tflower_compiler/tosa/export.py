@@ -18,10 +18,11 @@ from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.canonicalize import FOLDER
 from tflower_compiler.tosa.captures import isolate_regions
 from tflower_compiler.tosa.dynamic_forms import TosaSizes
-from tflower_compiler.tosa.from_stablehlo.narrowing import WIDE, is_wide
+from tflower_compiler.tosa.from_stablehlo.complex_numbers import as_pairs, pairs_type
+from tflower_compiler.tosa.from_stablehlo.narrowing import WIDE
 from tflower_runtime.errors import UnsupportedError
 
-__all__ = ["as_exported", "export_module", "exported_dtype", "prepare_for_export"]
+__all__ = ["as_exported", "export_module", "exported_type", "from_exported", "prepare_for_export"]
 
 _PATTERNS = approximations.PATTERNS | ir.Patterns()
 _RULES = ir.Rules(_PATTERNS, legal_dialects=("tosa",), folder=FOLDER)
@@ -162,24 +163,36 @@ def export_module(module: ir.Module, source_ops: Mapping[str, str] | None = None
     for type_ in [*ir.argument_types(function), *ir.result_types(function)]:
         if reason := tosa.why_not("func.func", [type_], []):
             raise UnsupportedError(f"an input or output is {type_}, but {reason}")
-    lines = [*_differences(module, lowered), *_narrowed_ends(module)]
+    lines = [*_differences(module, lowered), *_changed_ends(module)]
     if not all(type_.is_static for type_ in ir.argument_types(function)):
         lines.append("Unknown sizes need TOSA 1.1, with the extension `shape`.")
     notes = "".join(f"// {line}\n" for line in lines)
     return notes + ir.print_module(exported, generic=True)
 
 
-def exported_dtype(dtype: np.dtype) -> np.dtype:
-    """The elements that an export has for an input or an output of `dtype`."""
-    return np.dtype(np.int32) if dtype in WIDE else _SIGNLESS.get(dtype, dtype)
+def exported_type(type_: ir.Type) -> ir.Type:
+    """What an export has for an input or an output of `type_`."""
+    if type_.dtype == np.complex64:
+        return pairs_type(type_)
+    dtype = np.int32 if type_.dtype in WIDE else _SIGNLESS.get(type_.dtype, type_.dtype)
+    return ir.Type(type_.shape, dtype)
 
 
 def as_exported(array: np.ndarray) -> np.ndarray:
-    """A copy of an input, as the export takes it. `astype` brings an output back."""
-    converted = array.astype(exported_dtype(array.dtype), order="C")
+    """A copy of an input, as the export takes it."""
+    if array.dtype == np.complex64:
+        return np.ascontiguousarray(as_pairs(array))
+    converted = array.astype(exported_type(ir.Type.of(array)).dtype, order="C")
     if array.dtype in WIDE and not np.array_equal(converted, array):
         raise UnsupportedError(f"TOSA has no {array.dtype}, and an input does not fit in int32")
     return converted
+
+
+def from_exported(array: np.ndarray, type_: ir.Type) -> np.ndarray:
+    """An output of the export, as `type_`."""
+    if type_.dtype == np.complex64:
+        array = np.ascontiguousarray(array, np.float32).view(type_.dtype)
+    return np.asarray(array.astype(type_.dtype).reshape(type_.shape))
 
 
 def _refuse(
@@ -210,12 +223,15 @@ def _differences(*modules: ir.Module) -> Iterator[str]:
         yield from (f"  {node!a}" for node in nodes if node)
 
 
-def _narrowed_ends(module: ir.Module) -> Iterator[str]:
+def _changed_ends(module: ir.Module) -> Iterator[str]:
     [function] = filter(ir.is_public, ir.functions(module).values())
-    block = function.body.block
-    for number, value in enumerate(block.args):
-        if is_wide(value):
-            yield f"Input {number} is i32 here, so its {ir.type_of(value).dtype} values must fit."
-    for number, result in enumerate(ir.terminator(block).operands):
-        if is_wide(result):
-            yield f"Output {number} is i32 here, and its {ir.type_of(result).dtype} values all fit."
+    for kind, types in (
+        ("Input", ir.argument_types(function)),
+        ("Output", ir.result_types(function)),
+    ):
+        for number, type_ in enumerate(types):
+            if type_.dtype == np.complex64:
+                yield f"{kind} {number} has a last axis for its real and imaginary parts."
+            elif type_.dtype in WIDE and type_.special is None:
+                verb = "must" if kind == "Input" else "all"
+                yield f"{kind} {number} is i32 here, and its {type_.dtype} values {verb} fit."

@@ -15,13 +15,14 @@ import numpy as np
 from tflower_compiler import core, ir
 from tflower_compiler.core.lowering import call as inline_call
 from tflower_compiler.expr import sizes
+from tflower_compiler.ir.conversion import RETYPE
 from tflower_compiler.stablehlo import canonicalize as stablehlo
 from tflower_compiler.stablehlo import chlo, expand
 from tflower_compiler.stablehlo.expand.table import expansion_of
 from tflower_compiler.tosa import canonicalize, from_stablehlo
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.dynamic_forms import TosaSizes
-from tflower_compiler.tosa.from_stablehlo import high_ranks
+from tflower_compiler.tosa.from_stablehlo import complex_numbers, high_ranks
 from tflower_compiler.tosa.from_stablehlo.biases import absorb_biases
 from tflower_compiler.tosa.from_stablehlo.idioms import IDIOMS
 from tflower_compiler.tosa.from_stablehlo.narrowing import WIDE, narrow_integers
@@ -64,8 +65,7 @@ def _why_not_element(type_: ir.Type) -> str | None:
         return f"TOSA has no {type_.dtype}, and these values may not fit in int32"
     if type_.dtype in _ELEMENTS:
         return None
-    kinds = {"c": "complex numbers", "O": "strings"}
-    return f"TOSA has no {kinds.get(type_.dtype.kind, type_.dtype)}"
+    return f"TOSA has no {'strings' if type_.dtype == ir.STRING else type_.dtype}"
 
 
 class _Lowering(ir.Conversion):
@@ -73,7 +73,8 @@ class _Lowering(ir.Conversion):
 
     def lower(self, op: ir.Op, operands: Sequence[Any]) -> list[Any]:
         for type_ in (*op.types, *map(ir.type_of, op.operands)):
-            if reason := _why_not_element(type_):
+            is_held = type_.dtype == np.complex64 and op.name in complex_numbers.HOLDERS
+            if not is_held and (reason := _why_not_element(type_)):
                 raise ir.Declined(reason)
         if not all(type_.is_static for type_ in op.types):
             raise ir.Blocked("the shape of its result is not known")
@@ -102,6 +103,7 @@ def lower_stablehlo(function: ir.Function, module: ir.Module, narrows_ends: bool
         conversion = _Lowering(lowering, module)
         lowered = conversion.run(expanded)
         absorb_biases(lowered, lowering)
+    complex_numbers.store_as_pairs(lowered)
     for failure in conversion.failures:
         if failure.op is not None:
             ir.set_attribute(failure.op, DECLINED, failure.reason or _NO_FORM)
@@ -112,6 +114,8 @@ def why_not(op: ir.Op) -> str | None:
     """Why an op that `lower_stablehlo` has left or made has no form in the export."""
     if op.name.startswith(("stablehlo.", "chlo.")):
         return None if op.name == "stablehlo.return" else str(op.get(DECLINED, _NO_FORM))
+    if op.name == RETYPE and any(map(complex_numbers.is_complex, (*op.operands, *op.results))):
+        return "TOSA has no complex numbers, and an op that stays needs them"
     if not op.name.startswith(("tosa.", "tflower.")) or op.name == core.CHECK or op.next_op is None:
         return None
     if ir.is_sized(op) and (reason := TosaSizes.why_not(op)):

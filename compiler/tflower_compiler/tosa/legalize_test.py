@@ -41,7 +41,7 @@ def check(function, *arrays, atol=1e-5):
     expected = pipeline.InterpreterBackend().compile(module).run(arrays, {})
     actual = ArmBackend().compile(module).run(arrays, {})
     for number, (ours, wanted) in enumerate(zip(actual, expected, strict=True)):
-        tolerances = (1e-5, atol) if ours.dtype.kind == "f" else (0, 0)
+        tolerances = (1e-5, atol) if ours.dtype.kind in "cf" else (0, 0)
         np.testing.assert_allclose(ours, wanted, *tolerances, err_msg=f"result {number}")
 
 
@@ -154,6 +154,17 @@ def test_more_axes_than_tosa_has():
         return [hlo.reshape(joined, [-1]), hlo.reduce_max(turned, [0, 2, 5])]
 
     check(rearranged, floats(576), floats(6))
+
+
+@needs_arm_tools
+def test_complex_numbers_at_the_ends_and_in_a_loop():
+    def spectra(z):
+        [power] = hlo.for_loop(2, [hlo.full(z.shape, 1j, z.dtype)], lambda _, total: [total * z])
+        kinds = [("FFT", [4, 8]), ("IFFT", [8]), ("IRFFT", [14])]
+        half = hlo.fft(hlo.real(z), "RFFT", [8])
+        return [power, half, hlo.fft(half, "IRFFT", [8]), *(hlo.fft(z, *kind) for kind in kinds)]
+
+    check(spectra, floats(3, 4, 8) + 1j * floats(3, 4, 8))
 
 
 @needs_arm_tools

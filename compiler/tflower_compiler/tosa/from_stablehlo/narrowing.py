@@ -30,7 +30,7 @@ _SATURATING = {
 """The operands for which the nearest i32 does as well as a constant that is larger."""
 
 
-def is_wide(value: ir.SSAValue) -> bool:
+def _is_wide(value: ir.SSAValue) -> bool:
     type_ = ir.type_of(value)
     return type_.dtype in WIDE and type_.special is None
 
@@ -46,12 +46,12 @@ class _Narrowing:
         """The type that each value had."""
 
     def narrow(self, value: ir.SSAValue) -> None:
-        if is_wide(value):
+        if _is_wide(value):
             dtype = ir.type_of(value).dtype
             self._narrowed[_retype(value, np.dtype(np.int32))] = dtype
 
     def fits(self, value: ir.SSAValue) -> bool:
-        return not is_wide(value) or self._ranges[value].is_within(_NARROW)
+        return not _is_wide(value) or self._ranges[value].is_within(_NARROW)
 
     def _takes_narrow(self, op: ir.Op) -> bool:
         dialect, _, name = op.name.partition(".")
@@ -90,7 +90,7 @@ class _Narrowing:
     def adapt(self, user: ir.Op, position: int, is_narrow: bool) -> None:
         """Gives an operand the width that `user` has for it."""
         value = ir.Value(user.operands[position])
-        if not (is_wide(value.ssa) if is_narrow else value.ssa in self._narrowed):
+        if not (_is_wide(value.ssa) if is_narrow else value.ssa in self._narrowed):
             return
         type_ = ir.Type(value.shape, np.int32 if is_narrow else self._narrowed[value.ssa])
         node = value.producer.node if value.producer and not is_narrow else user.node
@@ -107,9 +107,9 @@ class _Narrowing:
 def narrow_integers(function: ir.Function, with_ends: bool) -> None:
     """Works in place. `with_ends` lets inputs become i32, and outputs that are proved to fit."""
     block = function.body.block
-    if not any(map(is_wide, [*block.args, *(x for op in ir.walk(block) for x in op.results)])):
+    if not any(map(_is_wide, [*block.args, *(x for op in ir.walk(block) for x in op.results)])):
         return
-    inputs = [x for x in block.args if with_ends and is_wide(x) and ir.type_of(x).is_static]
+    inputs = [x for x in block.args if with_ends and _is_wide(x) and ir.type_of(x).is_static]
     given: dict[ir.SSAValue, Range] = {
         x: Range(max(_NARROW.low, whole_range(ir.type_of(x).dtype).low), _NARROW.high)
         for x in inputs

@@ -124,12 +124,6 @@ def optimization_barrier(*operands: Value) -> tuple[Value, ...]:
     return operands
 
 
-@lowers("real", "imag")
-def complex_part(x: Value, *, op: ir.Op) -> Value:
-    """Of a real number. The parts of complex ones have been taken apart."""
-    return x if op.name.endswith("real") else tosa.constant(0, x.dtype)
-
-
 @lowers("reshape")
 def reshape(x: Moved, *, op: ir.Op) -> Value:
     source = compact(x)
