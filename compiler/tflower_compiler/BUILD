@@ -11,6 +11,8 @@ python_library(
         "//compiler/tflower_compiler/loops",
         "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/expand",
+        "//compiler/tflower_compiler/stablehlo/from_tosa",
+        "//compiler/tflower_compiler/stablehlo/refine",
         "//compiler/tflower_compiler/stablehlo/to_core",
         "//compiler/tflower_compiler/tosa",
         "//compiler/tflower_compiler/tosa/to_core",

@@ -132,6 +132,11 @@ class Model:
     saved_code: Mapping[Graph, Versions] = field(default_factory=dict)
     """The native code that a `.tflower` file has for its graphs."""
 
+    @property
+    def is_source(self) -> bool:
+        """Whether its graphs are lowered for the shapes of a call before a backend gets them."""
+        return bool(self.rules.patterns.names)
+
     def entries(self) -> list[Entry]:
         """All that a user can call, the default first."""
         return list(filter(None, [self.default, *self.functions.values()]))

@@ -32,6 +32,8 @@ def type_record(type_: ir.Type) -> Record:
             "scales": np.array(quantization.scales, np.float64),
             "zero_points": np.array(quantization.zero_points, np.int64),
             "axis": quantization.axis,
+            "limits": quantization.limits and list(quantization.limits),
+            "expressed": ir.ELEMENT_NAMES[quantization.expressed],
         }
     if type_.special:
         record["special"] = type_.special
@@ -42,7 +44,13 @@ def type_from(record: Mapping[str, Any]) -> ir.Type:
     quantization = None
     if stored := record.get("quantization"):
         scales, zero_points = stored["scales"].tolist(), stored["zero_points"].tolist()
-        quantization = ir.Quantization(tuple(scales), tuple(zero_points), stored["axis"])
+        quantization = ir.Quantization(
+            tuple(scales),
+            tuple(zero_points),
+            stored["axis"],
+            tuple(stored["limits"]) if stored.get("limits") else None,
+            ir.ELEMENTS[stored.get("expressed", "f32")],
+        )
     dtype = elements.BY_NAME[record["dtype"]]
     return ir.Type(record["shape"], dtype, quantization, record.get("special"))
 

@@ -27,7 +27,7 @@ def load(path: Path) -> Model:
     ir.verify_module(module)
     dialects = dialects_of([module])
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
-    if level == "stablehlo":
+    if level in ("stablehlo", "tosa"):
         from_other_tools(module)
     elif level == "tfl":
         importlib.import_module("tflower_tflite.rewrites.upstream").from_upstream(module)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib
 from collections.abc import Mapping, Sequence
 
-from tflower_compiler import ir
+from tflower_compiler import ir, open_modules
 from tflower_compiler.core.state import state_names, verify_state
 from tflower_compiler.frontend import Entry, Model
 from tflower_compiler.loops.program import is_program
 from tflower_runtime.errors import InvalidModelError
 
 _LEGALIZERS = {"tf": "tflower_tf", "tfl": "tflower_tflite"}
+_MAY_BE_OPEN = ("stablehlo", "tosa")
 
 
 def dialects_of(modules: Sequence[ir.Module]) -> set[str]:
@@ -28,6 +29,8 @@ def model_at(
         rules = importlib.import_module(f"{_LEGALIZERS[level]}.legalize").RULES
         host = importlib.import_module(f"{_LEGALIZERS[level]}.host").HOST
         return Model(level, rules, default, functions, host)
+    if level in _MAY_BE_OPEN and any(map(open_modules.is_open, modules)):
+        return Model(level, open_modules.RULES, default, functions, open_modules.HOST)
     return Model(level, ir.Rules(ir.Patterns(), dialects_of(modules)), default, functions)
 
 
@@ -38,10 +41,11 @@ def signature_of(
     name = function.sym_name.data
     verify_state(module, function)
     read, written = state_names(function)
-    if level in _LEGALIZERS and (read or written or is_program(function)):
+    is_source = level in _LEGALIZERS or (level in _MAY_BE_OPEN and open_modules.is_open(module))
+    if is_source and (read or written or is_program(function)):
         raise InvalidModelError(f"@{name} has attributes of a lower level than {level}")
     arguments, results = ir.argument_types(function), ir.result_types(function)
     for type_ in arguments + results:
-        if level not in _LEGALIZERS and not type_.is_static:
+        if not is_source and not type_.is_static:
             raise InvalidModelError(f"@{name} has {type_}, but {level} needs static shapes")
     return arguments[: len(arguments) - len(read)], results[: len(results) - len(written)]

@@ -24,8 +24,6 @@ from tflower_runtime.locks import COMPILER_LOCK
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import ForeignExecutable, SavedCode, Versions
 
-_SOURCE_LEVELS = ("tf", "tfl")
-
 _MOST_TRACES = 64
 """Of functions without a signature, whose code is kept. Each has its own copy of the source.
 
@@ -167,7 +165,7 @@ class ModelCompiler:
             self._observe(self.model.level, graph.module)
         self.add_variables(graph)
         function: _Function
-        if self.model.level in _SOURCE_LEVELS:
+        if self.model.is_source:
             keeps_weights = isinstance(self.backend, pipeline.PacksWeights)
             model = replace(
                 self.model,

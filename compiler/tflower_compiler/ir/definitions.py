@@ -50,6 +50,7 @@ _LSTM_INTERMEDIATES = """
 """
 _IN_UPSTREAM_FILES = {
     "arith.constant": "value",
+    "chlo.scan": "operandSegmentSizes:ints resultSegmentSizes:ints",
     "func.call": "callee:string arg_attrs res_attrs no_inline",
     "ml_program.global": "sym_name:string sym_visibility is_mutable type value",
     "ml_program.global_load ml_program.global_store": "global:string",

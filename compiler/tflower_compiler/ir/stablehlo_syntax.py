@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
 
-from tflower_compiler.ir.attributes import Case, Dense, Literal
+from tflower_compiler.ir.attributes import Case, Dense, Int32s, Literal
 from tflower_compiler.ir.operations import Op, make_op, op_class, type_of
 from tflower_compiler.ir.types import Type
 
@@ -33,6 +33,7 @@ _ATTRIBUTE_NAMES = {
     "dynamic_broadcast_in_dim": {"dims": "broadcast_dimensions"},
     "dynamic_iota": {"dim": "iota_dimension"},
     "dynamic_slice": {"sizes": "slice_sizes"},
+    "einsum": {"config": "einsum_config"},
     "fft": {"type": "fft_type", "length": "fft_length"},
     "get_dimension_size": {"dim": "dimension"},
     "iota": {"dim": "iota_dimension"},
@@ -42,6 +43,7 @@ _ATTRIBUTE_NAMES = {
     "rng_bit_generator": {"algorithm": "rng_algorithm"},
     "set_dimension_size": {"dim": "dimension"},
     "transpose": {"dims": "permutation"},
+    "unary_einsum": {"config": "einsum_config"},
 }
 """For each op, the attributes that its keywords stand for, where their names differ."""
 
@@ -55,6 +57,15 @@ def parse_op(parser: Parser, name: str) -> Op:
         return _while(parser)
     if kind == "reduce":
         return _reduce(parser)
+    if kind == "scan":
+        return _scan(parser)
+    if name == "tensor.cast":
+        return _cast(parser)
+    if kind == "constant" and parser.parse_optional_punctuation("("):
+        # A quantized constant has another type than its value.
+        parser.parse_punctuation(")")
+        attributes = parser.parse_optional_properties_dict() | parser.parse_optional_attr_dict()
+        return _op(name, [], _result_types(parser), attributes)
     if kind == "constant":
         attributes = parser.parse_optional_attr_dict()
         value = parser.parse_attribute()
@@ -195,7 +206,10 @@ def _keyword(parser: Parser, kind: str, keyword: str) -> _Attributes:
         # It only allows a lower precision than that of the operands.
         _fields(parser, parser.Delimiter.ANGLE, lambda _: parser.parse_attribute())
         return {}
-    name, value = _ATTRIBUTE_NAMES.get(kind, {}).get(keyword, keyword), _value(parser)
+    name = _ATTRIBUTE_NAMES.get(kind, {}).get(keyword, keyword)
+    if (text := parser.parse_optional_str_literal()) is not None:
+        return {name: text}
+    value = _value(parser)
     match name:
         case "batching_dims" | "contracting_dims":
             parser.parse_keyword("x")
@@ -251,6 +265,31 @@ def _while(parser: Parser) -> Op:
         parser.parse_keyword(keyword)
         regions.append(parser.parse_region(arguments))
     return _op("stablehlo.while", [operand for _, operand in pairs], types, attributes, *regions)
+
+
+def _scan(parser: Parser) -> Op:
+    def operands() -> list[SSAValue]:
+        return parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _operand(parser))
+
+    inputs = operands()
+    initial = operands() if parser.parse_optional_keyword("inits") else []
+    parser.parse_keyword("dimension")
+    parser.parse_punctuation("=")
+    attributes = {"dimension": _value(parser)}
+    if parser.parse_optional_keyword("attributes"):
+        attributes |= parser.parse_optional_attr_dict()
+    region, types = parser.parse_region(), _result_types(parser)
+    attributes["operandSegmentSizes"] = Int32s([len(inputs), len(initial)])
+    attributes["resultSegmentSizes"] = Int32s([len(types) - len(initial), len(initial)])
+    return _op("chlo.scan", [*inputs, *initial], types, attributes, region)
+
+
+def _cast(parser: Parser) -> Op:
+    """MLIR's own op for knowing more or less of a shape."""
+    operand = _operand(parser)
+    _result_types(parser)
+    parser.parse_keyword("to")
+    return _op("tensor.cast", [operand], [parser.parse_type()], {})
 
 
 def _reduce(parser: Parser) -> Op:

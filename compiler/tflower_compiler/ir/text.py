@@ -53,8 +53,8 @@ _CUSTOM_SYNTAX: dict[str, type[Operation]] = {
     for name in (op.name, op.name.partition(".")[2])
 }
 _QUANTIZED = re.compile(
-    r"!quant\.uniform<s?(?P<sign>[iu])i?(?P<bits>\d+)(<[-\d:]+>)?:b?f\d+(:(?P<axis>\d+))?,"
-    r"\{?(?P<pairs>[^{}]*)\}?>"
+    r"!quant\.uniform<s?(?P<sign>[iu])i?(?P<bits>\d+)(<(?P<low>-?\d+):(?P<high>-?\d+)>)?"
+    r":(?P<expressed>bf16|f16|f32|f64)(:(?P<axis>\d+))?,\{?(?P<pairs>[^{}]*)\}?>"
 )
 """Such a type without its spaces."""
 _RESOURCE = re.compile(
@@ -178,6 +178,8 @@ def _quantization(match: re.Match[str]) -> Quantization:
         scales=tuple(float(_element(scale, np.dtype(float))) for scale, _, _ in pairs),
         zero_points=tuple(int(zero_point or 0) for _, _, zero_point in pairs),
         axis=None if match["axis"] is None else int(match["axis"]),
+        limits=(int(match["low"]), int(match["high"])) if match["low"] else None,
+        expressed=ELEMENTS[match["expressed"]],
     )
 
 
@@ -264,7 +266,7 @@ class _Parser(Parser):
         return op
 
     def parse_custom_syntax(self, name: str) -> Operation:
-        if name.startswith(("stablehlo.", "chlo.", "mhlo.")):
+        if name.startswith(("stablehlo.", "chlo.", "mhlo.", "tensor.cast")):
             return stablehlo_syntax.parse_op(self, name)
         if name.startswith(("tf.", "tfl.", "tf_executor.")):
             return tensorflow_syntax.parse_op(self, name)

@@ -49,6 +49,10 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None = None
+    limits: tuple[int, int] | None = None
+    """Of what is stored, if they are narrower than its type's. Only StableHLO heeds them."""
+    expressed: np.dtype = ELEMENTS["f32"]
+    """The type of the real values."""
 
     @property
     def scale(self) -> float:
@@ -65,10 +69,11 @@ class Quantization:
             np.format_float_scientific(scale, trim="0") + (f":{zero_point}" if zero_point else "")
             for scale, zero_point in zip(self.scales, self.zero_points, strict=True)
         )
-        storage = storage.replace("ui", "u")
+        limits = "<{}:{}>".format(*self.limits) if self.limits else ""
+        types = f"{storage.replace('ui', 'u')}{limits}:{ELEMENT_NAMES[self.expressed]}"
         if self.axis is None:
-            return f"!quant.uniform<{storage}:f32, {pairs}>"
-        return f"!quant.uniform<{storage}:f32:{self.axis}, {{{pairs}}}>"
+            return f"!quant.uniform<{types}, {pairs}>"
+        return f"!quant.uniform<{types}:{self.axis}, {{{pairs}}}>"
 
 
 class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):

@@ -11,6 +11,7 @@ python_library(
         "//compiler/tflower_compiler/stablehlo/expand",
         "//compiler/tflower_compiler/stablehlo/from_tosa",
         "//compiler/tflower_compiler/stablehlo/hlo",
+        "//compiler/tflower_compiler/stablehlo/refine",
         "//compiler/tflower_compiler/stablehlo/to_core",
     ],
 )

@@ -4,6 +4,7 @@ python_library(
     name = "chlo",
     visibility = ["//:compiler_users"],
     deps = [
+        "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/expr",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/stablehlo/hlo",

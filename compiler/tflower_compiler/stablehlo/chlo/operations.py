@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tflower_compiler import ir
+from tflower_compiler import core, ir
 from tflower_compiler.stablehlo import hlo
-from tflower_compiler.stablehlo.chlo import elementary, gamma, ranking, special
+from tflower_compiler.stablehlo.chlo import elementary, gamma, products, ranking, special
 from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
 
 PATTERNS = ir.Patterns()
 
@@ -31,6 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "is_neg_inf": lambda x: hlo.equal(x, -np.inf),
     "is_pos_inf": lambda x: hlo.equal(x, np.inf),
     "lgamma": gamma.log_gamma,
+    "mulhi": products.multiply_high,
     "next_after": elementary.next_after,
     "polygamma": gamma.polygamma,
     "sinh": elementary.sinh,
@@ -68,6 +70,39 @@ def top_k(x: Value, k: int) -> list[Value]:
 
 
 PATTERNS.lowers("chlo.top_k")(ranking.top_k)
+PATTERNS.lowers("chlo.ragged_dot")(products.ragged_dot)
+
+
+@PATTERNS.lowers("chlo.scan")
+def scan(*operands: Value, dimension: int, is_reverse: bool = False, op: ir.Op) -> list[Value]:
+    """The region takes a slice of each input and the carries, and gives slices and new carries."""
+    count, [block] = op["operandSegmentSizes"][0], op.blocks
+    inputs, initial = operands[:count], operands[count:]
+    lengths = [x.shape[dimension] for x in inputs] or [op["scan_dim_size"]]
+    if any(length != lengths[0] for length in lengths):
+        raise InvalidModelError(f"its inputs {list(inputs)} differ along axis {dimension}")
+    total = len(op.results) - len(initial)
+
+    def run(position: hlo.Operand, carries: Sequence[Value]) -> list[ir.Value]:
+        # An input may be empty, and the shapes of the slices must be found all the same.
+        filled = [x if lengths[0] else hlo.pad_axis(x, 0, dimension, 0, 1) for x in inputs]
+        slices = [hlo.take(x, position, dimension) for x in filled]
+        return core.inliner(block)(*slices, *carries)
+
+    def step(number: Value, *carried: Value) -> list[ir.Value]:
+        position = lengths[0] - 1 - number if is_reverse else number
+        results = run(position, carried[total:])
+        outputs = [
+            hlo.with_element_at(output, dimension, position, hlo.expand_dims(part, dimension))
+            for output, part in zip(carried[:total], results, strict=False)
+        ]
+        return [*outputs, *results[total:]]
+
+    empty = [
+        hlo.full((*x.shape[:dimension], lengths[0], *x.shape[dimension:]), 0, x.dtype)
+        for x in run(0, initial)[:total]
+    ]
+    return hlo.for_loop(lengths[0], [*empty, *initial], step)
 
 
 @PATTERNS.lowers(*(f"{dialect}.{name}" for dialect in ("chlo", "mhlo") for name in FUNCTIONS))

@@ -14,11 +14,12 @@ from tflower_compiler.stablehlo import chlo, hlo
 from tflower_compiler.stablehlo.expand.table import expansion_of
 from tflower_runtime.errors import Error
 
-_PATTERNS = chlo.PATTERNS.without(())
-_PATTERNS.lowers("func.call")(call)
+LOWERED_FIRST = chlo.PATTERNS.without(())
+"""The ops of other dialects that a module of StableHLO may hold."""
+LOWERED_FIRST.lowers("func.call")(call)
 
 
-@_PATTERNS.lowers("arith.constant")
+@LOWERED_FIRST.lowers("arith.constant")
 def _constant(*, value: np.ndarray) -> ir.Value:
     return hlo.constant(value)
 
@@ -47,7 +48,7 @@ class Folder(core.Folder):
         `options` are those of `ir.Rules`.
         """
         expander = _Expander(self.constant, self.simplifications, kept)
-        rules = ir.Rules(_PATTERNS, dialects_beside_chlo(module), expander, **options)
+        rules = ir.Rules(LOWERED_FIRST, dialects_beside_chlo(module), expander, **options)
         return ir.convert_module(module, rules, selects=ir.is_public)
 
     def evaluate(self, op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:

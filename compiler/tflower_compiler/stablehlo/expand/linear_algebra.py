@@ -53,3 +53,20 @@ def triangular_solve(
 
     [solution] = hlo.for_loop(size, [hlo.full_like(wanted, 0)], substitute)
     return solution if left_side else hlo.transpose_matrices(solution)
+
+
+@hlo.widened
+def reflections(a: Value, scales: Value) -> Value:
+    """The Q of a QR factorization, from the vectors below the diagonal of `a`, as LAPACK has it."""
+    count, rows = scales.shape[-1], hlo.iota([a.shape[-2], 1], 0, np.int32)
+
+    def reflect(step: Value, product: Value) -> list[Value]:
+        number = count - 1 - step
+        top = hlo.convert(hlo.equal(rows, number), a.dtype)
+        vector = hlo.select(rows > number, hlo.element_at(a, -1, number), top)
+        scale = hlo.expand_dims(hlo.element_at(scales, -1, number), -1)
+        along = hlo.matmul(hlo.conjugate(vector), product, transpose_lhs=True)
+        return [product - scale * vector * along]
+
+    diagonal = hlo.equal(rows, hlo.iota(a.shape, -1, np.int32))
+    return hlo.for_loop(count, [hlo.convert(diagonal, a.dtype)], reflect)[0]

@@ -99,10 +99,17 @@ def _threefry_bits(key: Value, counter: Value, shape: ir.Shape, is_wide: bool) -
 
 @expands("rng_bit_generator")
 def rng_bit_generator(state: Value, *, rng_algorithm: ir.Case, op: ir.Op) -> list[Value]:
-    """The state is the key, then the counter. A short Philox counter has the key as its top."""
+    """The state is the key, then the counter, each in 64 bits or in two words of 32.
+
+    A short Philox counter has the key as its top.
+    """
     output = op.types[1]
     is_wide = output.dtype.itemsize == 8
-    key, *counter = (hlo.take(hlo.convert(state, np.uint64), n) for n in range(state.size))
+    is_paired = state.dtype.itemsize == 4 and state.size in (4, 6)
+    words = hlo.convert(state, np.uint32 if is_paired else np.uint64)
+    if is_paired:
+        words = join_words(*(hlo.slice_axis(words, 0, first, state.size, 2) for first in (0, 1)))
+    key, *counter = (hlo.take(words, n) for n in range(words.size))
     if rng_algorithm.value == "THREE_FRY":
         bits, used = _threefry_bits(key, counter[0], output.shape, is_wide)
         following = [counter[0] + used, *counter[1:]]
@@ -111,5 +118,6 @@ def rng_bit_generator(state: Value, *, rng_algorithm: ir.Case, op: ir.Op) -> lis
         bits = philox_bits(key, whole, output.size, is_wide)
         following = advance(whole, _blocks_for(output.size, is_wide))[: len(counter)]
     bits = hlo.convert(hlo.reshape(bits, output.shape), f"u{output.dtype.itemsize}")
-    new_state = hlo.convert(hlo.stack([key, *following]), state.dtype)
-    return [new_state, hlo.bitcast_convert(bits, output.dtype)]
+    words = hlo.stack([key, *following])
+    words = hlo.reshape(hlo.stack(split_words(words), -1), state.shape) if is_paired else words
+    return [hlo.convert(words, state.dtype), hlo.bitcast_convert(bits, output.dtype)]

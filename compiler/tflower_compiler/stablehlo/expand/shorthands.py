@@ -74,6 +74,16 @@ def broadcast(x: Value, *, broadcast_sizes: tuple[int, ...]) -> Value:
     return hlo.broadcast_to(x, (*broadcast_sizes, *x.shape))
 
 
+@expands("einsum", "unary_einsum")
+def einsum(*operands: Value, einsum_config: str, op: ir.Op) -> Value:
+    return hlo.einsum(einsum_config, [hlo.convert(x, op.types[0].dtype) for x in operands])
+
+
+@expands("torch_index_select")
+def torch_index_select(x: Value, indices: Value, *, dim: int, batch_dims: int) -> Value:
+    return hlo.take(x, indices, dim, batch_dims + indices.rank * (batch_dims < 0))
+
+
 @expands("reduce_precision")
 def reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Value:
     """Rounds halves to even. What the exponent cannot hold becomes infinite or zero."""
@@ -87,7 +97,8 @@ def reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Val
         bias = (1 << int(exponent_bits) - 1) - 1
         size = hlo.select(abs(rounded) < 2.0 ** (1 - bias), 0, abs(rounded))
         rounded = hlo.copy_sign(hlo.select(size >= 2.0 ** (bias + 1), np.inf, size), x)
-    return hlo.select(hlo.is_nan(x), x, rounded)
+    # A NaN needs a bit of the mantissa to tell it from infinity.
+    return hlo.select(hlo.is_nan(x), x if mantissa_bits else np.inf, rounded)
 
 
 def _per_feature(x: Value, axis: int, *vectors: Value) -> list[Value]:

@@ -27,8 +27,10 @@ from tflower_compiler.stablehlo.hlo.dimensions import (
     ConvDimensions,
     DotDimensions,
     GatherDimensions,
+    RaggedDotDimensions,
     ScatterDimensions,
 )
+from tflower_compiler.stablehlo.hlo.einstein import einsum
 from tflower_compiler.stablehlo.hlo.formulas import (
     conjugate,
     copy_sign,
@@ -153,6 +155,7 @@ __all__ = [
     "DotDimensions",
     "GatherDimensions",
     "Operand",
+    "RaggedDotDimensions",
     "ScatterDimensions",
     "Value",
     "Window",
@@ -187,6 +190,7 @@ __all__ = [
     "dot_general",
     "dynamic_slice",
     "dynamic_update_slice",
+    "einsum",
     "element_at",
     "emit",
     "equal",

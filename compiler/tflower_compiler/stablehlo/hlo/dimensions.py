@@ -60,6 +60,13 @@ class DotDimensions(_Fields):
 
 
 @dataclass(frozen=True)
+class RaggedDotDimensions(DotDimensions):
+    name = "chlo.ragged_dot"
+    lhs_ragged_dimensions: Axes = ()
+    rhs_group_dimensions: Axes = ()
+
+
+@dataclass(frozen=True)
 class GatherDimensions(_Fields):
     name = "stablehlo.gather"
     offset_dims: Axes = ()

@@ -10,6 +10,7 @@ python_library(
         "//compiler/tflower_compiler/stablehlo/chlo",
         "//compiler/tflower_compiler/stablehlo/expand",
         "//compiler/tflower_compiler/stablehlo/hlo",
+        "//compiler/tflower_compiler/stablehlo/refine",
         "//compiler/tflower_compiler/stablehlo/to_core",
         "//runtime/tflower_runtime",
     ],

@@ -52,7 +52,6 @@ from tflower_tf.lowerings import (
     variables,
     warping,
     xla_modules,
-    xla_shapes,
 )
 from tflower_tf.lowerings.registry import PATTERNS
 
@@ -109,5 +108,4 @@ __all__ = [
     "variables",
     "warping",
     "xla_modules",
-    "xla_shapes",
 ]

@@ -1,7 +1,7 @@
 """Unpacks the StableHLO bytecode of each `XlaCallModule` into functions of the module around it.
 
 The ops whose shapes are settled stay StableHLO. Any other becomes an op of the dialect `xla`,
-which `lowerings/xla_modules.py` turns back once the input shapes are known.
+which `stablehlo/refine` turns back once the input shapes are known.
 """
 
 from __future__ import annotations
@@ -13,15 +13,14 @@ from typing import Any
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import chlo
 from tflower_compiler.stablehlo.expand.shorthands import ANNOTATIONS
-from tflower_compiler.stablehlo.importing import with_lists
+from tflower_compiler.stablehlo.importing import ALWAYS_REFINED, own_attributes
 from tflower_runtime.errors import UnsupportedError
 from tflower_tf.lowerings import PATTERNS
 
-_ALWAYS_CONVERTED = ("case", "get_dimension_size", "if", "while")
-"""Whatever their types: these fold, drop dead branches or free the constants that they carry."""
+_DECOMPOSED = ("chlo.ragged_dot", "chlo.scan")
+"""As composites, these have their axes and their region in another form."""
 _PLACEMENTS = ("sdy.propagation_barrier", "sdy.reshard", "sdy.sharding_constraint")
 _WITHOUT_MEANING = ("sdy.sharding_group", "stablehlo.after_all", "stablehlo.create_token")
-_NESTED_ATTRIBUTES = ("composite_attributes", "mhlo.attributes", "mhlo.backend_config")
 
 
 def unpack_modules(module: ir.Module) -> None:
@@ -97,12 +96,12 @@ class _Unpacker:
         if any(type_.quantization or type_.special for type_ in types):
             raise UnsupportedError(f"an XlaCallModule has a {op.name} that gives {types}")
         if op.name == "stablehlo.composite":
-            if op["name"] in chlo.PATTERNS:
+            if op["name"] in chlo.PATTERNS and op["name"] not in _DECOMPOSED:
                 return op["name"], attributes
             return "func.call", {"callee": attributes["decomposition"]}
         if op.name == "stablehlo.custom_call":
             return self._custom_call(op, attributes)
-        is_open = kind in _ALWAYS_CONVERTED or not all(type_.is_static for type_ in types)
+        is_open = kind in ALWAYS_REFINED or not all(type_.is_static for type_ in types)
         return f"xla.{kind}" if dialect == "stablehlo" and is_open else op.name, attributes
 
     def _custom_call(self, op: ir.Op, attributes: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -116,11 +115,7 @@ class _Unpacker:
         return name if name in PATTERNS else "xla.custom_call", attributes
 
     def _attributes(self, op: ir.Op) -> dict[str, Any]:
-        """Those with a dialect's name before theirs only tell how to place or run the op."""
-        values = with_lists(op.attribute_values)
-        for name in _NESTED_ATTRIBUTES:
-            values |= values.pop(name, {})
-        return {name: self._renamed(value) for name, value in values.items() if "." not in name}
+        return {name: self._renamed(value) for name, value in own_attributes(op).items()}
 
     def _renamed(self, value: Any) -> Any:
         if isinstance(value, list):

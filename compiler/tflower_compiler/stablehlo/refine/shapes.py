@@ -1,30 +1,27 @@
-"""Gives static shapes to the StableHLO ops that jax2tf left polymorphic.
+"""The shapes of the results of each op.
 
-An op `xla.<name>` is `stablehlo.<name>` with unknown dimensions in its results. The sizes that it
-takes as operands follow from the shapes of the inputs, and so have folded by now.
+The sizes that an op takes as operands mostly follow from the shapes of the inputs, and so have
+folded by now. Any others end a stage.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tflower_compiler import core, ir
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.expand import shorthands
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.hlo.dimensions import other_axes
-from tflower_compiler.stablehlo.to_core.elementwise import FUNCTIONS
+from tflower_compiler.stablehlo.refine.quantized import for_region
+from tflower_compiler.stablehlo.refine.table import ELEMENTWISE, PATTERNS, Integers, refines
 from tflower_compiler.stablehlo.to_core.reductions import windows_of
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.registry import lowers
 
-Integers = Constant[tuple[int, ...]]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-_ELEMENTWISE = (*FUNCTIONS, "compare", "complex", "convert", "imag", "real", "reduce_precision")
 _SHAPED_LIKE_OPERANDS = {
     "batch_norm_grad": (0, 1, 1),
     "batch_norm_inference": (0,),
@@ -42,17 +39,16 @@ _SHAPED_LIKE_OPERANDS = {
 """For each result, the operand whose shape it has. None stands for the operands in their order."""
 
 
-def refines(*names: str) -> Callable[[_Function], _Function]:
-    return lowers(*(f"xla.{name}" for name in names))
-
-
 def _settled(
     op: ir.Op, operands: Sequence[Value], shapes: Sequence[Sequence[int]], **attributes: Any
 ) -> list[ir.Value]:
     """The StableHLO op that `op` stands for, with results of these shapes."""
     name = op.name.replace("xla.", "stablehlo.").replace("dynamic_conv", "convolution")
-    types = [declared.with_shape(shape) for declared, shape in zip(op.types, shapes)]
-    blocks = [hlo.region(list(map(ir.type_of, b.args)), core.inliner(b)) for b in op.blocks]
+    types = [ir.Type(shape, declared.dtype) for declared, shape in zip(op.types, shapes)]
+    blocks = [
+        hlo.region([ir.type_of(x).with_quantization(None) for x in block.args], core.inliner(block))
+        for block in op.blocks
+    ]
     attributes = ir.attributes_for(name, op.attribute_values | attributes)
     return ir.emit_many(name, operands, types, attributes, blocks)
 
@@ -63,19 +59,55 @@ def _sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-@refines(*_ELEMENTWISE)
+@refines(*ELEMENTWISE)
 def elementwise(*operands: Value, op: ir.Op) -> list[ir.Value]:
     """`select` and `clamp` also take scalars."""
     shapes = [x.shape for x in operands if x.rank]
-    if not shapes or any(shape != shapes[0] for shape in shapes):
+    if any(shape != shapes[0] for shape in shapes):
         raise InvalidModelError(f"its operands {list(operands)} differ in shape")
-    return _settled(op, operands, shapes[:1])
+    return _settled(op, operands, shapes[:1] or [()])
 
 
 @refines(*_SHAPED_LIKE_OPERANDS)
 def shaped_like_operands(*operands: Value, op: ir.Op) -> list[ir.Value]:
     positions = _SHAPED_LIKE_OPERANDS[op.name.removeprefix("xla.")] or range(len(op.results))
     return _settled(op, operands, [operands[position].shape for position in positions])
+
+
+@refines("broadcast_in_dim", "dynamic_slice", "iota", "reshape", "rng_bit_generator")
+def shaped_as_declared(*operands: Value, op: ir.Op) -> list[ir.Value]:
+    if not all(type_.is_static for type_ in op.types):
+        raise InvalidModelError("its results must have static shapes")
+    return _settled(op, operands, [type_.shape for type_ in op.types])
+
+
+@PATTERNS.lowers("tensor.cast")
+def cast(x: Value, *, op: ir.Op) -> Value:
+    sizes = op.types[0].shape if op.types[0].is_ranked else x.shape
+    pairs = zip(sizes, x.shape, strict=False)
+    if len(sizes) != x.rank or any(size != ir.UNKNOWN and size != own for size, own in pairs):
+        raise InvalidModelError(f"{x.type} is no {op.types[0]}")
+    return x
+
+
+@refines("constant")
+def constant(*, op: ir.Op) -> Value:
+    return hlo.constant(op.constant)
+
+
+@refines("slice")
+def slice_(x: Value, *, op: ir.Op) -> Value:
+    return hlo.slice_(x, op["start_indices"], op["limit_indices"], op["strides"])
+
+
+@refines("set_dimension_size")
+def set_dimension_size(x: Value, size: Constant[int], *, dimension: int) -> Value:
+    """What lay beyond the old size may be anything."""
+    return hlo.pad_axis(x, 0, dimension, 0, size - x.shape[dimension])
+
+
+refines("einsum", "unary_einsum")(shorthands.einsum)
+refines("torch_index_select")(shorthands.torch_index_select)
 
 
 @refines("get_dimension_size")
@@ -137,11 +169,12 @@ def real_dynamic_slice(
 ) -> Value:
     """JAX writes `dynamic_slice` with limits that are the starts plus the sizes."""
     _, first, last, _ = op.operands
-    summed = last.owner
+    summed, corner = last.owner, [hlo.slice_axis(starts, 0, n, n + 1) for n in range(x.rank)]
+    if op.types[0].is_static and set(strides) == {1}:
+        return hlo.dynamic_slice(x, corner, op.types[0].shape)
     if isinstance(summed, ir.Op) and summed.name == "stablehlo.add" and first in summed.operands:
         [sizes] = ir.current_conversion().converted([summed.operands[summed.operands[0] is first]])
         if set(strides) == {1}:
-            corner = [hlo.slice_axis(starts, 0, axis, axis + 1) for axis in range(x.rank)]
             return hlo.dynamic_slice(x, corner, ir.require_sizes(sizes, "its size").tolist())
     bounds = (ir.require_sizes(bound, "its range").tolist() for bound in (starts, limits))
     return hlo.slice_(x, next(bounds), next(bounds), strides)
@@ -169,7 +202,7 @@ def dynamic_gather(
 def reduce(*operands: Value, dimensions: tuple[int, ...], op: ir.Op) -> list[ir.Value]:
     x = operands[0]
     shape = [x.shape[axis] for axis in other_axes(x.rank, dimensions)]
-    return _settled(op, operands, [shape] * len(op.results))
+    return _settled(op, for_region(operands, op), [shape] * len(op.results))
 
 
 @refines("reduce_window")
@@ -178,7 +211,7 @@ def reduce_window(
 ) -> list[ir.Value]:
     windows = windows_of(op, window_dimensions, "window_dilations", "base_dilations")
     shape = [window.count(size) for window, size in zip(windows, operands[0].shape, strict=True)]
-    return _settled(op, operands, [shape] * len(op.results))
+    return _settled(op, for_region(operands, op), [shape] * len(op.results))
 
 
 @refines("dot_general")
