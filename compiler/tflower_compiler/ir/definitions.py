@@ -55,6 +55,7 @@ _IN_UPSTREAM_FILES = {
     "ml_program.global": "sym_name:string sym_visibility is_mutable type value",
     "ml_program.global_load ml_program.global_store": "global:string",
     "stablehlo.collective_broadcast": "has_dynamic_root",
+    "stablehlo.custom_call": "error_message:string rng_algorithm:case",
     "tf.Case tf.If tf.While": "is_stateless",
     "tf.StatelessWhile tf.While": "shape_invariant",
     "tf.PartitionedCall tf.StatefulPartitionedCall": "arg_attrs args_attrs res_attrs",

@@ -6,11 +6,12 @@ import iree.compiler.ir
 import numpy as np
 import pytest
 
-from tflower_compiler import core, ir, pipeline
+from tflower_compiler import core, ir, open_modules, pipeline
 from tflower_compiler.stablehlo.expand import table
 from tflower_compiler.stablehlo.importing import from_other_tools
 from tflower_runtime.errors import UnsupportedError
 
+RANDOM = np.random.default_rng(0)
 X = np.float32([[1, -2, 3], [4, 5.5, -6]])
 Z = np.complex64([1 + 2j, -3 + 0.5j])
 FLAGS = np.array([[True, False], [False, False]])
@@ -22,6 +23,7 @@ VALUES = {
     "flags": FLAGS,
     "image": X.reshape(1, 2, 3, 1),
     "zero": np.float32(0),
+    "nan": np.float32(np.nan),
     "one": np.int32(1),
     "yes": np.bool_(True),
 }
@@ -54,6 +56,14 @@ CASES = [
         np.float32([[0, -2, 0, 3]]),
     ),
     ("reduce_precision %x, format = e5m2 : <2x3xf32>", np.where(X == 5.5, 6, X)),
+    ("reduce_precision %nan, format = e5m0 : <f32>", np.float32(np.inf)),
+    ("reduce_precision %nan, format = e5m1 : <f32>", np.float32(np.nan)),
+    ('einsum %x, %x, config = "ab,cb->ca" ?', X @ X.T),
+    ('unary_einsum %x, config = "ab->b" ?', X.sum(0)),
+    (
+        '"stablehlo.torch_index_select"(%x, %picks) {dim = 1 : i64, batch_dims = 1 : i64} ?',
+        np.float32([[3], [4]]),
+    ),
     ("fft %z, type = FFT, length = [2] ?", np.fft.fft(Z)),
     ("optimization_barrier %x : <2x3xf32>", X),
     ("custom_call @Sharding(%x) {has_side_effect = false} ?", X),
@@ -124,6 +134,7 @@ CONSTANTS = {
     "sizes": np.int32([3, 2]),
     "zeros": np.int32([0, 0]),
     "ones": np.int32([1, 1]),
+    "picks": np.int32([[2], [0]]),
     "two": np.int32(2),
     "edges": np.int32([[0, 0], [0, 1]]),
 }
@@ -191,6 +202,72 @@ def test_an_op_in_either_syntax(case):
             np.testing.assert_allclose(result, expected, 1e-5, 1e-6, strict=True)
 
 
+def run_alone(op, arrays, *results):
+    """`op` takes `arrays` as `%a`, `%b` and so on."""
+    names = ", ".join(f"%{name}: {types_of([x])}" for name, x in zip("abc", arrays))
+    returned = ", ".join(f"%result#{number}" for number in range(len(results)))
+    module = ir.parse_module(f"""
+        func.func @main({names}) -> ({types_of(results)}) {{
+          %result:{len(results)} = {op} : ({types_of(arrays)}) -> ({types_of(results)})
+          return {returned} : {types_of(results)}
+        }}""")
+    from_other_tools(module)
+    rules = open_modules.RULES
+    module = ir.convert_module(module, rules) if open_modules.is_open(module) else module
+    actual = pipeline.InterpreterBackend().compile(module).run(arrays, {})
+    for ours, expected in zip(actual, results, strict=True):
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(ours, expected, 1e-5, 1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "u4", "i8", "u8"])
+def test_the_high_half_of_a_product(dtype):
+    limits = np.iinfo(dtype)
+    others = RANDOM.integers(limits.min, limits.max, 9, dtype).tolist()
+    x, y = np.meshgrid(*[np.array([limits.min, limits.max, 0, 1, *others], dtype)] * 2)
+    expected = (x.astype(object) * y.astype(object)) >> limits.bits
+    run_alone('"chlo.mulhi"(%a, %b)', [x, y], expected.astype(dtype))
+
+
+@pytest.mark.parametrize("length", [0, 3])
+def test_a_scan_from_the_end(length):
+    op = """chlo.scan(%a) inits(%b) dimension=1 attributes {is_reverse = true} {
+        ^bb0(%next: tensor<2xf32>, %total: tensor<2xf32>):
+          %sum = stablehlo.add %next, %total : tensor<2xf32>
+          stablehlo.return %total, %sum : tensor<2xf32>, tensor<2xf32>
+        }"""
+    x, start = X[:, :length], np.float32([10, 20])
+    before = x[:, ::-1].cumsum(1)[:, ::-1] - x + start[:, None]
+    run_alone(op, [x, start], before, start + x.sum(1))
+
+
+def test_ragged_products():
+    def op(**axes):
+        fields = ", ".join(f"{name}_dimensions = [{axis}]" for name, axis in axes.items())
+        numbers = f"ragged_dot_dimension_numbers = #chlo.ragged_dot<{fields}>"
+        return f'"chlo.ragged_dot"(%a, %b, %c) {{{numbers}}}'
+
+    x, w = (RANDOM.standard_normal(shape, np.float32) for shape in [(2, 4, 4), (3, 2, 4, 5)])
+    sizes, batch = np.int32([[1, 0, 2], [0, 3, 1]]), {"lhs_batching": 0, "lhs_contracting": 2}
+    # For each batch and group, the places that belong to it. One place is in none.
+    member = np.float32([np.eye(4, 3)[places].T for places in ([0, 2, 2, 3], [1, 1, 1, 2])])
+    rows = op(**batch, rhs_batching=1, rhs_contracting=2, lhs_ragged=1, rhs_group=0)
+    run_alone(rows, [x, w, sizes], np.einsum("bgm,bmk,gbkn->bmn", member, x, w))
+    sums = op(**batch, rhs_batching=0, rhs_contracting=1, lhs_ragged=2)
+    run_alone(sums, [x, w[0], sizes], np.einsum("bgk,bmk,bkn->gbmn", member, x, w[0]))
+    batches = op(**batch, rhs_batching=0, rhs_contracting=1, lhs_ragged=0)
+    run_alone(batches, [x, w[0], np.int32([1, 1])], x @ w[0])
+
+
+def test_householder_reflections():
+    matrix = RANDOM.standard_normal([4, 3], np.float32)
+    vectors, scales = np.linalg.qr(matrix, mode="raw")
+    op = "stablehlo.custom_call @ProductOfElementaryHouseholderReflectors(%a, %b)"
+    run_alone(op, [np.float32(vectors.T), np.float32(scales)], np.linalg.qr(matrix).Q)
+
+
 def test_lists_as_older_versions_wrote_them():
     text = '"stablehlo.transpose"(%x) {permutation = dense<[1, 0]> : <2xi64>} ?'
     np.testing.assert_array_equal(run(program(text, X.T)), [X.T])
@@ -210,8 +287,7 @@ def test_the_ops_of_the_spec_have_lowerings():
         ("rng %zero, %zero, %sizes, distribution = NORMAL ?", X.T, "stablehlo.rng .* no lowering"),
         ('"stablehlo.collective_broadcast"(%x) ?', X, "stablehlo.collective_broadcast"),
         ("convert %x ?", "tensor<2x3xi4>", "stablehlo.convert .* i4"),
-        ("convert %x ?", "tensor<?x3xf32>", "stablehlo.convert .* not static"),
-        ("uniform_quantize %x ?", "tensor<2x3x!quant.uniform<i8:f32, 0.5>>", "quantized types"),
+        ('"stablehlo.collective_broadcast"(%x) ?', "tensor<?x3xf32>", "collective_broadcast"),
     ],
 )
 def test_what_has_no_lowering_is_refused_by_name(text, result, message):
