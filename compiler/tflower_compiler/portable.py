@@ -33,7 +33,7 @@ def type_record(type_: ir.Type) -> Record:
             "zero_points": np.array(quantization.zero_points, np.int64),
             "axis": quantization.axis,
             "limits": quantization.limits and list(quantization.limits),
-            "expressed": ir.ELEMENT_NAMES[quantization.expressed],
+            "expressed": elements.name_of(quantization.expressed),
         }
     if type_.special:
         record["special"] = type_.special
@@ -49,7 +49,7 @@ def type_from(record: Mapping[str, Any]) -> ir.Type:
             tuple(zero_points),
             stored["axis"],
             tuple(stored["limits"]) if stored.get("limits") else None,
-            ir.ELEMENTS[stored.get("expressed", "f32")],
+            elements.BY_NAME[stored.get("expressed", "float32")],
         )
     dtype = elements.BY_NAME[record["dtype"]]
     return ir.Type(record["shape"], dtype, quantization, record.get("special"))

@@ -394,7 +394,7 @@ def test_unsupported_ops(command, name):
         ("run batch.tflite --input-shape 2x3 --input-shape 3x3", "batch.tflite: "),
         ("compare sub.tflite --backends cpu,gpu", "no backend 'gpu'"),
         ("compare sub.tflite --tolerance nan", "not a number"),
-        ("import sub.tflite --to stablehlo", "converts to tfl or tosa, not to stablehlo"),
+        ("import sub.tflite --to tf", "or stablehlo, not to tf"),
     ],
 )
 def test_bad_arguments(command, line, message):

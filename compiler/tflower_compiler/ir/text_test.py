@@ -12,6 +12,7 @@ from tflower_compiler import ir
 from tflower_compiler.ir.attributes import identity
 from tflower_compiler.ir.types import ELEMENTS
 from tflower_compiler.stablehlo.hlo import ConvDimensions
+from tflower_runtime.elements import BFLOAT16
 from tflower_runtime.errors import InvalidModelError
 
 SPECIAL_FLOATS = [0.1, -0.0, 1e-7, np.inf, -np.inf, np.nan]
@@ -197,7 +198,7 @@ def test_usual_syntax(usual, generic):
         ("tensor<?xf32, #stablehlo.bounds<8>>", ir.Type([ir.UNKNOWN], np.float32)),
         (
             "tensor<2x!quant.uniform< i8 <-127:127> : bf16 : 0, {0x3FE0000000000000:-1, 2.0} >>",
-            ir.Type([2], np.int8, ir.Quantization((0.5, 2.0), (-1, 0), 0)),
+            ir.Type([2], np.int8, ir.Quantization((0.5, 2.0), (-1, 0), 0, (-127, 127), BFLOAT16)),
         ),
         (
             "#stablehlo.conv<raw input_batch_dimension = 2, input_spatial_dimensions = [01], "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class _Expander(core.Folder):
 class Folder(core.Folder):
     """A folder that can also compute an op which has no lowering to `core` until it is expanded."""
 
-    def expand(self, module: ir.Module, kept: Collection[str] = (), **options: bool) -> ir.Module:
+    def expand(self, module: ir.Module, kept: Collection[str] = (), **options: Any) -> ir.Module:
         """The public functions, with calls inlined and every op expanded but those `kept`.
 
         `options` are those of `ir.Rules`.

@@ -16,7 +16,12 @@ from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.to_core.elementwise import ignores_nan
 
-_LOGIC = {"and": hlo.and_, "not": hlo.not_, "or": hlo.or_, "xor": hlo.xor}
+_LOGIC: dict[str, Callable[..., Value]] = {
+    "and": hlo.and_,
+    "not": hlo.not_,
+    "or": hlo.or_,
+    "xor": hlo.xor,
+}
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{f"tosa.{kind}_{op}": _LOGIC[op] for kind in ("bitwise", "logical") for op in _LOGIC},
@@ -60,7 +65,7 @@ def scalar(x: Value, dtype: DTypeLike) -> Value:
 
 
 def saturated(x: Value, dtype: DTypeLike) -> Value:
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return hlo.convert(hlo.clamp(x, limits.min, limits.max), dtype)
 
 

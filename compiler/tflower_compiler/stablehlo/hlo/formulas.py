@@ -64,7 +64,7 @@ def truncate(x: Value) -> Value:
 
 def to_integer(x: Value, dtype: DTypeLike) -> Value:
     """As `convert`, whose result the specification leaves open for NaN and beyond the limits."""
-    limits, wide = np.iinfo(np.dtype(dtype)), convert(x, np.float32) if is_half(x.dtype) else x
+    limits, wide = np.iinfo(np.dtype(dtype).name), convert(x, np.float32) if is_half(x.dtype) else x
     highest = wide.dtype.type(limits.max)
     is_exact = int(highest) == limits.max
     inside = clamp(wide, limits.min, highest if is_exact else np.nextafter(highest, 0 * highest))
