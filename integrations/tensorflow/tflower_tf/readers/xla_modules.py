@@ -41,10 +41,10 @@ def _tensors(values: Iterable[ir.SSAValue]) -> list[ir.SSAValue]:
     """Tokens are left out: they only order effects, and our ops take effect in order anyway."""
     kept = []
     for value in values:
-        if isinstance(value.type, ir.Type):
-            kept.append(value)
-        elif str(value.type) != "!stablehlo.token":
+        if not isinstance(value.type, ir.Type):
             raise UnsupportedError(f"an XlaCallModule has a value of the type {value.type}")
+        if value.type.special != "!stablehlo.token":
+            kept.append(value)
     return kept
 
 
