@@ -2,8 +2,10 @@
 
 import gc
 import os
+import sys
 from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -55,3 +57,26 @@ def models():
     if not os.environ.get("TFLOWER_MODELS"):
         pytest.skip("TFLOWER_MODELS does not name the folder of models")
     return Path(os.environ["TFLOWER_MODELS"]).absolute()
+
+
+@pytest.fixture
+def offer_backend(tmp_path, monkeypatch):
+    """Installs a package that offers a backend. It runs its text on the interpreter.
+
+    `edit` sees the text first, and `wrap` stands between tflower and the compiled function.
+    """
+    from tflower_compiler import ir, pipeline
+
+    def offer(name, level="stablehlo", edit=lambda text: text, wrap=lambda run: run):
+        def compile_(text):
+            executable = pipeline.InterpreterBackend().compile(ir.parse_module(edit(text)))
+            return wrap(lambda *arrays: executable.run(arrays, {}))
+
+        package = f"package_{len(list(tmp_path.glob('*.dist-info')))}"
+        monkeypatch.setitem(sys.modules, package, SimpleNamespace(level=level, compile=compile_))
+        (folder := tmp_path / f"{package}.dist-info").mkdir()
+        (folder / "entry_points.txt").write_text(f"[tflower.backends]\n{name} = {package}\n")
+        monkeypatch.syspath_prepend(tmp_path)
+        return name
+
+    return offer

@@ -31,7 +31,7 @@ def compile(
       source: A `tf.Module`, `tf.function` or Keras model; the bytes of a TFLite model; or the path
         of a SavedModel folder, of a `.tflite`, `.keras`, `.h5`, `.pb`, `.mlir` or `.tflower` file,
         or of an archive that holds one model.
-      backend: `cpu`, `vulkan` or `interpreter`.
+      backend: `cpu`, `vulkan`, `interpreter`, or one that another package offers.
       threads: How many threads a call may use. By default, as many as the process may.
       input_shapes: Shapes to compile for at once, by position or by input name. A dimension is a
         size, a `range` of sizes, or None for any. Other shapes that the model allows compile when

@@ -9,6 +9,7 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/layers",
         "//compiler/tflower_compiler/loops",
+        "//compiler/tflower_compiler/outside",
         "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/expand",
         "//compiler/tflower_compiler/stablehlo/from_tosa",

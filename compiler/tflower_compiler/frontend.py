@@ -48,6 +48,11 @@ class Graph:
         """Equal for graphs that differ only in their names and in how they pack their results."""
         return id(self.module), self.function
 
+    @property
+    def source_ops(self) -> dict[str, str]:
+        """The name of each node's op, such as `tfl.add`."""
+        return {op.node: op.name for op in ir.walk(self.module) if op.node and op.operands}
+
 
 @dataclass(frozen=True)
 class Variant:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
 from tflower_compiler import expr, ir, portable
 from tflower_compiler.core.interpreter import Interpreter
@@ -32,6 +33,9 @@ from tflower_runtime.native import ALIGNMENT, NativeProgram
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import ForeignExecutable, Processor
 from tflower_runtime.workspaces import Workspaces
+
+if TYPE_CHECKING:
+    from tflower_compiler.outside.entries import Entry
 
 Observer = Callable[[str, ir.Module], None]
 """Is shown the module at each level, with the level's name. It must not keep or change it."""
@@ -180,6 +184,22 @@ class VulkanBackend(PacksWeights, TakesSymbols):
         return self.device.load(module, entry_function(module))
 
 
+@dataclass(frozen=True, eq=False)
+class OutsideBackend:
+    """Hands each function to another package's `entry`, as StableHLO or TOSA text."""
+
+    name: str
+    entry: Entry
+    source_ops: Mapping[str, str] = field(default_factory=dict)
+    """The source's op for each node, which a refusal names."""
+
+    def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
+        from tflower_compiler.outside.executable import compile_outside
+
+        with folding_for(module):
+            return compile_outside(self.name, self.entry, module, self.source_ops, observe)
+
+
 BACKENDS: dict[str, Callable[[int | None], Backend]] = {
     "interpreter": InterpreterBackend,
     "cpu": CpuBackend,
@@ -190,15 +210,33 @@ BACKENDS: dict[str, Callable[[int | None], Backend]] = {
 
 def require_backend(name: str) -> None:
     if name not in BACKENDS:
-        names = ", ".join(sorted(BACKENDS))
+        _outside_backend(name)
+
+
+def _outside_backend(name: str) -> OutsideBackend:
+    """Only a name that is not in `BACKENDS` pays for looking through the installed packages."""
+    from tflower_compiler.outside import entries
+
+    offered = entries.offered()
+    if name not in offered:
+        names = ", ".join(sorted({*BACKENDS, *offered}))
         raise UnsupportedError(f"there is no backend {name!r}; choose one of: {names}")
+    return OutsideBackend(name, entries.load(name, offered[name]))
+
+
+def backend_name(backend: Backend) -> str | None:
+    """The name under which `open_backend` gives one like it."""
+    if isinstance(backend, OutsideBackend):
+        return backend.name
+    return next((name for name, kind in BACKENDS.items() if kind is type(backend)), None)
 
 
 def open_backend(
     name: str, threads: int | None, workspaces: Workspaces | None = None, may_cache: bool = True
 ) -> Backend:
     """`workspaces` are those of code from a file, for the cpu backend's code to share."""
-    require_backend(name)
+    if name not in BACKENDS:
+        return _outside_backend(name)
     backend = BACKENDS[name](threads)
     if isinstance(backend, CpuBackend):
         backend.workspaces = workspaces or backend.workspaces

@@ -5,6 +5,7 @@ from absl.testing import parameterized
 
 import tflower
 from tflower import testing
+from tflower.testing.modules import takes_tosa
 from tflower_tflite.format.writer import Spec
 
 EIGHT_BITS = ("int8", "uint8")
@@ -69,7 +70,7 @@ class TosaTestCase(testing.TracedModuleTestCase):
     def check(self, model, results, export_steps=0, **tolerances):
         """Compares on the model's samples. `export_steps` is the error that the export states."""
         modules = testing.compile_tflite_model(model.finish(*results), resolver="reference")
-        exact = [each for each in modules.tar_modules if each.backend != "tosa" or not export_steps]
+        exact = [x for x in modules.tar_modules if not (export_steps and takes_tosa(x.backend))]
         self.compare_backends(
             lambda module: module(*model.samples, **tolerances), modules._replace(tar_modules=exact)
         )

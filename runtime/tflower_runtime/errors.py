@@ -31,6 +31,10 @@ class UnsupportedError(Error):
     __module__ = "tflower"
 
 
+class BackendRefusal(UnsupportedError):
+    """A backend from another package does not take a function."""
+
+
 class InputError(Error):
     """A call's arguments do not fit the model, or made it fail while it ran."""
 

@@ -22,10 +22,9 @@ def to_saved(compiler: ModelCompiler) -> SavedModule:
 
     Each IR module, and each function of one, is stored once.
     """
-    model, kind = compiler.model, type(compiler.backend)
-    backends = [name for name, registered in pipeline.BACKENDS.items() if registered is kind]
-    if not backends:
-        raise UnsupportedError(f"a module on {kind.__name__} cannot be saved")
+    model, backend = compiler.model, pipeline.backend_name(compiler.backend)
+    if backend is None:
+        raise UnsupportedError(f"a module on {type(compiler.backend).__name__} cannot be saved")
     # Reading one entry's traces may replace the graphs of another, so all are read first.
     for entry in model.entries():
         with contextlib.suppress(*MODEL_ERRORS):
@@ -65,7 +64,7 @@ def to_saved(compiler: ModelCompiler) -> SavedModule:
         )
     name, initial = compiler.name, compiler.initial_state
     return SavedModule(
-        name, model.level, backends[0], modules, programs, default, functions, initial, {}
+        name, model.level, backend, modules, programs, default, functions, initial, {}
     )
 
 

@@ -165,16 +165,19 @@ class ModelCompiler:
             self._observe(self.model.level, graph.module)
         self.add_variables(graph)
         function: _Function
+        backend = self.backend
+        if isinstance(backend, pipeline.OutsideBackend):
+            backend = replace(backend, source_ops=graph.source_ops)
         if self.model.is_source:
-            keeps_weights = isinstance(self.backend, pipeline.PacksWeights)
+            keeps_weights = isinstance(backend, pipeline.PacksWeights)
             model = replace(
                 self.model,
                 rules=replace(self.model.rules, keeps_weights=keeps_weights, guards_sizes=True),
             )
             saved = self.saved_code.get(graph, ())
-            function = Specializer(graph, model, self.backend, self._observe, saved)
+            function = Specializer(graph, model, backend, self._observe, saved)
         else:
-            function = LoweredFunction(graph, self.backend, self._observe)
+            function = LoweredFunction(graph, backend, self._observe)
         if graph.identity in self._declared:
             self._of_signatures[graph.identity] = function
         else:

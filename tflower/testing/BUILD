@@ -6,7 +6,7 @@ python_library(
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
-        "//compiler/tflower_compiler/stablehlo",
+        "//compiler/tflower_compiler/outside",
         "//compiler/tflower_compiler/tosa",
         "//runtime/tflower_runtime",
         "//tflower",

@@ -15,6 +15,13 @@ from tflower.testing import artifacts, flags
 from tflower.testing.data import set_random_seed
 from tflower.testing.modules import BackendModule, Modules, reinitialize_all
 from tflower.testing.traces import Call, TracedModule, describe_error, differences
+from tflower_runtime.errors import BackendRefusal
+
+_REFUSED = "refused: "
+
+
+class RefusalFailure(AssertionError):
+    """Outside backends refused the model, and no result was wrong. Test reports show the name."""
 
 
 class TracedModuleTestCase(absltest.TestCase, metaclass=parameterized.TestGeneratorMetaclass):
@@ -39,14 +46,18 @@ class TracedModuleTestCase(absltest.TestCase, metaclass=parameterized.TestGenera
         if all(call.is_reset for call in expected):
             self.fail("the trace function made no call on the module, so nothing was compared")
         self._keep(modules, modules.ref_module, expected, [])
-        failures = []
+        failures, is_wrong = [], False
         for target in modules.tar_modules:
             actual, problems = _replay(expected, target)
             self._keep(modules, target, actual, problems)
             failures += [f"{target.backend}: {problem}" for problem in problems]
-            if problems or flags.value("log_all_traces"):
+            differs = any(not problem.startswith(_REFUSED) for problem in problems)
+            is_wrong |= differs
+            if differs or flags.value("log_all_traces"):
                 _log(modules.ref_module, expected)
                 _log(target, actual)
+        if failures and not is_wrong:
+            raise RefusalFailure("\n".join(failures))
         if failures:
             heading = f"differences from the reference {modules.ref_module.backend!r}:"
             self.fail("\n".join([heading, *failures]))
@@ -83,12 +94,20 @@ class TracedModuleTestCase(absltest.TestCase, metaclass=parameterized.TestGenera
 def _replay(expected: Sequence[Call], target: BackendModule) -> tuple[list[Call], list[str]]:
     try:
         target.open()
+    except BackendRefusal as refusal:
+        return [], [f"{_REFUSED}{refusal}"]
     except Exception as error:
         return [], [f"compiling raised {describe_error(error)}"]
-    if target.backend == "iree":
-        # An export has no checks, so what it does with a faulty call is not defined.
-        expected = [call for call in expected if not call.error]
-    actual = [call.made_on(target) for call in expected]
+    actual: list[Call] = []
+    for call in expected:
+        made = call.made_on(target)
+        if isinstance(made.error, BackendRefusal):
+            # Later calls would find another state than the reference had.
+            return actual, [
+                *differences(expected[: len(actual)], actual),
+                f"{_REFUSED}{made.error}",
+            ]
+        actual.append(made)
     return actual, list(differences(expected, actual))
 
 

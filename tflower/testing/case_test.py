@@ -239,3 +239,23 @@ def test_a_saved_signature_by_position(set_flags, tmp_path):
         assert list(module.both(a=[3.0, 4.0], b=[1.0, 2.0])) == ["sum"]
 
     case.compare_backends(calls, modules)
+
+
+@pytest.mark.parametrize("has_wrong_result", [False, True])
+def test_a_refusal_is_told_from_a_wrong_result(
+    break_backend, set_flags, offer_backend, has_wrong_result
+):
+    def refuse(text):
+        if "multiply" in text:
+            raise ValueError("no products")
+        return text
+
+    other = break_backend(each_result(np.negative)) if has_wrong_result else "interpreter"
+    set_flags(target_backends=[offer_backend("picky", edit=refuse), other])
+    with pytest.raises(
+        AssertionError, match=r"picky: refused: .*tf.Mul at .*no products"
+    ) as raised:
+        testing.TracedModuleTestCase().compare_backends(
+            counting, testing.compile_tf_module(Counter)
+        )
+    assert raised.typename == ("AssertionError" if has_wrong_result else "RefusalFailure")

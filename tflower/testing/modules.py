@@ -18,6 +18,7 @@ from tflower.testing import artifacts, flags
 from tflower.testing.arm_reference import ArmBackend
 from tflower.testing.data import set_random_seed
 from tflower_compiler import pipeline
+from tflower_compiler.outside import entries
 from tflower_runtime.errors import UnsupportedError
 
 # Otherwise TensorFlow's results depend on the CPU, and its softmax turns NaN into 0.
@@ -26,6 +27,8 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("TFLOWER_CACHE", "off")
 
 _FRAMEWORKS = ("tf", "tflite")
+_BUNDLED = {"iree": ["tflower.testing.iree_entry"]}
+"""The outside backends that tests can name even if no package offers them."""
 _CACHE_SIZE = 64
 _USED: weakref.WeakSet[BackendModule] = weakref.WeakSet()
 
@@ -45,16 +48,22 @@ def open_backend(
         from tflower.testing.converted import ConvertedModule
 
         return ConvertedModule(source)
-    if backend == "iree":
-        # It imports IREE, which only the project's own tests have.
-        from tflower.testing.exported import IreeBackend
-
-        return build_module(source, IreeBackend(), observe=observe)
     if backend == "tosa":
         return build_module(source, ArmBackend(), observe=observe)
     if backend in _FRAMEWORKS:
         raise UnsupportedError(f"{source.name}: the reference {backend!r} cannot run this format")
-    return build_module(source, backend, threads, observe=observe)
+    return build_module(source, _outside(backend) or backend, threads, observe=observe)
+
+
+def takes_tosa(backend: str) -> bool:
+    """Whether a target gets TOSA text, and so the approximations that an export states."""
+    outside = None if backend in ("tosa", *_FRAMEWORKS) else _outside(backend)
+    return backend == "tosa" or (outside is not None and outside.entry.level == "tosa")
+
+
+def _outside(name: str) -> pipeline.OutsideBackend | None:
+    places = None if name in pipeline.BACKENDS else (_BUNDLED | entries.offered()).get(name)
+    return pipeline.OutsideBackend(name, entries.load(name, places)) if places else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -156,7 +156,8 @@ def _model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _backend_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", default="cpu", help="cpu (the default), vulkan or interpreter")
+    choices = "cpu (the default), vulkan, interpreter, or one that another package offers"
+    parser.add_argument("--backend", default="cpu", help=choices)
 
 
 def _call_options(parser: argparse.ArgumentParser) -> None:

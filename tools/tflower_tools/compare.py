@@ -9,11 +9,12 @@ from pathlib import Path
 
 import tflower
 from tflower_compiler import pipeline
+from tflower_runtime.errors import BackendRefusal
 from tflower_tools import inputs, outputs, reports
 from tflower_tools.diagnosis import LEVELS, Diagnosis, Investigator
 from tflower_tools.report_page import write_report
 from tflower_tools.subject import Subject
-from tflower_tools.trials import ERROR, MISMATCH, OK, REFERENCES, Difference, Row, Trial
+from tflower_tools.trials import ERROR, MISMATCH, OK, REFERENCES, REFUSED, Difference, Row, Trial
 
 
 def main(options: Namespace) -> int:
@@ -38,7 +39,7 @@ def main(options: Namespace) -> int:
             raise
         except tflower.Error as error:
             reports.error(f"on {backend}: {error}")
-            rows.append(Row(backend, "", None, None, ERROR, str(error).partition("\n")[0]))
+            rows += _failure_rows(backend, error)
             continue
         differences = trial.compare(actual)
         for name, found in zip(subject.output_names, differences, strict=True):
@@ -64,9 +65,17 @@ def main(options: Namespace) -> int:
         if options.report:
             write_report(options.report, trial, rows, diagnoses, investigator)
 
-    if any(row.verdict == ERROR for row in rows):
+    if any(row.verdict in (REFUSED, ERROR) for row in rows):
         return reports.BAD_INPUT
     return reports.MISMATCH if mismatches else reports.SUCCESS
+
+
+def _failure_rows(backend: str, error: tflower.Error) -> list[Row]:
+    """A refusal has a line for each kind of op, and so a row."""
+    lines = [line.strip() for line in str(error).split("\n")]
+    if isinstance(error, BackendRefusal):
+        return [Row(backend, "", None, None, REFUSED, line) for line in lines]
+    return [Row(backend, "", None, None, ERROR, lines[0])]
 
 
 def _print_verdicts(trial: Trial, rows: list[Row]) -> None:

@@ -13,7 +13,7 @@ import importlib
 import shlex
 import tempfile
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,8 @@ LEVELS = {
     "legalizing": "the result is wrong as soon as it is lowered to core",
     "optimizing": "core is right as it was lowered, and wrong after its passes",
     "generating code": "core is right after its passes, so the fault is in loops or below",
+    "exporting": "the model is right on the interpreter, but not as the text that the backend gets",
+    "backend": "its text is right on the interpreter, so the fault is the backend's own",
 }
 
 
@@ -239,13 +241,29 @@ class _AfterPasses(pipeline.PacksWeights):
         return Interpreter(pipeline.entry_function(seen[-1]))
 
 
+@dataclasses.dataclass(frozen=True)
+class _Rereader:
+    """An outside backend's entry that runs the text on the interpreter."""
+
+    level: str
+
+    def compile(self, text: str) -> Callable[..., list[np.ndarray]]:
+        module = ir.parse_module(text, is_generated=True)
+        executable = pipeline.InterpreterBackend().compile(module)
+        return lambda *arrays: executable.run(arrays, {})
+
+
 def _level(trial: Trial, backend: str) -> str:
-    """The first of `LEVELS` whose result the interpreter finds wrong, or else the last."""
-    legalizing, optimizing, generating = LEVELS
+    """The first of `LEVELS` whose result the interpreter finds wrong, or else the backend."""
+    legalizing, optimizing, generating, exporting, outside = LEVELS
 
     def differs(on: str | pipeline.Backend) -> bool:
         return any(difference.problem for difference in trial.differences(on))
 
     if backend == "interpreter" or differs("interpreter"):
         return legalizing
-    return optimizing if differs(_AfterPasses(trial.subject.open_backend(backend))) else generating
+    opened = trial.subject.open_backend(backend)
+    if isinstance(opened, pipeline.OutsideBackend):
+        rereading = pipeline.OutsideBackend("interpreter", _Rereader(opened.entry.level))
+        return exporting if differs(rereading) else outside
+    return optimizing if differs(_AfterPasses(opened)) else generating

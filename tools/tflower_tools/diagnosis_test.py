@@ -12,9 +12,11 @@ import pytest
 from tflower_compiler import expr, ir
 from tflower_compiler.core import fusion
 from tflower_compiler.cpu.llvm_expressions import Arithmetic
+from tflower_compiler.tosa import export as tosa_export
 from tflower_compiler.tosa import ops as tosa
 from tflower_tflite.format.writer import ModelWriter, Spec
 from tflower_tflite.general import weights
+from tflower_tools import cli
 
 HOSTILE = '</title></svg><script>alert("x")</script><img src=x>&amp;'
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, (64, 64)).astype(np.float32)
@@ -314,3 +316,45 @@ def test_dynamic_range_weights_that_are_3_percent_too_large_are_found(
     diagnosis = diagnose("model.tflite")
     assert (diagnosis["node"], diagnosis["level"]) == ("dense", "legalizing")
     assert_reproduces(command, monkeypatch, diagnosis)
+
+
+def cosines_for_sines(text):
+    return text.replace('.sin"', '.cos"').replace('.sine"', '.cosine"')
+
+
+def refusing_sines(text):
+    if ".sin" in text:
+        raise ValueError("no sines")
+    return text
+
+
+@pytest.mark.parametrize("level", ["stablehlo", "tosa"])
+def test_an_outside_backend_is_blamed_for_its_own_fault(command, diagnose, offer_backend, level):
+    write_chain()
+    offer_backend("mine", level, cosines_for_sines)
+    found = diagnose("model.tflite --backends mine --report report.html")
+    assert (found["level"], found["node"], found["op"]) == ("backend", "wave", "SIN")
+    assert "The mismatch on mine" in Path("report.html").read_text()
+    command([*shlex.split(found["reproducer"])[1:], "--reproducer", "again"], status=1)
+
+
+def test_an_outside_backend_is_not_blamed_for_a_wrong_export(diagnose, offer_backend, monkeypatch):
+    write_chain()
+    export = tosa_export.export_module
+    monkeypatch.setattr(tosa_export, "export_module", lambda *a: cosines_for_sines(export(*a)))
+    found = diagnose(f"model.tflite --backends {offer_backend('mine', 'tosa')}")
+    assert (found["level"], found["node"]) == ("exporting", "wave")
+
+
+def test_a_refusal_is_no_mismatch(command, offer_backend, capsys):
+    write_chain()
+    offer_backend("picky", "tosa", refusing_sines)
+    offer_backend("right", "tosa")
+    line = "compare model.tflite --backends picky,right --json --report report.html"
+    assert cli.main(line.split()) == 2
+    report = json.loads(capsys.readouterr().out)
+    assert [row["verdict"] for row in report["results"]] == ["REFUSED", "ok"]
+    assert "tfl.sin at wave: ValueError: no sines" in report["results"][0]["detail"]
+    assert "tfl.sin at wave" in Path("report.html").read_text()
+    timed = json.loads(command("benchmark model.tflite --backend right --runs 2 --json"))
+    assert (timed["backend"], timed["runs"]) == ("right", 2)

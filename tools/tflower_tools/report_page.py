@@ -15,7 +15,7 @@ from tflower_tools import charts, outputs, reports
 from tflower_tools.charts import Chart, Mark
 from tflower_tools.diagnosis import LEVELS, Diagnosis, Investigator, Layer
 from tflower_tools.profiles import KernelTime, Profile, measure_profile
-from tflower_tools.trials import ERROR, Row, Trial
+from tflower_tools.trials import MISMATCH, OK, Row, Trial
 
 _TIME_UNITS = [(1e-9, "ns"), (1e-6, "us"), (1e-3, "ms"), (1.0, "s")]
 
@@ -38,7 +38,7 @@ def write_report(
     diagnoses: Sequence[Diagnosis],
     investigator: Investigator,
 ) -> None:
-    backends = list(dict.fromkeys(row.backend for row in rows if row.verdict != ERROR))
+    backends = list(dict.fromkeys(row.backend for row in rows if row.verdict in (OK, MISMATCH)))
     profile = None
     if "cpu" in backends:
         profile = measure_profile(trial.subject, trial.arrays, trial.threads)

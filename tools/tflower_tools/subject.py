@@ -164,7 +164,7 @@ class Subject:
     @property
     def source_ops(self) -> dict[str, str]:
         """The name of each node's op, such as `tfl.add`."""
-        return {op.node: op.name for op in ir.walk(self.graph.module) if op.node and op.operands}
+        return self.graph.source_ops
 
     def compile(
         self,

@@ -16,7 +16,7 @@ from tflower_tools import reports
 from tflower_tools.numerics import TOLERANCES, Numerics, has_dynamic_range, numerics_of, real_values
 from tflower_tools.subject import Subject
 
-OK, MISMATCH, ERROR = "ok", "MISMATCH", "ERROR"
+OK, MISMATCH, REFUSED, ERROR = "ok", "MISMATCH", "REFUSED", "ERROR"
 REFERENCES = {"tf": "TensorFlow", "tflite": "LiteRT"}
 
 _CALLS_WITH_STATE = 3

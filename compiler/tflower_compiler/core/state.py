@@ -14,6 +14,8 @@ from tflower_compiler.core.tensors import WHILE
 from tflower_compiler.ir import variables
 from tflower_runtime.errors import InvalidModelError
 
+LOOPS = (WHILE, "stablehlo.while", "tosa.while_loop")
+
 
 def state_names(function: ir.Function) -> tuple[list[str], list[str]]:
     """The variables that `function` takes, and those that it returns."""
@@ -85,7 +87,7 @@ def _thread(block: ir.Block, current: dict[str, ir.SSAValue], yielded: Sequence[
 def _thread_control_flow(op: ir.Op, current: dict[str, ir.SSAValue]) -> None:
     written = _accessed(op, (variables.STORE,))
     before = [current[name] for name in written]
-    is_loop = op.name in (WHILE, "stablehlo.while")
+    is_loop = op.name in LOOPS
     if is_loop and _accessed(op.blocks[0], (variables.STORE,)):
         raise InvalidModelError("the condition of a loop writes to a variable")
     for number, block in enumerate(op.blocks):

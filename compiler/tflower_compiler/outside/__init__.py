@@ -1,0 +1,1 @@
+"""Backends from other packages, which get StableHLO or TOSA text. See docs/backends.md."""

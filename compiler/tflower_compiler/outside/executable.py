@@ -1,0 +1,152 @@
+"""Hands a function to an outside backend as text, and holds what comes back to its types."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tflower_compiler import ir
+from tflower_compiler.outside.checks import STATUS
+from tflower_compiler.outside.entries import Entry, described
+from tflower_compiler.outside.pure import Interface, Place, pure_function
+from tflower_compiler.outside.refusals import refusal
+from tflower_compiler.stablehlo import export as stablehlo_export
+from tflower_compiler.tosa import export as tosa_export
+from tflower_runtime.errors import BackendRefusal, Error, UnsupportedError, is_users
+from tflower_runtime.executable import State, failed_check
+
+_locks: dict[str, threading.RLock] = {}
+"""For each backend, held during a call: its functions may share a device or buffers."""
+os.register_at_fork(after_in_child=_locks.clear)
+
+
+def compile_outside(
+    name: str,
+    entry: Entry,
+    module: ir.Module,
+    source_ops: Mapping[str, str],
+    observe: Callable[[str, ir.Module], None],
+) -> OutsideExecutable:
+    """`source_ops` gives the op of each node, for a refusal to name."""
+
+    def text_of(module: ir.Module) -> str:
+        if entry.level == "tosa":
+            return tosa_export.export_module(module, source_ops)
+        return stablehlo_export.export_module(module)
+
+    def judge(part: ir.Module) -> str | None:
+        try:
+            text = text_of(part)
+        except UnsupportedError:
+            return None
+        return described(found) if isinstance(found := _attempt(entry, text), Exception) else ""
+
+    try:
+        pure, interface = pure_function(module)
+        observe("pure", pure)
+        if not interface.results:
+            return OutsideExecutable(name, entry.level, lambda *_: [], interface)
+        text = text_of(pure)
+    except UnsupportedError as error:
+        raise BackendRefusal(
+            f"the backend {name!r} refuses what {entry.level} cannot express: {error}"
+        ) from None
+    function = _attempt(entry, text)
+    if isinstance(function, Exception):
+        raise refusal(name, pure, described(function), judge, source_ops) from function
+    _require_function(name, function, len(interface.arguments))
+    return OutsideExecutable(name, entry.level, function, interface)
+
+
+def _attempt(entry: Entry, text: str) -> Any:
+    """What the backend returns, or what it raises."""
+    try:
+        return entry.compile(text)
+    except Exception as error:
+        if isinstance(error, MemoryError) or is_users(error):
+            raise
+        return error
+
+
+def _require_function(name: str, function: Any, count: int) -> None:
+    if not callable(function):
+        raise Error(f"the backend {name!r} compiled to a {type(function).__name__}, not a function")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        raise Error(
+            f"the backend {name!r} compiled to a function of {signature}, which must take each "
+            f"array as an argument, here {count} of them: write it as `def run(*arrays)`"
+        ) from None
+
+
+class OutsideExecutable:
+    """An `Executable`. It copies all that goes in or out, so the backend may keep or reuse it."""
+
+    def __init__(
+        self, name: str, level: str, function: Callable[..., Any], interface: Interface
+    ) -> None:
+        self._name, self._function, self._interface = name, function, interface
+        self._is_signless = level == "tosa"
+
+    def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        interface = self._interface
+        given = [inputs[at] if isinstance(at, int) else state[at] for at in interface.arguments]
+        copies = [np.array(array, order="C") for array in given]
+        with _locks.setdefault(self._name, threading.RLock()):
+            results = self._results([array.view(self._in_text(array.dtype)) for array in copies])
+        if status := int(results.pop(STATUS, 0)):
+            if not 0 < status <= len(interface.checks):
+                raise self._error(f"gave {status} as its last result, which the text cannot give")
+            raise failed_check(*interface.checks[status - 1])
+        state.update((at, value) for at, value in results.items() if isinstance(at, str))
+        return [
+            results[number] if number in results else np.empty(type_.shape, type_.dtype)
+            for number, type_ in enumerate(interface.outputs)
+        ]
+
+    def _in_text(self, dtype: np.dtype) -> np.dtype:
+        return np.dtype(f"i{dtype.itemsize}") if self._is_signless and dtype.kind == "u" else dtype
+
+    def _results(self, arguments: Sequence[np.ndarray]) -> dict[Place, np.ndarray]:
+        types = self._interface.results
+        try:
+            returned = self._function(*arguments)
+            is_list = isinstance(returned, list | tuple)
+            arrays = [np.asarray(result).copy() for result in returned] if is_list else []
+        except Exception as error:
+            if isinstance(error, MemoryError) or is_users(error):
+                raise
+            raise self._error(f"failed in a call: {described(error)}") from error
+        if not is_list:
+            raise self._error(f"returned a {type(returned).__name__}, not a list of results")
+        if len(arrays) != len(types):
+            raise self._error(f"returned {len(arrays)} results, but the text has {len(types)}")
+        return {
+            place: self._typed(number, arrays[number], type_)
+            for number, (place, type_) in enumerate(types.items())
+        }
+
+    def _typed(self, number: int, array: np.ndarray, type_: ir.Type) -> np.ndarray:
+        found, wanted = array.dtype, self._in_text(type_.dtype)
+        # MLIR's integers have no sign, so a runtime may give their bits either one.
+        are_integers = found.kind in "iu" and wanted.kind in "iu" and found.isnative
+        is_alike = found == wanted or (are_integers and found.itemsize == wanted.itemsize)
+        if not is_alike or array.shape != type_.shape:
+            raise self._error(
+                f"returned {found}{list(array.shape)} as result {number}, "
+                f"but the text has {wanted}{list(type_.shape)}"
+            )
+        return array.view(type_.dtype)
+
+    def _error(self, what: str) -> Error:
+        return Error(f"the backend {self._name!r} {what}")

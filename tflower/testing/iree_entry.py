@@ -1,0 +1,1 @@
+../../examples/iree_backend/tflower_iree.py
