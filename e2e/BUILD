@@ -1,6 +1,6 @@
 load("//build_tools:e2e.bzl", "e2e_coverage", "e2e_matrix_suite", "e2e_test_suite")
 load("//build_tools:python.bzl", "folder_contents", "python_library")
-load(":export.bzl", "iree_suites")
+load(":export.bzl", "IREE", "QUICK_IREE", "iree_suites")
 load(":manifest_models.bzl", "MANIFEST_MODELS")
 
 # Each backend, with n: the default run takes every nth of its tests, and `--full` takes all.
@@ -227,19 +227,24 @@ e2e_matrix_suite(
     name = "keras_tests",
     size = "large",
     src = "models/keras_applications_test.py",
+    env = QUICK_IREE,
     matrix = {
         "application": KERAS_APPLICATIONS,
         "target_backends": list(BACKENDS) + ["iree"],
     },
     sampling = ONLY_CPU,
     shared_imports = ["tensorflow"],
-    deps = [":support"],
+    deps = [
+        ":support",
+        IREE,
+    ],
 )
 
 e2e_matrix_suite(
     name = "more_keras_tests",
     size = "large",
     src = "models/keras_applications_test.py",
+    env = QUICK_IREE,
     jobs_per_shard = 3,
     matrix = {
         "application": MORE_KERAS_APPLICATIONS,
@@ -251,7 +256,10 @@ e2e_matrix_suite(
     },
     shared_imports = ["tensorflow"],
     tags = ["extended"],
-    deps = [":support"],
+    deps = [
+        ":support",
+        IREE,
+    ],
 )
 
 e2e_matrix_suite(

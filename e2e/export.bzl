@@ -2,6 +2,22 @@
 
 load("//build_tools:e2e.bzl", "e2e_matrix_suite", "e2e_test_suite")
 
+IREE = "//examples/iree_backend"
+
+# These only save time. IREE's parser verifies the text all the same.
+QUICK_IREE = {
+    "TFLOWER_IREE_OPTIONS": " ".join([
+        "--iree-opt-level=O0",
+        "--iree-opt-const-eval=false",
+        "--iree-llvmcpu-debug-symbols=false",
+        "--iree-llvmcpu-disable-distribution",
+        "--iree-llvmcpu-enable-ukernels=none",
+        "--iree-llvmcpu-link-ukernel-bitcode=false",
+        "--mlir-disable-threading",
+        "--verify=false",
+    ]),
+}
+
 # The groups of export/cases_test.py.
 _GROUPS = [
     "arrays",
@@ -38,6 +54,7 @@ def iree_suites(name):
         name = name + "_case_tests",
         size = "large",
         src = "export/cases_test.py",
+        env = QUICK_IREE,
         failing_configurations = [
             {"cases": case, "reason": reason}
             for case, reason in _CASE_FAILURES.items()
@@ -46,13 +63,14 @@ def iree_suites(name):
         matrix = {"cases": _GROUPS + list(_CASE_FAILURES), "target_backends": ["iree"]},
         shared_imports = ["tensorflow"],
         tags = ["extended"],
-        deps = [":tensorflow_cases"],
+        deps = [":tensorflow_cases", IREE],
     )
     e2e_matrix_suite(
         name = name + "_manifest_tests",
         src = "models/manifest_test.py",
+        env = QUICK_IREE,
         matrix = {"model": _MANIFEST_MODELS, "target_backends": ["iree"]},
         shared_imports = ["tensorflow"],
         tags = ["extended"],
-        deps = deps,
+        deps = deps + [IREE],
     )

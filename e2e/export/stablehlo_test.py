@@ -1,6 +1,6 @@
 """A user's way to IREE: `tflower import --to stablehlo`, then IREE's compiler as it comes.
 
-The other `iree` suites export in memory, and turn IREE's optimizations off to save time.
+The other `iree` suites go through examples/iree_backend, and turn IREE's optimizations off.
 """
 
 import contextlib

@@ -29,6 +29,7 @@ _DTYPES = {
     _KINDS.BFLOAT_16: np.dtype(ml_dtypes.bfloat16),
     **{getattr(_KINDS, f"FLOAT_{n}"): np.dtype(f"float{n}") for n in (16, 32, 64)},
     **{getattr(_KINDS, f"COMPLEX_{n}"): np.dtype(f"complex{n}") for n in (64, 128)},
+    **{getattr(_KINDS, f"UINT_{n}"): np.dtype(f"uint{n}") for n in (8, 16, 32, 64)},
     **{getattr(_KINDS, f"INT_{n}"): np.dtype(f"int{n}") for n in (8, 16, 32, 64)},
 }
 _ELEMENT_TYPES = {dtype: kind for kind, dtype in _DTYPES.items()}
@@ -55,14 +56,13 @@ def compile(text: str) -> Callable[..., list[np.ndarray]]:
 
 
 def _to_device(array: np.ndarray, device: Any) -> Any:
-    """IREE's integers have no sign, and Python's buffers no bfloat16."""
-    dtype = np.dtype(f"i{array.itemsize}") if array.dtype.kind == "u" else array.dtype
+    """Python's buffers have no bfloat16."""
     return device.allocator.allocate_buffer_copy(
         runtime.MemoryType.DEVICE_LOCAL,
         runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
         device,
-        array.view(np.uint16) if dtype == ml_dtypes.bfloat16 else array,
-        _ELEMENT_TYPES[dtype],
+        array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array,
+        _ELEMENT_TYPES[array.dtype],
     )
 
 

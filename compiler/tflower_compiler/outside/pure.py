@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+from xdsl.rewriter import InsertPoint, Rewriter
+
 from tflower_compiler import core, ir
 from tflower_compiler.core.lowering import call
 from tflower_compiler.core.state import state_names, thread_state
@@ -30,8 +33,8 @@ class Interface:
 def pure_function(module: ir.Module) -> tuple[ir.Module, Interface]:
     """The public function, with its variables last among its arguments and results.
 
-    If it had checks, its very last result is their `STATUS`. TOSA has no empty tensors, so it
-    returns none, and takes only those that it uses.
+    If it had checks, its very last result is their `STATUS`. It takes and returns no empty
+    tensor, which TOSA and many runtimes lack.
     """
     dialects = {op.name.partition(".")[0] for op in ir.walk(module)}
     module = ir.convert_module(module, ir.Rules(_INLINING, dialects), selects=ir.is_public)
@@ -55,7 +58,12 @@ def pure_function(module: ir.Module) -> tuple[ir.Module, Interface]:
 
     arguments = []
     for place, argument in zip(_places(len(block.args), read), block.args, strict=True):
-        if argument.first_use or (isinstance(place, int) and ir.type_of(argument).size):
+        if not (type_ := ir.type_of(argument)).size and argument.first_use:
+            value = np.empty(type_.shape, type_.dtype)
+            empty = ir.make_op("stablehlo.constant", [], [type_], {"value": value})
+            Rewriter.insert_op(empty, InsertPoint.at_start(block))
+            argument.replace_all_uses_with(empty.results[0])
+        if argument.first_use or (isinstance(place, int) and type_.size):
             arguments.append(place)
         else:
             block.erase_arg(argument)
