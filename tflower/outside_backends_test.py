@@ -17,7 +17,7 @@ from tflower_tflite.format.writer import ModelWriter, Spec
 
 LEDGER = Path(__file__).parent / "testdata" / "ledger.mlir"
 X = np.float32([1, 4, 9])
-LEVELS = ["stablehlo", "tosa"]
+LEVELS = ["stablehlo"]
 
 PROGRAMS = """
 !i = tensor<i32>

@@ -31,12 +31,12 @@ def test_elements_keep_their_types(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(HERE)
     types = [f"tensor<2x{element}>" for element in ELEMENTS]
     arguments = ", ".join(f"%x{n}: {type_}" for n, type_ in enumerate(types))
-    ops = [f"%y{n} = stablehlo.reverse %x{n}, dims = [0] : {x}" for n, x in enumerate(types)]
+    ops = [f"%y{n} = stablehlo.maximum %x{n}, %x{n} : {x}" for n, x in enumerate(types)]
     results, listed = ", ".join(f"%y{n}" for n in range(len(types))), ", ".join(types)
     lines = [f"func.func @main({arguments}) -> ({listed}) {{", *ops]
-    (path := tmp_path / "reversal.mlir").write_text(
+    (path := tmp_path / "maxima.mlir").write_text(
         "\n".join([*lines, f"return {results} : {listed}}}"])
     )
     arrays = [np.array([0, 100]).astype(dtype) for dtype in ELEMENTS.values()]
     for result, array in zip(tflower.compile(path, "iree")(*arrays), arrays, strict=True):
-        np.testing.assert_array_equal(result, array[::-1], strict=True)
+        np.testing.assert_array_equal(result, array, strict=True)

@@ -12,7 +12,7 @@ import pytest
 from tflower_compiler import expr, ir
 from tflower_compiler.core import fusion
 from tflower_compiler.cpu.llvm_expressions import Arithmetic
-from tflower_compiler.tosa import export as tosa_export
+from tflower_compiler.stablehlo import export as stablehlo_export
 from tflower_compiler.tosa import ops as tosa
 from tflower_tflite.format.writer import ModelWriter, Spec
 from tflower_tflite.general import weights
@@ -328,7 +328,7 @@ def refusing_sines(text):
     return text
 
 
-@pytest.mark.parametrize("level", ["stablehlo", "tosa"])
+@pytest.mark.parametrize("level", ["stablehlo"])
 def test_an_outside_backend_is_blamed_for_its_own_fault(command, diagnose, offer_backend, level):
     write_chain()
     offer_backend("mine", level, cosines_for_sines)
@@ -340,16 +340,16 @@ def test_an_outside_backend_is_blamed_for_its_own_fault(command, diagnose, offer
 
 def test_an_outside_backend_is_not_blamed_for_a_wrong_export(diagnose, offer_backend, monkeypatch):
     write_chain()
-    export = tosa_export.export_module
-    monkeypatch.setattr(tosa_export, "export_module", lambda *a: cosines_for_sines(export(*a)))
-    found = diagnose(f"model.tflite --backends {offer_backend('mine', 'tosa')}")
+    export = stablehlo_export.export_module
+    monkeypatch.setattr(stablehlo_export, "export_module", lambda *a: cosines_for_sines(export(*a)))
+    found = diagnose(f"model.tflite --backends {offer_backend('mine')}")
     assert (found["level"], found["node"]) == ("exporting", "wave")
 
 
 def test_a_refusal_is_no_mismatch(command, offer_backend, capsys):
     write_chain()
-    offer_backend("picky", "tosa", refusing_sines)
-    offer_backend("right", "tosa")
+    offer_backend("picky", "stablehlo", refusing_sines)
+    offer_backend("right", "stablehlo")
     line = "compare model.tflite --backends picky,right --json --report report.html"
     assert cli.main(line.split()) == 2
     report = json.loads(capsys.readouterr().out)

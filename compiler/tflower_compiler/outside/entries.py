@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable
 from importlib import metadata
@@ -47,7 +46,7 @@ def load(name: str, places: list[str]) -> Entry:
     what = f"the backend {name!r} ({place})"
     try:
         entry = metadata.EntryPoint(name, place, GROUP).load()
-        entry = _instance_of(entry) if inspect.isclass(entry) else entry
+        entry = entry() if inspect.isclass(entry) else entry
         level, compile_ = getattr(entry, "level", None), getattr(entry, "compile", None)
     except (Exception, SystemExit) as error:
         if isinstance(error, Exception) and is_users(error):
@@ -59,11 +58,6 @@ def load(name: str, places: list[str]) -> Entry:
         raise UnsupportedError(f"{what} needs a function `compile`")
     found: Entry = entry
     return found
-
-
-@functools.cache
-def _instance_of(kind: type) -> Any:
-    return kind()
 
 
 def described(error: BaseException) -> str:

@@ -121,8 +121,9 @@ def _part(ops: Sequence[ir.Op]) -> ir.Module:
 def _trivial_modules() -> Iterator[ir.Module]:
     """One that returns a constant, and one that returns its argument."""
     zero = np.zeros(1, np.float32)
-    bodies = [([], lambda: [hlo.constant(zero)]), ([ir.Type.of(zero)], lambda x: [x])]
-    for types, body in bodies:
+    for types in [], [ir.Type.of(zero)]:
         with ir.Builder().active():
-            block = ir.build_block(types, body, "func.return")
+            block = ir.build_block(
+                types, lambda *given: given or [hlo.constant(zero)], "func.return"
+            )
         yield ir.make_module([ir.make_function("main", block)])
