@@ -17,7 +17,7 @@ from tflower_tflite.format.writer import ModelWriter, Spec
 
 LEDGER = Path(__file__).parent / "testdata" / "ledger.mlir"
 X = np.float32([1, 4, 9])
-LEVELS = ["stablehlo"]
+LEVELS = ["stablehlo", "tosa"]
 
 PROGRAMS = """
 !i = tensor<i32>
@@ -155,6 +155,15 @@ def test_arrays_have_the_types_of_the_text(offer_backend, level, seen):
     result = tflower.compile(content, backend)(*model.samples)
     np.testing.assert_array_equal(result, np.uint8([0, 254, 255]), strict=True)
     assert given[0].dtype == seen
+
+
+def test_tosa_gets_64_bit_integers_only_if_they_fit_in_32(offer_backend):
+    model = ModelWriter()
+    content = model.finish(model.op("ARG_MAX", [model.input([2], np.int64), 0], np.int64))
+    module = tflower.compile(content, offer_backend("mine", "tosa"))
+    np.testing.assert_array_equal(module([3, 5]), np.int64(1), strict=True)
+    with pytest.raises(tflower.UnsupportedError, match=r"'mine' refuses .* does not fit in int32"):
+        module([2**32, 5])
 
 
 def test_it_may_overwrite_arguments_and_reuse_results_from_any_thread(offer_backend, program):

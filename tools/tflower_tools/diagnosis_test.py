@@ -328,7 +328,7 @@ def refusing_sines(text):
     return text
 
 
-@pytest.mark.parametrize("level", ["stablehlo"])
+@pytest.mark.parametrize("level", ["stablehlo", "tosa"])
 def test_an_outside_backend_is_blamed_for_its_own_fault(command, diagnose, offer_backend, level):
     write_chain()
     offer_backend("mine", level, cosines_for_sines)
@@ -349,7 +349,7 @@ def test_an_outside_backend_is_not_blamed_for_a_wrong_export(diagnose, offer_bac
 def test_a_refusal_is_no_mismatch(command, offer_backend, capsys):
     write_chain()
     offer_backend("picky", "stablehlo", refusing_sines)
-    offer_backend("right", "stablehlo")
+    offer_backend("right", "tosa")
     line = "compare model.tflite --backends picky,right --json --report report.html"
     assert cli.main(line.split()) == 2
     report = json.loads(capsys.readouterr().out)

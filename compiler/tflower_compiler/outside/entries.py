@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import functools
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any, Protocol
@@ -46,7 +46,7 @@ def load(name: str, places: list[str]) -> Entry:
     what = f"the backend {name!r} ({place})"
     try:
         entry = metadata.EntryPoint(name, place, GROUP).load()
-        entry = entry() if inspect.isclass(entry) else entry
+        entry = _instance_of(entry) if issubclass(type(entry), type) else entry
         level, compile_ = getattr(entry, "level", None), getattr(entry, "compile", None)
     except (Exception, SystemExit) as error:
         if isinstance(error, Exception) and is_users(error):
@@ -58,6 +58,12 @@ def load(name: str, places: list[str]) -> Entry:
         raise UnsupportedError(f"{what} needs a function `compile`")
     found: Entry = entry
     return found
+
+
+@functools.cache
+def _instance_of(kind: Any) -> Any:
+    """One for the process, since making it may open a device."""
+    return kind()
 
 
 def described(error: BaseException) -> str:

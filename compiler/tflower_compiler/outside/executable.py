@@ -53,14 +53,16 @@ def compile_outside(
             return OutsideExecutable(name, entry.level, lambda *_: [], interface)
         text = text_of(pure)
     except UnsupportedError as error:
-        raise BackendRefusal(
-            f"the backend {name!r} refuses what {entry.level} cannot express: {error}"
-        ) from None
+        raise _beyond(name, entry.level, error) from None
     function = _attempt(entry, text)
     if isinstance(function, Exception):
         raise refusal(name, pure, described(function), judge, source_ops) from function
     _require_function(name, function, len(interface.arguments))
     return OutsideExecutable(name, entry.level, function, interface)
+
+
+def _beyond(name: str, level: str, error: UnsupportedError) -> BackendRefusal:
+    return BackendRefusal(f"the backend {name!r} refuses what {level} cannot express: {error}")
 
 
 def _attempt(entry: Entry, text: str) -> Any:
@@ -96,14 +98,18 @@ class OutsideExecutable:
         self, name: str, level: str, function: Callable[..., Any], interface: Interface
     ) -> None:
         self._name, self._function, self._interface = name, function, interface
-        self._is_signless = level == "tosa"
+        self._is_tosa = level == "tosa"
+        """TOSA has other types in the place of unsigned, 64-bit and complex ones."""
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         interface = self._interface
         given = [inputs[at] if isinstance(at, int) else state[at] for at in interface.arguments]
-        copies = [np.array(array, order="C") for array in given]
+        try:
+            copies = list(map(tosa_export.as_exported if self._is_tosa else np.ndarray.copy, given))
+        except UnsupportedError as error:
+            raise _beyond(self._name, "tosa", error) from None
         with _locks.setdefault(self._name, threading.RLock()):
-            results = self._results([array.view(self._in_text(array.dtype)) for array in copies])
+            results = self._results(copies)
         if status := int(results.pop(STATUS, 0)):
             if not 0 < status <= len(interface.checks):
                 raise self._error(f"gave {status} as its last result, which the text cannot give")
@@ -113,9 +119,6 @@ class OutsideExecutable:
             results[number] if number in results else np.empty(type_.shape, type_.dtype)
             for number, type_ in enumerate(interface.outputs)
         ]
-
-    def _in_text(self, dtype: np.dtype) -> np.dtype:
-        return np.dtype(f"i{dtype.itemsize}") if self._is_signless and dtype.kind == "u" else dtype
 
     def _results(self, arguments: Sequence[np.ndarray]) -> dict[Place, np.ndarray]:
         types = self._interface.results
@@ -137,16 +140,18 @@ class OutsideExecutable:
         }
 
     def _typed(self, number: int, array: np.ndarray, type_: ir.Type) -> np.ndarray:
-        found, wanted = array.dtype, self._in_text(type_.dtype)
+        in_text = tosa_export.exported_type(type_) if self._is_tosa else type_
+        found, wanted = array.dtype, in_text.dtype
         # MLIR's integers have no sign, so a runtime may give their bits either one.
         are_integers = found.kind in "iu" and wanted.kind in "iu" and found.isnative
         is_alike = found == wanted or (are_integers and found.itemsize == wanted.itemsize)
-        if not is_alike or array.shape != type_.shape:
+        if not is_alike or array.shape != in_text.shape:
             raise self._error(
                 f"returned {found}{list(array.shape)} as result {number}, "
-                f"but the text has {wanted}{list(type_.shape)}"
+                f"but the text has {wanted}{list(in_text.shape)}"
             )
-        return array.view(type_.dtype)
+        array = array.view(wanted)
+        return tosa_export.from_exported(array, type_) if self._is_tosa else array
 
     def _error(self, what: str) -> Error:
         return Error(f"the backend {self._name!r} {what}")
