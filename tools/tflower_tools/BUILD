@@ -24,6 +24,7 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/profiling",
         "//compiler/tflower_compiler/stablehlo",
+        "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/tosa",
         "//compiler/tflower_compiler/vulkan",
         "//integrations/tensorflow/tflower_tf",

@@ -126,6 +126,13 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("import", "export", "Write a model as MLIR text.")
     add("--to", required=True, choices=["tf", "tfl", "stablehlo", "tosa"])
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="a .npy or .npz with values for inputs, which become constants",
+    )
     add("-o", "--output", type=Path, metavar="OUT.mlir", help="default: standard output")
 
     summary = "Show a model's functions, ops and state, and what tflower lacks for it."

@@ -6,10 +6,11 @@ import functools
 import itertools
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
 from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import Rewriter
 
@@ -19,12 +20,14 @@ from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_compiler.host import is_string
 from tflower_compiler.stablehlo import export as stablehlo_export
+from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.guesses import UnprovedGuess
 from tflower_compiler.tosa import export as tosa_export
 from tflower_runtime.elements import Shapes
 from tflower_runtime.executable import State
 from tflower_runtime.inputs import describe
 from tflower_tf.host import tables
-from tflower_tools import open_sizes, outputs, reports
+from tflower_tools import inputs, open_sizes, outputs, reports
 from tflower_tools.subject import Subject
 
 _ENTRY = "main"
@@ -36,14 +39,32 @@ _TARGETS = {
 }
 """What a model of each level can be written as."""
 
+_Fixed = Mapping[int, np.ndarray]
+"""The values of the inputs that become constants, by their positions."""
+
+
+class _FixingConversion(open_sizes.TracingConversion):
+    """Takes constants for some of a function's arguments."""
+
+    def __init__(
+        self, rules: ir.Rules, module: ir.Module, function: ir.Function, fixed: _Fixed
+    ) -> None:
+        super().__init__(rules, module)
+        self._body, self._fixed = function.body.block, fixed
+
+    def inline(self, block: ir.Block, arguments: Sequence[Any], partial: bool = False) -> list[Any]:
+        fixed = self._fixed if block is self._body else {}
+        values = [hlo.constant(fixed[n]) if n in fixed else x for n, x in enumerate(arguments)]
+        return super().inline(block, values, partial)
+
 
 def main(options: Namespace) -> int:
     is_piped = options.output is None or str(options.output) == "-"
     if not is_piped:
-        outputs.require_writable(options.output, [options.model])
+        outputs.require_writable(options.output, [options.model, *inputs.possible_files(options)])
     subject = Subject(options)
     with reports.progress(f"Converting {subject.source.name}"), subject.source.named_in_errors():
-        text = exported_text(subject, options.to)
+        text = exported_text(subject, options.to, inputs.given_values(subject.inputs, options))
     if is_piped:
         sys.stdout.write(text)
     else:
@@ -53,19 +74,25 @@ def main(options: Namespace) -> int:
     return reports.SUCCESS
 
 
-def exported_text(subject: Subject, target: str) -> str:
+def exported_text(subject: Subject, target: str, fixed: _Fixed | None = None) -> str:
     level, graph = subject.model.level, subject.graph
     if target not in _TARGETS.get(level, ()):
         choices = " or ".join(_TARGETS.get(level, ["nothing"]))
         raise tflower.UnsupportedError(f"a {level} model converts to {choices}, not to {target}")
     function, state = ir.functions(graph.module)[graph.function], subject.model.state
     if target in ("tf", "tfl"):
+        if fixed:
+            raise tflower.InputError("--input is for --to stablehlo and --to tosa")
         function = _with_argument_types(function, [port.type for port in subject.inputs])
         module = _alone(function, graph.module, state)
         tables.start_from(state, module)
         return ir.print_module(module, generic=True)
-    spans = tuple(map(_span, subject.inputs, subject.spans))
-    export = functools.partial(_lowered_text, subject, target)
+    fixed = fixed or {}
+    spans = tuple(
+        fixed[n].shape if n in fixed else _span(port, span)
+        for n, (port, span) in enumerate(zip(subject.inputs, subject.spans, strict=True))
+    )
+    export = functools.partial(_lowered_text, subject, target, fixed)
     if not is_open(spans):
         return export(cast(Shapes, spans))
     return open_sizes.text_for_spans([port.name for port in subject.inputs], spans, export)
@@ -80,19 +107,44 @@ def _span(port: Port, given: Span | None) -> Span:
     return static_type(port).shape
 
 
-def _lowered_text(subject: Subject, target: str, shapes: Shapes) -> str:
+def _lowered_text(subject: Subject, target: str, fixed: _Fixed, shapes: Shapes) -> str:
+    """Without guesses, a short loop is unrolled, so that its positions are constants."""
+    try:
+        return _text_of(subject, target, fixed, shapes, may_guess=True)
+    except UnprovedGuess as unproved:
+        try:
+            return _text_of(subject, target, fixed, shapes, may_guess=False)
+        except tflower.UnsupportedError:
+            raise unproved from None
+
+
+def _text_of(subject: Subject, target: str, fixed: _Fixed, shapes: Shapes, may_guess: bool) -> str:
     graph, state = subject.graph, subject.model.state
     types = [port.type.with_shape(shape) for port, shape in zip(subject.inputs, shapes)]
     # StableHLO can say how weights are decoded, so there they stay as small as the source has them.
     rules = replace(subject.model.rules, keeps_weights=target == "stablehlo")
-    conversion = open_sizes.TracingConversion(rules, graph.module)
-    function = conversion.run(ir.functions(graph.module)[graph.function], types)
+    rules = replace(rules, legal_dialects={*rules.legal_dialects, "stablehlo"})
+    source = ir.functions(graph.module)[graph.function]
+    conversion = _FixingConversion(rules, graph.module, source, fixed)
+    conversion.notes[hlo.NO_GUESSES] = not may_guess
+    function = conversion.run(source, types)
     if failures := [failure for failure in conversion.failures if failure.remains]:
-        raise ir.unsupported_error(failures)
+        raise _refusal(failures, function, subject)
+    for position in sorted(fixed, reverse=True):
+        function.body.block.erase_arg(function.body.block.args[position])
+    ir.refresh_signature(function)
     module = _alone(function, graph.module, state)
     if target == "stablehlo":
         return stablehlo_export.export_module(module)
     return tosa_export.export_module(module, subject.source_ops)
+
+
+def _refusal(failures: list[ir.Failure], function: ir.Function, subject: Subject) -> Exception:
+    error = ir.unsupported_error(failures)
+    needed = {x.ssa for failure in failures for cause in failure.causes() for x in cause.needs}
+    names = [port.name for port, x in zip(subject.inputs, function.body.block.args) if x in needed]
+    hint = f"\nGive the input {names[0]!r} a value with --input" if names else ""
+    return tflower.UnsupportedError(f"{error}{hint}")
 
 
 def static_type(port: Port) -> ir.Type:

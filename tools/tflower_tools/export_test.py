@@ -75,3 +75,15 @@ def test_weights_stay_as_small_as_they_are_stored(exported, element, bits):
     np.testing.assert_allclose(ours(x), x @ matrix.T, 1e-4, 1e-4)
     # Text takes two digits for a byte.
     assert os.path.getsize("out.mlir") < 1.25 * 2 * stored.size * bits / 8
+
+
+def test_an_input_that_decides_a_size_can_be_fixed(command, exported):
+    model, x, shape = ModelWriter(), np.arange(6, dtype=np.float32), np.int32([3, 2])
+    sizes = model.input([2], np.int32, "sizes")
+    Path("model.tflite").write_bytes(
+        content := model.finish(model.op("RESHAPE", [model.feed(x), sizes]))
+    )
+    assert "'sizes' a value with --input" in command("import model.tflite --to stablehlo", status=2)
+    np.save("sizes.npy", shape)
+    ours, theirs = exported(content, "--input=sizes=sizes.npy")
+    np.testing.assert_array_equal(ours(x), theirs(shape, x), strict=True)

@@ -68,6 +68,13 @@ def gather(
     return list(itertools.starmap(value, itertools.zip_longest(ports, spans)))
 
 
+def given_values(ports: Sequence[Port], options: Namespace) -> dict[int, np.ndarray]:
+    """The values that `--input` has, by the positions of their ports."""
+    assigned = _assign(ports, options)
+    chosen = [(n, port) for n, port in enumerate(ports) if port.name in assigned]
+    return {n: _value(assigned[port.name], port, options) for n, port in chosen}
+
+
 def misfit(ports: Sequence[Port], options: Namespace) -> float:
     """How many ports lack a file or must convert theirs, or infinity if the files do not fit."""
     if not getattr(options, "input", None):
@@ -158,7 +165,8 @@ def _value(given: _Given, port: Port, options: Namespace, span: Span | None = No
             strings = np.empty(example_of(span) if span else _smallest_shape(port.type), object)
             strings.fill(given.content)
             return strings
-        pixels = images.read_image(io.BytesIO(given.content), port, options.pixel_range, span)
+        pixel_range = getattr(options, "pixel_range", None)
+        pixels = images.read_image(io.BytesIO(given.content), port, pixel_range, span)
         return convert(pixels, port)
     except InputError as error:
         raise InputError(f"{given.path}: {error}") from None

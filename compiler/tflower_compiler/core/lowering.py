@@ -28,7 +28,7 @@ CONTROL_FLOW: set[str] = set()
 CHECK = "tflower.check"
 """Fails the call with `message` unless its operand is true everywhere. Exports drop it.
 
-One that `is_guess` guards a size that was guessed, and raises `WrongGuess`.
+One that `is_guess` guards a size that was guessed, and raises `WrongGuess`. Exports prove it.
 """
 
 

@@ -10,6 +10,7 @@ from tflower_compiler.core.state import state_names, thread_state
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_compiler.stablehlo.counted_loops import counting_tests
 from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
+from tflower_compiler.stablehlo.guesses import require_right_guesses
 from tflower_compiler.stablehlo.passes import without_tosa
 from tflower_compiler.stablehlo.portable import use_portable_forms
 from tflower_runtime.errors import UnsupportedError
@@ -35,6 +36,7 @@ def export_module(module: ir.Module) -> str:
 
 def prepare_for_export(module: ir.Module) -> ir.Module:
     """The one public function of `module` as `main`, without checks. It may hold TOSA too."""
+    require_right_guesses(module)
     # IREE cannot sort a tensor of unknown size.
     is_sized = any(map(ir.scope_of, ir.functions(module).values()))
     exported = FOLDER.expand(

@@ -13,6 +13,7 @@ from xdsl.rewriter import Rewriter
 from tflower_compiler import core, ir
 from tflower_compiler.core.lowering import call as inline_call
 from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.guesses import require_right_guesses
 from tflower_compiler.tosa import approximations, legalize, variables
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.canonicalize import FOLDER
@@ -96,6 +97,7 @@ def prepare_for_export(module: ir.Module) -> ir.Module:
 
 
 def _lowered(module: ir.Module) -> ir.Module:
+    require_right_guesses(module)
     dialects = {op.name.partition(".")[0] for op in ir.walk(module)} | {"stablehlo"}
     rules = ir.Rules(_FIRST_STEPS, dialects)
     inlined = ir.convert_module(module, rules, partial=True, selects=ir.is_public)
