@@ -60,6 +60,13 @@ class TakesSymbols:
     """Marks a backend that makes `General` code of a function with symbolic sizes."""
 
 
+def takes_stored_weights(backend: Backend) -> bool:
+    """Whether `backend` wants weights undecoded. StableHLO can say how to decode them."""
+    if isinstance(backend, OutsideBackend):
+        return backend.entry.level == "stablehlo"
+    return isinstance(backend, PacksWeights)
+
+
 def takes_symbols(backend: Backend) -> bool:
     """Whether the shapes of a function for `backend` may have symbolic sizes."""
     return type(backend) is CpuBackend or isinstance(backend, TakesSymbols)

@@ -169,7 +169,7 @@ class ModelCompiler:
         if isinstance(backend, pipeline.OutsideBackend):
             backend = replace(backend, source_ops=graph.source_ops)
         if self.model.is_source:
-            keeps_weights = isinstance(backend, pipeline.PacksWeights)
+            keeps_weights = pipeline.takes_stored_weights(backend)
             model = replace(
                 self.model,
                 rules=replace(self.model.rules, keeps_weights=keeps_weights, guards_sizes=True),
