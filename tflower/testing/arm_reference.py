@@ -13,6 +13,7 @@ import numpy as np
 
 from tflower_compiler import ir, pipeline
 from tflower_compiler.tosa.export import as_exported, export_module, from_exported
+from tflower_compiler.tosa.variables import as_stored
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
 
@@ -70,7 +71,7 @@ class _Executable:
             **{f"{kind}_name": names[kind] for kind in names},
             **{f"{kind}_file": files[kind] for kind in names},
         }
-        given = [*inputs, *(state[name] for name in self._variables)]
+        given = [*inputs, *(as_stored(state[name]) for name in self._variables)]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "main.tosa").write_bytes(self._flatbuffer)
             Path(folder, "test.json").write_text(json.dumps(description), "utf-8")
@@ -79,7 +80,9 @@ class _Executable:
             options = ["--test_desc=./test.json", "--initialize_variable_tensor_from_numpy=1"]
             _run_tool("tosa_reference_model", *options, folder=folder)
             for name, file in zip(self._variables, files["variable"], strict=True):
-                state[name] = _read(Path(folder, file), ir.Type.of(state[name]))
+                old = state[name]
+                stored = _read(Path(folder, file), ir.Type.of(as_stored(old)))
+                state[name] = stored.view(old.dtype).reshape(old.shape)
             return [_read(Path(folder, file), t) for file, t in zip(files["ofm"], self._types)]
 
 

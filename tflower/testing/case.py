@@ -98,6 +98,9 @@ def _replay(expected: Sequence[Call], target: BackendModule) -> tuple[list[Call]
         return [], [f"{_REFUSED}{refusal}"]
     except Exception as error:
         return [], [f"compiling raised {describe_error(error)}"]
+    if target.backend == "tosa":
+        # An export has no checks, so what it does with a faulty call is not defined.
+        expected = [call for call in expected if not call.error]
     actual: list[Call] = []
     for call in expected:
         made = call.made_on(target)

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xdsl.rewriter import InsertPoint, Rewriter
+
 from tflower_compiler import ir
 from tflower_compiler.core.tensors import WHILE
 from tflower_compiler.ir import variables
@@ -58,6 +60,35 @@ def thread_state(module: ir.Module) -> ir.Module:
         ir.set_attribute(function, "state_outputs", written)
         ir.refresh_signature(function)
     return module
+
+
+def access_variables_once(module: ir.Module) -> None:
+    """Loads them first and stores them last.
+
+    IREE and Arm's reference model both get a store inside a loop wrong.
+    """
+    for function in ir.functions(thread_state(module)).values():
+        _load_and_store(function)
+        function.attributes.pop("state_inputs", None)
+        function.attributes.pop("state_outputs", None)
+
+
+def _load_and_store(function: ir.Function) -> None:
+    loaded, stored = state_names(function)
+    block = function.body.block
+    end, arguments = ir.terminator(block), block.args[len(block.args) - len(loaded) :]
+    with ir.Builder().active() as loads:
+        for name, argument in zip(loaded, arguments, strict=True):
+            argument.replace_all_uses_with(variables.load(name, ir.type_of(argument)).ssa)
+            block.erase_arg(argument)
+    count = len(end.operands) - len(stored)
+    with ir.Builder().active() as stores:
+        for name, value in zip(stored, end.operands[count:], strict=True):
+            variables.store(name, ir.Value(value))
+    end.operands = end.operands[:count]
+    Rewriter.inline_block(loads.block, InsertPoint.at_start(block))
+    Rewriter.inline_block(stores.block, InsertPoint.before(end))
+    ir.refresh_signature(function)
 
 
 def _accessed(root: ir.Block | ir.Op, accesses: Sequence[str]) -> list[str]:

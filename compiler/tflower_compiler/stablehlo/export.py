@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import core, ir
-from tflower_compiler.core.state import state_names, thread_state
+from tflower_compiler.core.state import access_variables_once
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_compiler.stablehlo.counted_loops import counting_tests
 from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
@@ -47,7 +46,7 @@ def prepare_for_export(module: ir.Module) -> ir.Module:
     for op in list(ir.walk(function)):
         if op.name == core.CHECK and op.parent:
             op.parent.erase_op(op)
-    _access_variables_once(exported, function)
+    access_variables_once(exported)
     function.attributes.clear()
     use_portable_forms(function)
     StablehloSizes().write(function)
@@ -58,26 +57,6 @@ def prepare_for_export(module: ir.Module) -> ir.Module:
         if declaration["sym_name"] not in used:
             exported.body.block.erase_op(declaration)
     return exported
-
-
-def _access_variables_once(module: ir.Module, function: ir.Function) -> None:
-    """Loads them first and stores them last. IREE miscompiles a store inside a loop."""
-    thread_state(module)
-    loaded, stored = state_names(function)
-    block = function.body.block
-    end, arguments = ir.terminator(block), block.args[len(block.args) - len(loaded) :]
-    with ir.Builder().active() as loads:
-        for name, argument in zip(loaded, arguments, strict=True):
-            argument.replace_all_uses_with(ir.variables.load(name, ir.type_of(argument)).ssa)
-            block.erase_arg(argument)
-    count = len(end.operands) - len(stored)
-    with ir.Builder().active() as stores:
-        for name, value in zip(stored, end.operands[count:], strict=True):
-            ir.variables.store(name, ir.Value(value))
-    end.operands = end.operands[:count]
-    Rewriter.inline_block(loads.block, InsertPoint.at_start(block))
-    Rewriter.inline_block(stores.block, InsertPoint.before(end))
-    ir.refresh_signature(function)
 
 
 def _require_portable(function: ir.Function) -> None:

@@ -12,6 +12,7 @@ from xdsl.rewriter import Rewriter
 
 from tflower_compiler import core, ir
 from tflower_compiler.core.lowering import call as inline_call
+from tflower_compiler.core.state import access_variables_once
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.guesses import require_right_guesses
 from tflower_compiler.tosa import approximations, legalize, variables
@@ -101,11 +102,26 @@ def _lowered(module: ir.Module) -> ir.Module:
     dialects = {op.name.partition(".")[0] for op in ir.walk(module)} | {"stablehlo"}
     rules = ir.Rules(_FIRST_STEPS, dialects)
     inlined = ir.convert_module(module, rules, partial=True, selects=ir.is_public)
+    if ir.declarations(inlined):
+        # What a pass has left may hide accesses, or take a variable in a type that is not its own.
+        if dialects.isdisjoint(["tf", "tfl"]):
+            access_variables_once(inlined)
+        inlined = ir.convert_module(inlined, ir.Rules(variables.IN_BYTES, dialects), partial=True)
+    for function in ir.functions(inlined).values():
+        _remove_idle_control_flow(function)
     functions = [
         legalize.lower_stablehlo(function, module, narrows_ends=True)
         for function in ir.functions(inlined).values()
     ]
     return ir.make_module([*(op.clone() for op in ir.declarations(module)), *functions])
+
+
+def _remove_idle_control_flow(function: ir.Function) -> None:
+    """A branch that held only checks has no result, which Arm's reference model does not take."""
+    for op in reversed(list(ir.walk(function))):
+        inner = (each for block in op.blocks for each in ir.body_ops(block))
+        if op.regions and not op.results and not any(each.has_effects for each in inner):
+            Rewriter.erase_op(op)
 
 
 def _made_plain(module: ir.Module) -> ir.Module:
@@ -237,3 +253,7 @@ def _changed_ends(module: ir.Module) -> Iterator[str]:
             elif type_.dtype in WIDE and type_.special is None:
                 verb = "must" if kind == "Input" else "all"
                 yield f"{kind} {number} is i32 here, and its {type_.dtype} values {verb} fit."
+    used = {op["global"] for op in ir.walk(module) if "global" in op.attributes}
+    for name, value in ir.variables.initial_values(module).items():
+        if name in used and variables.is_in_bytes(value.dtype):
+            yield f"The variable {name!a} has a row of bytes for each of its {value.dtype} values."

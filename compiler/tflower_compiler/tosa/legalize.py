@@ -113,7 +113,9 @@ def lower_stablehlo(function: ir.Function, module: ir.Module, narrows_ends: bool
 def why_not(op: ir.Op) -> str | None:
     """Why an op that `lower_stablehlo` has left or made has no form in the export."""
     if op.name.startswith(("stablehlo.", "chlo.")):
-        return None if op.name == "stablehlo.return" else str(op.get(DECLINED, _NO_FORM))
+        outer = op.parent_op()
+        is_part = op.next_op is None or (outer is not None and DECLINED in outer.attributes)
+        return None if is_part else str(op.get(DECLINED, _NO_FORM))
     if op.name == RETYPE and any(map(complex_numbers.is_complex, (*op.operands, *op.results))):
         return "TOSA has no complex numbers, and an op that stays needs them"
     if not op.name.startswith(("tosa.", "tflower.")) or op.name == core.CHECK or op.next_op is None:

@@ -2,17 +2,60 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.ir import variables
+from tflower_compiler.stablehlo import hlo
 from tflower_runtime.errors import InvalidModelError
 
 DECLARE = "tosa.variable"
 
 _ACCESSES = {variables.LOAD: "tosa.variable_read", variables.STORE: "tosa.variable_write"}
 
+IN_BYTES = ir.Patterns()
+"""Makes loads and stores fit what `to_tosa` declares."""
+
 ir.declare_effects("tosa.variable_read")
+
+
+def is_in_bytes(dtype: np.dtype) -> bool:
+    """Whether a variable needs `as_stored`, since those of TOSA 1.0 hold only i8 and floats."""
+    return dtype.kind in "bc" or (dtype.kind in "iu" and dtype.itemsize > 1)
+
+
+def as_stored(value: np.ndarray) -> np.ndarray:
+    """What an export's variable holds for `value`: a row of bytes for each element, if need be."""
+    if not is_in_bytes(value.dtype):
+        return value
+    return np.ascontiguousarray(value).reshape(-1, 1).view(np.int8)
+
+
+@IN_BYTES.lowers(variables.LOAD)
+def load(*, op: ir.Op) -> ir.Value:
+    [type_] = op.types
+    if not (type_.is_static and is_in_bytes(type_.dtype)):
+        return ir.emit_unconverted(op.name, [], type_, **op.attribute_values)
+    stored = ir.Type([type_.size, type_.dtype.itemsize], np.int8)
+    rows = ir.emit_unconverted(op.name, [], stored, **op.attribute_values)
+    if type_.dtype.kind != "c":
+        convert = hlo.convert if type_.dtype.kind == "b" else hlo.bitcast_convert
+        return hlo.reshape(convert(rows, type_.dtype), type_.shape)
+    parts = hlo.bitcast_convert(hlo.reshape(rows, [type_.size, 2, -1]), np.finfo(type_.dtype).dtype)
+    return hlo.reshape(hlo.complex_(*(hlo.take(parts, n, 1) for n in (0, 1))), type_.shape)
+
+
+@IN_BYTES.lowers(variables.STORE)
+def store(x: Any, *, op: ir.Op) -> None:
+    if x.type.is_static and is_in_bytes(x.dtype):
+        flat, shape = hlo.reshape(x, [x.size]), [x.size, x.dtype.itemsize]
+        flat = hlo.stack([hlo.real(flat), hlo.imag(flat)], 1) if x.dtype.kind == "c" else flat
+        convert = hlo.convert if x.dtype.kind == "b" else hlo.bitcast_convert
+        x = hlo.reshape(convert(flat, np.int8), shape)
+    builder = ir.current_builder()
+    builder.block.add_op(ir.make_op(op.name, [x.ssa], [], op.attribute_values, node=builder.node))
 
 
 def _replace(op: ir.Op, name: str, attributes: dict[str, object]) -> None:
@@ -29,7 +72,7 @@ def to_tosa(module: ir.Module) -> None:
         if op["sym_name"] not in used:
             module.body.block.erase_op(op)
             continue
-        initial = op["value"]
+        initial = as_stored(op["value"])
         sizes = ir.Dense(
             np.array(initial.shape, np.int64), ir.Type.of_special("index", [initial.ndim])
         )
