@@ -73,6 +73,17 @@ def _scatter(op: ir.Op, x: Value, indices: Value, updates: Value) -> Value:
     return hlo.slice_(result, margins, [margin + size for margin, size in zip(margins, x.shape)])
 
 
+def _widens_in_groups(op: ir.Op) -> bool:
+    is_grouped = op.name == "stablehlo.convolution" and op.get("feature_group_count", 1) > 1
+    return is_grouped and any(Value(x).dtype != op.types[0].dtype for x in op.operands)
+
+
+def _widened_first(op: ir.Op, *operands: Value) -> Value:
+    """IREE reads the bytes of a depthwise kernel as if they had the result's type."""
+    wide = [hlo.convert(x, op.types[0].dtype) for x in operands]
+    return Value(ir.emit_many(op.name, wide, op.types, op.attribute_values)[0].ssa)
+
+
 def _is_view(x: Value) -> bool:
     while x.producer and x.producer.name == "stablehlo.reshape":
         x = Value(x.producer.operands[0])
@@ -100,6 +111,8 @@ def use_portable_forms(function: ir.Function) -> None:
             _replace(op, _FLOAT_FORMS[op.name])
         elif op.name == "stablehlo.scatter":
             _replace(op, functools.partial(_scatter, op))
+        elif _widens_in_groups(op):
+            _replace(op, functools.partial(_widened_first, op))
         elif op.name == "stablehlo.while" and ir.is_sized(op):
             merge_tests(op)
         elif ir.is_sized(op):
