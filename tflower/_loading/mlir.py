@@ -30,7 +30,7 @@ def load(path: Path) -> Model:
     if level in ("stablehlo", "tosa"):
         from_other_tools(module)
     elif level == "tfl":
-        importlib.import_module("tflower_tflite.rewrites.upstream").from_upstream(module)
+        importlib.import_module("tflower_tflite.rewrites.upstream").as_model(module)
     functions: dict[str, Entry] = {
         name: FlatEntry(_graph(module, function, level))
         for name, function in ir.functions(module).items()

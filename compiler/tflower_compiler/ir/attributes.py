@@ -104,6 +104,16 @@ class Spelled(DialectAttribute):
         return self.spelling
 
 
+@dataclass(frozen=True)
+class Elided(DialectAttribute):
+    """A tensor whose elements a tool has left out of its text, to keep that short."""
+
+    type: Type
+
+    def text(self) -> str:
+        return f"dense_resource<__elided__> : {self.type}"
+
+
 class Literal(Data[Any], BuiltinAttribute):
     """Carries a Python value through xDSL, which is far cheaper than its own attributes."""
 

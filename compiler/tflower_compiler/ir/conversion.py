@@ -21,7 +21,7 @@ from xdsl.ir import Block, SSAValue
 
 from tflower_compiler.expr import flushing_subnormals, sizes
 from tflower_compiler.ir import limits, weights
-from tflower_compiler.ir.attributes import identity
+from tflower_compiler.ir.attributes import Elided, identity
 from tflower_compiler.ir.builder import Builder, Value, build_block, current_builder, emit
 from tflower_compiler.ir.cleanup import clean_up
 from tflower_compiler.ir.failures import (
@@ -340,6 +340,8 @@ class Conversion(Builder):
         # Loops that are unrolled multiply their ops.
         self._converted_ops += 1
         limits.check_ops(self._converted_ops, "with its loops unrolled, the function")
+        if not operands and isinstance(op.get("value", op.get("values")), Elided):
+            return self._leave(op, [], Declined("its elements were left out of the text"))
         if self._is_legal(op):
             try:
                 results = self._add_legal(self._copy(op, operands))

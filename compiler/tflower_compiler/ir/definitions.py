@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflower_compiler.ir.attributes import Case, Dense
+from tflower_compiler.ir.attributes import Case, Dense, Elided
 from tflower_compiler.ir.kinds import Kind, kind_of
 from tflower_compiler.ir.operations import Op
 from tflower_compiler.ir.types import Type
@@ -44,10 +44,10 @@ _KINDS = {
     "tensor": kind_of(np.ndarray | Dense),
 }
 
-_LSTM_INTERMEDIATES = """
+LSTM_INTERMEDIATES = """
     input_to_input_intermediate input_to_forget_intermediate input_to_cell_intermediate
     input_to_output_intermediate effective_hidden_scale_intermediate
-"""
+""".split()  # noqa: SIM905
 _IN_UPSTREAM_FILES = {
     "arith.constant": "value",
     "chlo.scan": "operandSegmentSizes:ints resultSegmentSizes:ints",
@@ -62,7 +62,7 @@ _IN_UPSTREAM_FILES = {
     "tfl.call_once": "session_init_function",
     "tfl.custom": "custom_code:string custom_option",
     "tfl.floor_div": "fused_activation_function",
-    "tfl.lstm tfl.unidirectional_sequence_lstm": _LSTM_INTERMEDIATES,
+    "tfl.lstm tfl.unidirectional_sequence_lstm": " ".join(LSTM_INTERMEDIATES),
     "tfl.no_value": "value",
     "tfl.pseudo_const tfl.pseudo_qconst": "value:tensor",
     "tfl.pseudo_qconst tfl.quantize": "qtype",
@@ -152,7 +152,8 @@ def verify_definition(op: Op) -> None:
     _require_count(definition.results, len(op.results), "result")
     _require_count(definition.regions, len(op.regions), "region")
     for name, value in op.attribute_values.items():
-        if kind := definition.attributes.get(name) or definition.notes.get(name):
+        kind = definition.attributes.get(name) or definition.notes.get(name)
+        if kind and not isinstance(value, Elided):
             kind.require(name, value)
 
 

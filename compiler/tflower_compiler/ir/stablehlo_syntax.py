@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
 
-from tflower_compiler.ir.attributes import Case, Dense, Int32s, Literal
+from tflower_compiler.ir.attributes import Case, Dense, Elided, Int32s, Literal
 from tflower_compiler.ir.operations import Op, make_op, op_class, type_of
 from tflower_compiler.ir.types import Type
 
@@ -70,9 +70,9 @@ def parse_op(parser: Parser, name: str) -> Op:
         attributes = parser.parse_optional_attr_dict()
         value = parser.parse_attribute()
         tensor = getattr(value, "data", None)
-        if not isinstance(tensor, np.ndarray | Dense):
+        if not isinstance(tensor, np.ndarray | Dense | Elided):
             parser.raise_error(f"{name} must hold a tensor")
-        type_ = tensor.type if isinstance(tensor, Dense) else Type.of(tensor)
+        type_ = Type.of(tensor) if isinstance(tensor, np.ndarray) else tensor.type
         return _op(name, [], [type_], attributes | {"value": value})
     operands, attributes = _arguments(parser, kind)
     attributes |= parser.parse_optional_attr_dict()

@@ -55,6 +55,22 @@ def attribute_value(name: str, body: str) -> Any:
     return NotImplemented
 
 
+def drop_descriptions(op: Operation) -> None:
+    """The region of `tfl.lstm` is a note for upstream's quantizer, and most often empty."""
+    if op.name == "tfl.lstm" and op.regions:
+        op.detach_region(0).drop_all_references()
+
+
+def with_stored_values(op: Operation, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of `op`. Upstream writes the value of a quantized `u8` constant as `i8`."""
+    value, types = attributes.get("value"), op.result_types
+    if op.name.startswith("tfl.") and isinstance(value, np.ndarray) and value.dtype.kind == "i":
+        unsigned = np.dtype(f"u{value.itemsize}")
+        if types and isinstance(types[0], Type) and types[0].dtype == unsigned:
+            return attributes | {"value": value.view(unsigned)}
+    return attributes
+
+
 def parse_op(parser: Any, name: str) -> Operation:
     """Reads what follows the op's name."""
     if name in _WRAPPERS:

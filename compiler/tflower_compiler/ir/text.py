@@ -26,6 +26,7 @@ from tflower_compiler.ir.attributes import (
     Case,
     Dense,
     DialectAttribute,
+    Elided,
     Int32s,
     Literal,
     Spelled,
@@ -63,7 +64,7 @@ _RESOURCE = re.compile(
 """An entry of the metadata at the end of a file: a name, an alignment, and the bytes."""
 _LOCATION_ALIAS = re.compile(r"^[ \t]*(#\w+) = loc\(", re.MULTILINE)
 _BOUNDS = re.compile(r"#stablehlo\.(bounds|type_extensions)<")
-_ODD_WIDTHS = {"i4": 4, "i48": 48}
+_ODD_WIDTHS = {"i2": 2, "i4": 4, "ui4": 4, "i48": 48}
 """The bits of the element types that are held in a wider dtype."""
 _XDSL_REFUSALS = (
     ArithmeticError,
@@ -102,6 +103,8 @@ def parse_module(
     except RecursionError:
         raise InvalidModelError(f"{filename}: it is nested too deeply to be read") from None
     for op in list(module.walk()):
+        if op is not module and not module.is_ancestor(op):
+            continue
         adopted = _adopt(op, filename)
         if isinstance(adopted, Op) and not is_generated:
             _verify(adopted, parser.starts.get(op), filename)
@@ -120,6 +123,9 @@ def _verify(op: Op, start: Span | None, filename: str) -> None:
 
 def _adopt(op: Operation, filename: str) -> Operation:
     """A parsed op in the form that `make_op` builds. Checks the shape of its regions."""
+    tensorflow_syntax.drop_descriptions(op)
+    if isinstance(op, FuncOp) and not op.body.blocks:
+        raise InvalidModelError(f"{filename}: the function {op.sym_name.data!r} has no body")
     for region in op.regions:
         if op.name != "builtin.module" and (len(region.blocks) != 1 or region.block.is_empty):
             raise InvalidModelError(f"{filename}: a region of {op.name} is not one block of ops")
@@ -140,6 +146,7 @@ def _adopt(op: Operation, filename: str) -> Operation:
     except (OverflowError, ValueError) as error:
         raise InvalidModelError(f"{filename}: bad attribute of {op.name}: {error}") from None
     values = tosa_syntax.with_enumerations(op.name, values)
+    values = tensorflow_syntax.with_stored_values(op, values)
     op.attributes = {name: Literal(value) for name, value in values.items()}
     return op
 
@@ -172,12 +179,13 @@ def _value(attribute: Attribute) -> Any:
     return ELEMENTS.get(tensorflow_syntax.ELEMENTS.get(text, text), attribute)
 
 
-def _quantization(match: re.Match[str]) -> Quantization:
+def _quantization(match: re.Match[str], rank: int | None) -> Quantization:
+    """Old converters gave a bias the quantized dimension of its weights."""
     pairs = [pair.partition(":") for pair in match["pairs"].split(",")]
     return Quantization(
         scales=tuple(float(_element(scale, np.dtype(float))) for scale, _, _ in pairs),
         zero_points=tuple(int(zero_point or 0) for _, _, zero_point in pairs),
-        axis=None if match["axis"] is None else int(match["axis"]),
+        axis=None if match["axis"] is None else 0 if rank == 1 else int(match["axis"]),
         limits=(int(match["low"]), int(match["high"])) if match["low"] else None,
         expressed=ELEMENTS[match["expressed"]],
     )
@@ -187,7 +195,7 @@ def _tensor_type(shape: Sequence[int] | None, element: str) -> Type:
     quantization = None
     element = tensorflow_syntax.ELEMENTS.get(element, element)
     if match := _QUANTIZED.fullmatch("".join(element.split())):
-        quantization = _quantization(match)
+        quantization = _quantization(match, None if shape is None else len(shape))
         element = ("ui" if match["sign"] == "u" else "i") + match["bits"]
     element = element.removeprefix("s")
     if element in ELEMENTS:
@@ -386,6 +394,8 @@ class _Parser(Parser):
     def _parse_builtin_dense_resource_attr(self) -> Any:
         self.parse_punctuation("<")
         name = self.parse_identifier_or_str_literal()
+        if name == "__elided__":
+            return Literal(Elided(self._parse_end_of_literal()))
         if name not in self._resources:
             self.raise_error(f"the file does not hold the resource {name!r}")
         type_ = self._parse_end_of_literal()

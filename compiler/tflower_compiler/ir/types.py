@@ -30,7 +30,9 @@ ELEMENTS: dict[str, np.dtype] = {
 ELEMENT_NAMES = {dtype: name for name, dtype in ELEMENTS.items()}
 
 SPECIAL_ELEMENTS: dict[str, np.dtype] = {
+    "i2": np.dtype(np.int8),
     "i4": np.dtype(np.int8),
+    "ui4": np.dtype(np.uint8),
     "i48": np.dtype(np.int64),
     "index": np.dtype(np.int64),
     "!stablehlo.token": np.dtype(bool),

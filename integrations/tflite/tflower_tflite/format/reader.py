@@ -29,7 +29,7 @@ STATE_OPERANDS = {
 }
 """The operands that LiteRT updates in place. Our ops give their new values as further results."""
 
-_BASIC_LSTM_STATES = (1, 4)
+BASIC_LSTM_STATES = (1, 4)
 
 RANDOM_OPS = ("tfl.multinomial", "tfl.random_standard_normal", "tfl.random_uniform")
 
@@ -247,7 +247,7 @@ class _SubgraphReader:
             outputs = [output for output, operand in pairs if operand.type != RESOURCE]
             operands = [operand for operand in operands if operand.type != RESOURCE]
         is_basic = attributes.get("kernel_type") == "BASIC"
-        states = _BASIC_LSTM_STATES if is_basic else STATE_OPERANDS.get(builtin, ())
+        states = BASIC_LSTM_STATES if is_basic else STATE_OPERANDS.get(builtin, ())
         updated = [position for position in states if position < len(inputs)]
         types = [*map(self.result_type, outputs), *(operands[i].type for i in updated)]
         for key in attributes.keys() & {"out_type", "output_type"}:

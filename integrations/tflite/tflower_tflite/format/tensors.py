@@ -110,6 +110,16 @@ def constant_data(file: File, tensor: Any) -> np.ndarray | None:
     return dense
 
 
+def expanded(values: np.ndarray, sparsity: Any, shape: ir.Shape) -> np.ndarray:
+    """The dense form of a sparse tensor that comes from elsewhere than a file."""
+    dense = np.zeros(shape, values.dtype)
+    try:
+        dense[_sparse_positions(sparsity, shape, dense.size)] = values
+    except (IndexError, KeyError, ValueError):
+        raise InvalidModelError("its indices do not fit its shape") from None
+    return dense
+
+
 def packed_weight(file: File, tensor: Any) -> tuple[np.ndarray, int] | None:
     """For a large constant of under 8 bits: its bytes, as a view of the file, and those bits."""
     bits, _ = PACKED.get(ELEMENT_NAMES.get(tensor.type, ""), (0, None))

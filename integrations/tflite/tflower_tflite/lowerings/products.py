@@ -100,7 +100,8 @@ def _finish(
     """Brings the sums of each group of a convolution to the type of its result, and joins them."""
     if x.is_quantized:
         bias_type = op.get("quantized_bias_type") if bias is None else bias.dtype
-        if x.dtype == np.int16 and bias_type in (np.int8, np.int16, np.int32):
+        is_late = bias is not None and _is_added_later(bias, x)
+        if is_late or (x.dtype == np.int16 and bias_type == np.int32):
             # Such a bias makes LiteRT accumulate, and round, in 32 bits.
             totals = _in_32_bits(totals, bias, x)
         ratios = _ratios(x, weights, out, sum(total.shape[-1] for total in totals))
