@@ -29,6 +29,8 @@ def load(path: Path) -> Model:
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
     if level in ("stablehlo", "tosa"):
         from_other_tools(module)
+    elif level == "tf":
+        importlib.import_module("tflower_tf.lowerings.upstream").from_upstream(module)
     elif level == "tfl":
         importlib.import_module("tflower_tflite.rewrites.upstream").as_model(module)
     functions: dict[str, Entry] = {

@@ -15,15 +15,15 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tflower_compiler.ir.attributes import Symbol
+from tflower_compiler.ir.attributes import Literal, Symbol
 from tflower_compiler.ir.operations import Module, Op, make_op, op_class, terminator, walk
-from tflower_compiler.ir.types import NONE, UNKNOWN, Type
+from tflower_compiler.ir.types import ELEMENTS, NONE, UNKNOWN, Type
 from tflower_runtime.errors import InvalidModelError
 
 CONTROL_TYPES = ("tf_executor.control", "tf_executor.token", "tfl.control")
 """The types of control edges, which are read as `none`."""
 
-ELEMENTS = {
+QUANTIZED_ELEMENTS = {
     **{f"!tf_type.qint{bits}": f"i{bits}" for bits in (8, 16, 32)},
     **{f"!tf_type.quint{bits}": f"ui{bits}" for bits in (8, 16)},
 }
@@ -59,6 +59,14 @@ def drop_descriptions(op: Operation) -> None:
     """The region of `tfl.lstm` is a note for upstream's quantizer, and most often empty."""
     if op.name == "tfl.lstm" and op.regions:
         op.detach_region(0).drop_all_references()
+
+
+def note_elements(op: Operation, variant: str) -> None:
+    """Upstream leaves `element_dtype` to the type of a new list, as in `variant<tensor<?xf32>>`."""
+    found = re.search(r"<tensor<(?:(?:\d+|[?*])x)*(.*)>>$", variant)
+    dtype = ELEMENTS.get(found[1]) if found else None
+    if dtype is not None and op.name in ("tf.EmptyTensorList", "tf.TensorListReserve"):
+        op.attributes.setdefault("element_dtype", Literal(dtype))
 
 
 def with_stored_values(op: Operation, attributes: dict[str, Any]) -> dict[str, Any]:

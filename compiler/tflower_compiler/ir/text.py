@@ -176,7 +176,7 @@ def _value(attribute: Attribute) -> Any:
         case builtin.SymbolRefAttr():
             return Symbol(attribute.string_value())
     text = str(attribute)
-    return ELEMENTS.get(tensorflow_syntax.ELEMENTS.get(text, text), attribute)
+    return ELEMENTS.get(tensorflow_syntax.QUANTIZED_ELEMENTS.get(text, text), attribute)
 
 
 def _quantization(match: re.Match[str], rank: int | None) -> Quantization:
@@ -193,7 +193,7 @@ def _quantization(match: re.Match[str], rank: int | None) -> Quantization:
 
 def _tensor_type(shape: Sequence[int] | None, element: str) -> Type:
     quantization = None
-    element = tensorflow_syntax.ELEMENTS.get(element, element)
+    element = tensorflow_syntax.QUANTIZED_ELEMENTS.get(element, element)
     if match := _QUANTIZED.fullmatch("".join(element.split())):
         quantization = _quantization(match, None if shape is None else len(shape))
         element = ("ui" if match["sign"] == "u" else "i") + match["bits"]
@@ -266,11 +266,15 @@ class _Parser(Parser):
         self._parser_state = ParserState(_Lexer(Input(text, filename)))
         self.starts: dict[Operation, Span] = {}
         """The first token of each op, for messages."""
+        self._contents: dict[int, tuple[Type, str]] = {}
+        """By the identity of each `variant` type, that type and what it tells of its contents."""
 
     def parse_operation(self) -> Operation:
         start = self._current_token.span
         op = super().parse_operation()
         self.starts[op] = start
+        if op.results and (found := self._contents.get(id(op.results[0].type))):
+            tensorflow_syntax.note_elements(op, found[1])
         return op
 
     def parse_custom_syntax(self, name: str) -> Operation:
@@ -329,7 +333,10 @@ class _Parser(Parser):
         if has_encoding and not _BOUNDS.match(str(self.parse_attribute())):
             self.raise_error("a tensor type cannot have this encoding")
         dims = None if shape is None else [max(size, UNKNOWN) for size in shape]
-        return _tensor_type(dims, str(element))
+        type_ = _tensor_type(dims, str(element))
+        if type_.special == "!tf_type.variant":
+            self._contents[id(type_)] = type_, str(element)
+        return type_
 
     def parse_optional_type(self) -> Any:
         parsed = super().parse_optional_type()

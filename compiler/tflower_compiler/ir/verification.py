@@ -20,7 +20,7 @@ from tflower_compiler.ir.operations import Function, Module, Op, functions
 from tflower_compiler.ir.types import SPECIAL_ELEMENTS, UNKNOWN, Type
 from tflower_runtime.errors import InvalidModelError
 
-_TERMINATORS = ("return", "yield")
+_TERMINATORS = ("return", "yield", "tf.Yield")
 
 
 def verify_module(module: Module) -> None:

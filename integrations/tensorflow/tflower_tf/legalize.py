@@ -15,6 +15,7 @@ from tflower_compiler.stablehlo.dynamic_forms import StablehloSizes
 from tflower_runtime.errors import InputError, UnsupportedError
 from tflower_tf.lowerings import PATTERNS, foreign_forms
 from tflower_tf.lowerings.random_ops import declare_counters
+from tflower_tf.lowerings.upstream import from_upstream
 
 __all__ = ["RULES", "legalize_tf"]
 
@@ -58,6 +59,7 @@ def legalize_tf(
     if use_tf2xla_fallback:
         rules = replace(rules, patterns=rules.patterns | _fallback(module, device_type))
     rules = replace(rules, patterns=rules.patterns | foreign_forms.PATTERNS)
+    from_upstream(module)
     declare_counters(module)
     members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]
     left: list[ir.Failure] = []

@@ -18,6 +18,7 @@ from tflower_compiler import ir
 from tflower_compiler.ir.definitions import LSTM_INTERMEDIATES
 from tflower_compiler.ir.operations import copy_block
 from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings import upstream as tf_upstream
 from tflower_tflite.format import operators, tensors
 from tflower_tflite.format.reader import BASIC_LSTM_STATES, RESOURCE, STATE_OPERANDS
 from tflower_tflite.rewrites import resources, rewrite
@@ -29,6 +30,7 @@ _STATES = {operators.op_name(builtin): places for builtin, places in STATE_OPERA
 
 def from_upstream(module: ir.Module) -> None:
     """Changes `module` in place, as far as the passes need it."""
+    tf_upstream.from_upstream(module)
     for op in list(ir.walk(module)):
         if op.name in _ADAPTERS:
             try:
