@@ -90,7 +90,7 @@ def parse_op(parser: Any, name: str) -> Operation:
         parser.parse_optional_attr_dict()
         return make_op(name, types=[NONE])
     if parser.is_at("("):
-        return parser.parse_generic_syntax(name)  # type: ignore[no-any-return]
+        return parser.parse_generic_syntax(name)
     operands = _operands(parser)
     attributes = parser.parse_optional_properties_dict() | parser.parse_optional_attr_dict()
     results: list[Attribute] = []

@@ -393,7 +393,7 @@ class _Parser(Parser):
 
     def _parse_builtin_opaque_attr(self) -> Any:
         """Until 2022, the options of `tfl.custom` were written so."""
-        parsed = super()._parse_builtin_opaque_attr()  # type: ignore[no-untyped-call]
+        parsed = super()._parse_builtin_opaque_attr()
         if parsed.ident.data != "tfl":
             return parsed
         return Literal(bytes.fromhex(parsed.value.data.removeprefix("0x")))

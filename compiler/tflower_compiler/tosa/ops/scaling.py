@@ -58,7 +58,8 @@ def rescale(
         raise ir.Declined("a scale is outside the range of tosa.rescale")
     result = ir.Type(x.shape, dtype)
     for type_, zero_point in [(x.type, input_zero_point), (result, output_zero_point)]:
-        if zero_point and type_.dtype.itemsize > 1 and (type_.dtype, zero_point) != ("u2", 2**15):
+        is_middle = type_.dtype == np.uint16 and zero_point == 2**15
+        if zero_point and type_.dtype.itemsize > 1 and not is_middle:
             raise ir.Declined("TOSA has zero points only for 8-bit types")
     mode = "DOUBLE_ROUND" if double_round and scale32 and shift.max() > 31 else "SINGLE_ROUND"
     operands = [
