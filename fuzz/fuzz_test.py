@@ -17,8 +17,8 @@ assert CASES, "without them, pytest would only skip"
 
 
 def check(program):
-    # A program of the kind `sizes` has ten calls, each of which may be a compile elsewhere.
-    outcome = examine(program, ["cpu"] if program.kind == "sizes" else list(BACKENDS))
+    # A program of these kinds has ten calls, each of which may be a compile elsewhere.
+    outcome = examine(program, ["cpu"] if program.kind in ("sizes", "counts") else list(BACKENDS))
     assert outcome.refusal is None
     assert not outcome.findings, f"{outcome.findings} in\n{program}"
 

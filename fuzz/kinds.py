@@ -15,6 +15,7 @@ from tflower.internal import Tolerance
 KINDS = {
     "tensorflow": "fuzz.tensorflow_programs",
     "sizes": "fuzz.sized_programs",
+    "counts": "fuzz.counted_programs",
     "tflite": "fuzz.tflite_programs",
 }
 """The module for each kind. Only the worker imports it."""

@@ -72,6 +72,11 @@ def takes_symbols(backend: Backend) -> bool:
     return type(backend) is CpuBackend or isinstance(backend, TakesSymbols)
 
 
+def takes_counts(backend: Backend) -> bool:
+    """Whether its code can also find sizes in its data, and so needs no stages for them."""
+    return type(backend) is CpuBackend
+
+
 def lower_to_core(module: ir.Module) -> ir.Module:
     with folding_for(module):
         return verify_core(thread_state(convert_to_core(expand_for_core(module))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tflower_runtime.elements import Shapes
@@ -41,6 +41,21 @@ class Layout:
     table: Sequence[int]
     results: Sequence[Sequence[int]]
     arena_bytes: int
+    capacities: Sequence[int] = ()
+    """For code that counts: the entry of the table for each of the first constants.
+
+    Each is an amount of memory. Code that needs more writes that there, and fails as a wrong guess.
+    """
+    counted: Sequence[tuple[int, Sequence[int]]] = ()
+    """Each result that is only a flat buffer here, and the entries that its shape is written to."""
+
+    def grown(self, table: Sequence[int]) -> Layout | None:
+        """With room for what a failed call has asked for in its `table`, if it has."""
+        needs = [int(table[entry]) for entry in self.capacities]
+        # Doubling bounds the time of all reruns for a value that grows step by step.
+        wanted = [old if need <= old else 2 * need for need, old in zip(needs, self.constants)]
+        constants = [*wanted, *self.constants[len(wanted) :]]
+        return None if constants == [*self.constants] else replace(self, constants=constants)
 
     def fit(self, shapes: Shapes) -> Fit | None:
         """None if the code is not for inputs of these shapes."""
@@ -77,6 +92,9 @@ class Layout:
             require(operands)
             count += 1
         for places in self.conditions, self.table, *self.results, [self.arena_bytes]:
+            require(places)
+        count = len(self.table)
+        for places in self.capacities, *(entries for _, entries in self.counted):
             require(places)
 
 

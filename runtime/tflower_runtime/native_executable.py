@@ -9,7 +9,7 @@ import numpy as np
 
 from tflower_runtime import linker, native
 from tflower_runtime.elements import Shapes
-from tflower_runtime.executable import State, failed_check
+from tflower_runtime.executable import State, WrongGuess, failed_check
 from tflower_runtime.in_place import Version, successor
 from tflower_runtime.layout import Layout, with_sizes
 from tflower_runtime.support import support
@@ -17,6 +17,8 @@ from tflower_runtime.workspaces import Workspaces
 
 _Outcome = list[np.ndarray] | int
 """The results, or the number of the check that failed, or 0 if the workspace cannot serve."""
+_MOST_CAPACITY = 1 << 32
+"""A call that asks for more is left to stages, which hold each tensor to the limits and name it."""
 
 
 class NativeExecutable:
@@ -39,6 +41,8 @@ class NativeExecutable:
         first_written = len(self._forms) - len(self._written)
         self._journals = {n: first_written + self._written.index(n) for n in signature.in_place}
         """For each variable in place, the result that its journal stands in for."""
+        self._roomiest = [signature.layout]
+        """The layout with the capacities that calls have needed. All fitted copies share it."""
 
     @property
     def held_bytes(self) -> dict[Hashable, int]:
@@ -51,11 +55,20 @@ class NativeExecutable:
 
     def for_shapes(self, shapes: Shapes) -> NativeExecutable | None:
         """Of code for many sizes: the same code, ready for inputs of `shapes` if it takes them."""
-        layout = self.program.signature.layout
-        if layout is None or (fit := layout.fit(shapes)) is None:
+        [layout] = self._roomiest
+        if layout is None or (fitted := self._fitted(layout, shapes)) is None:
             return None
-        fitted = object.__new__(NativeExecutable)
-        vars(fitted).update(vars(self))
+        return _Counting(fitted, layout, shapes) if layout.capacities else fitted
+
+    def _copy(self) -> NativeExecutable:
+        copy = object.__new__(NativeExecutable)
+        vars(copy).update(vars(self))
+        return copy
+
+    def _fitted(self, layout: Layout, shapes: Shapes) -> NativeExecutable | None:
+        if (fit := layout.fit(shapes)) is None:
+            return None
+        fitted = self._copy()
         fitted._forms = tuple(zip(fit.results, (dtype for _, dtype in self._forms), strict=True))
         fitted._code = self._code.copy()
         fitted._code[-1] = fit.arena_bytes
@@ -130,3 +143,39 @@ class NativeExecutable:
             message = with_sizes(signature.messages[outcome - 1], *self._sizes)
             raise failed_check(message, outcome in signature.guesses)
         return outcome
+
+
+class _Counting(NativeExecutable):
+    """Fitted code that finds sizes in its data. A call that outgrows its memory runs again."""
+
+    def __init__(self, fitted: NativeExecutable, layout: Layout, shapes: Shapes) -> None:
+        vars(self).update(vars(fitted))
+        self._shapes, self._latest = shapes, (layout, fitted)
+
+    def run(
+        self, inputs: Sequence[np.ndarray], state: State, forms: tuple[Any, ...] = ()
+    ) -> list[np.ndarray]:
+        return self.run_reusing(inputs, state, ())
+
+    def run_reusing(
+        self, inputs: Sequence[np.ndarray], state: State, donated: Container[int]
+    ) -> list[np.ndarray]:
+        while True:
+            layout, fitted = self._latest
+            # The code writes to its table, and other threads may be running it.
+            own, table = fitted._copy(), fitted._sizes[0].copy()
+            own._sizes = (table,)
+            try:
+                results = own.run_reusing(inputs, state, donated)
+                break
+            except WrongGuess:
+                if (grown := layout.grown(table.tolist())) is None:
+                    raise
+                if max(grown.constants[: len(grown.capacities)]) > _MOST_CAPACITY:
+                    raise
+                if (refitted := self._fitted(grown, self._shapes)) is None:
+                    raise
+                self._roomiest[0], self._latest = grown, (grown, refitted)
+        for number, entries in layout.counted:
+            results[number].resize([table[entry] for entry in entries], refcheck=False)
+        return results

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tflower._loading.building import build_module
 from tflower._loading.sources import Source
+from tflower_compiler import pipeline
 
 VECTOR = tf.TensorSpec([None], tf.float32)
 
@@ -69,7 +70,8 @@ def listed(x):
 @pytest.mark.parametrize(
     "python", [masked, distinct, suppressed, prefixes, grown, printed, ragged, filled, listed]
 )
-def test_new_sizes_compile_nothing(python):
+def test_new_sizes_compile_nothing(python, monkeypatch):
+    monkeypatch.setattr(pipeline, "takes_counts", lambda backend: False)
     function = tf.function(python, input_signature=[VECTOR])
     levels, random = [], np.random.default_rng(0)
     module = build_module(Source.of(function), "cpu", observe=lambda at, _: levels.append(at))

@@ -97,6 +97,8 @@ class Generalizer(Generic[_Code]):
         """
         self._declared, self._build, self._is_served = declared, build, is_served
         self._known = self._before = _Experience()
+        self.skips_fixed = False
+        """For a function that has symbols anyway, so that code for one shape would be no faster."""
 
     def note(self, shapes: Shapes) -> None:
         """For shapes that have code from elsewhere, so that the next ones are not the first."""
@@ -145,7 +147,7 @@ class Generalizer(Generic[_Code]):
         known = self._known
         if known.versions >= _MOST_VERSIONS or known.misses >= _MOST_MISSES:
             return False
-        return any(self._could_share(shapes, others) for others in known.shapes[1:])
+        return self.skips_fixed or any(self._could_share(shapes, x) for x in known.shapes[1:])
 
     def _could_share(self, shapes: Shapes, others: Shapes) -> bool:
         if list(map(len, shapes)) != list(map(len, others)):

@@ -10,11 +10,12 @@ import logging
 import weakref
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tflower._staging.context import BackendConversion, StagingContext
+from tflower._staging.counting import keeping_counts, with_counts
 from tflower._staging.covering import cover
 from tflower._staging.custom_ops import custom_steps
 from tflower._staging.generalizing import Generalizer
@@ -40,9 +41,16 @@ from tflower_runtime.saved_code import Versions
 
 _LOG = logging.getLogger("tflower")
 
-_Legalized = tuple[ir.Function | None, list[ir.Failure]]
-
 _ACCESSES = (ir.variables.LOAD, ir.variables.STORE)
+
+
+class _Legalized(NamedTuple):
+    function: ir.Function | None
+    """If all of it converts."""
+    failures: Sequence[ir.Failure] = ()
+    """Those that no stage can overcome."""
+    is_dynamic: bool = False
+    """Whether it takes counts or stages, whatever the shapes."""
 
 
 class _Compiler:
@@ -169,6 +177,11 @@ class _General:
     ready: Ready
     whole: General
 
+    @classmethod
+    def of(cls, shapes: Shapes, specialized: _Specialized) -> _General:
+        hints = tuple(tuple(map(sizes.hint, shape)) for shape in shapes)
+        return cls(hints, specialized.ready, cast(General, specialized.whole))
+
     def for_shapes(self, shapes: Shapes) -> Ready | None:
         fitted = self.whole.for_shapes(shapes)
         if fitted is None:
@@ -205,6 +218,7 @@ class Specializer:
         self._general: tuple[_General, ...] = ()
         """It is replaced and never changed, since calls take no lock."""
         self._may_generalize = pipeline.takes_symbols(backend)
+        self._takes_counts = pipeline.takes_counts(backend)
         self._saved = [
             code.program.signature.layout or domain_of(shapes)
             for shapes, code in saved
@@ -220,7 +234,7 @@ class Specializer:
         if all(type_.is_static for type_ in types):
             shapes = tuple(type_.shape for type_ in types)
             self._checked = {shapes: self._legalize(*shapes)}
-            return self._checked[shapes][1]
+            return [*self._checked[shapes].failures]
         return without_lowering(self._context, [self._function.body.block])
 
     def ready(self, shapes: Shapes) -> Ready:
@@ -229,6 +243,11 @@ class Specializer:
             return known
         with compiling():
             ready = self._known(shapes) or self._generalize(shapes) or self._for_all_shapes
+            if not (ready or self._generalizer.skips_fixed or self._is_static):
+                self._checked = {shapes: self._checked.get(shapes) or self._legalize(*shapes)}
+                if self._checked[shapes].is_dynamic and self._may_count:
+                    self._generalizer.skips_fixed = True
+                    ready = self._generalize(shapes)
             return ready or self._compile(*shapes).ready
 
     def prepare(self, spans: Spans) -> Shapes | None:
@@ -261,13 +280,13 @@ class Specializer:
     def is_whole(self, shapes: Shapes) -> bool | None:
         try:
             self._checked = {shapes: self._legalize(*shapes)}
-            function, failures = self._checked[shapes]
+            function, failures, is_dynamic = self._checked[shapes]
             if failures:
                 raise ir.unsupported_error(failures)
         except (InputError, *MODEL_ERRORS) as error:
             self._refusal = self._refusal or error
             return None
-        return function is not None if function or self._for_all_shapes else None
+        return bool(function) or (not self._for_all_shapes if is_dynamic else None)
 
     def compiled(self) -> list[tuple[Shapes, Executable]]:
         """Each version that needs no stages, with the shapes that it was compiled for."""
@@ -308,29 +327,32 @@ class Specializer:
 
     def _compile_general(self, shapes: Shapes) -> _General | None:
         """None if anything goes wrong: the code for one shape then runs, or says what is amiss."""
-        conversion = BackendConversion(self._context)
         try:
-            types = list(map(ir.Type, shapes, self._dtypes))
-            function = conversion.run(self._function, types)
-            if left := self._left(conversion, types):
-                if not any(lasting(self._context, failure) for failure in left):
-                    # Code for one shape may unroll what stages can do for all.
-                    self._for_all_shapes = self._in_stages()
-                    self._context.variation.is_seen = True
-                raise ir.unsupported_error(conversion.failures)
-            if _has_strings(function):
-                return None
-            specialized = self._specialized(function)
+            specialized = self._on_symbols(list(map(ir.Type, shapes, self._dtypes)))
         except Exception:
             name = self._function.sym_name.data
             _LOG.debug("%s gets no code for the shapes %s", name, shapes, exc_info=True)
             return None
-        hints = tuple(tuple(map(sizes.hint, shape)) for shape in shapes)
-        self._general += (_General(hints, specialized.ready, cast(General, specialized.whole)),)
-        garbage = _constant_bytes(function, self._context.module)
-        del function, conversion
-        reclaiming.note_garbage(garbage)
+        if specialized is None:
+            return None
+        self._general += (_General.of(shapes, specialized),)
         return self._general[-1]
+
+    def _on_symbols(self, types: Sequence[ir.Type]) -> _Specialized | None:
+        if not self._generalizer.skips_fixed:
+            conversion = BackendConversion(self._context)
+            function = conversion.run(self._function, types)
+            if not (left := self._left(conversion, types)):
+                specialized = None if _has_strings(function) else self._specialized(function)
+                garbage = _constant_bytes(function, self._context.module)
+                del function, conversion
+                reclaiming.note_garbage(garbage)
+                return specialized
+            if any(lasting(self._context, failure) for failure in left):
+                raise ir.unsupported_error(conversion.failures)
+        # Code for one shape may unroll what counts or stages can do for all.
+        self._context.variation.is_seen = True
+        return self._counting(types)
 
     def _left(self, conversion: ir.Conversion, types: Sequence[ir.Type]) -> list[ir.Failure]:
         """An op that gave only its declared shape is gone, but resizing may have changed that."""
@@ -342,7 +364,6 @@ class Specializer:
             raise InputError(f"{resized}. The model does not resize so: {misfit}") from None
 
     def _legalize(self, *shapes: ir.Shape) -> _Legalized:
-        """The whole function if it converts, and the failures that no stage can overcome."""
         types = list(map(ir.Type, shapes, self._dtypes))
         conversion = BackendConversion(self._context)
         try:
@@ -354,22 +375,44 @@ class Specializer:
             if self._is_static and not conversion.failures:
                 raise
             # The fault may lie in a branch that no call takes. Stages tell, and blame the call.
-            return None, []
+            return _Legalized(None)
         left = self._left(conversion, types)
         if not left and not _has_strings(function):
-            return function, []
+            return _Legalized(function)
         failures = [part for failure in left for part in lasting(self._context, failure)]
-        self._for_all_shapes = None if failures else self._in_stages()
-        return None, failures
+        self._for_all_shapes = None if failures or self._may_count else self._in_stages()
+        return _Legalized(None, failures, is_dynamic=not failures)
+
+    @functools.cached_property
+    def _may_count(self) -> bool:
+        ops = self._context.planner.reachable_ops([self._function.body.block])
+        is_on_host = _has_strings(self._function) or any(map(self._context.is_host_step, ops))
+        return self._takes_counts and not is_on_host
+
+    def _counting(self, types: Sequence[ir.Type]) -> _Specialized | None:
+        """One executable that finds its sizes in the data. Failing that, stages take all shapes."""
+        try:
+            if self._may_count and not self._for_all_shapes:
+                with keeping_counts():
+                    return self._specialized(with_counts(self._context, self._function, types))
+        except Exception:
+            _LOG.debug("%s runs in stages", self._function.sym_name.data, exc_info=True)
+        self._for_all_shapes = self._in_stages()
+        return None
 
     def _compile(self, *shapes: ir.Shape) -> _Specialized:
         checked = self._checked.pop(shapes, None)
-        function, failures = checked or self._legalize(*shapes)
+        function, failures, is_dynamic = checked or self._legalize(*shapes)
         if failures:
             self._generalizer.forget(shapes)
             raise ir.unsupported_error(failures)
         if function is None:
-            self._kept.put(shapes, specialized := _Specialized(self._in_stages()))
+            counting = is_dynamic and self._counting(list(map(ir.Type, shapes, self._dtypes)))
+            if counting and (ready := _General.of(shapes, counting).for_shapes(shapes)):
+                specialized = _Specialized(ready, counting.whole)
+            else:
+                specialized = _Specialized(self._in_stages())
+            self._kept.put(shapes, specialized)
             return specialized
         try:
             specialized, is_first = self._specialized(function), not self._kept.items()
@@ -387,7 +430,8 @@ class Specializer:
 
     def _specialized(self, function: ir.Function) -> _Specialized:
         has_state = any(op.name in _ACCESSES for op in ir.walk(function))
-        guesses = any(op.get("is_guess") for op in ir.walk(function) if op.name == core.CHECK)
+        checks = (op for op in ir.walk(function) if op.name == core.CHECK)
+        guesses = ir.counts_of(function) or any(op.get("is_guess") for op in checks)
         whole = self._compiler.executable(function)
         if not guesses:
             return _Specialized(Ready(whole, has_state), whole)

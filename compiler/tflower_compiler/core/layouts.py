@@ -109,14 +109,18 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def place(
-    base: Tensor, part: Tensor, starts: Sequence[Expr | int], steps: Sequence[int] | None = None
+    base: Tensor,
+    part: Tensor,
+    starts: Sequence[Expr | int],
+    steps: Sequence[int] | None = None,
+    valid: Expr = expr.TRUE,
 ) -> Tensor:
-    """`base` with `part` written at `starts`, which must keep it inside."""
+    """`base` with `part` written at `starts`, which must keep it inside if it is `valid`."""
     axes = list(zip(starts, steps or [1] * base.rank, strict=True))
 
     def update(*index: Expr) -> Update:
         target = [i * step + start for i, (start, step) in zip(index, axes, strict=True)]
-        return Update(target, part[index])
+        return Update(target, part[index], valid)
 
     return scatter(base, part.shape, update)
 

@@ -32,6 +32,27 @@ One that `is_guess` guards a size that was guessed, and raises `WrongGuess`. Exp
 """
 
 
+MEASURE = "tflower.measure"
+RESERVE = "tflower.reserve"
+RESIZE = "tflower.resize"
+"""These three mean what their namesakes in `core` do."""
+
+
+@TO_CORE.lowers(MEASURE)
+def measure(count: Tensor, *, size: int) -> None:
+    ir.emit_many(tensors.MEASURE, [count], [], {"size": size})
+
+
+@TO_CORE.lowers(RESERVE)
+def reserve(*, size: int, capacity: int) -> None:
+    ir.emit_many(tensors.RESERVE, [], [], {"size": size, "capacity": capacity})
+
+
+@TO_CORE.lowers(RESIZE)
+def resize(x: Tensor, *, op: ir.Op) -> ir.Value:
+    return ir.emit(tensors.RESIZE, [x], op.types[0])
+
+
 @TO_CORE.lowers(CHECK)
 def check(condition: Tensor, *, message: str, is_guess: bool = False) -> None:
     flat = tensors.view(condition, [condition.size])

@@ -40,8 +40,8 @@ class _Open:
         return bool(self.settle())
 
 
-class _Rounded(Exception):
-    """A float depends on sizes in a way that no polynomial says, so only a run can tell it."""
+class _Untold(Exception):
+    """Only a run can tell a value: a float that no polynomial says, or a comparison of counts."""
 
 
 def follows_from_sizes(value: ir.Value) -> bool:
@@ -75,7 +75,7 @@ def run_on_sizes(block: ir.Block, arguments: Sequence[np.ndarray]) -> list[np.nd
         elif op.name in (MAP, SCATTER):
             try:
                 result = _run_kernel(op, values)
-            except _Rounded:
+            except _Untold:
                 return None
         else:
             return None
@@ -142,7 +142,7 @@ def _converted(node: Expr, value: Any) -> Any:
         if result is not None and (new.is_float or _holds(new, result)):
             return result
         if new.is_float:
-            raise _Rounded
+            raise _Untold
     convert = expr.cast if node.op == "cast" else expr.bitcast
     [result] = expr.evaluate([convert(expr.const(_number(value), old), new)], [], {})
     return result.item()
@@ -173,7 +173,7 @@ def _apply(op: str, type_: expr.Scalar, *args: Any) -> Any:
             return _compare(op, *dividends)
         if (result := size_fractions.apply(op, type_, *args)) is not None:
             return result
-        raise _Rounded
+        raise _Untold
     elif sizes.any_symbolic(args):
         if op in _COMPARISONS:
             return _compare(op, *args)
@@ -191,7 +191,11 @@ def _compare(op: str, left: int, right: int) -> Any:
         if sizes.is_at_most(least, (a - b) * sign):
             signs -= {-sign, *([0] * least)}
     outcomes = {_COMPARISONS[op](sign, 0) for sign in signs}
-    return outcomes.pop() if len(outcomes) == 1 else _Open(lambda: _COMPARISONS[op](left, right))
+    if len(outcomes) == 1:
+        return outcomes.pop()
+    if sizes.counts_in([left, right]):
+        raise _Untold
+    return _Open(lambda: _COMPARISONS[op](left, right))
 
 
 def tensor_of(values: Sequence[int], type_: ir.Type) -> tensors.Tensor:

@@ -8,6 +8,9 @@
 | `core.map` | an expression at each index, which may hold reductions and contractions |
 | `core.scatter` | its first operand with some elements overwritten or combined |
 | `core.check` | none: the call fails with `message` unless the scalar operand is true |
+| `core.measure` | none: from here to the end of the region, the symbol `size` is the operand |
+| `core.reserve` | none: the call starts again with a larger `capacity` if `size` is above it |
+| `core.resize` | as many of its operand's first elements as both have, and then any |
 | `core.if` | what one of its two regions yields |
 | `core.while` | the carried values, once the first region yields false |
 
@@ -34,6 +37,9 @@ CONSTANT = "core.constant"
 EMPTY = "core.empty"
 VIEW = "core.view"
 CHECK = "core.check"
+MEASURE = "core.measure"
+RESERVE = "core.reserve"
+RESIZE = "core.resize"
 IF = "core.if"
 WHILE = "core.while"
 YIELD = "core.yield"

@@ -26,7 +26,7 @@ Memory is no limit here, since lowerings make tensors that are never stored.
 _CONDITION = [ir.Type((), bool)]
 _REGIONS = {tensors.IF: 2, tensors.WHILE: 2}
 _WITHOUT_OPERANDS = (tensors.CONSTANT, tensors.EMPTY)
-_WITH_ONE_RESULT = (MAP, SCATTER, tensors.VIEW, *_WITHOUT_OPERANDS)
+_WITH_ONE_RESULT = (MAP, SCATTER, tensors.VIEW, tensors.RESIZE, *_WITHOUT_OPERANDS)
 
 
 def verify_core(module: ir.Module) -> ir.Module:
@@ -101,6 +101,13 @@ def _verify_op(op: ir.Op, sound: set[Any]) -> None:
         case tensors.CHECK:
             attribute(op, "message", str)
             require(operands == _CONDITION and not types, "it takes one truth value")
+        case tensors.MEASURE:
+            is_count = sizes.counts_in([op["size"]]) and operands == [ir.Type((), np.int64)]
+            require(is_count and not types, "it takes one int64 for a size that depends on data")
+        case tensors.RESERVE:
+            require(sizes.is_capacity(op["capacity"]), "it has no capacity")
+        case tensors.RESIZE:
+            require([x.dtype for x in operands] == [types[0].dtype], "it changes the type")
         case tensors.IF:
             require(operands == _CONDITION, "it takes one truth value")
             for block in op.blocks:

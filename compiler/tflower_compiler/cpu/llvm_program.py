@@ -5,19 +5,22 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
 from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register, integer
+from tflower_compiler.cpu.llvm_counts import Counter
 from tflower_compiler.cpu.llvm_dispatches import ARENA, DispatchTable, Place
 from tflower_compiler.cpu.llvm_kernels import ZEROS, ZEROS_BYTES, kernel_text, task_count
 from tflower_compiler.cpu.llvm_sizes import RUN_SOME, RUN_SOME_TEXT, size_value, table_entry
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.cpu.weights import Constants
-from tflower_compiler.expr.sizes import hint, is_symbolic, typical
+from tflower_compiler.expr.sizes import counts_in, hint, is_symbolic, typical
 from tflower_compiler.loops import program
+from tflower_compiler.loops.late_sizes import LateSizes
 from tflower_compiler.loops.layouts import layout_of
 from tflower_runtime import float_mode, journal, native
 
@@ -60,6 +63,7 @@ class ProgramEmitter:
         self._guesses: list[int] = []
         self._in_place = program.variables_in_place(function)
         self._reusable: list[tuple[int, int]] = []
+        self._late = LateSizes(function, native.ALIGNMENT)
         flushes = ir.flushes_subnormals(function)
         self._mode = integer(float_mode.mode_for(target.triple, flushes))
         functions = [
@@ -128,7 +132,7 @@ class ProgramEmitter:
                     self._places[op.results[0]] = Place.of_caller(len(block.args) + op["number"])
 
     def _pointer(self, buffer: ir.SSAValue) -> str:
-        if self._in_loop is not None:
+        if self._in_loop is not None and not counts_in(ir.type_of(buffer).shape):
             return self._in_loop[buffer]
         place = self._places[buffer]
         if place.base == ARENA and self._sizes is not None:
@@ -185,16 +189,31 @@ class ProgramEmitter:
                 case program.KEEP:
                     self._keep(op)
                 case program.CHECK:
-                    self.messages.append(op["message"])
-                    if op.get("is_guess"):
-                        self._guesses.append(len(self.messages))
-                    self._return_unless(self._is_set(op.operands[0]), len(self.messages))
+                    status = self._status(op["message"], op.get("is_guess", False))
+                    self._return_unless(self._is_set(op.operands[0]), status)
+                case program.MEASURE:
+                    self._counter.measure(op["size"], self._pointer(op.operands[0]))
+                case program.RESERVE:
+                    self._counter.reserve(op["size"], op["capacity"])
                 case program.IF:
                     self._if(op)
                 case program.WHILE:
                     self._while(op)
                 case _ if op.name == LAP:
                     self._lap(op)
+
+    def _status(self, message: str, is_guess: bool) -> int:
+        self.messages.append(message)
+        if is_guess:
+            self._guesses.append(len(self.messages))
+        return len(self.messages)
+
+    @functools.cached_property
+    def _counter(self) -> Counter:
+        assert self._sizes is not None
+        status = self._status("a size that depends on data is not as the code assumed", True)
+        require = functools.partial(self._return_unless, status=status)
+        return Counter(self._builder, self._sizes, self._late, require)
 
     def _lap(self, op: ir.Op) -> None:
         builder, table = self._builder, self._pointer(op.operands[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tflower_compiler.cpu.llvm_builder import FunctionBuilder, Register, integer
 from tflower_compiler.expr import sizes
@@ -36,7 +36,12 @@ def table_entry(builder: FunctionBuilder, table: Register, number: int) -> Regis
     return builder.pure("i64", f"load i64, {address}", address)
 
 
-def size_value(builder: FunctionBuilder, table: Register, size: int) -> Register:
+def size_value(
+    builder: FunctionBuilder,
+    table: Register,
+    size: int,
+    multiply: Callable[[Register, Register], Register] | None = None,
+) -> Register:
     def of_symbol(symbol: sizes.Symbol) -> Register:
         return table_entry(builder, table, symbol.scope.symbols.index(symbol))
 
@@ -45,7 +50,9 @@ def size_value(builder: FunctionBuilder, table: Register, size: int) -> Register
             return builder.intrinsic("smax", left, right)
         if op == "floordiv":
             return floor_divided(builder, left, right)
-        return builder.binary(op, left, right)
+        return (
+            multiply(left, right) if multiply and op == "mul" else builder.binary(op, left, right)
+        )
 
     return sizes.computed(size, integer, of_symbol, apply)
 

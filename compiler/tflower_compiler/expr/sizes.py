@@ -56,6 +56,12 @@ class Scope:
         self.symbols: list[Symbol] = []
         self.guards: dict[Size, None] = {}
         """None of these may be negative."""
+        self.counts: set[Symbol] = set()
+        """The symbols that code finds in its data as it runs. Their hints are made up."""
+        self.capacities: list[Symbol] = []
+        """Those that the runtime chooses, and raises when a loop's value outgrows one."""
+        self.differences: list[Size] = []
+        """The sizes that were assumed not to be zero, in their order."""
         self.is_guarding = False
         self._atoms: dict[Any, Atom] = {}
         self._sizes: dict[frozenset[tuple[_Monomial, int]], Size] = {}
@@ -104,6 +110,7 @@ class Scope:
 
     def assume_nonzero(self, size: Size) -> None:
         """Makes the code valid only where `size`, as at the hints, is not zero."""
+        self.differences.append(size)
         positive = size if size.hint > 0 else -size
         self.assume(positive - 1 if is_at_most(0, positive) else size * size - 1)
 
@@ -394,6 +401,15 @@ def any_symbolic(values: Iterable[object]) -> bool:
 
 def symbols_of(values: Iterable[int]) -> frozenset[Symbol]:
     return frozenset().union(*(value.symbols for value in values if is_symbolic(value)))
+
+
+def counts_in(values: Iterable[int]) -> set[Symbol]:
+    """The symbols of `values` that depend on data."""
+    return {symbol for symbol in symbols_of(values) if symbol in symbol.scope.counts}
+
+
+def is_capacity(size: int) -> bool:
+    return is_symbolic(size) and any(size is symbol.size for symbol in size.scope.capacities)
 
 
 def need_numbers(values: Iterable[int]) -> None:

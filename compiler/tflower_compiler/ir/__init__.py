@@ -47,6 +47,7 @@ from tflower_compiler.ir.failures import (
     unsupported_error,
 )
 from tflower_compiler.ir.operations import (
+    COUNTS,
     FLUSHES_SUBNORMALS,
     Function,
     Module,
@@ -57,6 +58,7 @@ from tflower_compiler.ir.operations import (
     captured_by,
     copy_block,
     copy_op,
+    counts_of,
     declarations,
     declare_effects,
     flushes_subnormals,
@@ -100,6 +102,7 @@ from tflower_compiler.ir.unknown_sizes import SizeWriter, convert_for_any_size, 
 from tflower_compiler.ir.verification import verify_module, verify_op, verify_type
 
 __all__ = [
+    "COUNTS",
     "ELEMENT_NAMES",
     "FLUSHES_SUBNORMALS",
     "NONE",
@@ -148,6 +151,7 @@ __all__ = [
     "convert_module",
     "copy_block",
     "copy_op",
+    "counts_of",
     "current_builder",
     "current_conversion",
     "declarations",

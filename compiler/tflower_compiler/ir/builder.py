@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
+from tflower_compiler.expr.sizes import same
 from tflower_compiler.ir.operations import Op, make_op, type_of
 from tflower_compiler.ir.types import Shape, Type
 
@@ -48,6 +49,11 @@ class Value:
     @property
     def size(self) -> int:
         return type_of(self.ssa).size
+
+    @property
+    def is_empty(self) -> bool:
+        """For certain. Unlike `size == 0` it adds no guard, so the other way must take 0 too."""
+        return same(self.size, 0)
 
     @property
     def producer(self) -> Op | None:

@@ -39,6 +39,7 @@ from tflower_compiler.ir.operations import (
     argument_types,
     attributes_of,
     body_ops,
+    counts_of,
     declarations,
     functions,
     is_public,
@@ -165,7 +166,7 @@ class Conversion(Builder):
         source = function.body.block
         plain = [type_.with_quantization(None) for type_ in types or argument_types(function)]
 
-        self.expect(plain)
+        self.expect([*plain, Type(counts_of(function), bool)])
 
         def body(*arguments: Value) -> list[Value]:
             return [_as_value(result) for result in self.inline(source, arguments, partial=True)]
@@ -288,6 +289,10 @@ class Conversion(Builder):
         array = self._sizes[value.ssa]
         is_plain = array is not None and not sizes.any_symbolic(array.flat)
         return array.astype(value.dtype) if array is not None and is_plain else array
+
+    def needed_sizes(self, value: Value, what: str) -> np.ndarray | None:
+        """As `known_sizes`, for a lowering that cannot do without, so that counting them pays."""
+        return self.known_sizes(value, what)
 
     @property
     def assumptions(self) -> Hashable:
@@ -618,12 +623,16 @@ def keeps_weight(value: Value) -> bool:
 
 def require_constant(value: Value, what: str) -> np.ndarray:
     """As a `Constant` parameter, for a value that a lowering computed itself."""
-    return require_sizes(value, what).astype(value.dtype, copy=False)
+    array = _required(current_conversion().known_sizes(value, what), value, what)
+    return array.astype(value.dtype, copy=False)
 
 
 def require_sizes(value: Value, what: str) -> np.ndarray:
     """As `require_constant`, but symbolic sizes stay so, as with `known_sizes`."""
-    array = current_conversion().known_sizes(value, what)
+    return _required(current_conversion().needed_sizes(value, what), value, what)
+
+
+def _required(array: np.ndarray | None, value: Value, what: str) -> np.ndarray:
     if array is None:
         raise NotConstant(f"{what} must be constant", [value])
     return array

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from tflower_compiler.expr.sizes import is_at_most
 from tflower_runtime.elements import UNKNOWN
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 
@@ -51,7 +52,7 @@ def check_shape(shape: Sequence[int], what: str) -> None:
         raise UnsupportedError(f"{what} has rank {len(shape)}, and the limit is {RANK}")
     if any(size < UNKNOWN for size in shape):
         raise InvalidModelError(f"{what} has the shape {list(shape)}")
-    if math.prod(size for size in shape if size > 0) > ELEMENTS:
+    if math.prod(size for size in shape if not is_at_most(size, 0)) > ELEMENTS:
         raise UnsupportedError(
             f"{what} has the shape {list(shape)}, and the limit is {ELEMENTS:,} elements"
         )

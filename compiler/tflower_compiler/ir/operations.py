@@ -22,6 +22,8 @@ from tflower_runtime.errors import InvalidModelError
 Module = ModuleOp
 Function = FuncOp
 
+COUNTS = "tflower.counts"
+"""An attribute of a function, whose arguments' shapes do not show such symbols."""
 FLUSHES_SUBNORMALS = "tflower.flushes_subnormals"
 """Marks a function whose float arithmetic reads and gives zero in place of subnormal numbers."""
 
@@ -281,6 +283,11 @@ def result_types(function: Function) -> list[Type]:
 
 
 def scope_of(function: Function) -> sizes.Scope | None:
-    """That of the symbols in the shapes of its arguments, if there are any."""
-    shapes = (type_.shape_if_ranked or () for type_ in argument_types(function))
-    return sizes.scope_of(size for shape in shapes for size in shape)
+    """That of the symbols in the shapes of its arguments, and of its counts, if there are any."""
+    shapes = [type_.shape_if_ranked or () for type_ in argument_types(function)]
+    return sizes.scope_of(size for shape in [*shapes, counts_of(function)] for size in shape)
+
+
+def counts_of(function: Function) -> tuple[int, ...]:
+    """The sizes that it finds in its data."""
+    return cast("tuple[int, ...]", attributes_of(function).get(COUNTS, ()))

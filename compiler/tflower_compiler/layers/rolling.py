@@ -58,6 +58,8 @@ def _pure_function(module: ir.Module) -> ir.Function | None:
     has_calls = any(op.name == "func.call" for op in ops)
     if len(ops) < _FEWEST_OPS or has_calls or any(op.parent is not block for op in accesses):
         return None
+    if ir.counts_of(function):
+        return None
     if accesses:
         function = _like(function, ir.copy_block(block, {}))
         thread_state(ir.make_module([*(op.clone() for op in ir.declarations(module)), function]))

@@ -69,13 +69,13 @@ def _place(
 
 
 def stacking(
-    lifetimes: Sequence[Lifetime], offsets: Sequence[int]
+    lifetimes: Sequence[Lifetime], heights: Sequence[tuple[int, int]]
 ) -> list[tuple[int, tuple[int, ...]]]:
-    """A plan that holds for other sizes too: the buffers from the lowest up.
+    """A plan that holds for other sizes too: the buffers in the order of their `heights`.
 
     Each comes with the places, in this list, of those that it must start after.
     """
-    order = sorted(range(len(lifetimes)), key=offsets.__getitem__)
+    order = sorted(range(len(lifetimes)), key=heights.__getitem__)
     ordered, stack = [lifetimes[number] for number in order], []
     below: list[set[int]] = []
     for place, (_, first, last) in enumerate(ordered):

@@ -10,6 +10,8 @@ The module holds a `loops.kernel` for each distinct kernel (see `statements`), a
 | `loops.dispatch` | runs `kernel` on its operands: `out`, then `in0`, `in1`, ... |
 | `loops.keep` | notes in a variable's journal the runs of `length` bytes at some offsets, or all |
 | `loops.check` | fails the call with `message` unless its operand's first byte is set |
+| `loops.measure` | as in `core`. It then places the buffers that depend on it (`late_sizes`) |
+| `loops.reserve` | as in `core` |
 | `loops.if`, `loops.while` | as in `core`, but carrying nothing |
 
 A buffer is just bytes: each kernel loads from it whatever type it needs.
@@ -31,9 +33,10 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input_name, inputs_of
 from tflower_compiler.core.state import state_names
-from tflower_compiler.expr.sizes import typical
+from tflower_compiler.expr.sizes import minimum, same, typical
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.arena import Lifetime, plan_arena, stacking
+from tflower_compiler.loops.count_order import CountOrder
 from tflower_compiler.loops.overwrites import overwritten_runs
 from tflower_compiler.loops.storage import Storage, StoragePlan, in_place_plan
 
@@ -44,6 +47,8 @@ OUTPUT = "loops.output"
 DISPATCH = "loops.dispatch"
 KEEP = "loops.keep"
 CHECK = "loops.check"
+MEASURE = "loops.measure"
+RESERVE = "loops.reserve"
 IF = "loops.if"
 WHILE = "loops.while"
 CALL = "loops.call"
@@ -112,6 +117,7 @@ class _Program:
         self._buffers: dict[Storage, ir.Value] = {}
         self._declarations: list[ir.Op] = []
         self._table: ir.Value | None = None
+        self._counts = CountOrder()
 
     def build(self, alignment: int) -> ir.Function:
         source, scope = self._function.body.block, ir.scope_of(self._function)
@@ -144,7 +150,8 @@ class _Program:
             for op, offset in zip(ops, offsets, strict=True):
                 ir.set_attribute(op, "offset", offset)
         else:
-            stack = stacking(lifetimes, offsets)
+            levels = [self._counts.level([op.types[0].nbytes]) for op in ops]
+            stack = stacking(lifetimes, list(zip(levels, offsets, strict=True)))
             for number, after in stack:
                 ir.set_attribute(ops[number], "after", after)
             others = [op for op in self._declarations if op.name != SCRATCH]
@@ -187,6 +194,7 @@ class _Program:
         buffers = [self._buffer(place) for place in (*op.results, *op.operands)]
         if self._storage(op.results[0]) in self._variables:
             ir.emit_many(KEEP, buffers[:1], [], {})
+        self._counts.require(None, (buffer.shape for buffer in buffers))
         table = [self._table] if op.get("sized") and self._table is not None else []
         ir.emit_many(DISPATCH, [*buffers, *table], [], {"kernel": op["kernel"]})
 
@@ -205,6 +213,7 @@ class _Program:
 
     def _emit_dispatch(self, kernel: Kernel, buffers: Sequence[ir.Value], **marks: bool) -> None:
         is_sized = kernel.is_sized
+        self._counts.require(kernel, (buffer.shape for buffer in buffers))
         if kernel not in self._kernels:
             inputs = len(buffers) - 1 + is_sized
             attributes = {"sym_name": f"kernel{len(self._kernels)}", "inputs": inputs}
@@ -224,6 +233,11 @@ class _Program:
         elif size:
             self._dispatch(_copy_kernel(size), [destination, source])
 
+    def _resize(self, op: ir.Op) -> None:
+        source, [result] = ir.type_of(op.operands[0]), op.types
+        if not same(size := minimum(source.size, result.size) * source.dtype.itemsize, 0):
+            self._dispatch(_copy_kernel(size), [*op.results, *op.operands])
+
     def _lower(self, block: ir.Block) -> None:
         for op in [*ir.body_ops(block), ir.terminator(block)]:
             ir.current_builder().node, self._step = op.node, self._plan.step_of(op)
@@ -235,6 +249,14 @@ class _Program:
                 self._call(op)
             elif op.name == tensors.CHECK:
                 ir.emit_many(CHECK, [self._buffer(op.operands[0])], [], op.attribute_values)
+            elif op.name == tensors.MEASURE:
+                ir.emit_many(MEASURE, [self._buffer(op.operands[0])], [], op.attribute_values)
+                self._counts.add(op["size"])
+            elif op.name == tensors.RESERVE:
+                self._counts.require(None, [(op["size"],)])
+                ir.emit_many(RESERVE, [], [], op.attribute_values)
+            elif op.name == tensors.RESIZE:
+                self._resize(op)
             elif op.name == tensors.IF:
                 blocks = [self._region(inner) for inner in op.blocks]
                 ir.emit_many(IF, [self._buffer(op.operands[0])], [], {}, blocks)
@@ -245,7 +267,8 @@ class _Program:
 
     def _region(self, block: ir.Block, yields: bool = False) -> ir.Block:
         def body() -> list[ir.Value]:
-            self._lower(block)
+            with self._counts.region():
+                self._lower(block)
             return [self._buffer(value) for value in ir.terminator(block).operands if yields]
 
         return ir.build_block([], body, statements.YIELD)

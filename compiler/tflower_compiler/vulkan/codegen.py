@@ -196,6 +196,8 @@ class _ProgramBuilder:
                     )
                 case program.WHILE:
                     steps += self._loop(op)
+                case program.MEASURE | program.RESERVE:
+                    raise UnsupportedError("the vulkan backend counts only between stages")
         return steps
 
     def _keep(self, op: ir.Op) -> list[Keep]:

@@ -23,6 +23,7 @@ from tflower_compiler.stablehlo.hlo.control import (
     region,
     while_loop,
 )
+from tflower_compiler.stablehlo.hlo.counts import Counts, first_rows, reserve, resize
 from tflower_compiler.stablehlo.hlo.dimensions import (
     ConvDimensions,
     DotDimensions,
@@ -152,6 +153,7 @@ __all__ = [
     "NO_GUESSES",
     "Body",
     "ConvDimensions",
+    "Counts",
     "DotDimensions",
     "GatherDimensions",
     "Operand",
@@ -198,6 +200,7 @@ __all__ = [
     "exponential",
     "exponential_minus_one",
     "fft",
+    "first_rows",
     "floor",
     "fold_windows",
     "for_loop",
@@ -246,7 +249,9 @@ __all__ = [
     "region",
     "remainder",
     "require_square",
+    "reserve",
     "reshape",
+    "resize",
     "reverse",
     "round_nearest_afz",
     "round_nearest_even",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
 from tflower_compiler.expr import Expr
-from tflower_compiler.expr.sizes import any_symbolic, bounds
+from tflower_compiler.expr.sizes import any_symbolic, bounds, counts_in, is_at_most
 from tflower_compiler.stablehlo.hlo.dimensions import (
     GatherDimensions,
     ScatterDimensions,
@@ -20,25 +21,33 @@ from tflower_runtime.errors import InvalidModelError
 def _room(x: Tensor, sizes: Sequence[int]) -> list[int]:
     """The last start, on each axis, of a slice of `sizes`."""
     room = [size - taken for size, taken in zip(x.shape, sizes, strict=False)]
-    if len(sizes) != x.rank or any(size < 0 for size in (*room, *sizes)):
+    if len(sizes) != x.rank or any(n < 0 for n in (*room, *sizes) if not counts_in([n])):
         raise InvalidModelError(f"a slice of {tuple(sizes)} does not fit {x.type}")
     return room
 
 
-def _clamped(x: Tensor, starts: Sequence[Tensor], sizes: Sequence[int]) -> list[Expr]:
-    pairs = zip(starts, _room(x, sizes), strict=True)
-    return [core.clamped_index(start[()], last) for start, last in pairs]
+def _fits(place: Sequence[Expr], room: Sequence[int]) -> Expr:
+    """A count may leave no room at all, as in a loop that then takes no step."""
+    pairs = zip(place, room, strict=True)
+    return expr.all_of(at >= 0 for at, last in pairs if not is_at_most(0, last))
+
+
+def _clamped(x: Tensor, starts: Sequence[Tensor], sizes: Sequence[int]) -> tuple[list[Expr], Expr]:
+    room = _room(x, sizes)
+    origin = [core.clamped_index(at[()], last) for at, last in zip(starts, room, strict=True)]
+    return origin, _fits(origin, room)
 
 
 @TO_CORE.lowers("stablehlo.dynamic_slice")
 def dynamic_slice(x: Tensor, *starts: Tensor, slice_sizes: tuple[int, ...]) -> Tensor:
-    origin = _clamped(x, starts, slice_sizes)
-    return core.compute(slice_sizes, lambda *i: x[[a + b for a, b in zip(origin, i, strict=True)]])
+    origin, fits = _clamped(x, starts, slice_sizes)
+    return core.compute(slice_sizes, lambda *i: x.load([*map(operator.add, origin, i)], fits))
 
 
 @TO_CORE.lowers("stablehlo.dynamic_update_slice")
 def dynamic_update_slice(x: Tensor, update: Tensor, *starts: Tensor) -> Tensor:
-    return core.place(x, update, _clamped(x, starts, update.shape))
+    origin, fits = _clamped(x, starts, update.shape)
+    return core.place(x, update, origin, valid=fits)
 
 
 def _locate(
@@ -70,12 +79,17 @@ def gather(
     x: Tensor, indices: Tensor, *, dimension_numbers: GatherDimensions, slice_sizes: tuple[int, ...]
 ) -> Tensor:
     room = _room(x, slice_sizes)
+    for axis in dimension_numbers.collapsed_slice_dims:
+        room[axis] = x.shape[axis] - 1 if counts_in([room[axis]]) else room[axis]
 
     def start(value: Expr, axis: int) -> Expr:
         return core.clamped_index(value, room[axis])
 
-    shape = dimension_numbers.result_shape(indices.shape, slice_sizes)
-    return core.compute(shape, lambda *i: x[_locate(i, indices, dimension_numbers, x.rank, start)])
+    def element(*index: Expr) -> Expr:
+        place = _locate(index, indices, dimension_numbers, x.rank, start)
+        return x.load(place, _fits(place, room))
+
+    return core.compute(dimension_numbers.result_shape(indices.shape, slice_sizes), element)
 
 
 @TO_CORE.lowers("stablehlo.scatter")

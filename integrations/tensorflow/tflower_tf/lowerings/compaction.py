@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import is_at_most, maximum, whole
+from tflower_compiler.expr.sizes import is_at_most, maximum, same, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -48,7 +48,7 @@ def held(x: Value) -> Value:
 
 def rows_at(x: Value, indices: Value) -> Value:
     """`hlo.take` along the first axis, which may be empty."""
-    if x.shape[0] == 0:
+    if same(x.shape[0], 0):
         return hlo.full(indices.shape + x.shape[1:], 0, x.dtype)
     return hlo.take(x, indices)
 
@@ -59,12 +59,12 @@ def placed(values: Value, destinations: Value) -> Value:
 
 
 def running_sum(x: Value) -> Value:
-    return hlo.cumulative("add", x, 0) if x.size else x
+    return x if x.is_empty else hlo.cumulative("add", x, 0)
 
 
 def occurrences(indices: Value, size: int) -> Value:
     """How often each number below `size` is in the vector `indices`."""
-    if not size or not indices.size:
+    if same(size, 0) or indices.is_empty:
         return hlo.full([size], 0, np.int32)
     return sum_along(0, size, indices, hlo.full(indices.shape, 1, np.int32))
 
@@ -96,7 +96,7 @@ def true_positions(mask: Value) -> Value:
     slots = hlo.select(mask, running_sum(ones) - 1, mask.size)
     buffer = held(placed(positions(mask.size), slots))
     count = required_size(hlo.reduce_sum(ones), "the number of elements that are kept")
-    return hlo.slice_axis(buffer, 0, 0, count)
+    return hlo.first_rows(buffer, count)
 
 
 def distinct(keys: Value) -> tuple[Value, Value]:
@@ -211,5 +211,5 @@ def partition(x: Value, partitions: Value, *, num_partitions: int) -> list[Value
     sizes = ir.require_sizes(counts, "the size of each part").tolist()
     rows = hlo.reshape(x, [partitions.size, *x.shape[partitions.rank :]])
     ordered = rows_at(rows, order)
-    ends = itertools.accumulate(sizes)
-    return [hlo.slice_axis(ordered, 0, end - size, end) for size, end in zip(sizes, ends)]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [rows_at(ordered, positions(size) + start) for size, start in zip(sizes, starts)]

@@ -197,10 +197,12 @@ class _Loop:
             return values[-1] if carries_condition else self._holds(items(values))
 
         def step(*values: Value) -> list[ir.Value]:
-            results = inline_call(self._body, items(values))
+            counts = hlo.Counts.current()
+            with counts.in_loop() if counts else contextlib.nullcontext():
+                results = inline_call(self._body, items(values))
             found = [carried.layout_of(results[position]) for position in self._varying]
             merged = list(map(carried.merge, layouts, found))
-            if merged != layouts:
+            if not all(map(carried.is_unchanged, layouts, merged)):
                 layouts[:] = merged
                 raise _Undo()
             return tensors(results)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from tflower_compiler.expr.sizes import is_at_most
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -19,10 +22,13 @@ def is_inside(indices: Value, sizes: int | tuple[int, ...]) -> Value:
     return (indices >= 0) & (indices < sizes)
 
 
-def check_indices(indices: Value, sizes: int | tuple[int, ...]) -> Value:
-    """Fails the call unless every index is inside. Returns the indices."""
+def check_indices(indices: Value, sizes: int | tuple[int, ...], uses: int = 1) -> Value:
+    """Fails the call unless every index is inside, or they have no `uses`. Returns the indices."""
     bounds = f"the shape {sizes}" if isinstance(sizes, tuple) else f"[0, {sizes})"
-    hlo.check(is_inside(indices, sizes), f"an index is not in {bounds}")
+    is_fine = is_inside(indices, sizes)
+    if not is_at_most(1, uses):
+        is_fine |= hlo.equal(hlo.constant(uses, np.int64), 0)
+    hlo.check(is_fine, f"an index is not in {bounds}")
     return indices
 
 
@@ -43,9 +49,9 @@ def gather(x: Value, indices: Value, axis: Constant[int] | None, *, batch_dims: 
             f"with {batch_dims} batch axes"
         )
     shape = (*x.shape[:axis], *indices.shape[batch_rank:], *x.shape[axis + 1 :])
-    if 0 not in shape:
-        check_indices(indices, x.shape[axis])
-    return hlo.take(x, indices, axis, batch_rank) if x.size else zeros(shape, x.dtype)
+    # TensorFlow does not look at the indices of empty slices.
+    check_indices(indices, x.shape[axis], math.prod(x.shape[:axis] + x.shape[axis + 1 :]))
+    return zeros(shape, x.dtype) if x.is_empty else hlo.take(x, indices, axis, batch_rank)
 
 
 @lowers("tf.GatherNd")
@@ -56,7 +62,7 @@ def gather_nd(x: Value, indices: Value, *, bad_indices_policy: str = "") -> Valu
         return hlo.broadcast_to(x, shape)
     if bad_indices_policy != "IGNORE":
         check_indices(indices, x.shape[:depth])
-    if x.size == 0:
+    if x.is_empty:
         return zeros(shape, x.dtype)
     dimensions = hlo.GatherDimensions(
         offset_dims=range(batch_rank, len(shape)),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core.size_values import follows_from_sizes
+from tflower_compiler.expr.sizes import same, whole
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -88,6 +89,17 @@ class TensorList(ir.Handle):
         element = rows.type.with_shape(rows.shape[1:])
         return TensorList(element, self.size if size is None else size, rows, self.limit)
 
+    def in_capacity(self, capacity: int, element: ir.Type) -> TensorList:
+        """The same list in a buffer of `capacity` rows, of which those past its end are any."""
+        rows = self.rows(element)
+        if not same(rows.shape[0], capacity):
+            size = self.size
+            if isinstance(size, Value):
+                size = whole(ir.require_sizes(size, "the length of the list").item())
+            hlo.reserve(size, capacity)
+        buffer = hlo.resize(rows, (capacity, *rows.shape[1:]))
+        return replace(self.with_rows(buffer, self.length), repeated=self.repeated)
+
     def materialize(self) -> ir.Value:
         dimensions = self.element.shape if self.element.is_ranked else ir.UNKNOWN
         shape = hlo.constant(dimensions, np.int32)
@@ -102,9 +114,36 @@ class TensorList(ir.Handle):
         return ir.emit_unconverted("tf.TensorListResize", [whole, self.size], VARIANT)
 
 
+@dataclass(frozen=True, eq=False)
+class JoinedList(ir.Handle):
+    """A list of `length` elements, of which the first are `written`, one after another in `rows`.
+
+    `ends` says where each ends. The first axes of both are capacities.
+    """
+
+    rows: Value
+    ends: Value
+    written: Value
+    length: Value
+
+    @classmethod
+    def empty(cls, row: ir.Type, rows: int, elements: int, length: Value) -> JoinedList:
+        none = hlo.full([0], 0, row.dtype), hlo.full([0], 0, np.int32)
+        buffer, ends = map(hlo.resize, none, [(rows, *row.shape), (elements,)])
+        return cls(buffer, ends, hlo.constant(0, np.int32), length)
+
+    def materialize(self) -> ir.Value:
+        raise ir.Declined("the elements of the list differ in shape")
+
+
 def fixed_contents(value: ir.Value) -> np.ndarray | None:
     """The elements of a constant, or of a value that is made of symbolic sizes."""
     return ir.known_sizes(value) if follows_from_sizes(value) else value.constant
+
+
+def _changes(*sizes: int) -> bool:
+    counts = hlo.Counts.current()
+    return counts is not None and any(map(counts.changes, sizes))
 
 
 def refine(first: ir.Type, second: ir.Type) -> ir.Type:
@@ -114,7 +153,8 @@ def refine(first: ir.Type, second: ir.Type) -> ir.Type:
     if not first.is_ranked or not second.is_ranked:
         return first if first.is_ranked else second
     pairs = list(zip(first.shape, second.shape))
-    conflicts = any(a != b and ir.UNKNOWN not in (a, b) for a, b in pairs)
+    known = [pair for pair in pairs if ir.UNKNOWN not in pair]
+    conflicts = any(not same(a, b) if _changes(a, b) else a != b for a, b in known)
     if conflicts or len(first.shape) != len(second.shape):
         raise ir.Declined("the elements of the list differ in shape")
     return first.with_shape(map(max, pairs))

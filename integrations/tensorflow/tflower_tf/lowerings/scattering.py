@@ -28,7 +28,7 @@ def scatter_slices(x: Value, indices: Value, updates: Value, combiner: str) -> V
     depth, batch_rank = index_depth(x, indices), indices.rank - 1
     if updates.shape != indices.shape[:-1] + x.shape[depth:]:
         raise InvalidModelError(f"cannot update {x.type} at {indices.type} with {updates.type}")
-    if updates.size == 0 or x.size == 0:
+    if updates.is_empty or x.is_empty:
         return x
     dimensions = hlo.ScatterDimensions(
         update_window_dims=range(batch_rank, updates.rank),

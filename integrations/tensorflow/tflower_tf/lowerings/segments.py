@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import is_at_most, maximum, whole
+from tflower_compiler.expr.sizes import is_at_most, maximum, same, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -61,7 +61,7 @@ def combine_accurately(combiner: str, data: Value, ids: Value, count: int) -> Va
 
 def _extremes_in_order(combiner: str, data: Value, ids: Value, count: int, start: Value) -> Value:
     """As TensorFlow finds them: NaN replaces the extreme so far, and the next element NaN."""
-    if not ir.is_float(data.dtype) or data.size * count == 0:
+    if not ir.is_float(data.dtype) or same(data.size * count, 0):
         return combine_segments(combiner, data, ids, count, start)
 
     def with_nan() -> list[Value]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core.size_values import follows_from_sizes
-from tflower_compiler.expr.sizes import any_symbolic, same
+from tflower_compiler.expr.sizes import any_symbolic, counts_in, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -52,6 +52,12 @@ def ensure_shape(x: Value, *, shape: ir.Type) -> Value:
 
 @lowers("tf.Reshape")
 def reshape(x: Value, shape: Integers) -> Value:
+    given, wanted = ([n for n in sizes if counts_in([n])] for sizes in (x.shape, shape))
+    if wanted and same(given, wanted) and shape.count(-1) == 1:
+        # Counts that stay are left out of the division, so that they may be 0.
+        others = ([n for n in sizes if not counts_in([n])] for sizes in (x.shape, shape))
+        total, rest = map(math.prod, others)
+        shape = tuple(total // -rest if size == -1 and rest else size for size in shape)
     if shape.count(-1) == 1 and 0 in shape and x.size == 0:
         # TensorFlow leaves the zeros on both sides out of the division.
         missing = math.prod(filter(None, x.shape)) // -math.prod(filter(None, shape))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import Range, maximum, minimum
+from tflower_compiler.expr.sizes import Range, counts_in, maximum, minimum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -40,7 +40,8 @@ class _Selection:
 
     def fits(self, x: Value) -> bool:
         """Whether `x` is large enough. If not, a check has already failed the call."""
-        return all(taken.span <= size for taken, size in zip(self.ranges, x.shape, strict=True))
+        pairs = zip(self.ranges, x.shape, strict=True)
+        return all(counts_in([size]) or taken.span <= size for taken, size in pairs)
 
     def read(self, x: Value) -> Value:
         if not self.fits(x):
@@ -95,6 +96,9 @@ def _from_start(index: Value, size: int) -> Value:
 
 def _single(index: int | Value, size: int) -> _Range:
     message = f"an index is out of range for an axis of size {size}"
+    if counts_in([size]):
+        # A guard would also hold outside the branch that has made sure of the size.
+        index = hlo.as_value(index, np.int32)
     if not isinstance(index, Value):
         is_inside = -size <= index < size
         hlo.check(hlo.constant(is_inside), message)
@@ -105,7 +109,8 @@ def _single(index: int | Value, size: int) -> _Range:
 
 def _fixed(begin: int | None, end: int | None, step: int, size: int) -> _Range:
     indices = Range.of_slice(size, begin, end, step)
-    return _Range(indices.lowest, indices.length, step) if indices.length else _Range(0, 0)
+    is_empty = not counts_in([indices.length]) and indices.length == 0
+    return _Range(0, 0) if is_empty else _Range(indices.lowest, indices.length, step)
 
 
 def _moving(begin: Value, end: Value, count: int, step: int, size: int) -> _Range:

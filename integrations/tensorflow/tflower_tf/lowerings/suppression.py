@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import minimum
+from tflower_compiler.expr.sizes import minimum, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Operand, Value
@@ -53,7 +53,7 @@ def _greedy(
     rows, size = scores.shape
     indices, kept = hlo.full([rows, limit], 0, np.int32), hlo.full([rows, limit], 0, scores.dtype)
     counts = hlo.full([rows], 0, np.int32)
-    if not scores.size or not limit:
+    if scores.is_empty or same(limit, 0):
         return indices, kept, counts
 
     def eligible(candidates: Value) -> Value:
@@ -72,11 +72,19 @@ def _greedy(
         if sigma is not None:
             scale = hlo.select(sigma > 0, -0.5 / sigma, 0)
             left = eligible(left * hlo.exponential(scale * overlap * overlap))
+        slot = hlo.reshape(step, [1])
+
+        def put(buffer: Value, column: Value) -> Value:
+            """Unlike an update of a slice, a scatter also takes a buffer that may be empty."""
+            dimensions = hlo.ScatterDimensions([0], [1], (), (), [1], 0)
+            found = hlo.reshape(hlo.select(is_found, column, 0), [rows])
+            return hlo.scatter(buffer, slot, found, dimensions, "set", unique=True)
+
         return [
             step + 1,
             hlo.select(hlo.equal(place, chosen) | (overlap > iou_threshold), -np.inf, left),
-            hlo.dynamic_update_slice(indices, hlo.select(is_found, chosen, 0), [0, step]),
-            hlo.dynamic_update_slice(kept, hlo.select(is_found, best, 0), [0, step]),
+            put(indices, chosen),
+            put(kept, best),
             counts + hlo.convert(hlo.reshape(is_found, [rows]), np.int32),
         ]
 
@@ -125,7 +133,7 @@ def _trimmed(count: Value, *buffers: Value) -> list[Value]:
     """The part of each buffer that is filled, and then its size."""
     kept = list(map(held, buffers))
     size = required_size(count, "the number of boxes that are kept")
-    return [*(hlo.slice_axis(buffer, 0, 0, size) for buffer in kept), hlo.constant(size, np.int32)]
+    return [*(hlo.first_rows(buffer, size) for buffer in kept), hlo.constant(size, np.int32)]
 
 
 @lowers("tf.NonMaxSuppression", *(f"tf.NonMaxSuppressionV{version}" for version in range(2, 6)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import is_symbolic, maximum, same
+from tflower_compiler.expr.sizes import is_capacity, is_symbolic, maximum, same, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -39,11 +39,11 @@ def _list_of(rows: Value) -> TensorList:
 def _static_size(items: TensorList) -> int:
     if not isinstance(items.size, Value):
         return items.size
-    return int(ir.require_constant(items.size, "the length of the list"))
+    return whole(ir.require_sizes(items.size, "the length of the list").item())
 
 
 def _trimmed(items: TensorList, element: ir.Type | None = None) -> Value:
-    return hlo.slice_axis(items.rows(element), 0, 0, _static_size(items))
+    return hlo.first_rows(items.rows(element), _static_size(items))
 
 
 def _check_inside(indices: Value, items: TensorList) -> None:
@@ -64,6 +64,16 @@ def _grown_to_hold(items: TensorList, indices: Value) -> TensorList:
     return _resized(items, maximum(_static_size(items), int(largest) + 1))
 
 
+def _with_room(items: TensorList, index: Value, item: Value, counts: hlo.Counts) -> TensorList:
+    """The list, one longer if `index` is its length. That costs nothing while it has room."""
+    capacity = items.capacity if is_capacity(items.capacity) else counts.capacity()
+    items = items.in_capacity(capacity, item.type)
+    hlo.guess(index <= items.length, "a write leaves a gap in the list")
+    size = hlo.maximum(items.length, index + 1)
+    hlo.reserve(counts.measure(size), capacity)
+    return replace(items, size=size)
+
+
 def _counts_up(indices: Value) -> bool:
     """Whether `indices` is a range from 0, which does not fold if its length is symbolic."""
     producer = indices.producer
@@ -72,13 +82,13 @@ def _counts_up(indices: Value) -> bool:
 
 def _row(rows: Value, index: Any) -> Value:
     shape = rows.shape[1:]
-    if rows.shape[0] == 0:
+    if same(rows.shape[0], 0):
         return hlo.full(shape, 0, rows.dtype)
     return hlo.reshape(hlo.element_at(rows, 0, index), shape)
 
 
 def _with_row(rows: Value, index: Value, item: Value) -> Value:
-    if rows.shape[0] == 0:
+    if same(rows.shape[0], 0):
         return rows
     return hlo.with_element_at(rows, 0, index, hlo.expand_dims(item, 0))
 
@@ -128,7 +138,10 @@ def get_item(items: TensorList, index: Value, element_shape: Any) -> Value:
 def set_item(
     items: TensorList, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
-    if resize_if_index_out_of_bounds:
+    counts, is_open = hlo.Counts.current(), index.constant is None
+    if resize_if_index_out_of_bounds and counts and (is_open or isinstance(items.size, Value)):
+        items = _with_room(items, index, item, counts)
+    elif resize_if_index_out_of_bounds:
         items = _grown_to_hold(items, index)
     _check_inside(index, items)
     return items.with_rows(_with_row(items.rows(item.type), index, item))
@@ -143,6 +156,8 @@ def push_back(items: TensorList, item: Value) -> TensorList:
         rows = hlo.concatenate([rows, hlo.expand_dims(item, 0)], 0)
     elif 0 <= items.limit <= items.capacity:
         rows = _with_row(rows, items.size, item)
+    elif counts := hlo.Counts.current():
+        rows = _with_row(_with_room(items, items.size, item, counts).rows(), items.size, item)
     else:
         raise ir.NotConstant("a list grows without a limit", [items.size])
     pushed = items.with_rows(rows, items.size + 1)
@@ -171,7 +186,7 @@ def pop_back(items: TensorList, element_shape: Any) -> tuple[TensorList, Value]:
 @lowers("tf.TensorListStack")
 def stack(items: TensorList, element_shape: Any, *, num_elements: int = -1) -> Value:
     element = _element(element_shape, items.element.dtype)
-    if not 0 <= num_elements <= items.capacity:
+    if is_capacity(items.capacity) or not 0 <= num_elements <= items.capacity:
         return _trimmed(items, element)
     hlo.check(hlo.equal(items.length, num_elements), f"the list needs {num_elements} elements")
     return hlo.slice_axis(items.rows(element), 0, 0, num_elements)
@@ -181,7 +196,7 @@ def stack(items: TensorList, element_shape: Any, *, num_elements: int = -1) -> V
 def gather(items: TensorList, indices: Value, element_shape: Any) -> Value:
     _check_inside(indices, items)
     rows = items.rows(_element(element_shape, items.element.dtype))
-    if rows.size == 0:
+    if rows.is_empty:
         return hlo.full(indices.shape + rows.shape[1:], 0, rows.dtype)
     return rows if _is_every_row(indices, rows) else hlo.take(rows, indices)
 
