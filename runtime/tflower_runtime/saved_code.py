@@ -66,8 +66,13 @@ class SavedCode:
         }
 
     def signature_record(self) -> dict[str, Any]:
+        """It leaves out the fields that only some code has, and this code has not."""
         fields = dataclasses.asdict(self.program.signature)
-        return {name: value for name, value in fields.items() if value is not None}
+        if (layout := fields["layout"]) is None:
+            del fields["layout"]
+        elif not layout["capacities"]:
+            del layout["capacities"], layout["counted"]
+        return fields
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> SavedCode | None:
