@@ -51,6 +51,23 @@ func.func @check_in_condition(%links: tensor<3xi32>, %at: !i) -> !i {
   return %end#1 : !i
 }
 
+// Counts to a link, which is 2**31 - 1 if an index beyond the end is clamped.
+func.func @check_before_count(%links: tensor<3xi32>, %at: !i) -> !i {
+  %zero = "tf.Const"() {value = dense<0> : !i} : () -> !i
+  %one = "tf.Const"() {value = dense<1> : !i} : () -> !i
+  %bound = "tf.Gather"(%links, %at) : (tensor<3xi32>, !i) -> !i
+  %end = "tf.WhileRegion"(%zero) ({
+  ^bb0(%n: !i):
+    %is_below = "tf.Less"(%n, %bound) : (!i, !i) -> !b
+    "tf.Yield"(%is_below) : (!b) -> ()
+  }, {
+  ^bb0(%n: !i):
+    %next = "tf.AddV2"(%n, %one) : (!i, !i) -> !i
+    "tf.Yield"(%next) : (!i) -> ()
+  }) {is_stateless = true} : (!i) -> !i
+  return %end : !i
+}
+
 func.func private @is_open(%links: tensor<3xi32>, %at: !i) -> !b {
   %zero = "tf.Const"() {value = dense<0> : !i} : () -> !i
   %is_open = "tf.NotEqual"(%at, %zero) : (!i, !i) -> !b
@@ -135,6 +152,17 @@ def test_a_failed_check_ends_a_loop(offer_backend, program, level, name, end):
     assert follow([1, 2, 0], 1) == end
     with pytest.raises(tflower.InputError, match="index"):
         follow([1, 2, 7], 1)
+
+
+def test_a_count_stays_one_and_does_not_start_after_a_failed_check(offer_backend, program):
+    texts = []
+    backend = offer_backend("mine", edit=lambda text: texts.append(text) or text)
+    count = program("check_before_count", backend)
+    assert count([1, 5, 2**31 - 1], 1) == 5
+    with pytest.raises(tflower.InputError, match="index"):
+        count([1, 5, 2**31 - 1], 3)
+    condition = texts[0].partition("stablehlo.while")[2].partition("stablehlo.return")[0]
+    assert condition.count('"stablehlo.compare"') == 1
 
 
 @pytest.mark.parametrize("level", LEVELS)

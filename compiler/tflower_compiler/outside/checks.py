@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tflower_compiler import core, ir
 from tflower_compiler.core.state import LOOPS
 from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.counted_loops import counting_tests
 
 STATUS = "tflower/failed_check"
 """The variable that holds 0, or else the number of the first check that failed, from 1."""
@@ -35,7 +36,7 @@ class Check(NamedTuple):
 def record_checks(module: ir.Module, function: ir.Function) -> list[Check]:
     """Replaces the checks of `function` by stores to `STATUS`, and lists them.
 
-    The code runs on after a failure, so from then on loops end, and no op can trap.
+    The code runs on after a failure, so no op may trap, and no loop go on but to the end of a count.
     """
     ops = list(ir.walk(function))
     checks: list[Check] = []
@@ -90,15 +91,28 @@ def _may_fail(root: ir.Op | ir.Block) -> bool:
 
 def _end_loops(block: ir.Block, may_have_failed: bool) -> None:
     for op in ir.body_ops(block):
+        may_fail = _may_fail(op)
+        tests = counting_tests(op) if op.name in LOOPS and not _may_fail(op.blocks[0]) else []
         for inner in op.blocks:
-            _end_loops(inner, may_have_failed)
-            may_have_failed = may_have_failed or _may_fail(inner)
-        may_have_failed = may_have_failed or _may_fail(op)
-        if may_have_failed and op.name in LOOPS:
+            # A loop that counts may take another step after one that failed.
+            _end_loops(inner, may_have_failed or (may_fail and op.name in LOOPS))
+        if tests:
+            for test in tests if may_have_failed else ():
+                _skip_after_failure(op, test)
+        elif op.name in LOOPS and (may_have_failed or may_fail):
             loop = _with_carried_condition(op) if _may_fail(op.blocks[0]) else op
             end = ir.terminator(loop.blocks[0])
             with _before(end):
                 end.operands = [(hlo.Value(end.operands[0]) & hlo.equal(_status(), 0)).ssa]
+        may_have_failed = may_have_failed or may_fail
+
+
+def _skip_after_failure(loop: ir.Op, test: ir.Op) -> None:
+    """A loop that only counts stays one, which compilers do best. But its bound may be garbage."""
+    if (bound := hlo.Value(test.operands[1])).constant is None:
+        with _before(loop):
+            least = np.iinfo(bound.dtype.name).min
+            test.operands[1] = hlo.select(hlo.equal(_status(), 0), bound, least).ssa
 
 
 def _with_carried_condition(loop: ir.Op) -> ir.Op:
