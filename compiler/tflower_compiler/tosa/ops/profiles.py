@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import typical
+from tflower_compiler.expr.sizes import counts_in, same, typical
 
 MAX_RANK = 6
 """The highest rank of a tensor in the 8K level of TOSA's specification."""
@@ -96,7 +96,7 @@ def why_not(
             return "TOSA needs to know the rank of a tensor"
         if len(type_.shape) > MAX_RANK:
             return f"TOSA has no tensors of rank {len(type_.shape)}"
-        if 0 in type_.shape:
+        if any(size == 0 for size in type_.shape if not _may_be_zero(size, name, results)):
             return "TOSA has no empty tensors"
     if _LIMITS_SHAPES.get() and _largest_window(name, operands, attributes or {}) > MAX_WINDOW:
         return f"TOSA has no windows or strides over {MAX_WINDOW}"
@@ -108,3 +108,11 @@ def why_not(
         if element not in ELEMENTS.get(name, ELEMENTS["tosa.const"]):
             return f"{name} does not take {element}"
     return None
+
+
+def _may_be_zero(size: int, name: str, results: Sequence[ir.Type]) -> bool:
+    """Code that counts is never exported. Only what LiteRT sums from nothing is a case apart."""
+    if not counts_in([size]):
+        return False
+    is_summing = any(word in name for word in ("reduce", "argmax", "matmul", "conv", "pool"))
+    return not is_summing or any(same(size, kept) for kept in results[0].shape)
