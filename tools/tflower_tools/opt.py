@@ -67,6 +67,8 @@ def _run(module: ir.Module, steps: Sequence[_Step], options: argparse.Namespace)
     show = functools.partial(
         ir.print_module, generic=options.print_op_generic, locations=options.print_debuginfo
     )
+    if steps:
+        ir.refuse_scalars(module)
     for name, step in steps:
         module = step(module)
         if options.print_ir_after_all:

@@ -99,7 +99,7 @@ from tflower_compiler.ir.types import (
     is_float,
 )
 from tflower_compiler.ir.unknown_sizes import SizeWriter, convert_for_any_size, sized_attributes
-from tflower_compiler.ir.verification import verify_module, verify_op, verify_type
+from tflower_compiler.ir.verification import refuse_scalars, verify_module, verify_op, verify_type
 
 __all__ = [
     "COUNTS",
@@ -176,6 +176,7 @@ __all__ = [
     "place_of",
     "print_module",
     "refresh_signature",
+    "refuse_scalars",
     "register_pass",
     "remove_dead_ops",
     "replace_op",

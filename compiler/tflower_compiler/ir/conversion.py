@@ -186,6 +186,8 @@ class Conversion(Builder):
 
     def function(self, name: str) -> Function:
         if name not in self._functions:
+            if any(op.get("sym_name") == name for op in declarations(self.module)):
+                raise Declined(f"the function {name!r} has no body")
             raise InvalidModelError(f"the function {name!r} is not defined")
         return self._functions[name]
 
@@ -345,7 +347,7 @@ class Conversion(Builder):
         # Loops that are unrolled multiply their ops.
         self._converted_ops += 1
         limits.check_ops(self._converted_ops, "with its loops unrolled, the function")
-        if not operands and isinstance(op.get("value", op.get("values")), Elided):
+        if not operands and _is_elided(op) and not self._is_legal(op):
             return self._leave(op, [], Declined("its elements were left out of the text"))
         if self._is_legal(op):
             try:
@@ -503,7 +505,7 @@ class Conversion(Builder):
 
     def _can_fold(self, op: Op) -> bool:
         is_static = all(type_.is_static for type_ in op.types)
-        if self._symbols is not None and is_sized(op):
+        if (self._symbols is not None and is_sized(op)) or (not op.inputs and _is_elided(op)):
             return False
         return is_static and self._is_legal(op) and not op.has_effects
 
@@ -574,6 +576,10 @@ def is_sized(op: Op) -> bool:
 def _expands_weights(op: Op) -> bool:
     stored = [x.type.nbytes for x in map(Value, op.inputs) if weights.is_weight(x.constant)]
     return 0 < sum(stored) < sum(type_.nbytes for type_ in op.types)
+
+
+def _is_elided(op: Op) -> bool:
+    return isinstance(op.get("value", op.get("values")), Elided)
 
 
 def _before_broadcast(value: Value) -> Value:

@@ -59,8 +59,6 @@ def parse_op(parser: Parser, name: str) -> Op:
         return _reduce(parser)
     if kind == "scan":
         return _scan(parser)
-    if name == "tensor.cast":
-        return _cast(parser)
     if kind == "constant" and parser.parse_optional_punctuation("("):
         # A quantized constant has another type than its value.
         parser.parse_punctuation(")")
@@ -282,14 +280,6 @@ def _scan(parser: Parser) -> Op:
     attributes["operandSegmentSizes"] = Int32s([len(inputs), len(initial)])
     attributes["resultSegmentSizes"] = Int32s([len(types) - len(initial), len(initial)])
     return _op("chlo.scan", [*inputs, *initial], types, attributes, region)
-
-
-def _cast(parser: Parser) -> Op:
-    """MLIR's own op for knowing more or less of a shape."""
-    operand = _operand(parser)
-    _result_types(parser)
-    parser.parse_keyword("to")
-    return _op("tensor.cast", [operand], [parser.parse_type()], {})
 
 
 def _reduce(parser: Parser) -> Op:

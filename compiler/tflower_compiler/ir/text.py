@@ -13,7 +13,7 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, Region
 from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.rewriter import Rewriter
@@ -21,7 +21,13 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Span
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind, StringLiteral
 
-from tflower_compiler.ir import limits, stablehlo_syntax, tensorflow_syntax, tosa_syntax
+from tflower_compiler.ir import (
+    common_syntax,
+    limits,
+    stablehlo_syntax,
+    tensorflow_syntax,
+    tosa_syntax,
+)
 from tflower_compiler.ir.attributes import (
     Case,
     Dense,
@@ -103,7 +109,8 @@ def parse_module(
     except RecursionError:
         raise InvalidModelError(f"{filename}: it is nested too deeply to be read") from None
     for op in list(module.walk()):
-        if op is not module and not module.is_ancestor(op):
+        # Adopting an op may have dropped its region.
+        if not module.is_ancestor(op):
             continue
         adopted = _adopt(op, filename)
         if isinstance(adopted, Op) and not is_generated:
@@ -125,7 +132,7 @@ def _adopt(op: Operation, filename: str) -> Operation:
     """A parsed op in the form that `make_op` builds. Checks the shape of its regions."""
     tensorflow_syntax.drop_descriptions(op)
     if isinstance(op, FuncOp) and not op.body.blocks:
-        raise InvalidModelError(f"{filename}: the function {op.sym_name.data!r} has no body")
+        return _declaration(op)
     for region in op.regions:
         if op.name != "builtin.module" and (len(region.blocks) != 1 or region.block.is_empty):
             raise InvalidModelError(f"{filename}: a region of {op.name} is not one block of ops")
@@ -148,6 +155,14 @@ def _adopt(op: Operation, filename: str) -> Operation:
     values = tosa_syntax.with_enumerations(op.name, values)
     values = tensorflow_syntax.with_stored_values(op, values)
     op.attributes = {name: Literal(value) for name, value in values.items()}
+    return op
+
+
+def _declaration(function: FuncOp) -> Op:
+    """A function without a body is no `Function`, but one of the module's `declarations`."""
+    attributes = {name: Literal(_value(item)) for name, item in function.properties.items()}
+    op = op_class(function.name)(attributes=attributes, regions=[Region()])
+    Rewriter.replace_op(function, op)
     return op
 
 
@@ -278,12 +293,12 @@ class _Parser(Parser):
         return op
 
     def parse_custom_syntax(self, name: str) -> Operation:
-        if name.startswith(("stablehlo.", "chlo.", "mhlo.", "tensor.cast")):
+        if name.startswith(("stablehlo.", "chlo.", "mhlo.")):
             return stablehlo_syntax.parse_op(self, name)
         if name.startswith(("tf.", "tfl.", "tf_executor.")):
             return tensorflow_syntax.parse_op(self, name)
-        if name == "arith.constant":
-            return self._parse_constant()
+        if name in common_syntax.PARSERS:
+            return common_syntax.PARSERS[name](self, name)
         if not name.startswith("tosa."):
             self.raise_error(f"{name} must be in the generic syntax (--mlir-print-op-generic)")
         return tosa_syntax.parse_op(self, name)
@@ -295,16 +310,9 @@ class _Parser(Parser):
     def is_at(self, token: str) -> bool:
         return self._current_token.text == token
 
-    def _parse_constant(self) -> Op:
-        attributes = self.parse_optional_attr_dict()
-        value = attributes["value"] = self.parse_attribute()
-        held = getattr(value, "data", value)
-        type_: Any = Type.of(held) if isinstance(held, np.ndarray) else getattr(held, "type", None)
-        if type_ is None:
-            self.raise_error("arith.constant must hold a tensor or a number")
-        return op_class("arith.constant")(result_types=[type_], attributes=attributes)
-
     def parse_module(self, allow_implicit_module: bool = True) -> Module:
+        if self._current_token.kind == MLIRTokenKind.EOF:
+            return Module([])
         try:
             return super().parse_module(allow_implicit_module)
         except ParseError:

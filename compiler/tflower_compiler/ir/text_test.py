@@ -132,6 +132,13 @@ def test_properties_are_attributes():
     assert next(ir.walk(module)).attribute_values == {"a": 1, "b": 2}
 
 
+def test_a_global():
+    text = "ml_program.global private mutable @v(dense<[1, 2]> : tensor<2xi8>) : tensor<2xi8>"
+    [op] = ir.declarations(ir.parse_module(text))
+    expected = ir.variables.declare("v", np.int8([1, 2]))
+    assert op.attributes == expected.attributes
+
+
 def in_function(body):
     """`T` is a vector's type, and the body defines `%y`."""
     text = f"func.func @f(%x: T) -> T {{\n{body}\nreturn %y : T\n}}"
@@ -156,6 +163,15 @@ NEGATION = '"tf.Neg"(%x) : (T) -> T'
         (
             "%y = tfl.sub(%x, %x) <{a.b}> : (T, T) -> T",
             '%y = "tfl.sub"(%x, %x) {a.b} : (T, T) -> T',
+        ),
+        (
+            "%y = builtin.unrealized_conversion_cast %x : T to T",
+            '%y = "builtin.unrealized_conversion_cast"(%x) : (T) -> T',
+        ),
+        (
+            "ml_program.global_store @v = %x : T\n%y = ml_program.global_load @v : T",
+            '"ml_program.global_store"(%x) {global = @v} : (T) -> ()\n'
+            '%y = "ml_program.global_load"() {global = @v} : () -> T',
         ),
         (f"%y, %c = tfl.control_node controls {NEGATION}", f"%y = {NEGATION}"),
         (

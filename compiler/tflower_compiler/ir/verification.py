@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tflower_compiler.ir import limits, variables
@@ -35,6 +36,15 @@ def verify_module(module: Module) -> None:
     calls = limits.CallGraph(verifier.contents.__getitem__, verifier.names.__getitem__)
     for block in verifier.contents:
         calls.check(block)
+
+
+def refuse_scalars(module: Module) -> None:
+    """Text may hold numbers that are no tensors, but no pass takes them."""
+    for op in module.walk():
+        arguments = [x for region in op.regions for block in region.blocks for x in block.args]
+        for value in (*arguments, *op.results):
+            if isinstance(value.type, IndexType | IntegerType | AnyFloat):
+                verify_type(value.type, f"a value of {op.name}")
 
 
 def verify_op(op: Op) -> None:
@@ -107,6 +117,8 @@ class _Verifier:
             return name
         if not isinstance(member, Op) or not isinstance(member.get("sym_name"), str):
             raise InvalidModelError(f"{member.name} cannot stand outside a function")
+        if member.name == Function.name:
+            raise InvalidModelError(f"the function {member['sym_name']!r} has no body")
         if member.name == variables.DECLARE:
             _verify_variable(member)
         self._op(member, 0)

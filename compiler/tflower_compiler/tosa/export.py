@@ -152,7 +152,9 @@ def _name_results(block: ir.Block) -> None:
 def _make_signless(module: ir.Module) -> None:
     """The bits stay. The rescales at both ends say that they are unsigned."""
     for op in module.walk():
-        arguments = [value for region in op.regions for value in region.block.args]
+        arguments = [
+            value for region in op.regions for block in region.blocks for value in block.args
+        ]
         for value in [*op.results, *arguments]:
             type_ = ir.type_of(value)
             if type_.dtype in _SIGNLESS:

@@ -27,3 +27,11 @@ func.func @shapes(%x: tensor<4xf32>, %y: tensor<3xf32>) -> tensor<4xf32> {
   %0 = "tfl.mul"(%x, %y) : (tensor<4xf32>, tensor<3xf32>) -> tensor<4xf32>
   func.return %0 : tensor<4xf32>
 }
+
+// -----
+
+// ERROR: a value of arith.constant has the type index, which is no tensor's
+func.func @number() {
+  %0 = arith.constant 3 : index
+  func.return
+}

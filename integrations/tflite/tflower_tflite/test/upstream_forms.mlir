@@ -1,5 +1,26 @@
 // RUN: tflower opt %s --split-input-file --tosa-legalize-tfl --tosa-prepare-for-export | filecheck %s
 
+// A part without ops is an empty module.
+
+// -----
+
+// CHECK: "func.func"() ({
+// CHECK-NEXT: }) {sym_name = "elsewhere"
+func.func private @elsewhere(tensor<2xf32>) -> tensor<2xf32>
+
+// CHECK-LABEL: @without_a_body_or_elements(
+// CHECK: "tfl.pseudo_const"() {value = dense_resource<__elided__> : tensor<2xf32>
+// CHECK: "func.call"{{.*}}the function 'elsewhere' has no body
+// CHECK: "tosa.exp"
+func.func @without_a_body_or_elements() -> tensor<2xf32> {
+  %0 = "tfl.pseudo_const"() {value = dense_resource<__elided__> : tensor<2xf32>} : () -> tensor<2xf32>
+  %1 = call @elsewhere(%0) : (tensor<2xf32>) -> tensor<2xf32>
+  %2 = "tfl.exp"(%1) : (tensor<2xf32>) -> tensor<2xf32>
+  return %2 : tensor<2xf32>
+}
+
+// -----
+
 // CHECK-LABEL: @pack_of_unknown_rank(
 // CHECK: "tosa.reshape"({{.*}}) : (tensor<*xf32>, !tosa.shape<1>) -> tensor<3xf32>
 // CHECK: "tosa.concat"({{.*}}) {axis = 1 : i32} : {{.*}} -> tensor<3x2xf32>
