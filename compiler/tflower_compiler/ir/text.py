@@ -6,7 +6,6 @@ import contextlib
 import functools
 import io
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,12 +24,12 @@ from tflower_compiler.ir import (
     common_syntax,
     limits,
     stablehlo_syntax,
+    tensor_text,
     tensorflow_syntax,
     tosa_syntax,
 )
 from tflower_compiler.ir.attributes import (
     Case,
-    Dense,
     DialectAttribute,
     Elided,
     Int32s,
@@ -45,12 +44,9 @@ from tflower_compiler.ir.quick_nodes import named_location
 from tflower_compiler.ir.types import (
     ELEMENTS,
     NONE,
-    SPECIAL_ELEMENTS,
     STRING,
     UNKNOWN,
-    Quantization,
     Type,
-    is_float,
 )
 from tflower_runtime.errors import InvalidModelError
 
@@ -59,19 +55,12 @@ _CUSTOM_SYNTAX: dict[str, type[Operation]] = {
     for op in (builtin.ModuleOp, FuncOp, ReturnOp, CallOp)
     for name in (op.name, op.name.partition(".")[2])
 }
-_QUANTIZED = re.compile(
-    r"!quant\.uniform<s?(?P<sign>[iu])i?(?P<bits>\d+)(<(?P<low>-?\d+):(?P<high>-?\d+)>)?"
-    r":(?P<expressed>bf16|f16|f32|f64)(:(?P<axis>\d+))?,\{?(?P<pairs>[^{}]*)\}?>"
-)
-"""Such a type without its spaces."""
 _RESOURCE = re.compile(
     r'(?:(?<![\w$.])([\w$.]++)|"([^"\n]*+)")\s*:\s*"0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*)"'
 )
 """An entry of the metadata at the end of a file: a name, an alignment, and the bytes."""
 _LOCATION_ALIAS = re.compile(r"^[ \t]*(#\w+) = loc\(", re.MULTILINE)
 _BOUNDS = re.compile(r"#stablehlo\.(bounds|type_extensions)<")
-_ODD_WIDTHS = {"i2": 2, "i4": 4, "ui4": 4, "i48": 48}
-"""The bits of the element types that are held in a wider dtype."""
 _XDSL_REFUSALS = (
     ArithmeticError,
     AssertionError,
@@ -194,80 +183,6 @@ def _value(attribute: Attribute) -> Any:
     return ELEMENTS.get(tensorflow_syntax.QUANTIZED_ELEMENTS.get(text, text), attribute)
 
 
-def _quantization(match: re.Match[str], rank: int | None) -> Quantization:
-    """Old converters gave a bias the quantized dimension of its weights."""
-    pairs = [pair.partition(":") for pair in match["pairs"].split(",")]
-    return Quantization(
-        scales=tuple(float(_element(scale, np.dtype(float))) for scale, _, _ in pairs),
-        zero_points=tuple(int(zero_point or 0) for _, _, zero_point in pairs),
-        axis=None if match["axis"] is None else 0 if rank == 1 else int(match["axis"]),
-        limits=(int(match["low"]), int(match["high"])) if match["low"] else None,
-        expressed=ELEMENTS[match["expressed"]],
-    )
-
-
-def _tensor_type(shape: Sequence[int] | None, element: str) -> Type:
-    quantization = None
-    element = tensorflow_syntax.QUANTIZED_ELEMENTS.get(element, element)
-    if match := _QUANTIZED.fullmatch("".join(element.split())):
-        quantization = _quantization(match, None if shape is None else len(shape))
-        element = ("ui" if match["sign"] == "u" else "i") + match["bits"]
-    element = element.removeprefix("s")
-    if element in ELEMENTS:
-        return Type(shape, ELEMENTS[element], quantization)
-    special = element.partition("<")[0]
-    if special not in SPECIAL_ELEMENTS:
-        raise ValueError(f"unknown element type {element}")
-    return Type.of_special(special, shape).with_quantization(quantization)
-
-
-def _element(item: Any, dtype: np.dtype) -> Any:
-    """An element of a dense literal: a tuple is complex, and hexadecimal gives a float's bits."""
-    if isinstance(item, tuple):
-        part = np.finfo(dtype).dtype
-        return complex(_element(item[0], part), _element(item[1], part))
-    if isinstance(item, bytes) != (dtype == STRING):
-        raise ValueError(f"{item!r} is not a value of type {dtype}")
-    if isinstance(item, bytes):
-        return item
-    if item in ("true", "false"):
-        return item == "true"
-    if not is_float(dtype):
-        return int(item, 16 if "x" in item else 10)
-    if item.startswith("0x"):
-        return np.array(int(item, 16), f"u{dtype.itemsize}").view(dtype)[()]
-    return float(item)
-
-
-def _raw_elements(content: bytes, type_: Type) -> np.ndarray:
-    """Each element fills whole bytes, but older versions of MLIR pack booleans into bits."""
-    raw = np.frombuffer(content, np.uint8)
-    if type_.dtype == bool:
-        is_packed = raw.size == -(-type_.size // 8)
-        return (np.unpackbits(raw, count=type_.size, bitorder="little") if is_packed else raw) != 0
-    if type_.special not in _ODD_WIDTHS:
-        return raw.view(type_.dtype)
-    bits, size = _ODD_WIDTHS[type_.special], type_.dtype.itemsize
-    rows = raw.reshape(-1, -(-bits // 8))
-    wide = np.pad(rows, [(0, 0), (0, size - rows.shape[1])]).view(type_.dtype).ravel()
-    return (wide << (8 * size - bits)) >> (8 * size - bits)
-
-
-def _elements(content: Any, type_: Type) -> np.ndarray:
-    if isinstance(content, bytes) and type_.dtype != STRING:
-        return _raw_elements(bytes.fromhex(content[2:].decode()), type_)
-    items = content if isinstance(content, list) else [content]
-    return np.array([_element(item, type_.dtype) for item in items], type_.dtype)
-
-
-def _tensor_literal(flat: np.ndarray, type_: Type, may_repeat: bool) -> Literal:
-    if flat.size == 1 and may_repeat:
-        array = np.broadcast_to(flat.reshape(()), type_.shape)
-    else:
-        array = flat.reshape(type_.shape)
-    return Literal(array if type_ == Type.of(array) else Dense(array, type_))
-
-
 class _Lexer(MLIRLexer):
     # xDSL's own pattern takes exponential time over a string that is never closed.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
@@ -341,7 +256,7 @@ class _Parser(Parser):
         if has_encoding and not _BOUNDS.match(str(self.parse_attribute())):
             self.raise_error("a tensor type cannot have this encoding")
         dims = None if shape is None else [max(size, UNKNOWN) for size in shape]
-        type_ = _tensor_type(dims, str(element))
+        type_ = tensor_text.tensor_type(dims, str(element))
         if type_.special == "!tf_type.variant":
             self._contents[id(type_)] = type_, str(element)
         return type_
@@ -379,8 +294,8 @@ class _Parser(Parser):
         is_empty = self._current_token.kind == MLIRTokenKind.GREATER
         content = [] if is_empty else self._parse_dense_content()
         type_ = self._parse_end_of_literal()
-        flat = _elements(content, type_)
-        return _tensor_literal(flat, type_, may_repeat=not isinstance(content, list))
+        flat = tensor_text.elements(content, type_)
+        return tensor_text.tensor_literal(flat, type_, may_repeat=not isinstance(content, list))
 
     def _parse_optional_builtin_parametrized_attr(self) -> Attribute | None:
         if not self.parse_optional_keyword("sparse"):
@@ -393,11 +308,11 @@ class _Parser(Parser):
         limits.check_shape(type_.shape, "a sparse literal")
         array = np.full(type_.shape, b"" if type_.dtype == STRING else 0, type_.dtype)
         if parts:
-            places = _elements(parts[0], Type([], np.int64))
+            places = tensor_text.elements(parts[0], Type([], np.int64))
             places = np.repeat(places, array.ndim) if isinstance(parts[0], str) else places
             flat = np.ravel_multi_index(tuple(places.reshape(-1, array.ndim).T), array.shape)
-            array.reshape(-1)[flat] = _elements(parts[1], type_.with_shape(flat.shape))
-        return _tensor_literal(array.ravel(), type_, may_repeat=False)
+            array.reshape(-1)[flat] = tensor_text.elements(parts[1], type_.with_shape(flat.shape))
+        return tensor_text.tensor_literal(array.ravel(), type_, may_repeat=False)
 
     def _parse_builtin_opaque_attr(self) -> Any:
         """Until 2022, the options of `tfl.custom` were written so."""
@@ -414,8 +329,8 @@ class _Parser(Parser):
         if name not in self._resources:
             self.raise_error(f"the file does not hold the resource {name!r}")
         type_ = self._parse_end_of_literal()
-        flat = _raw_elements(bytes.fromhex(self._resources[name]), type_)
-        return _tensor_literal(flat, type_, may_repeat=False)
+        flat = tensor_text.raw_elements(bytes.fromhex(self._resources[name]), type_)
+        return tensor_text.tensor_literal(flat, type_, may_repeat=False)
 
     @functools.cached_property
     def _resources(self) -> dict[str, str]:

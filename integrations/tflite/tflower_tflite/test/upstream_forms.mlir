@@ -71,23 +71,23 @@ func.func @gather_of_unknown_size(%x: tensor<9xf32>, %at: tensor<?xi32>) -> tens
 
 // -----
 
-// CHECK: "tosa.variable"() {sym_name = "total", {{.*}}initial_value = dense<[3, 4]> : tensor<2xi32>}
+// CHECK: "tosa.variable"() {sym_name = "total", {{.*}}initial_value = dense<[3.000000e+00, 4.000000e+00]> : tensor<2xf32>}
 // CHECK-NOT: tfl.
 // CHECK: "tosa.variable_read"() {name = "total"}
 // CHECK: "tosa.variable_write"({{.*}}) {name = "total"}
 // CHECK-NOT: @start
-func.func @accumulate(%x: tensor<2xi32>) -> tensor<2xi32> {
+func.func @accumulate(%x: tensor<2xf32>) -> tensor<2xf32> {
   "tfl.call_once"() <{session_init_function = "start"}> : () -> ()
-  %total = "tfl.var_handle"() <{container = "", shared_name = "total"}> : () -> tensor<!tf_type.resource<tensor<2xi32>>>
-  %old = "tfl.read_variable"(%total) : (tensor<!tf_type.resource<tensor<2xi32>>>) -> tensor<2xi32>
-  %new = tfl.add %old, %x {fused_activation_function = "NONE"} : tensor<2xi32>
-  "tfl.assign_variable"(%total, %new) : (tensor<!tf_type.resource<tensor<2xi32>>>, tensor<2xi32>) -> ()
-  return %new : tensor<2xi32>
+  %total = "tfl.var_handle"() <{container = "", shared_name = "total"}> : () -> tensor<!tf_type.resource<tensor<2xf32>>>
+  %old = "tfl.read_variable"(%total) : (tensor<!tf_type.resource<tensor<2xf32>>>) -> tensor<2xf32>
+  %new = tfl.add %old, %x {fused_activation_function = "NONE"} : tensor<2xf32>
+  "tfl.assign_variable"(%total, %new) : (tensor<!tf_type.resource<tensor<2xf32>>>, tensor<2xf32>) -> ()
+  return %new : tensor<2xf32>
 }
 
 func.func private @start() {
-  %first = arith.constant dense<[3, 4]> : tensor<2xi32>
+  %first = arith.constant dense<[3.0, 4.0]> : tensor<2xf32>
   %total = "tfl.var_handle"() <{container = "", shared_name = "total"}> : () -> tensor<*x!tf_type.resource>
-  "tfl.assign_variable"(%total, %first) : (tensor<*x!tf_type.resource>, tensor<2xi32>) -> ()
+  "tfl.assign_variable"(%total, %first) : (tensor<*x!tf_type.resource>, tensor<2xf32>) -> ()
   return
 }
