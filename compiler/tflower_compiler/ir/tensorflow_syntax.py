@@ -157,6 +157,8 @@ def _inline(op: Op) -> None:
     if len(op.regions) != 1 or op.blocks[0].args:
         raise InvalidModelError(f"{op.name} needs one region without arguments")
     end = terminator(op.blocks[0])
+    if end.name != _WRAPPERS[op.name] or end.results or end.regions:
+        raise InvalidModelError(f"the region of {op.name} must end with {_WRAPPERS[op.name]}")
     count = min(len(op.results), len(end.operands))
     for result, value in zip(op.results, end.operands, strict=False):
         result.replace_all_uses_with(value)
