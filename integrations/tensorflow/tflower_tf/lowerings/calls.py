@@ -11,10 +11,10 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_tf.lowerings.registry import lowers
 
-CALLS = ("tf.BatchFunction", "tf.LegacyCall", "tf.PartitionedCall", "tf.StatefulPartitionedCall")
+CALLS = ("tf.BatchFunction", "tf.PartitionedCall", "tf.StatefulPartitionedCall")
 """`BatchFunction` would join the requests of a server. Here each call is a batch of its own."""
 
-ir.declare_effects("tf.BatchFunction", "tf.LegacyCall", "tf.StatefulPartitionedCall")
+ir.declare_effects("tf.BatchFunction", "tf.StatefulPartitionedCall")
 
 
 @lowers("tf.Const", "arith.constant")

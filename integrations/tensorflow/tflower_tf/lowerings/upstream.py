@@ -37,6 +37,10 @@ def from_upstream(module: ir.Module) -> None:
             ir.set_attribute(op, key, count(len(op.results)))
         elif op.name in _WITH_REGIONS:
             outline(module, op, _WITH_REGIONS[op.name])
+        elif op.name == "tf.LegacyCall":
+            # A node whose op is the name of a function.
+            call = "tf.StatefulPartitionedCall", op.operands, op.types, {"f": op["f"]}
+            ir.replace_op(op, ir.make_op(*call, node=op.node))
         elif op.name == "tf.Cast" and any(_is_handle(type_) for type_ in op.types):
             # It only changes what the type tells of the contents.
             ir.replace_op(op, ir.make_op("tf.Identity", op.operands, op.types, node=op.node))
