@@ -36,7 +36,8 @@ class Check(NamedTuple):
 def record_checks(module: ir.Module, function: ir.Function) -> list[Check]:
     """Replaces the checks of `function` by stores to `STATUS`, and lists them.
 
-    The code runs on after a failure, so no op may trap, and no loop go on but to the end of a count.
+    The code runs on after a failure, so no op may trap, and no loop go on but to the end
+    of a count.
     """
     ops = list(ir.walk(function))
     checks: list[Check] = []
