@@ -70,9 +70,10 @@ def _apply(name: str, operands: Sequence[Value], attributes: Mapping[str, Any]) 
     function, rule = OPS[name]
     if name in ("conv1d", "conv2d", "conv2d_transpose", "depthwise"):
         shape = operands[1].array.shape
-        if 0 in (shape[:2] + shape[3:] if name == "depthwise" else shape):
+        has_no_channels = name != "depthwise" and not operands[0].array.shape[-1]
+        if has_no_channels or 0 in (shape[:2] + shape[3:] if name == "depthwise" else shape):
             # TensorFlow refuses it too, unless it has returned early for an empty image.
-            raise InvalidProgram("a filter is empty")
+            raise InvalidProgram("a filter is empty, or has channels that the image lacks")
 
     def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = function(*map(tf.constant, arrays), **attributes)

@@ -15,7 +15,7 @@ from tflower_compiler.expr.sizes import whole
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_tf.lowerings.compaction import positions
-from tflower_tf.lowerings.handles import JoinedList, TensorList
+from tflower_tf.lowerings.handles import JoinedList, TensorList, refine
 from tflower_tf.lowerings.registry import lowers
 
 
@@ -87,7 +87,11 @@ def _complete(items: JoinedList) -> tuple[Value, Value]:
 
 
 @lowers("tf.TensorListConcat", "tf.TensorListConcatV2", benefit=0)
-def concat(items: JoinedList, *shapes: Any) -> tuple[Value, Value]:
+def concat(
+    items: JoinedList, *shapes: Any, element_shape: ir.Type | None = None
+) -> tuple[Value, Value]:
+    element = items.rows.type.with_shape((ir.UNKNOWN, *items.rows.shape[1:]))
+    refine(element, element.with_shape(element_shape and element_shape.shape_if_ranked))
     rows, lengths = _complete(items)
     return rows, hlo.convert(lengths, np.int64)
 
