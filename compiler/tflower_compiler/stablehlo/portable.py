@@ -22,6 +22,7 @@ from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.portable_sizes import form_of
 
 _LOOKUPS = ("stablehlo.gather", "stablehlo.reverse")
+_MOVES = ("stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose")
 
 
 def _with_sign_of(sign: Value, x: Value) -> Value:
@@ -73,15 +74,22 @@ def _scatter(op: ir.Op, x: Value, indices: Value, updates: Value) -> Value:
     return hlo.slice_(result, margins, [margin + size for margin, size in zip(margins, x.shape)])
 
 
-def _widens_in_groups(op: ir.Op) -> bool:
-    is_grouped = op.name == "stablehlo.convolution" and op.get("feature_group_count", 1) > 1
-    return is_grouped and any(Value(x).dtype != op.types[0].dtype for x in op.operands)
+def _has_narrow_groups(op: ir.Op) -> bool:
+    """Whether `op` is a grouped convolution whose kernel comes in another type than its result."""
+    if op.name != "stablehlo.convolution" or op.get("feature_group_count", 1) == 1:
+        return False
+    kernel = Value(op.operands[1])
+    while kernel.dtype == op.types[0].dtype and kernel.producer and kernel.producer.name in _MOVES:
+        kernel = Value(kernel.producer.operands[0])
+    return kernel.dtype != op.types[0].dtype
 
 
-def _widened_first(op: ir.Op, *operands: Value) -> Value:
-    """IREE reads the bytes of a depthwise kernel as if they had the result's type."""
-    wide = [hlo.convert(x, op.types[0].dtype) for x in operands]
-    return Value(ir.emit_many(op.name, wide, op.types, op.attribute_values)[0].ssa)
+def _widened_first(op: ir.Op, x: Value, kernel: Value) -> Value:
+    """IREE takes a depthwise kernel's bytes for the result's type, even from behind a `convert`."""
+    x, kernel = (hlo.convert(side, op.types[0].dtype) for side in (x, kernel))
+    if kernel.constant is None:
+        kernel = hlo.emit("optimization_barrier", [kernel], kernel.shape, kernel.dtype)
+    return Value(ir.emit_many(op.name, [x, kernel], op.types, op.attribute_values)[0].ssa)
 
 
 def _is_view(x: Value) -> bool:
@@ -111,12 +119,12 @@ def use_portable_forms(function: ir.Function) -> None:
             _replace(op, _FLOAT_FORMS[op.name])
         elif op.name == "stablehlo.scatter":
             _replace(op, functools.partial(_scatter, op))
-        elif _widens_in_groups(op):
-            _replace(op, functools.partial(_widened_first, op))
         elif op.name == "stablehlo.while" and ir.is_sized(op):
             merge_tests(op)
         elif ir.is_sized(op):
             continue  # IREE loses an unknown size at a barrier.
+        elif _has_narrow_groups(op):
+            _replace(op, functools.partial(_widened_first, op))
         elif op.name in _LOOKUPS and _is_view(Value(op.operands[0])):
             _replace(op, functools.partial(_behind_barrier, op))
         elif op.name == "stablehlo.while" and not all(x.first_use for x in op.blocks[1].args):
