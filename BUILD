@@ -40,6 +40,7 @@ package_group(
 )
 
 exports_files([
+    ".bazelversion",
     "docs/coverage.md",
     "docs/ops.md",
 ])

@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import re
 import sys
+import zlib
 from pathlib import Path
 
 
@@ -21,10 +22,12 @@ def main() -> None:
     names = [re.split(r"[^\w.-]", requirement)[0] for requirement in project["dependencies"]]
     if missing := [name for name in names if not _is_installed(name)]:
         sys.exit(f"It lacks {', '.join(missing)}. To install them, run its pip on {root}")
-    packages = list(importlib.metadata.distributions())
-    versions = sorted({f"{package.name} {package.version}" for package in packages})
-    folders = sorted({str(package.locate_file("")) for package in packages})
-    print(json.dumps({"folders": folders, "versions": versions}))
+    # A package's RECORD has a hash of each of its files, and changes or goes when pip replaces it.
+    records = sorted(
+        record for folder in sys.path for record in Path(folder).glob("*.dist-info/RECORD")
+    )
+    versions = [f"{path.parent.stem} {zlib.crc32(path.read_bytes()):08x}" for path in records]
+    print(json.dumps({"records": list(map(str, records)), "versions": versions}))
 
 
 if __name__ == "__main__":

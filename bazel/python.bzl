@@ -3,6 +3,19 @@
 _OVERRIDE = "TFLOWER_PYTHON"
 _INSTALL_SECONDS = 3600
 
+# A link in its place would hide from Python which environment it belongs to. The lines about packages
+# make Bazel repeat its work when one changes.
+_SCRIPT = """\
+#!/bin/sh
+{versions}
+python='{python}'
+if [ ! -x "$python" ]; then
+  echo "$python is missing. If Bazel's sandbox hides /tmp, pass --sandbox_add_mount_pair=/tmp" >&2
+  exit 127
+fi
+exec "$python" "$@"
+"""
+
 _ATTRIBUTES = {
     "extras": attr.string_list(default = ["tensorflow"], doc = "Those of tflower's to install."),
     "interpreter": attr.string(doc = "A Python with tflower's dependencies, to use as it is."),
@@ -51,14 +64,11 @@ def _environment(context):
     script = _watched(context, Label("//bazel:list_packages.py"))
     packages = json.decode(_run(context, "use {}".format(python), [python, "-I", script]))
     if interpreter:
-        for folder in packages["folders"]:
-            context.path(folder).readdir(watch = "yes")
+        for record in packages["records"]:
+            context.watch(record)
 
-    # The comments make Bazel repeat its work when a package changes. A link in the place of this
-    # script would hide from Python which environment it belongs to.
-    lines = ["#!/bin/sh"] + ["# " + package for package in packages["versions"]]
-    lines.append("exec '{}' \"$@\"\n".format(str(python).replace("'", "'\\''")))
-    context.file("python", "\n".join(lines))
+    versions = "\n".join(["# " + package for package in packages["versions"]])
+    context.file("python", _SCRIPT.format(python = str(python).replace("'", "'\\''"), versions = versions))
     context.file("BUILD", 'exports_files(["python"])\n', executable = False)
 
 _repository = repository_rule(implementation = _environment, attrs = _ATTRIBUTES)

@@ -11,7 +11,10 @@ filegroup(
     visibility = ["//visibility:public"],
 )
 
-python_library(name = "build_tools")
+python_library(
+    name = "build_tools",
+    visibility = ["//examples:__pkg__"],
+)
 
 python_library(
     name = "environment",

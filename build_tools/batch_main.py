@@ -57,7 +57,7 @@ def _become(job: Job, log: Path, report: Path, artifacts: Path | None) -> None:
         os.dup2(file.fileno(), 2)
     os.environ["XML_OUTPUT_FILE"] = str(report)
     os.environ[_OUTPUTS] = str(artifacts or "")
-    if os.environ.get("TFLOWER_TEST_SAMPLE"):
+    if os.environ.get("TFLOWER_TEST_SAMPLE") and not job.known_failure:
         # absltest then takes every other case.
         os.environ.update(TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX="0")
     sys.argv = [job.file, *job.arguments]

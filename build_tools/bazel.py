@@ -6,7 +6,12 @@ import sys
 from build_tools import conda, lavapipe
 from build_tools.environment import ROOT, TOSA
 
-__all__ = ["installed", "prepare"]
+__all__ = ["installed", "pinned_version", "prepare"]
+
+
+def pinned_version() -> str:
+    """The version that builds the project itself."""
+    return (ROOT / ".bazelversion").read_text().strip()
 
 
 def installed(version: str) -> list[str]:
@@ -25,7 +30,7 @@ def prepare() -> list[str]:
     """Exports what tests inherit, and returns the command of the project's own Bazel."""
     lavapipe.prepare()
     os.environ["TFLOWER_TOSA_TOOLS"] = str(TOSA.python.parent)
-    return installed((ROOT / ".bazelversion").read_text().strip())
+    return installed(pinned_version())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Installs tflower as its users do, and runs a model away from the checkout."""
 
-import shutil
 import subprocess
 import sys
 import venv
@@ -29,13 +28,7 @@ def run(*command, cwd, **variables):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """A copy of the repository in plain files, where Bazel has links."""
-    folder = tmp_path_factory.mktemp("checkout")
-    for path in repository.files():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        if path.name != "tested_files.json":
-            shutil.copyfile(repository.ROOT / path, folder / path)
-    return folder
+    return repository.copy_to(tmp_path_factory.mktemp("checkout"))
 
 
 @pytest.fixture(scope="module")

@@ -35,11 +35,11 @@ def file_stem(path):
     """A file's name without its folder and its `.py`."""
     return path.replace(":", "/").rpartition("/")[2].removesuffix(".py")
 
-def python_library(name, srcs = None, **attributes):
+def python_library(name, srcs = None, imports = [], **attributes):
     """A library, by default of all the folder's Python files that are not tests."""
     if srcs == None:
         srcs = native.glob(["*.py"], exclude = ["*_test.py"])
-    venv_library(name = name, srcs = srcs, imports = _imports(), **attributes)
+    venv_library(name = name, srcs = srcs, imports = imports + _imports(), **attributes)
 
 def python_binary(name, **attributes):
     """A program that runs `main`."""

@@ -1,5 +1,5 @@
 load("//build_tools:e2e.bzl", "e2e_coverage", "e2e_matrix_suite", "e2e_test_suite")
-load("//build_tools:python.bzl", "folder_contents", "python_library")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 load(":export.bzl", "IREE", "QUICK_IREE", "iree_suites")
 load(":manifest_models.bzl", "MANIFEST_MODELS")
 
@@ -79,7 +79,10 @@ python_library(
     testonly = True,
     srcs = glob(
         ["**/*.py"],
-        exclude = ["**/*_test.py"],
+        exclude = [
+            "**/*_test.py",
+            "conformance/**",
+        ],
     ),
     deps = [
         "//tflower",
@@ -94,6 +97,36 @@ python_library(
     srcs = glob(["tensorflow/*_test.py"]),
     visibility = ["//build_tools:__pkg__"],
     deps = [":support"],
+)
+
+# What `tflower_conformance_test` runs in other workspaces.
+python_library(
+    name = "conformance",
+    testonly = True,
+    srcs = glob(
+        [
+            "conformance/*.py",
+            "tensorflow/*_test.py",
+            "tflite/*_test.py",
+        ],
+        exclude = ["conformance/*_test.py"],
+    ),
+    visibility = ["//visibility:public"],
+    deps = [
+        ":support",
+        "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/outside",
+        "//runtime/tflower_runtime",
+    ],
+)
+
+exports_files(["conformance/main.py"])
+
+python_tests(
+    name = "conformance_test",
+    srcs = glob(["conformance/*_test.py"]),
+    tags = ["extended"],
+    deps = [":conformance"],
 )
 
 TENSORFLOW_SRCS = glob(

@@ -1,7 +1,7 @@
-load("//build_tools:python.bzl", "folder_contents", "python_tests")
+load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 
 # Bazel installs no package, so this library brings the list of entry points that pip would write.
-py_library(
+python_library(
     name = "iree_backend",
     srcs = ["tflower_iree.py"],
     data = glob(["*.dist-info/*"]),

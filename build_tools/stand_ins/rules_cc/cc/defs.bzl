@@ -3,6 +3,9 @@
 def cc_library(**attributes):
     native.cc_library(**attributes)
 
+def cc_test(**attributes):
+    native.cc_test(**attributes)
+
 def cc_toolchain(**attributes):
     native.cc_toolchain(**attributes)
 
