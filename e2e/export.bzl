@@ -1,6 +1,7 @@
 """The suites that export StableHLO and run it in IREE. See docs/development.md."""
 
 load("//build_tools:e2e.bzl", "e2e_matrix_suite", "e2e_test_suite")
+load(":manifest_models.bzl", "MANIFEST_MODELS")
 
 IREE = "//examples/iree_backend"
 
@@ -29,20 +30,42 @@ _GROUPS = [
 # Cases of e2e/tensorflow, as FILE.CASE, whose exports are right and which IREE fails. Sorted.
 _CASE_FAILURES = {}
 
-# The manifest's SavedModels and GraphDefs with no host step, and no size that depends on data.
-_MANIFEST_MODELS = [
+# The models that have no export: they have host steps, or sizes that depend on data.
+_IN_STAGES = [
+    "arm-kws/DS_CNN_S.pb",
+    "guesslang/model",
+    "mtcnn/mtcnn.pb",
+    "serving/saved_model_half_plus_two_cpu",
+    "serving/saved_model_half_plus_two_tf2_cpu",
+]
+
+# IREE takes seconds for each model, so the full run has some of each kind of arithmetic and state.
+_MANIFEST_SAMPLE = [
+    "ai-edge-quantizer/mnist_quantized.tflite",
     "arm-kws/LSTM_S.pb",
+    "coral/mobilenet_v2_1.0_224_quant.tflite",
     "dtln/dtln_saved_model",
+    "dtln/model_quant_1.tflite",
+    "litert/multi_subgraphs_while.tflite",
+    "litert/qwen_fc_blockwise_quantized.tflite",
+    "micro-wake-word/vad.tflite",
     "mlperf-tiny/kws_ref_model",
+    "mlperf-tiny/kws_ref_model.tflite",
+    "mlperf-tiny/pretrainedResnet_quant.tflite",
     "serving/saved_model_counter",
     "tf2onnx/ae0.pb",
+    "tflite-micro/keyword_scrambled.tflite",
+    "tflite-micro/seanet_transpose_conv2.tflite",
+    "tflite-micro/trained_lstm_int8.tflite",
+    "tflite-support/yamnet.tflite",
 ]
 
 def iree_suites(name):
-    """Makes `<name>_command_tests`, and two suites that only `tools/test --full` runs.
+    """Makes `<name>_command_tests`, two suites for `tools/test --full`, and an enormous one.
 
     Args:
-      name: How the suites' names start. The two end in `_case_tests` and `_manifest_tests`.
+      name: How the suites' names start. Those of the full run end in `_case_tests` and
+        `_manifest_tests`, and the last in `_more_manifest_tests`.
     """
     deps = [":support", "//tools/tflower_tools"]
     e2e_test_suite(
@@ -65,12 +88,20 @@ def iree_suites(name):
         tags = ["extended"],
         deps = [":tensorflow_cases", IREE],
     )
-    e2e_matrix_suite(
-        name = name + "_manifest_tests",
-        src = "models/manifest_test.py",
-        env = QUICK_IREE,
-        matrix = {"model": _MANIFEST_MODELS, "target_backends": ["iree"]},
-        shared_imports = ["tensorflow"],
-        tags = ["extended"],
-        deps = deps + [IREE],
-    )
+    others = [model for model in MANIFEST_MODELS if model not in _IN_STAGES + _MANIFEST_SAMPLE]
+    for suffix, models, tag in [
+        ("_manifest_tests", _MANIFEST_SAMPLE, "extended"),
+        ("_more_manifest_tests", others, "enormous"),
+    ]:
+        e2e_matrix_suite(
+            name = name + suffix,
+            size = "large",
+            src = "models/manifest_test.py",
+            env = QUICK_IREE,
+            jobs_per_shard = 9,
+            matrix = {"model": models, "target_backends": ["iree"]},
+            reference_backend = None,
+            shared_imports = ["tensorflow"],
+            tags = [tag],
+            deps = deps + [IREE],
+        )

@@ -291,22 +291,22 @@ def test_inspect_tells_backends_and_exports_apart(command):
     def obstacles(name):
         [function] = json.loads(command(f"inspect {name}.tflite --json"))["functions"].values()
         found = function["backends"] | function["exports"]
-        assert list(found) == ["interpreter", "cpu", "vulkan", "tosa", "c"]
+        assert list(found) == ["interpreter", "cpu", "vulkan", "stablehlo", "tosa", "c"]
         return {name: obstacle for name, obstacle in found.items() if obstacle}
 
     assert obstacles("int8") == {}
-    assert len(obstacles("odd")) == 5
+    assert len(obstacles("odd")) == 6
     double, where = obstacles("double"), obstacles("where")
     assert list(double) == ["vulkan", "tosa"] and "shader-f64" in double["vulkan"]
     assert "double" in double["vulkan"] and "tfl.cast" in double["tosa"]
-    assert list(where) == ["tosa", "c"] and "depends on data" in where["c"]
+    assert list(where) == ["stablehlo", "tosa", "c"] and "depends on data" in where["c"]
 
 
 def test_inspect_counts_a_host_step_once_and_asks_for_no_useless_shape(command, models):
     report = json.loads(command(["inspect", models / "guesslang/model", "--json"]))
     assert report["host_steps"]["tf.StringSplit"] == report["ops"]["tf.StringSplit"]
     obstacles = report["functions"]["serving_default"]["exports"].values()
-    assert ["holds strings" in obstacle for obstacle in obstacles] == [True, True]
+    assert ["holds strings" in obstacle for obstacle in obstacles] == [True] * 3
 
 
 def test_inspect(command):

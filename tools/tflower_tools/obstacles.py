@@ -15,7 +15,7 @@ from tflower_tools.c_export import whole_function
 from tflower_tools.export import exported_text
 from tflower_tools.subject import Subject
 
-_FORMATS = {"tf": "stablehlo", "stablehlo": "stablehlo", "tfl": "tosa", "tosa": "tosa"}
+_DIALECTS = ("stablehlo", "tosa")
 _DOUBLES = (np.dtype(np.float64), np.dtype(np.complex128))
 
 Obstacles = dict[str, dict[str, str]]
@@ -24,7 +24,7 @@ Obstacles = dict[str, dict[str, str]]
 
 def find_obstacles(subject: Subject, failures: list[ir.Failure]) -> Obstacles:
     """`failures` are the function's ops that nothing supports."""
-    formats = list(filter(None, [_FORMATS.get(subject.model.level)]))
+    formats = _DIALECTS if subject.model.level in ("tf", "tfl", *_DIALECTS) else ()
     if failures:
         headline = str(ir.unsupported_error(failures)).partition("\n")[0]
         return {

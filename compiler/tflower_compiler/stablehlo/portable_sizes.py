@@ -262,7 +262,8 @@ def _reduce_window(op: ir.Op, x: Value, initial: Value) -> Value:
 def _is_pooling(op: ir.Op) -> bool:
     window = op["window_dimensions"]
     is_dense = {*op.get("base_dilations", ()), *op.get("window_dilations", ())} <= {1}
-    return is_dense and len(window) == 4 and window[0] == window[-1] == 1
+    is_image = len(window) == 4 and window[0] == window[-1] == 1
+    return is_dense and is_image and op.types[0].dtype == np.float32
 
 
 def _window_by_slices(op: ir.Op, x: Value, initial: Value) -> Value:
@@ -293,7 +294,6 @@ def _convolution(op: ir.Op, x: Value, kernel: Value) -> Value:
     order = ["b", *spatial, "f"]
     x = _transposed(_pad(x, filler, *amounts), [list(layouts.input).index(n) for n in order])
     kernel = _transposed(kernel, [list(layouts.kernel).index(n) for n in [*spatial, "i", "o"]])
-    x, kernel = hlo.convert(x, result.dtype), hlo.convert(kernel, result.dtype)
     *outer, _ = [result.shape[list(layouts.output).index(name)] for name in order]
     *extents, inputs, outputs = kernel.shape
     strides = [1, *op.get("window_strides", [1] * len(spatial)), 1]
@@ -301,18 +301,30 @@ def _convolution(op: ir.Op, x: Value, kernel: Value) -> Value:
     parts = [_slice(x, [0, *corner, 0], [*outer, x.shape[-1]], strides) for corner in corners]
     matrix = hlo.reshape(kernel, [len(parts) * inputs, outputs])
     if inputs == 1 and outputs == groups:
+        parts, matrix = (
+            [hlo.convert(x, result.dtype) for x in parts],
+            hlo.convert(matrix, result.dtype),
+        )
         rows = [hlo.slice_axis(matrix, 0, number, number + 1) for number in range(len(parts))]
         total = functools.reduce(operator.add, map(operator.mul, parts, rows))
     else:
-        products = [_group_product(parts, matrix, group, groups) for group in range(groups)]
+        products = [
+            _group_product(parts, matrix, group, groups, result.dtype) for group in range(groups)
+        ]
         total = hlo.concatenate(products, -1) if groups > 1 else products[0]
     return _transposed(total, [order.index(name) for name in layouts.output])
 
 
-def _group_product(parts: Sequence[Value], matrix: Value, group: int, groups: int) -> Value:
+def _group_product(
+    parts: Sequence[Value], matrix: Value, group: int, groups: int, dtype: np.dtype
+) -> Value:
+    """It widens only in the product: IREE cannot concatenate what a `convert` has widened."""
+
     def share(x: Value) -> Value:
         width = x.shape[-1] // groups
         return hlo.slice_axis(x, -1, group * width, (group + 1) * width) if groups > 1 else x
 
     patches = hlo.concatenate(list(map(share, parts)), -1)
-    return hlo.dot_general(patches, share(matrix), DotDimensions([], [], [patches.rank - 1], [0]))
+    return hlo.dot_general(
+        patches, share(matrix), DotDimensions([], [], [patches.rank - 1], [0]), dtype
+    )

@@ -106,6 +106,9 @@ def matmul(a: Value, b: Value, *zero_points: Value, op: ir.Op) -> Value:
 
 
 def _pool(combiner: str, x: Value, windows: Sequence[Window]) -> Value:
+    spans = [(window.before, window.size, window.after) for window in windows]
+    if same(spans, [(0, size, 0) for size in x.shape[1:3]]):
+        return hlo.reduce(combiner, x, [1, 2], keep_dims=True)
     return hlo.reduce_window(combiner, x, [Window(1), *windows, Window(1)])
 
 
