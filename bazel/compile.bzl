@@ -37,13 +37,17 @@ def _compile(context, outputs, output_arguments):
     arguments = context.actions.args()
     arguments.add_all(["--{}={}".format(name, value) for name, value in values.items() if value])
     arguments.add_all(options.input_shapes, format_each = "--input-shape=%s")
+    requirements = {"no-remote": ""} if is_native else {}
+    if any([file.is_directory or file.basename in _SAVED_MODEL_FILES for file in context.files.model]):
+        # In a sandbox each asset is a link out of the model's folder, which tflower refuses to follow.
+        requirements["no-sandbox"] = ""
     context.actions.run(
         executable = context.executable._tflower,
         arguments = ["compile", _model_path(context.files.model), arguments] + output_arguments,
         inputs = context.files.model,
         outputs = outputs,
         env = {"TFLOWER_CACHE": "off"},
-        execution_requirements = {"no-remote": ""} if is_native else {},
+        execution_requirements = requirements,
         mnemonic = "TflowerCompile",
         progress_message = "Compiling the model of %{label}",
         use_default_shell_env = True,

@@ -123,7 +123,7 @@ def main(arguments: list[str] | None = None) -> int:
     found: list[Outcome] = []
     pool = ThreadPoolExecutor(options.jobs)
     try:
-        results = pool.map(lambda item: run_family(*item, options), chosen.items())
+        results = pool.map(lambda family: run_family(family, chosen[family], options), chosen)
         for number, (family, result) in enumerate(zip(chosen, results), 1):
             print(f"[{number}/{len(chosen)}] {family}", file=sys.stderr, flush=True)
             found += result
