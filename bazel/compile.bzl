@@ -44,7 +44,7 @@ def _compile(context, outputs, output_arguments):
     context.actions.run(
         executable = context.executable._tflower,
         arguments = ["compile", _model_path(context.files.model), arguments] + output_arguments,
-        inputs = context.files.model,
+        inputs = context.files.model + context.files.data,
         outputs = outputs,
         env = {"TFLOWER_CACHE": "off"},
         execution_requirements = requirements,
@@ -65,6 +65,7 @@ def _c_export(context):
 
 _ATTRIBUTES = {
     "cpu": attr.string(),
+    "data": attr.label_list(allow_files = True),
     "function": attr.string(),
     "input_shapes": attr.string_list(),
     "inputs": attr.string_list(),
@@ -91,7 +92,8 @@ def tflower_file(name, model, **options):
       name: The target, which gives that file.
       model: A model's file, or all the files of a SavedModel.
       **options: `backend`, `cpu`, `function`, `input_shapes`, `inputs`, `outputs`, `saved_model_tags`
-        and `target`, as for `tflower compile`, and the attributes of any rule.
+        and `target`, as for `tflower compile`; `data`, the files that the model names, such as
+        one of weights; and the attributes of any rule.
     """
     _tflower_file(name = name, out = name + ".tflower", **_options(model, **options))
 

@@ -54,6 +54,7 @@ def module_options(folder: Path, bazel: Path) -> list[str]:
         (folder / "rules_shell/shell/sh_binary.bzl").write_text(_SHELL)
     (registry := folder / "registry").mkdir()
     options = [_NO_DOWNLOADS, f"--registry={registry.as_uri()}", "--lockfile_mode=off"]
+    options.append("--noenable_workspace")
     # One with `repo_name = None` is only a bound on its version, should another module need it.
     for name in re.findall(r'bazel_dep\(name = "([^"]+)"(?!.*None)', built_in):
         (folder / name).mkdir(exist_ok=True)

@@ -50,6 +50,7 @@ genrule(
     name = "model",
     srcs = ["save_model.py"],
     outs = [
+        "saved_model/assets/save_model.py",
         "saved_model/saved_model.pb",
         "saved_model/variables/variables.data-00000-of-00001",
         "saved_model/variables/variables.index",

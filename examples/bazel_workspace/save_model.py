@@ -6,6 +6,7 @@ import tensorflow as tf
 
 module = tf.Module()
 module.weights = tf.Variable([0.299, 0.587, 0.114])
+module.source = tf.saved_model.Asset(__file__)
 module.brightness = tf.function(
     lambda colours: tf.linalg.matvec(colours, module.weights),
     input_signature=[tf.TensorSpec([None, 3], name="colours")],
