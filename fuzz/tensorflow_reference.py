@@ -74,6 +74,12 @@ def _apply(name: str, operands: Sequence[Value], attributes: Mapping[str, Any]) 
         if has_no_channels or 0 in (shape[:2] + shape[3:] if name == "depthwise" else shape):
             # TensorFlow refuses it too, unless it has returned early for an empty image.
             raise InvalidProgram("a filter is empty, or has channels that the image lacks")
+    if name == "einsum":
+        terms = zip(attributes["equation"].partition("->")[0].split(","), operands, strict=True)
+        sizes = {pair for term, x in terms if "." not in term for pair in zip(term, x.array.shape)}
+        if len(sizes) > len(dict(sizes)):
+            # TensorFlow takes a size of 0 for one that it has not seen yet.
+            raise InvalidProgram("an axis has two sizes")
 
     def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = function(*map(tf.constant, arrays), **attributes)
