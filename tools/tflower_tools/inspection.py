@@ -112,7 +112,8 @@ def _op_name(op: ir.Op) -> str:
 
 
 def _port(port: Port) -> dict[str, Any]:
-    quantization = port.type.quantization and dataclasses.asdict(port.type.quantization)
+    given, fields = port.type.quantization, ("scales", "zero_points", "axis")
+    quantization = given and {name: getattr(given, name) for name in fields}
     return {"name": port.name, "type": describe(port.type), "quantization": quantization}
 
 
