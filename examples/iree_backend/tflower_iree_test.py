@@ -20,6 +20,29 @@ ELEMENTS = {
     "complex<f32>": np.complex64,
 }
 
+TRAPS = """
+!u = tensor<2x2xui8>
+!f = tensor<2x2xf32>
+!i = tensor<i32>
+func.func @main(%x: !u, %y: !f) -> (tensor<2x2xui32>, !f, !f, !f) {
+  %square = stablehlo.dot_general %x, %x, contracting_dims = [1] x [0]
+      : (!u, !u) -> tensor<2x2xui32>
+  %real = stablehlo.convert %x : (!u) -> !f
+  %product = stablehlo.dot_general %real, %y, contracting_dims = [1] x [0] : (!f, !f) -> !f
+  %one = stablehlo.constant dense<1> : !i
+  %four = stablehlo.constant dense<4> : !i
+  %end:3 = stablehlo.while(%n = %one, %a = %product, %b = %y) : !i, !f, !f cond {
+    %goes_on = stablehlo.compare GT, %four, %n : (!i, !i) -> tensor<i1>
+    stablehlo.return %goes_on : tensor<i1>
+  } do {
+    %next = stablehlo.add %n, %one : !i
+    %sum = stablehlo.add %a, %b : !f
+    stablehlo.return %next, %sum, %sum : !i, !f, !f
+  }
+  return %square, %product, %end#1, %end#2 : tensor<2x2xui32>, !f, !f, !f
+}
+"""
+
 
 def test_bazel_and_pip_get_the_same_entry_point():
     project = tomllib.loads((HERE / "pyproject.toml").read_text())["project"]
@@ -40,3 +63,12 @@ def test_elements_keep_their_types(tmp_path, monkeypatch):
     arrays = [np.array([0, 100]).astype(dtype) for dtype in ELEMENTS.values()]
     for result, array in zip(tflower.compile(path, "iree")(*arrays), arrays, strict=True):
         np.testing.assert_array_equal(result, array, strict=True)
+
+
+def test_the_text_keeps_clear_of_unsigned_products_and_repeated_yields(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    (path := tmp_path / "traps.mlir").write_text(TRAPS)
+    x, y = np.uint8([[200, 3], [1, 255]]), np.float32([[1, 2], [3, 4]])
+    square, product, *loop = tflower.compile(path, "iree")(x, y)
+    np.testing.assert_array_equal(square, np.uint32(x) @ np.uint32(x), strict=True)
+    np.testing.assert_array_equal([product, *loop], [x @ y, 4 * (x @ y + y), 4 * (x @ y + y)])

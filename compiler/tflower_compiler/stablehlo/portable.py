@@ -112,6 +112,33 @@ def _add_barrier_after(op: ir.Op) -> None:
     Rewriter.insert_op(barrier, InsertPoint.after(op))
 
 
+def _separate_yields(loop: ir.Op) -> None:
+    """IREE can crash on a loop whose body yields one value twice."""
+    end = ir.terminator(loop.blocks[1])
+    for position, value in enumerate(end.operands):
+        if value in end.operands[:position]:
+            twin = ir.make_op("stablehlo.optimization_barrier", [value], [ir.type_of(value)])
+            Rewriter.insert_op(twin, InsertPoint.before(end))
+            end.operands[position] = twin.results[0]
+
+
+def _has_unsigned_factor(op: ir.Op) -> bool:
+    """Whether a product widens one, or takes one that has just been widened."""
+    factors = list(map(Value, op.operands))
+    converts = [x.producer for x in factors if x.producer and x.producer.name.endswith(".convert")]
+    factors += [Value(convert.operands[0]) for convert in converts]
+    return any(x.dtype.kind == "u" and x.dtype != op.types[0].dtype for x in factors)
+
+
+def _widened_apart(op: ir.Op, *factors: Value) -> Value:
+    """IREE fuses the widening into the product, and there takes the numbers for signed."""
+    dtype = op.types[0].dtype
+    wide = [
+        hlo.emit("optimization_barrier", [hlo.convert(x, dtype)], x.shape, dtype) for x in factors
+    ]
+    return Value(ir.emit_many(op.name, wide, op.types, op.attribute_values)[0].ssa)
+
+
 def use_portable_forms(function: ir.Function) -> None:
     """Rewrites `function`, whose ops have been expanded, in place."""
     for op in list(ir.walk(function)):
@@ -127,9 +154,13 @@ def use_portable_forms(function: ir.Function) -> None:
             _replace(op, functools.partial(_widened_first, op))
         elif op.name in _LOOKUPS and _is_view(Value(op.operands[0])):
             _replace(op, functools.partial(_behind_barrier, op))
-        elif op.name == "stablehlo.while" and not all(x.first_use for x in op.blocks[1].args):
-            # IREE can crash once it has dropped a value that only the condition reads.
-            _add_barrier_after(op)
+        elif op.name == "stablehlo.while":
+            _separate_yields(op)
+            if not all(x.first_use for x in op.blocks[1].args):
+                # IREE can crash once it has dropped a value that only the condition reads.
+                _add_barrier_after(op)
+        elif op.name == "stablehlo.dot_general" and _has_unsigned_factor(op):
+            _replace(op, functools.partial(_widened_apart, op))
         elif op.name == "stablehlo.slice" and max(op["strides"][-1:], default=1) > 1:
             # It may fuse any later lookup with this, and cannot gather from rows with gaps.
             _add_barrier_after(op)
