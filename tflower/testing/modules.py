@@ -48,17 +48,16 @@ def open_backend(
         from tflower.testing.converted import ConvertedModule
 
         return ConvertedModule(source)
-    if backend == "tosa":
-        return build_module(source, ArmBackend(), observe=observe)
     if backend in _FRAMEWORKS:
         raise UnsupportedError(f"{source.name}: the reference {backend!r} cannot run this format")
-    return build_module(source, _outside(backend) or backend, threads, observe=observe)
+    chosen = _outside(backend) or (ArmBackend() if backend == "tosa" else None)
+    return build_module(source, chosen or backend, threads, observe=observe)
 
 
 def takes_tosa(backend: str) -> bool:
     """Whether a target gets TOSA text, and so the approximations that an export states."""
-    outside = None if backend in ("tosa", *_FRAMEWORKS) else _outside(backend)
-    return backend == "tosa" or (outside is not None and outside.entry.level == "tosa")
+    outside = None if backend in _FRAMEWORKS else _outside(backend)
+    return (outside.entry.level if outside else backend) == "tosa"
 
 
 def _outside(name: str) -> pipeline.OutsideBackend | None:
