@@ -215,6 +215,13 @@ def test_it_may_overwrite_arguments_and_reuse_results_from_any_thread(offer_back
         np.testing.assert_array_equal([result, inputs[n]], [np.sqrt(X) * n, X * n * n])
 
 
+def test_it_compiles_in_the_usual_float_mode(offer_backend, program):
+    halves = []
+    smallest = np.finfo(np.float32).smallest_normal
+    program("root", offer_backend("mine", edit=lambda text: halves.append(smallest / 2) or text))
+    assert halves[0] > 0
+
+
 def fail(results):
     raise RuntimeError("the device is lost")
 

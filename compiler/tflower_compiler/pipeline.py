@@ -208,8 +208,7 @@ class OutsideBackend:
     def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
         from tflower_compiler.outside.executable import compile_outside
 
-        with folding_for(module):
-            return compile_outside(self.name, self.entry, module, self.source_ops, observe)
+        return compile_outside(self.name, self.entry, module, self.source_ops, observe)
 
 
 BACKENDS: dict[str, Callable[[int | None], Backend]] = {

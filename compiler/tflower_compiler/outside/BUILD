@@ -5,6 +5,7 @@ python_library(
     visibility = ["//:compiler_users"],
     deps = [
         "//compiler/tflower_compiler/core",
+        "//compiler/tflower_compiler/expr",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/hlo",

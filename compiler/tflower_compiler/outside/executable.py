@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tflower_compiler import ir
+from tflower_compiler import expr, ir
 from tflower_compiler.outside.checks import STATUS
 from tflower_compiler.outside.entries import Entry, described
 from tflower_compiler.outside.pure import Interface, Place, pure_function
@@ -33,11 +33,14 @@ def compile_outside(
     observe: Callable[[str, ir.Module], None],
 ) -> OutsideExecutable:
     """`source_ops` gives the op of each node, for a refusal to name."""
+    flushes = any(map(ir.flushes_subnormals, ir.functions(module).values()))
 
-    def text_of(module: ir.Module) -> str:
-        if entry.level == "tosa":
-            return tosa_export.export_module(module, source_ops)
-        return stablehlo_export.export_module(module)
+    def text_of(part: ir.Module) -> str:
+        # The exports fold constants. The backend's own code keeps the usual float mode.
+        with expr.flushing_subnormals(flushes):
+            if entry.level == "tosa":
+                return tosa_export.export_module(part, source_ops)
+            return stablehlo_export.export_module(part)
 
     def judge(part: ir.Module) -> str | None:
         try:
