@@ -18,6 +18,7 @@ python_tests(
         ":tflower",
         "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime/vulkan",
+        "//tflower/testing",
     ],
 )
 

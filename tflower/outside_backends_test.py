@@ -1,6 +1,7 @@
 """Backends from other packages: what they are given, and what is done about their faults."""
 
 import copy
+import os
 import pickle
 import sys
 import threading
@@ -13,6 +14,8 @@ import numpy as np
 import pytest
 
 import tflower
+from tflower.testing.arm_reference import ArmBackend
+from tflower_compiler import ir
 from tflower_tflite.format.writer import ModelWriter, Spec
 
 LEDGER = Path(__file__).parent / "testdata" / "ledger.mlir"
@@ -152,6 +155,24 @@ def test_a_failed_check_ends_a_loop(offer_backend, program, level, name, end):
     assert follow([1, 2, 0], 1) == end
     with pytest.raises(tflower.InputError, match="index"):
         follow([1, 2, 7], 1)
+
+
+@pytest.mark.skipif(not os.getenv("TFLOWER_TOSA_TOOLS"), reason="TFLOWER_TOSA_TOOLS is not set")
+@pytest.mark.parametrize(("op", "expected"), [("GATHER", [6, 8, 6]), ("DIV", [4, 3, 8])])
+def test_what_fails_a_check_reaches_no_op_that_arm_would_stop_at(offer_backend, op, expected):
+    compiled = []
+
+    def edit(text):
+        compiled.append(ArmBackend().compile(ir.parse_module(text)))
+        return text
+
+    backend = offer_backend("mine", "tosa", edit, lambda _: lambda *x: compiled[0].run(x, {}))
+    model = ModelWriter()
+    content = model.finish(model.op(op, [model.input([3], np.int32), model.input([3], np.int32)]))
+    module = tflower.compile(content, backend)
+    assert module([4, 6, 8], [1, 2, 1]).tolist() == expected
+    with pytest.raises(tflower.InputError, match=r"out of bounds|division by zero"):
+        module([4, 6, 8], [0, 99, 1])
 
 
 def test_a_count_stays_one_and_does_not_start_after_a_failed_check(offer_backend, program):

@@ -13,6 +13,9 @@ from tflower_runtime.errors import UnsupportedError, is_users
 GROUP = "tflower.backends"
 LEVELS = ("stablehlo", "tosa")
 
+_LONGEST_MESSAGE = 300
+"""In characters, by judgement. A backend's message may quote an op with all its weights."""
+
 
 class Entry(Protocol):
     """What an entry point names."""
@@ -69,5 +72,7 @@ def _instance_of(kind: Any) -> Any:
 def described(error: BaseException) -> str:
     """An exception of a backend's, in one line. Of a compiler's log, that is the first error."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    chosen = [line for line in lines if "error: " in line] or lines
-    return ": ".join([type(error).__name__, *chosen[:1]])
+    message = " ".join([line for line in lines if "error: " in line][:1] or lines[:2])
+    if len(message) > _LONGEST_MESSAGE:
+        message = message[:_LONGEST_MESSAGE] + "..."
+    return ": ".join(filter(None, [type(error).__name__, message]))

@@ -108,7 +108,7 @@ class OutsideExecutable:
         interface = self._interface
         given = [inputs[at] if isinstance(at, int) else state[at] for at in interface.arguments]
         try:
-            copies = list(map(tosa_export.as_exported if self._is_tosa else np.ndarray.copy, given))
+            copies = [tosa_export.as_exported(x) if self._is_tosa else x.copy() for x in given]
         except UnsupportedError as error:
             raise _beyond(self._name, "tosa", error) from None
         with _locks.setdefault(self._name, threading.RLock()):
