@@ -91,7 +91,8 @@ def concat(
     items: JoinedList, *shapes: Any, element_shape: ir.Type | None = None
 ) -> tuple[Value, Value]:
     element = items.rows.type.with_shape((ir.UNKNOWN, *items.rows.shape[1:]))
-    refine(element, element.with_shape(element_shape and element_shape.shape_if_ranked))
+    if element_shape is not None:
+        refine(element, element.with_shape(element_shape.shape_if_ranked))
     rows, lengths = _complete(items)
     return rows, hlo.convert(lengths, np.int64)
 
