@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from absl.testing import parameterized
 
+from e2e.tensorflow.sizes_test import CASES
 from tflower import testing
 from tflower.testing import uniform
 from tflower_compiler import core, ir, pipeline
 from tflower_compiler.core.interpreter import run_block
 from tflower_tools import cli
 
-TARGET = "specification_version=1.1.draft profiles=pro_int,pro_fp extensions=shape"
+TARGET = "specification_version=1.1.draft profiles=pro_int,pro_fp extensions=shape,controlflow,fft"
 ON_SHAPES = {
     "tosa.add_shape": np.add,
     "tosa.sub_shape": np.subtract,
@@ -25,6 +27,11 @@ ON_SHAPES = {
     "tosa.max_shape": np.maximum,
     "tosa.concat_shape": lambda *parts: np.concatenate(parts),
 }
+SAMPLE = """
+    attention convolution cumulative gathers map moves pools positions resizes top_k
+    transposed_convolution
+"""
+"""Of the cases in e2e/tensorflow/sizes_test.py."""
 PATTERNS = ir.Patterns()
 
 
@@ -49,6 +56,15 @@ def interpreted(text, *arrays):
     return run_block(function.body.block, arrays, {})
 
 
+def exported(model, *options):
+    path = model.with_suffix(".mlir")
+    assert cli.main(["import", str(model), "--to=tosa", *options, "--output", str(path)]) == 0
+    checks = [f"--tosa-attach-target={TARGET}", "--tosa-validate=strict-op-spec-alignment"]
+    validator = Path(os.environ["TFLOWER_TOSA_TOOLS"], "tosa-opt")
+    subprocess.run([validator, path, *checks, "-o", os.devnull], check=True)
+    return path.read_text("utf-8")
+
+
 class UnknownSizesTest(testing.TracedModuleTestCase):
     def test_one_text_serves_several_sizes(self):
         kernel = uniform([3, 3, 2, 4])
@@ -59,19 +75,27 @@ class UnknownSizesTest(testing.TracedModuleTestCase):
             return features - tf.reduce_mean(features, [1, 2], keepdims=True)
 
         folder = Path(self.create_tempdir())
-        model, text = folder / "model.tflite", folder / "model.mlir"
+        model = folder / "model.tflite"
         functions = [describe.get_concrete_function()]
         model.write_bytes(
             tf.lite.TFLiteConverter.from_concrete_functions(functions, describe).convert()
         )
-        options = ["--to=tosa", "--input-shape=?x?x1..64x2", "--output", str(text)]
-        self.assertEqual(cli.main(["import", str(model), *options]), 0)
-        checks = [f"--tosa-attach-target={TARGET}", "--tosa-validate=strict-op-spec-alignment"]
-        validator = Path(os.environ["TFLOWER_TOSA_TOOLS"], "tosa-opt")
-        subprocess.run([validator, text, *checks, "-o", os.devnull], check=True)
+        text = exported(model, "--input-shape=?x?x1..64x2")
         for shape in [1, 1, 1, 2], [2, 5, 8, 2], [3, 12, 7, 2]:
-            [result] = interpreted(text.read_text("utf-8"), images := uniform(shape))
+            [result] = interpreted(text, images := uniform(shape))
             np.testing.assert_allclose(result, describe(images), rtol=1e-5, atol=1e-5)
+
+    @parameterized.named_parameters((name, name) for name in SAMPLE.split())
+    def test_tensorflow(self, name):
+        module, model = tf.Module(), Path(self.create_tempdir(), "model")
+        module.call = CASES[name].traced()
+        module.kept = module.call.get_concrete_function().variables
+        tf.saved_model.save(module, model, signatures=module.call)
+        text = exported(model)
+        for shape in CASES[name].shapes:
+            expected = tf.nest.flatten(module.call(x := uniform(shape)))
+            for ours, theirs in zip(interpreted(text, x), expected, strict=True):
+                np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4, err_msg=str(shape))
 
 
 if __name__ == "__main__":

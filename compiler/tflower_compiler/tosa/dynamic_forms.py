@@ -28,7 +28,10 @@ class TosaSizes(ir.SizeWriter):
     @classmethod
     def why_not(cls, op: ir.Op) -> str | None:
         if op.name == ir.SIZES:
-            return None if all(map(_is_computable, op["values"])) else "TOSA has no negative sizes"
+            parts = op["values"]
+            if op.types[0].special != _SHAPE:
+                parts = [part for size in parts for part in _natural_parts(size)]
+            return None if all(map(_is_computable, parts)) else "TOSA has no negative sizes"
         if op.name.startswith("stablehlo."):
             return None  # It is lowered before any size is written.
         if op.name == "tosa.resize" and any(map(_sizes_in, map(Value, op.operands[1:]))):
@@ -75,6 +78,8 @@ class TosaSizes(ir.SizeWriter):
         def element(size: int) -> Value:
             if not sizes.is_symbolic(size):
                 return tosa.constant([size], np.int32)
+            if len(parts := _natural_parts(size)) > 1:
+                return element(parts[0]) - element(parts[1])
             spare = int(not sizes.is_at_most(1, size))
             operands = [tosa.constant([1], np.int32), self._shape([size + spare])]
             total = tosa.reduce(
@@ -143,6 +148,13 @@ def _signed_parts(size: int) -> tuple[int, int]:
     terms = size.terms.items() if sizes.is_symbolic(size) else [((), size)]
     taken = sum(-n * math.prod(atom.size for atom in atoms) for atoms, n in terms if n < 0)
     return size + taken, taken
+
+
+def _natural_parts(size: int) -> tuple[int, ...]:
+    """`size` alone, unless it may be negative and its `_signed_parts` may not."""
+    parts = _signed_parts(size)
+    is_split = not sizes.is_at_most(0, size) and all(sizes.is_at_most(0, n) for n in parts)
+    return parts if is_split else (size,)
 
 
 def _is_computable(size: int) -> bool:

@@ -27,6 +27,7 @@ from tflower_compiler.tosa.from_stablehlo.biases import absorb_biases
 from tflower_compiler.tosa.from_stablehlo.idioms import IDIOMS
 from tflower_compiler.tosa.from_stablehlo.narrowing import WIDE, narrow_integers
 from tflower_compiler.tosa.from_stablehlo.operands import as_declared
+from tflower_compiler.tosa.from_stablehlo.wrapping import mark_wrapping
 
 __all__ = ["DECLINED", "lower_stablehlo", "why_not"]
 
@@ -100,6 +101,7 @@ def lower_stablehlo(function: ir.Function, module: ir.Module, narrows_ends: bool
     with tosa.any_shapes():
         expanded = ir.Conversion(expanding, module).run(function)
         narrow_integers(expanded, narrows_ends)
+        mark_wrapping(expanded)
         conversion = _Lowering(lowering, module)
         lowered = conversion.run(expanded)
         absorb_biases(lowered, lowering)

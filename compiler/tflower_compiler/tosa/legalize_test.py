@@ -92,6 +92,15 @@ def test_integers_of_each_width():
 
 
 @needs_arm_tools
+def test_sums_of_products_wrap():
+    def sums(x, bias):
+        wide = hlo.convert(x, np.int32)
+        return [bias - hlo.reduce_sum(wide * wide, [1]) + bias]
+
+    check(sums, integers(-(2**15), 2**15, 9, 40, dtype=np.int16), integers(0, 2**31, 9))
+
+
+@needs_arm_tools
 def test_windows_of_every_kind():
     odd = [Window(3, 2, 2, -1, 4), Window(2, 1, 1, 3, 0, spread=2)]
     spread = [Window(3, before=1, after=2, spread=2), Window(2, before=0, after=3, spread=3)]

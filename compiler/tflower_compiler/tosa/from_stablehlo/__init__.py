@@ -9,6 +9,7 @@ from tflower_compiler.tosa.from_stablehlo import (
     products,
     reductions,
     shapes,
+    wrapping,
 )
 from tflower_compiler.tosa.from_stablehlo.operands import PATTERNS
 
@@ -22,4 +23,5 @@ __all__ = [
     "products",
     "reductions",
     "shapes",
+    "wrapping",
 ]

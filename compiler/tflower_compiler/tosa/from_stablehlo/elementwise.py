@@ -107,18 +107,6 @@ def binary(x: Number, y: Number, *, op: ir.Op) -> Value:
     return combine(_KINDS[op.name.removeprefix("stablehlo.")], x, y)
 
 
-@lowers("add", "subtract", benefit=2)
-def sum_of_bits(x: Number, y: Number, *, op: ir.Op) -> Value:
-    """A sum of i32 that overflows has no result in TOSA. One on the bits of floats must wrap."""
-    sources = [ir.Value(operand).producer for operand in op.operands]
-    is_on_bits = any(source and source.name == "stablehlo.bitcast_convert" for source in sources)
-    if op.types[0].dtype != np.int32 or not is_on_bits:
-        raise ir.Declined("")
-    kind = _KINDS[op.name.removeprefix("stablehlo.")]
-    low = combine(kind, x & 0xFFFF, y & 0xFFFF)
-    return (combine(kind, x >> 16, y >> 16) + (low >> 16)) << 16 | low & 0xFFFF
-
-
 @lowers("remainder")
 def remainder(x: Number, y: Number) -> Value:
     if ir.is_float(x.dtype):

@@ -143,6 +143,8 @@ class Ranges:
 
     def __init__(self, block: ir.Block, given: dict[ir.SSAValue, Range]) -> None:
         self._found = dict(given)
+        self.overflowing: set[ir.SSAValue] = set()
+        """The values whose range would leave that of their type."""
         self._visit(block)
 
     def __getitem__(self, value: ir.SSAValue) -> Range:
@@ -151,6 +153,9 @@ class Ranges:
     def _note(self, value: ir.SSAValue, found: Range | None) -> None:
         """What leaves the range of its type wraps, and may then be anything."""
         whole = whole_range(ir.type_of(value).dtype)
+        self.overflowing.discard(value)
+        if found and not found.is_within(whole):
+            self.overflowing.add(value)
         self._found[value] = found if found and found.is_within(whole) else whole
 
     def _visit(self, block: ir.Block) -> None:
