@@ -10,7 +10,7 @@ import numpy as np
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import Window, replaced
-from tflower_compiler.expr.sizes import is_at_most, same
+from tflower_compiler.expr.sizes import any_symbolic, is_at_most, same
 from tflower_compiler.stablehlo.to_core.reductions import combiner_of, windows_of
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.from_stablehlo.elementwise import combine, kind_for
@@ -132,6 +132,10 @@ def reduce_window(
     windows = windows_of(op, window_dimensions, "window_dilations", "base_dilations")
     is_neutral = _is_identity(kind, first) or _is_bounded(kind, x, first)
     pools = {axis for axis, w in enumerate(windows) if w != _POINT and _has_pool(kind, x.dtype, w)}
+    outermost = min(pools, default=x.rank)
+    if kind == "add" and any_symbolic(x.shape[outermost + 1 + (outermost + 1 in pools) :]):
+        # A sum is a convolution, whose weights must be constant.
+        pools = set()
     pools_pad = (is_neutral or kind != "add") and not same(x.size, 0)
     if not pools_pad or not all(
         w == _POINT or (axis in pools and w.spread == 1 and has_short_padding(w))
