@@ -2,6 +2,7 @@ load("//build_tools:e2e.bzl", "e2e_coverage", "e2e_matrix_suite", "e2e_test_suit
 load("//build_tools:python.bzl", "folder_contents", "python_library", "python_tests")
 load(":export.bzl", "IREE", "QUICK_IREE", "iree_suites")
 load(":manifest_models.bzl", "MANIFEST_MODELS")
+load(":tosa.bzl", "tosa_suites")
 
 # Each backend, with n: the default run takes every nth of its tests, and `--full` takes all.
 BACKENDS = {
@@ -201,31 +202,6 @@ e2e_matrix_suite(
     deps = [":support"],
 )
 
-# The ops that TOSA can say, and whole models, exported and run by Arm's tools.
-TOSA_SRCS = [
-    "export/tosa_models_test.py",
-    "export/tosa_sizes_test.py",
-    "tflite/binary_test.py",
-    "tflite/control_flow_test.py",
-    "tflite/images_test.py",
-    "tflite/moves_test.py",
-    "tflite/products_test.py",
-    "tflite/reductions_test.py",
-    "tflite/unary_test.py",
-]
-
-e2e_test_suite(
-    name = "tosa_export_tests",
-    size = "large",
-    backends_to_srcs = {"tosa": TOSA_SRCS},
-    reference_backend = "tflite",
-    sampling = {"tosa": 3},
-    deps = [
-        ":support",
-        "//tools/tflower_tools",
-    ],
-)
-
 MODEL_SRCS = glob(
     ["models/*_test.py"],
     exclude = [
@@ -338,6 +314,8 @@ e2e_matrix_suite(
 )
 
 iree_suites(name = "iree")
+
+tosa_suites(name = "tosa")
 
 e2e_coverage(
     name = "coverage",

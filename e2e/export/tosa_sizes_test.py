@@ -11,58 +11,28 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
+import tflower
 from e2e.tensorflow.sizes_test import CASES
 from tflower import testing
 from tflower.testing import uniform
-from tflower_compiler import core, ir, pipeline
-from tflower_compiler.core.interpreter import run_block
 from tflower_tools import cli
 
 TARGET = "specification_version=1.1.draft profiles=pro_int,pro_fp extensions=shape,controlflow,fft"
-ON_SHAPES = {
-    "tosa.add_shape": np.add,
-    "tosa.sub_shape": np.subtract,
-    "tosa.mul_shape": np.multiply,
-    "tosa.div_floor_shape": np.floor_divide,
-    "tosa.max_shape": np.maximum,
-    "tosa.concat_shape": lambda *parts: np.concatenate(parts),
-}
 SAMPLE = """
     attention convolution cumulative gathers map moves pools positions resizes top_k
     transposed_convolution
 """
 """Of the cases in e2e/tensorflow/sizes_test.py."""
-PATTERNS = ir.Patterns()
-
-
-@PATTERNS.lowers("tosa.dim")
-def dim(x: ir.Value, *, axis: int):
-    return core.constant(np.int64([x.shape[axis]]))
-
-
-@PATTERNS.lowers(*ON_SHAPES)
-def on_shapes(*shapes: ir.Constant[np.ndarray], op: ir.Op):
-    result = ON_SHAPES[op.name](*shapes)
-    assert result.min() >= 0
-    return core.constant(result)
-
-
-def interpreted(text, *arrays):
-    module = ir.parse_module(text, is_generated=True)
-    rules = core.lowering.RULES
-    conversion = ir.Conversion(ir.Rules(rules.patterns | PATTERNS, rules.legal_dialects), module)
-    function = conversion.run(pipeline.entry_function(module), list(map(ir.Type.of, arrays)))
-    assert not conversion.failures, ir.unsupported_error(conversion.failures)
-    return run_block(function.body.block, arrays, {})
 
 
 def exported(model, *options):
+    """The validated text, read back."""
     path = model.with_suffix(".mlir")
     assert cli.main(["import", str(model), "--to=tosa", *options, "--output", str(path)]) == 0
     checks = [f"--tosa-attach-target={TARGET}", "--tosa-validate=strict-op-spec-alignment"]
     validator = Path(os.environ["TFLOWER_TOSA_TOOLS"], "tosa-opt")
     subprocess.run([validator, path, *checks, "-o", os.devnull], check=True)
-    return path.read_text("utf-8")
+    return tflower.compile(path, backend="interpreter")
 
 
 class UnknownSizesTest(testing.TracedModuleTestCase):
@@ -82,7 +52,7 @@ class UnknownSizesTest(testing.TracedModuleTestCase):
         )
         text = exported(model, "--input-shape=?x?x1..64x2")
         for shape in [1, 1, 1, 2], [2, 5, 8, 2], [3, 12, 7, 2]:
-            [result] = interpreted(text, images := uniform(shape))
+            result = text(images := uniform(shape))
             np.testing.assert_allclose(result, describe(images), rtol=1e-5, atol=1e-5)
 
     @parameterized.named_parameters((name, name) for name in SAMPLE.split())
@@ -94,7 +64,7 @@ class UnknownSizesTest(testing.TracedModuleTestCase):
         text = exported(model)
         for shape in CASES[name].shapes:
             expected = tf.nest.flatten(module.call(x := uniform(shape)))
-            for ours, theirs in zip(interpreted(text, x), expected, strict=True):
+            for ours, theirs in zip(tf.nest.flatten(text(x)), expected, strict=True):
                 np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4, err_msg=str(shape))
 
 
