@@ -61,11 +61,11 @@ _MANIFEST_SAMPLE = [
 ]
 
 def iree_suites(name):
-    """Makes `<name>_command_tests`, two suites for `tools/test --full`, and an enormous one.
+    """Makes `<name>_command_tests`, three suites for `tools/test --full`, and an enormous one.
 
     Args:
-      name: How the suites' names start. Those of the full run end in `_case_tests` and
-        `_manifest_tests`, and the last in `_more_manifest_tests`.
+      name: How the suites' names start. Those of the full run end in `_case_tests`, `_tflite_tests`
+        and `_manifest_tests`, and the last in `_more_manifest_tests`.
     """
     deps = [":support", "//tools/tflower_tools"]
     e2e_test_suite(
@@ -87,6 +87,14 @@ def iree_suites(name):
         shared_imports = ["tensorflow"],
         tags = ["extended"],
         deps = [":tensorflow_cases", IREE],
+    )
+    e2e_test_suite(
+        name = name + "_tflite_tests",
+        backends_to_srcs = {"iree": ["export/tflite_test.py"]},
+        env = QUICK_IREE,
+        reference_backend = "tflite",
+        tags = ["extended"],
+        deps = deps + [IREE],
     )
     others = [model for model in MANIFEST_MODELS if model not in _IN_STAGES + _MANIFEST_SAMPLE]
     for suffix, models, tag in [

@@ -261,6 +261,13 @@ def test_ragged_products():
     run_alone(batches, [x, w[0], np.int32([1, 1])], x @ w[0])
 
 
+@pytest.mark.parametrize("numbers", [X, np.int8([5, -2])])
+def test_the_bits_of_numbers(numbers):
+    bits = np.unpackbits(numbers[..., None].view(np.uint8), -1, bitorder="little") > 0
+    run_alone("stablehlo.bitcast_convert %a", [numbers], bits)
+    run_alone("stablehlo.bitcast_convert %a", [bits], numbers)
+
+
 def test_householder_reflections():
     matrix = RANDOM.standard_normal([4, 3], np.float32)
     vectors, scales = np.linalg.qr(matrix, mode="raw")

@@ -22,7 +22,12 @@ from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.portable_sizes import form_of
 
 _LOOKUPS = ("stablehlo.gather", "stablehlo.reverse")
-_MOVES = ("stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose")
+_CONVERT = "stablehlo.convert"
+_MOVES = (_CONVERT, "stablehlo.reshape", "stablehlo.transpose")
+_SUMS = ("stablehlo.add", "stablehlo.subtract")
+_EXACT = "ceil clamp divide floor multiply round_nearest_afz round_nearest_even select"
+_ROUNDING = {*_MOVES, *_SUMS, *(f"stablehlo.{name}" for name in _EXACT.split())}
+"""The float ops on the way to an integer, whose results IEEE 754 leaves no choice about."""
 
 
 def _with_sign_of(sign: Value, x: Value) -> Value:
@@ -139,8 +144,32 @@ def _widened_apart(op: ir.Op, *factors: Value) -> Value:
     return Value(ir.emit_many(op.name, wide, op.types, op.attribute_values)[0].ssa)
 
 
+def _products_that_must_round(function: ir.Function) -> list[ir.Op]:
+    """The float products in the sums that integers are made of.
+
+    IREE would fuse each with its sum, which next to a half gives another integer.
+    """
+    pending = [
+        op for op in ir.walk(function) if op.name == _CONVERT and op.types[0].dtype.kind in "iu"
+    ]
+    seen, products = set(pending), {}
+    while pending:
+        op = pending.pop()
+        for x in map(Value, op.operands):
+            source = x.producer
+            if source is None or source.name not in _ROUNDING or not ir.is_float(x.dtype):
+                continue
+            if source.name == "stablehlo.multiply" and op.name in _SUMS and not x.type.is_sized:
+                products[source] = None
+            pending += [] if source in seen else [source]
+            seen.add(source)
+    return list(products)
+
+
 def use_portable_forms(function: ir.Function) -> None:
     """Rewrites `function`, whose ops have been expanded, in place."""
+    for product in _products_that_must_round(function):
+        _add_barrier_after(product)
     for op in list(ir.walk(function)):
         if op.name in _FLOAT_FORMS and ir.is_float(op.types[0].dtype):
             _replace(op, _FLOAT_FORMS[op.name])

@@ -74,6 +74,22 @@ def broadcast(x: Value, *, broadcast_sizes: tuple[int, ...]) -> Value:
     return hlo.broadcast_to(x, (*broadcast_sizes, *x.shape))
 
 
+def _packs_truths(op: ir.Op) -> bool:
+    return (ir.type_of(op.operands[0]).dtype == bool) != (op.types[0].dtype == bool)
+
+
+@expands("bitcast_convert", when=_packs_truths)
+def bitcast_truths(x: Value, *, op: ir.Op) -> Value:
+    """An i1 is one bit, though it is kept in a byte. The lowest comes first."""
+    masks, dtype = 1 << np.arange(8), op.types[0].dtype
+    if dtype == bool:
+        spread = hlo.expand_dims(hlo.bitcast_convert(x, np.uint8), -1)
+        return hlo.reshape(hlo.not_equal(spread & masks, 0), (*x.shape, 8 * x.dtype.itemsize))
+    groups = [dtype.itemsize, 8] if dtype.itemsize > 1 else [8]
+    bits = hlo.convert(hlo.reshape(x, [*x.shape[:-1], *groups]), np.uint8)
+    return hlo.bitcast_convert(hlo.reduce_sum(bits * masks, [-1]), dtype)
+
+
 @expands("einsum", "unary_einsum")
 def einsum(*operands: Value, einsum_config: str, op: ir.Op) -> Value:
     return hlo.einsum(einsum_config, [hlo.convert(x, op.types[0].dtype) for x in operands])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -34,8 +33,9 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "tosa.erf": functools.partial(chlo.apply, "erf"),
     "tosa.exp": hlo.exponential,
     "tosa.floor": hlo.floor,
-    "tosa.greater": operator.gt,
-    "tosa.greater_equal": operator.ge,
+    # Other compilers know a loop that counts by `counter < bound`.
+    "tosa.greater": lambda x, y: y < x,
+    "tosa.greater_equal": lambda x, y: y <= x,
     "tosa.identity": lambda x: x,
     "tosa.intdiv": hlo.divide,
     "tosa.log": hlo.log,
