@@ -152,7 +152,7 @@ def _products_that_must_round(function: ir.Function) -> list[ir.Op]:
     pending = [
         op for op in ir.walk(function) if op.name == _CONVERT and op.types[0].dtype.kind in "iu"
     ]
-    seen, products = set(pending), {}
+    seen, products = set(pending), dict[ir.Op, None]()
     while pending:
         op = pending.pop()
         for x in map(Value, op.operands):

@@ -13,6 +13,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.table import expands
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.hlo.dimensions import other_axes
+from tflower_compiler.stablehlo.to_core.elementwise import packs_truths
 
 _Integers = ir.Constant[tuple[int, ...]]
 
@@ -74,15 +75,11 @@ def broadcast(x: Value, *, broadcast_sizes: tuple[int, ...]) -> Value:
     return hlo.broadcast_to(x, (*broadcast_sizes, *x.shape))
 
 
-def _packs_truths(op: ir.Op) -> bool:
-    return (ir.type_of(op.operands[0]).dtype == bool) != (op.types[0].dtype == bool)
-
-
-@expands("bitcast_convert", when=_packs_truths)
+@expands("bitcast_convert", when=packs_truths)
 def bitcast_truths(x: Value, *, op: ir.Op) -> Value:
     """An i1 is one bit, though it is kept in a byte. The lowest comes first."""
     masks, dtype = 1 << np.arange(8), op.types[0].dtype
-    if dtype == bool:
+    if dtype.kind == "b":
         spread = hlo.expand_dims(hlo.bitcast_convert(x, np.uint8), -1)
         return hlo.reshape(hlo.not_equal(spread & masks, 0), (*x.shape, 8 * x.dtype.itemsize))
     groups = [dtype.itemsize, 8] if dtype.itemsize > 1 else [8]

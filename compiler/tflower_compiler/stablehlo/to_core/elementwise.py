@@ -93,8 +93,16 @@ def convert(x: Tensor, *, op: ir.Op) -> Tensor:
     return core.elementwise(lambda element: expr.cast(element, scalar), x)
 
 
+def packs_truths(op: ir.Op) -> bool:
+    """Whether a bitcast takes booleans for bits. Those from TensorFlow's take them for bytes."""
+    sides = ir.type_of(op.operands[0]), op.types[0]
+    return any(side.dtype.kind == "b" for side in sides) and sides[0].nbytes != sides[1].nbytes
+
+
 @TO_CORE.lowers("stablehlo.bitcast_convert")
 def bitcast_convert(x: Tensor, *, op: ir.Op) -> Tensor:
+    if packs_truths(op):
+        raise ir.Declined("it must be expanded first")
     [result] = op.types
     if x.dtype.itemsize != result.dtype.itemsize or {x.dtype.kind, result.dtype.kind} & {"c", "b"}:
         return core.view(x, result.shape, result.dtype)
