@@ -113,6 +113,7 @@ def test_windows_of_every_kind():
             *(hlo.convolution(x, kernel, each) for each in (odd, spread)),
             hlo.convolution(x, thin, spread, feature_groups=4),
             hlo.convolution(x, halves, odd, feature_groups=2),
+            hlo.convolution(x * 2, kernel, odd) + 3,
             hlo.convolution(n, m, odd, dtype=np.int32),
             hlo.convolution(hlo.convert(n, np.int16), hlo.convert(m, np.int16), spread),
             *(hlo.reduce_window(kind, x, pool) for kind in ("add", "minimum", "multiply")),
@@ -185,9 +186,10 @@ def test_int64_that_is_proved_to_fit():
         zero = hlo.constant(0, np.int64)
         count, total = hlo.while_loop([zero, hlo.element_at(x, 0, 0)], lambda n, _: n < 3, step)
         positives = hlo.reduce_sum(hlo.convert(x > 0, np.int64))
-        return [hlo.take(x, ids), hlo.reduce_min(ids), count, total, positives * 1000]
+        taken = hlo.take(x, hlo.select(ids < 0, ids + 7, ids))
+        return [taken, hlo.reduce_min(ids), count, total, positives * 1000]
 
-    check(indexed, floats(7), np.int64([6, 0, 2**31 - 1]))
+    check(indexed, floats(7), np.int64([6, -2, 2**31 - 1]))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tflower_compiler import ir
 from tflower_compiler.expr.sizes import same
 from tflower_compiler.tosa import ops as tosa
+from tflower_compiler.tosa.from_stablehlo.operands import expanded
 
 _CONVOLUTIONS = ("tosa.conv2d", "tosa.conv3d", "tosa.depthwise_conv2d", "tosa.transpose_conv2d")
 
@@ -27,14 +28,16 @@ def _absorb(add: ir.Op, x: ir.Value, bias: ir.Value, rules: ir.Rules) -> bool:
     if convolution is None or convolution.parent is not add.parent or x.type != add.types[0]:
         return False
     channels = convolution.types[0].shape[-1]
-    if not (x.rank and same((bias.size, bias.shape[-1], x.shape[-1]), (channels,) * 3)):
+    is_by_channel = x.rank and same((bias.size, bias.shape[-1], x.shape[-1]), (channels,) * 3)
+    if not (is_by_channel or same(bias.size, 1)):
         return False
     image, weights, _, *zero_points = map(ir.Value, convolution.operands)
     conversion = ir.Conversion(rules, ir.make_module([]))
     conversion.expect([image.type, x.type])
     conversion.node = convolution.node
     with conversion.active():
-        operands = [image, weights, tosa.reshape(bias, [channels]), *zero_points]
+        vector = expanded(tosa.reshape(bias, [bias.size]), [channels])
+        operands = [image, weights, vector, *zero_points]
         attributes = convolution.attribute_values
         biased = tosa.emit(convolution.name, operands, convolution.types[0], **attributes)
         result = tosa.reshape(biased, x.shape)

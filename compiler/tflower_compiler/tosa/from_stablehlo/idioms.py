@@ -194,6 +194,14 @@ def sign_bit(bits: Value, zero: Value, *, comparison_direction: ir.Case) -> Valu
     return is_negative(x)
 
 
+@IDIOMS.lowers("stablehlo.select")
+def index_from_the_end(is_below: Value, moved: Value, other: Value) -> ir.Value:
+    """Adds the size only to negative indices, so that the sum's range shows it to fit in i32."""
+    (x, zero), (index, size) = _compared(is_below, "LT"), _from(moved, "add")
+    _require(x.dtype == np.int64 and index.ssa is x.ssa and _is_number(zero, 0))
+    return hlo.select(is_below, hlo.add(hlo.minimum(x, 0), size), other)
+
+
 def _is_like(x: ir.SSAValue, model: ir.SSAValue, found: dict[ir.SSAValue, ir.SSAValue]) -> bool:
     """Whether the ops behind `x` are those behind `model`. `found` pairs the values seen so far."""
     if found.get(model) is x:

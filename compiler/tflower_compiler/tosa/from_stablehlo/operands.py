@@ -50,13 +50,11 @@ def narrowed(x: Value, dtype: np.dtype) -> Value:
 
 def without_repeats(array: np.ndarray) -> np.ndarray:
     """`array` with one element on each axis along which it does not change."""
-    for axis in range(array.ndim):
+    array = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    for axis in () if ir.weights.is_weight(array) else range(array.ndim):
         first = array[(slice(None),) * axis + (slice(1),)]
-        is_repeated = not array.strides[axis] or (
-            not ir.weights.is_weight(array)
-            and array.tobytes() == np.broadcast_to(first, array.shape).tobytes()
-        )
-        array = first if is_repeated else array
+        if array.tobytes() == np.broadcast_to(first, array.shape).tobytes():
+            array = first
     return array
 
 

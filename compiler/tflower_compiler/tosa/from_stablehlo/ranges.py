@@ -98,7 +98,7 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "remainder": _remainder,
     "select": lambda _, x, y: _union(x, y),
     "shift_left": _shifted_left,
-    "shift_right_arithmetic": lambda x, y: _shifted_right(x, y) if x.high < 2**31 else None,
+    "shift_right_arithmetic": _shifted_right,
     "shift_right_logical": lambda x, y: _shifted_right(x, y) if x.low >= 0 else None,
     "sign": lambda x: Range(-(x.low < 0), 1),
     "subtract": _at_corners(operator.sub),
@@ -187,6 +187,9 @@ class Ranges:
             map(_is_integer, op.operands[: 1 if op.name in _MOVES else None])
         ):
             return None
+        is_unsigned = op.types[number].dtype.kind == "u"
+        if op.get("input_unsigned") or (name == "shift_right_arithmetic" and is_unsigned):
+            return None  # The highest bit is read otherwise than the type says.
         if op.name in _MOVES:
             return self[op.operands[0]]
         operands = [self[operand] for operand in op.operands]
