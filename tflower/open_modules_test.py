@@ -142,6 +142,20 @@ def test_quantizing_rounds_halves_to_even_and_keeps_to_the_limits(compiled):
     np.testing.assert_array_equal(real, np.float16([6, 6, 2, -254, 256, 8]), strict=True)
 
 
+def test_an_axis_must_have_a_scale_for_each_index(compiled):
+    module = compiled(
+        """
+    func.func @main(%x: <?xf32>) -> <?xEACH> {
+      %y = stablehlo.uniform_quantize %x : (<?xf32>) -> <?xEACH>
+      return %y : <?xEACH>
+    }""",
+        EACH="!quant.uniform<u8:f32:0, {0.5, 0.25:9}>",
+    )
+    assert module(np.float32([1, 1])).tolist() == [2, 13]
+    with pytest.raises(tflower.InputError, match="2 scales do not fit"):
+        module(np.float32([1]))
+
+
 def test_quantized_and_hybrid_products(compiled):
     module = compiled(
         """

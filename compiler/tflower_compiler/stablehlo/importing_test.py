@@ -268,6 +268,13 @@ def test_the_bits_of_numbers(numbers):
     run_alone("stablehlo.bitcast_convert %a", [bits], numbers)
 
 
+def test_a_random_state_of_four_words():
+    op = '"stablehlo.rng_bit_generator"(%a) {rng_algorithm = #stablehlo<rng_algorithm PHILOX>}'
+    # The first of the known answers that the generator's authors give.
+    bits = np.uint32([0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8])
+    run_alone(op, [np.uint32([0, 0, 0, 0])], np.uint32([0, 0, 0, 1]), bits)
+
+
 def test_householder_reflections():
     matrix = RANDOM.standard_normal([4, 3], np.float32)
     vectors, scales = np.linalg.qr(matrix, mode="raw")

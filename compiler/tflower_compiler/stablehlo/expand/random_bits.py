@@ -99,16 +99,16 @@ def _threefry_bits(key: Value, counter: Value, shape: ir.Shape, is_wide: bool) -
 
 @expands("rng_bit_generator")
 def rng_bit_generator(state: Value, *, rng_algorithm: ir.Case, op: ir.Op) -> list[Value]:
-    """The state is the key, then the counter, each in 64 bits or in two words of 32.
+    """The state is the key, then the counter. A short Philox counter has the key as its top.
 
-    A short Philox counter has the key as its top.
+    Four words of 32 bits are as IREE reads them: the key's low one comes first, the counter's last.
     """
     output = op.types[1]
     is_wide = output.dtype.itemsize == 8
-    is_paired = state.dtype.itemsize == 4 and state.size in (4, 6)
+    is_paired = state.dtype.itemsize == 4 and state.size == 4
     words = hlo.convert(state, np.uint32 if is_paired else np.uint64)
     if is_paired:
-        words = join_words(*(hlo.slice_axis(words, 0, first, state.size, 2) for first in (0, 1)))
+        words = join_words(hlo.take(words, [0, 3]), hlo.take(words, [1, 2]))
     key, *counter = (hlo.take(words, n) for n in range(words.size))
     if rng_algorithm.value == "THREE_FRY":
         bits, used = _threefry_bits(key, counter[0], output.shape, is_wide)
@@ -119,5 +119,6 @@ def rng_bit_generator(state: Value, *, rng_algorithm: ir.Case, op: ir.Op) -> lis
         following = advance(whole, _blocks_for(output.size, is_wide))[: len(counter)]
     bits = hlo.convert(hlo.reshape(bits, output.shape), f"u{output.dtype.itemsize}")
     words = hlo.stack([key, *following])
-    words = hlo.reshape(hlo.stack(split_words(words), -1), state.shape) if is_paired else words
+    if is_paired:
+        words = hlo.take(hlo.concatenate(split_words(words), 0), [0, 2, 3, 1])
     return [hlo.convert(words, state.dtype), hlo.bitcast_convert(bits, output.dtype)]

@@ -14,6 +14,7 @@ from tflower_compiler import core, ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.refine.table import ELEMENTWISE, refines
+from tflower_runtime.errors import InvalidModelError
 
 _COMPUTING = """
     batch_norm_grad batch_norm_inference batch_norm_training cholesky convolution dot dot_general
@@ -21,9 +22,12 @@ _COMPUTING = """
 """
 
 
-def _along_axis(values: Sequence[float], quantization: ir.Quantization, rank: int) -> np.ndarray:
-    axis = quantization.axis
-    return np.reshape(values, [] if axis is None else core.replaced([1] * rank, axis, -1))
+def _along_axis(values: Sequence[float], quantization: ir.Quantization, x: Value) -> np.ndarray:
+    if (axis := quantization.axis) is None:
+        return np.reshape(values, [])
+    if x.shape[axis] != len(values):
+        raise InvalidModelError(f"{len(values)} scales do not fit axis {axis} of {x.type}")
+    return np.reshape(values, core.replaced([1] * x.rank, axis, -1))
 
 
 def _real_type(type_: ir.Type) -> ir.Type:
@@ -37,16 +41,16 @@ def _dequantized(x: Value, declared: ir.Type) -> Value:
         return x
     if any(quantization.zero_points):
         wide = hlo.convert(x, np.int32 if x.dtype.itemsize < 4 else np.int64)
-        x = wide - _along_axis(quantization.zero_points, quantization, x.rank)
-    scales = _along_axis(quantization.scales, quantization, x.rank)
+        x = wide - _along_axis(quantization.zero_points, quantization, x)
+    scales = _along_axis(quantization.scales, quantization, x)
     return hlo.convert(x, quantization.expressed) * scales
 
 
 def _quantized(x: Value, declared: ir.Type) -> Value:
     if (quantization := declared.quantization) is None:
         return x
-    scales = _along_axis(quantization.scales, quantization, x.rank)
-    zero_points = _along_axis(quantization.zero_points, quantization, x.rank)
+    scales = _along_axis(quantization.scales, quantization, x)
+    zero_points = _along_axis(quantization.zero_points, quantization, x)
     steps = hlo.round_nearest_even(hlo.convert(x, quantization.expressed) / scales + zero_points)
     stored = hlo.to_integer(steps, declared.dtype)
     return hlo.clamp(stored, *quantization.limits) if quantization.limits else stored
