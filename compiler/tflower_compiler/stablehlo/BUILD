@@ -13,6 +13,7 @@ python_library(
         "//compiler/tflower_compiler/stablehlo/hlo",
         "//compiler/tflower_compiler/stablehlo/refine",
         "//compiler/tflower_compiler/stablehlo/to_core",
+        "//runtime/tflower_runtime",
     ],
 )
 
