@@ -27,7 +27,7 @@ FILTER, TABLE = (_GENERATOR.uniform(-0.5, 0.5, x).astype("f4") for x in [(3, 3, 
 class Case(NamedTuple):
     """`function` takes a float tensor of each of `shapes`, or with `library` builds Keras layers.
 
-    The first two shapes take a compile each, or more if the function `is_staged`. The others take
+    The first two shapes take a compile each. The others take
     `later_compiles` in all. An empty batch follows, if TensorFlow takes one.
     """
 
@@ -35,7 +35,6 @@ class Case(NamedTuple):
     function: Callable
     library: object = None
     later_compiles: int = 0
-    is_staged: bool = False
     takes_empty: bool = True
 
     def traced(self):
@@ -265,7 +264,6 @@ CASES = {
     ),
     "resize_by_a_rounded_factor": image(
         lambda x: tf.image.resize(x, tf.cast(tf.cast(extent(x), tf.float32) * 1.4, tf.int32)),
-        is_staged=True,
     ),
     "resizes_with_aligned_corners": image(resizes_with_aligned_corners),
     "resize_by_area": image(lambda x: tf.image.resize(x, (3, 7), "area")),
@@ -273,7 +271,6 @@ CASES = {
         lambda x: [
             tf.image.resize(x, (3, 7), way, antialias=True) for way in ("bilinear", "lanczos3")
         ],
-        is_staged=True,
     ),
     "resize_gradient": image(gradient(lambda x: tf.image.resize(x, extent(x) * 2))),
     "crops": image(crops, takes_empty=False),
@@ -317,7 +314,7 @@ class SizesTest(testing.TracedModuleTestCase):
             early = compile_on_cpu.call_count
             compare(case.shapes[2:])
         if any(module.backend == "cpu" for module in modules.tar_modules):
-            (self.assertGreater if case.is_staged else self.assertEqual)(early, 2)
+            self.assertEqual(early, 2)
             self.assertEqual(compile_on_cpu.call_count - early, case.later_compiles)
         if case.takes_empty:
             compare([(0, *case.shapes[0][1:])])
