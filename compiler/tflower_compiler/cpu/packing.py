@@ -14,9 +14,10 @@ from tflower_compiler.core import Tensor, rewriting
 from tflower_compiler.core.contractions import Contraction, fold_tail, load_of
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import is_constant, points
+from tflower_compiler.core.tensors import WHILE
 from tflower_compiler.cpu.compressed_products import compressed_sum
 from tflower_compiler.cpu.targets import VectorUnit
-from tflower_compiler.cpu.tiles import panel_width
+from tflower_compiler.cpu.tiles import panel_width, recurrent_panel_width
 from tflower_compiler.expr import F32, I32, Expr
 from tflower_compiler.expr.sizes import bounds, is_at_most, typical
 from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BITS
@@ -44,7 +45,11 @@ def pack_contractions(module: ir.Module, unit: VectorUnit) -> ir.Module:
             return None
         if (total := compressed_sum(contraction, unit)) is not None:
             return contraction.replaced(total)
-        total = _depthwise(contraction) if contraction.is_depthwise else _dense(contraction, unit)
+        if contraction.is_depthwise:
+            total = _depthwise(contraction)
+        else:
+            outer = op.parent_op()
+            total = _dense(contraction, unit, outer is not None and outer.name == WHILE)
         if total is None:
             return None
         packed = contraction.replaced(total)
@@ -78,7 +83,7 @@ def _depthwise(contraction: Contraction) -> Expr | None:
     return exact + contraction.per_column(contraction.offset_sum(offset) - ROUNDING_MAGIC_BITS)
 
 
-def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
+def _dense(contraction: Contraction, unit: VectorUnit, is_in_loop: bool) -> Expr | None:
     right, rows = contraction.right, typical(points(contraction.rows))
     load = load_of(right)
     if typical(points(right.variables) - ir.type_of(load.data).size) > 0:
@@ -89,7 +94,8 @@ def _dense(contraction: Contraction, unit: VectorUnit) -> Expr | None:
         if rows < (_FEWEST_ROWS_TO_COPY if is_contiguous and not words else _FEWEST_ROWS_TO_REPACK):
             return None
     if words is None:
-        panels = _panels(contraction, panel_width(contraction, unit))
+        width_of = recurrent_panel_width if is_in_loop else panel_width
+        panels = _panels(contraction, width_of(contraction, unit))
         return contraction.summing(contraction.left * panels)
     columns = panel_width(contraction, unit, words.group)
     *outer, channel = contraction.depth
