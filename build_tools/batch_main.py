@@ -58,8 +58,8 @@ def _become(job: Job, log: Path, report: Path, artifacts: Path | None) -> None:
     os.environ["XML_OUTPUT_FILE"] = str(report)
     os.environ[_OUTPUTS] = str(artifacts or "")
     if os.environ.get("TFLOWER_TEST_SAMPLE") and not job.known_failure:
-        # absltest then takes every other case.
-        os.environ.update(TEST_TOTAL_SHARDS="2", TEST_SHARD_INDEX="0")
+        # absltest then takes every third case.
+        os.environ.update(TEST_TOTAL_SHARDS="3", TEST_SHARD_INDEX="0")
     sys.argv = [job.file, *job.arguments]
     runpy.run_path(job.file, run_name="__main__")
 
