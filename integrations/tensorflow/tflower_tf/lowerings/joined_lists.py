@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import whole
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_tf.lowerings.compaction import positions
+from tflower_tf.lowerings.compaction import positions, required_size
 from tflower_tf.lowerings.handles import JoinedList, TensorList, refine
 from tflower_tf.lowerings.registry import lowers
 
@@ -29,10 +28,6 @@ def _joined(items: TensorList | JoinedList, item: Value) -> JoinedList:
     return JoinedList.empty(item.type.with_shape(item.shape[1:]), *capacities, items.length)
 
 
-def _size(value: Value, what: str) -> int:
-    return whole(ir.require_sizes(value, what).item())
-
-
 def _end_of(items: JoinedList, count: Value) -> Value:
     """How many rows the first `count` elements have."""
     return hlo.select(count > 0, hlo.take(items.ends, count - 1), 0)
@@ -44,8 +39,8 @@ def _appended(items: JoinedList, index: Value, item: Value) -> JoinedList:
     hlo.guess(hlo.equal(index, items.written), "a list is not written in order")
     start, written = _end_of(items, items.written), items.written + 1
     end = hlo.convert(start, np.int64) + item.shape[0]
-    hlo.reserve(_size(end, "the rows of the list"), items.rows.shape[0])
-    hlo.reserve(_size(written, "the length of the list"), items.ends.size)
+    hlo.reserve(required_size(end, "the rows of the list"), items.rows.shape[0])
+    hlo.reserve(required_size(written, "the length of the list"), items.ends.size)
     rows = hlo.dynamic_update_slice(items.rows, item, [start, *[0] * (item.rank - 1)])
     ends = hlo.with_element_at(items.ends, 0, index, hlo.reshape(hlo.convert(end, np.int32), [1]))
     return replace(items, rows=rows, ends=ends, written=written)
@@ -73,7 +68,7 @@ def length(items: JoinedList) -> Value:
 def get_item(items: JoinedList, index: Value, element_shape: Any) -> Value:
     hlo.guess((index >= 0) & (index < items.written), "an element was not written")
     start = _end_of(items, index)
-    count = _size(_end_of(items, index + 1) - start, "the length of the element")
+    count = required_size(_end_of(items, index + 1) - start, "the length of the element")
     return hlo.take(items.rows, positions(count) + start)
 
 
@@ -81,8 +76,10 @@ def _complete(items: JoinedList) -> tuple[Value, Value]:
     """All rows, and how many each element has."""
     is_complete = hlo.equal(items.written, items.length) & (items.length > 0)
     hlo.guess(is_complete, "an element was not written")
-    numbers = positions(_size(items.written, "the length of the list"))
-    rows = hlo.first_rows(items.rows, _size(_end_of(items, items.written), "the rows of the list"))
+    numbers = positions(required_size(items.written, "the length of the list"))
+    rows = hlo.first_rows(
+        items.rows, required_size(_end_of(items, items.written), "the rows of the list")
+    )
     return rows, _end_of(items, numbers + 1) - _end_of(items, numbers)
 
 
@@ -104,4 +101,6 @@ def stack(items: JoinedList, element_shape: Any, *, num_elements: int = -1) -> V
     hlo.guess(hlo.equal(lengths, first), "the elements differ in length")
     if num_elements >= 0:
         hlo.check(hlo.equal(items.length, num_elements), f"the list needs {num_elements} elements")
-    return hlo.resize(rows, (lengths.size, _size(first, "an element's length"), *rows.shape[1:]))
+    return hlo.resize(
+        rows, (lengths.size, required_size(first, "an element's length"), *rows.shape[1:])
+    )
