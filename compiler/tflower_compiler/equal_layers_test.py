@@ -10,7 +10,7 @@ from tflower_compiler import ir, pipeline
 from tflower_compiler.core.kernels import MAP, SCATTER
 from tflower_compiler.cpu import passes
 from tflower_compiler.cpu.targets import host_target
-from tflower_compiler.expr.sizes import Scope
+from tflower_compiler.expr.size_scopes import Scope
 from tflower_compiler.layers.rolling import once_for_equal_layers
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes
 from tflower_compiler.frontend import Port
 from tflower_compiler.ir.attributes import attribute_text
 from tflower_runtime import elements
@@ -79,7 +79,7 @@ def module_record(module: ir.Module, names_weights: bool = False) -> Record:
 
 def assumptions(function: ir.Function) -> list[str]:
     """For a key: what has been assumed of the symbolic sizes of `function`, but not their hints."""
-    scope = ir.scope_of(function) or sizes.Scope()
+    scope = ir.scope_of(function) or size_scopes.Scope()
     ranges = (f"{symbol.low} <= {symbol} <= {symbol.high}" for symbol in scope.symbols)
     return [*ranges, *sorted(map(str, scope.guards))]
 

@@ -12,7 +12,7 @@ from tflower._staging.context import BackendConversion, StagingContext
 from tflower._staging.stage_symbols import may_be_sizes
 from tflower_compiler import ir
 from tflower_compiler.core.lowering import MEASURE
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 from tflower_compiler.stablehlo import hlo
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 
@@ -34,7 +34,7 @@ def with_counts(
     context: StagingContext, function: ir.Function, types: Sequence[ir.Type]
 ) -> ir.Function:
     """Raises if it takes stages after all. Call it `keeping_counts`."""
-    scope = sizes.scope_of(size for type_ in types for size in type_.shape) or sizes.Scope()
+    scope = sizes.scope_of(size for type_ in types for size in type_.shape) or size_scopes.Scope()
     try:
         converted, failures = _converted(context, function, types, hlo.Counts(scope, _HINT))
     except (InvalidModelError, UnsupportedError):

@@ -17,7 +17,7 @@ import numpy as np
 
 from tflower._staging.generalizing import Attempt, Place, attempt, dimensions, with_dimensions
 from tflower._staging.spans import ANY_SIZE, Spans
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes
 from tflower_compiler.loops.layouts import domain_of
 from tflower_runtime.elements import Shapes
 from tflower_runtime.layout import Layout
@@ -134,7 +134,7 @@ class _Covering:
 
     def _attempt(self, points: _Points) -> Attempt[Layout] | None:
         """None if the function needs a size as a number, and that has too many values."""
-        scope, is_hopeless = sizes.Scope(), False
+        scope, is_hopeless = size_scopes.Scope(), False
 
         def symbolic(span: int | range, size: int) -> int:
             if isinstance(span, int) or size == 0:

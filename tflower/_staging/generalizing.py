@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from tflower_compiler import ir
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 from tflower_runtime.elements import Shapes
 
 _Code = TypeVar("_Code")
@@ -55,7 +55,7 @@ def attempt(
         except sizes.Refinement as refinement:
             if symbols.isdisjoint(refinement.values):
                 return Attempt(shapes, has_failed=True)
-            shapes = with_dimensions(shapes, sizes.refined([*before.values()], refinement))
+            shapes = with_dimensions(shapes, size_scopes.refined([*before.values()], refinement))
             pinned = {
                 place: size
                 for place, size in dimensions(shapes).items()
@@ -131,7 +131,7 @@ class Generalizer(Generic[_Code]):
                 self._known = replace(self._known, misses=misses)
 
     def _attempt(self, shapes: Shapes, hints: Shapes) -> Attempt[_Code]:
-        scope, given = sizes.Scope(), dimensions(shapes)
+        scope, given = size_scopes.Scope(), dimensions(shapes)
 
         def may_pin(pinned: dict[Place, int], is_lasting: bool) -> bool:
             # What an empty tensor's lowering needs says nothing of the others.

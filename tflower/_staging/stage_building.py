@@ -291,7 +291,7 @@ class StageBuilder(BackendConversion):
         self.node, self._asked, self._held, self._uses = op.node, {}, {}, Counter()
         operands = self.converted(op.operands)
         try:
-            if self._is_legal(op):
+            if self.rules.is_legal(op):
                 results = self.append(self._copy(op, operands))
             else:
                 results = self.lower(op, operands)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 
 _MOST_COUNTED = 16
 """A longer vector is no shape, nor a pair of paddings for each axis of one."""
@@ -51,7 +51,7 @@ class StageSymbols:
 
     def __init__(self, variation: Variation, avoids_ones: bool) -> None:
         """A size of 1 broadcasts, so code that `avoids_ones` is compiled as if it were 2."""
-        self.scope = sizes.Scope()
+        self.scope = size_scopes.Scope()
         self.has_avoided_one = False
         self._variation, self._avoids_ones = variation, avoids_ones
         self._sizes: dict[Place, int] = {}
@@ -60,9 +60,9 @@ class StageSymbols:
         """Whether that changed anything, so that another attempt may get further."""
         if sizes.symbols_of(self._sizes.values()).isdisjoint(refinement.values):
             return False
-        values = sizes.refined(list(self._sizes.values()), refinement)
+        values = size_scopes.refined(list(self._sizes.values()), refinement)
         self._sizes = dict(zip(self._sizes, values))
-        self.scope = sizes.scope_of(values) or sizes.Scope()
+        self.scope = sizes.scope_of(values) or size_scopes.Scope()
         return True
 
     def shape(self, source: Hashable, part: int, shape: ir.Shape) -> list[int]:

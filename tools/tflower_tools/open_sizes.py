@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 import tflower
 from tflower.internal import Spans
 from tflower_compiler import ir
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 from tflower_runtime.elements import Shapes
 
 _ODD_HINTS = (131, 137, 139, 149, 151, 157, 163, 167)
@@ -49,7 +49,7 @@ def text_for_spans(names: Sequence[str], spans: Spans, export: Callable[[Shapes]
     """
     errors: list[tflower.Error] = []
     for hints in dict.fromkeys(_examples(spans)):
-        scope = sizes.Scope()
+        scope = size_scopes.Scope()
         flat = [
             scope.symbol(hint, max(size.start, 1), size[-1]) if _is_open(size) else hint
             for size, hint in zip(itertools.chain(*spans), hints, strict=True)
@@ -103,7 +103,7 @@ def _refined_text(
             text = export(shapes)
             return "".join(f"// {line}\n" for line in _assumptions(names, shapes)) + text
         except sizes.Refinement as refinement:
-            before, flat = flat, sizes.refined(flat, refinement)
+            before, flat = flat, size_scopes.refined(flat, refinement)
             for (name, axis), old, new in zip(places, before, flat, strict=True):
                 if sizes.is_symbolic(old) and not sizes.is_symbolic(new):
                     kind = tflower.UnsupportedError if refinement.is_lasting else _PinnedByChance

@@ -16,7 +16,8 @@ from tflower_compiler.core import rewriting
 from tflower_compiler.core.kernels import MAP, Kernel, domain_of, inputs_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
-from tflower_compiler.expr.sizes import Range, content, is_at_most, maximum, minimum, typical
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import content, is_at_most, maximum, minimum, typical
 
 _LARGEST_SHARE = 0.75
 """A map shrinks only if at most this share of it is read.

@@ -15,14 +15,8 @@ from tflower_compiler import expr
 from tflower_compiler.core.layouts import pad, place
 from tflower_compiler.core.tensors import Tensor, compute, empty, view
 from tflower_compiler.expr import Expr
-from tflower_compiler.expr.sizes import (
-    Range,
-    any_symbolic,
-    bounds,
-    is_at_most,
-    is_symbolic,
-    maximum,
-)
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import any_symbolic, bounds, is_at_most, is_symbolic, maximum
 from tflower_runtime.errors import InvalidModelError
 
 

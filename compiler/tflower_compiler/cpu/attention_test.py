@@ -9,7 +9,7 @@ import pytest
 
 from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu import targets
-from tflower_compiler.expr.sizes import Scope
+from tflower_compiler.expr.size_scopes import Scope
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tflower_compiler import ir, pipeline
 from tflower_compiler.core.windows import Window
 from tflower_compiler.cpu import targets
-from tflower_compiler.expr.sizes import Scope
+from tflower_compiler.expr.size_scopes import Scope
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
 

@@ -20,11 +20,13 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard, TypeVar, cast
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from tflower_compiler.expr.size_scopes import Scope
 
 LARGEST = 2**31 - 1
 """The most that a dimension can be. TFLite's shapes are int32, and so are most of TensorFlow's."""
@@ -33,8 +35,8 @@ _LEAST_TYPICAL = 16
 
 _T = TypeVar("_T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Monomial = tuple["Atom", ...]
-_Terms = dict[_Monomial, int]
+Monomial = tuple["Atom", ...]
+Terms = dict[Monomial, int]
 
 
 class Refinement(BaseException):
@@ -47,106 +49,6 @@ class Refinement(BaseException):
     def __init__(self, values: Mapping[Symbol, int], is_lasting: bool = False) -> None:
         super().__init__(values)
         self.values, self.is_lasting = values, is_lasting
-
-
-class Scope:
-    """The symbols of one function, and all that its code assumes of them."""
-
-    def __init__(self) -> None:
-        self.symbols: list[Symbol] = []
-        self.guards: dict[Size, None] = {}
-        """None of these may be negative."""
-        self.counts: set[Symbol] = set()
-        """The symbols that code finds in its data as it runs. Their hints are made up."""
-        self.capacities: list[Symbol] = []
-        """Those that the runtime chooses, and raises when a loop's value outgrows one."""
-        self.differences: list[Size] = []
-        """The sizes that were assumed not to be zero, in their order."""
-        self.is_guarding = False
-        self._atoms: dict[Any, Atom] = {}
-        self._sizes: dict[frozenset[tuple[_Monomial, int]], Size] = {}
-        self._proofs: dict[Size, bool] = {}
-        self.results: dict[tuple[Any, ...], Any] = {}
-        """Those of `_remembered` functions, under the present ranges and guards."""
-
-    def symbol(self, hint: int, low: int = 1, high: int = LARGEST) -> int:
-        symbol = Symbol(self, len(self._atoms), f"${len(self.symbols)}", hint, low, high)
-        self._atoms[symbol.name] = symbol
-        self.symbols.append(symbol)
-        return symbol.size
-
-    @contextmanager
-    def guarding(self, is_guarding: bool = True) -> Iterator[None]:
-        before, self.is_guarding = self.is_guarding, is_guarding
-        try:
-            yield
-        finally:
-            self.is_guarding = before
-
-    def size(self, terms: _Terms) -> int:
-        kept = frozenset(pair for pair in terms.items() if pair[1])
-        if not any(monomial for monomial, _ in kept):
-            return terms.get((), 0)
-        if kept not in self._sizes:
-            self._sizes[kept] = _new_size(self, kept)
-        return self._sizes[kept]
-
-    def atom(self, op: str, left: int, right: int) -> int:
-        if (op, left, right) not in self._atoms:
-            self._atoms[op, left, right] = Derived(self, len(self._atoms), op, left, right)
-        return self._atoms[op, left, right].size
-
-    def proves(self, size: Size) -> bool:
-        if size not in self._proofs:
-            self._proofs[size] = False
-            self._proofs[size] = size in self.guards or (size.hint >= 0 and _prove(size))
-        return self._proofs[size]
-
-    def assume(self, size: int) -> None:
-        """Makes the code valid only where `size`, as at the hints, is not negative."""
-        if is_symbolic(size) and not (self.proves(size) or self._narrow(size)):
-            self.guards[size] = None
-            self._forget_failures()
-
-    def assume_nonzero(self, size: Size) -> None:
-        """Makes the code valid only where `size`, as at the hints, is not zero."""
-        self.differences.append(size)
-        positive = size if size.hint > 0 else -size
-        self.assume(positive - 1 if is_at_most(0, positive) else size * size - 1)
-
-    def broadcast(self, first: int, second: int) -> int | None:
-        """What two sizes broadcast to, if the code can find out by itself which of them is 1."""
-        return None
-
-    def _forget_failures(self) -> None:
-        self._proofs = {size: True for size, is_proved in self._proofs.items() if is_proved}
-        self.results = {}
-
-    def _narrow(self, size: Size) -> bool:
-        """A range tells later proofs more than a guard does."""
-        if len(size.symbols) != 1:
-            return False
-        [symbol] = size.symbols
-
-        def holds_at(value: int) -> bool:
-            return evaluate(size, lambda _: value) >= 0
-
-        def last_good(good: int, bad: int) -> int:
-            if holds_at(bad):
-                return bad
-            while abs(bad - good) > 1:
-                middle = (good + bad) // 2
-                good, bad = (middle, bad) if holds_at(middle) else (good, middle)
-            return good
-
-        before = symbol.low, symbol.high
-        proofs = dict(self._proofs)
-        symbol.low, symbol.high = (last_good(symbol.hint, end) for end in before)
-        self._forget_failures()
-        if self.proves(size):
-            return True
-        (symbol.low, symbol.high), self._proofs, self.results = before, proofs, {}
-        return False
 
 
 def _remembered(function: _Function) -> _Function:
@@ -240,7 +142,7 @@ class Size(_Whole):
     __array_ufunc__ = None
 
     scope: Scope
-    terms: _Terms
+    terms: Terms
     """From the highest monomial down."""
     hint: int
     symbols: frozenset[Symbol]
@@ -262,7 +164,7 @@ class Size(_Whole):
         if not _is_whole(other):
             return _with_number(operator.add, self, other)
         terms = dict(self.terms)
-        for monomial, factor in _terms_of(other).items():
+        for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return self.scope.size(terms)
 
@@ -270,10 +172,10 @@ class Size(_Whole):
     def __mul__(self, other: Any) -> Any:
         if not _is_whole(other):
             return _with_number(operator.mul, self, other)
-        terms: _Terms = {}
+        terms: Terms = {}
         for first, factor in self.terms.items():
-            for second, other_factor in _terms_of(other).items():
-                monomial = tuple(sorted(first + second, key=_descending)) if second else first
+            for second, other_factor in terms_of(other).items():
+                monomial = tuple(sorted(first + second, key=descending)) if second else first
                 terms[monomial] = terms.get(monomial, 0) + factor * other_factor
         return self.scope.size(terms)
 
@@ -337,10 +239,10 @@ class Size(_Whole):
         if is_symbolic(other) and other.scope is not self.scope:
             return False
         if not self.scope.is_guarding:
-            return _is_whole(other) and self.hint == hint(other) and _is_always_zero(self - other)
-        return (
-            _is_zero(self - other) if _is_whole(other) else _with_number(operator.eq, self, other)
-        )
+            return _is_whole(other) and self.hint == hint(other) and is_always_zero(self - other)
+        if not _is_whole(other):
+            return _with_number(operator.eq, self, other)
+        return self.scope.is_zero(self - other)
 
     def __ne__(self, other: object) -> Any:
         is_equal = self.__eq__(other)
@@ -358,15 +260,15 @@ class Size(_Whole):
         return getattr(int(self), name) if hasattr(0, name) else object.__getattribute__(self, name)
 
 
-def _descending(atom: Atom) -> int:
+def descending(atom: Atom) -> int:
     return -atom.order
 
 
-def _rank(monomial: _Monomial) -> list[int]:
+def _rank(monomial: Monomial) -> list[int]:
     return [atom.order for atom in monomial]
 
 
-def _new_size(scope: Scope, terms: Iterable[tuple[_Monomial, int]]) -> Size:
+def new_size(scope: Scope, terms: Iterable[tuple[Monomial, int]]) -> Size:
     size = Size()
     size.scope = scope
     size.terms = dict(sorted(terms, key=lambda term: _rank(term[0]), reverse=True))
@@ -387,7 +289,7 @@ def _with_number(function: Callable[[Any, Any], Any], size: Size, other: Any) ->
     return function(int(size), other) if is_numeric else NotImplemented
 
 
-def _terms_of(value: int) -> _Terms:
+def terms_of(value: int) -> Terms:
     return value.terms if is_symbolic(value) else {(): int(value)}
 
 
@@ -441,12 +343,12 @@ def computed(
         assert isinstance(atom, Derived)
         return apply(atom.op, of_size(atom.left), of_size(atom.right))
 
-    def of_term(atoms: _Monomial, factor: int) -> _T:
+    def of_term(atoms: Monomial, factor: int) -> _T:
         numbers = [of_number(factor)] if factor != 1 or not atoms else []
         return functools.reduce(functools.partial(apply, "mul"), [*map(of_atom, atoms), *numbers])
 
     def of_size(size: int) -> _T:
-        terms = [of_term(*term) for term in _terms_of(size).items()]
+        terms = [of_term(*term) for term in terms_of(size).items()]
         return functools.reduce(functools.partial(apply, "add"), terms)
 
     return of_size(value)
@@ -461,10 +363,6 @@ def evaluate(value: int, value_of: Callable[[Symbol], int]) -> int:
         return maximum(left, right) if op == "max" else left // maximum(right, 1)
 
     return computed(value, int, value_of, apply) if is_symbolic(value) else value
-
-
-def _substituted(value: int, values: Mapping[Symbol, int]) -> int:
-    return evaluate(value, lambda symbol: values.get(symbol, symbol.size))
 
 
 def typical(value: int) -> int:
@@ -522,7 +420,7 @@ def minimum(first: int, second: int) -> int:
 
 def content(value: int) -> int:
     """The largest number that divides `value` whatever the symbols are."""
-    return math.gcd(*_terms_of(value).values())
+    return math.gcd(*terms_of(value).values())
 
 
 @_remembered
@@ -532,10 +430,10 @@ def divided(value: int, divisor: int) -> tuple[int, int]:
         return divmod(value, divisor)
     if not is_symbolic(value):
         return 0, value
-    (lead, factor), *_ = _terms_of(divisor).items()
+    (lead, factor), *_ = terms_of(divisor).items()
     quotient, rest, left = 0, 0, value
     while not same(left, 0):
-        (monomial, amount), *_ = _terms_of(left).items()
+        (monomial, amount), *_ = terms_of(left).items()
         others = list(monomial)
         fits = all(atom in others and not others.remove(atom) for atom in lead)  # type: ignore[func-returns-value]
         count = amount // factor if fits and (not lead or amount % factor == 0) else 0
@@ -605,127 +503,9 @@ def _holds(size: int) -> bool:
     return size.hint >= 0
 
 
-def _is_always_zero(size: int) -> bool:
+def is_always_zero(size: int) -> bool:
     return is_at_most(0, size) and is_at_most(size, 0)
-
-
-def _is_zero(size: int) -> bool:
-    if not is_symbolic(size):
-        return size == 0
-    if size.hint == 0:
-        if _is_always_zero(size):
-            return True
-        raise Refinement(_making_zero(size))
-    if size.terms.get((), 0) % content(size - size.terms.get((), 0)) == 0:
-        size.scope.assume_nonzero(size)
-    return False
-
-
-def _atoms_in(value: int) -> Iterator[Atom]:
-    for atom in (atom for monomial in _terms_of(value) for atom in monomial):
-        yield atom
-        if isinstance(atom, Derived):
-            yield from (*_atoms_in(atom.left), *_atoms_in(atom.right))
-
-
-def _making_zero(size: Size) -> dict[Symbol, int]:
-    """Values for some symbols, as general as can be found, that keep `size` zero."""
-    scope = size.scope
-    for (symbol, *others), factor in (pair for pair in size.terms.items() if pair[0]):
-        if isinstance(symbol, Symbol) and not others:
-            value = exact_quotient(symbol.size * factor - size, factor)
-            if value is not None and symbol not in symbols_of([value]):
-                return {symbol: value}
-    # In a narrower range a maximum is one of its sides, as where a slice clamps its end.
-    for atom in _atoms_in(size):
-        if isinstance(atom, Derived) and atom.op == "max" and len(atom.symbols) == 1:
-            lead = atom.left - atom.right
-            scope.assume(margin := lead if hint(lead) > 0 else -lead)
-            if bounds(margin)[0] >= 0:
-                return {symbol: symbol.size for symbol in atom.symbols}
-    # With their remainders fixed, the symbols divide without a quotient that is an atom.
-    quotients = [a for a in _atoms_in(size) if isinstance(a, Derived) and a.op == "floordiv"]
-    if steps := {atom: atom.right for atom in quotients if not is_symbolic(atom.right)}:
-        values = {}
-        for symbol in sorted(symbols_of(atom.size for atom in steps), key=_descending):
-            step = math.lcm(*(n for atom, n in steps.items() if symbol in atom.symbols))
-            count, rest = divmod(symbol.hint, step)
-            ends = -((rest - symbol.low) // step), (symbol.high - rest) // step
-            values[symbol] = scope.symbol(count, *ends) * step + rest
-        return values
-    # Two products with one factor apart.
-    for last in sorted(size.symbols, key=_descending):
-        for value in (*(s.size for s in size.symbols if s.hint == last.hint), last.hint):
-            if same(_substituted(size, {last: value}), 0):
-                return {last: value}
-    return {symbol: symbol.hint for symbol in size.symbols}
-
-
-def _prove(size: Size) -> bool:
-    """Whether `size` is never negative. It puts bounds in the place of atoms, the last first."""
-    if bounds(size)[0] >= 0:
-        return True
-    atom = next(iter(size.terms))[0]
-    factor, rest = divided(size, atom.size)
-    is_rising = is_at_most(0, factor)
-    if not is_rising and not is_at_most(factor, 0):
-        return False
-    if isinstance(atom, Derived) and atom.op == "max":
-        sides = (is_at_most(0, factor * side + rest) for side in (atom.left, atom.right))
-        if any(sides) if is_rising else all(sides):
-            return True
-    elif isinstance(atom, Derived):
-        divisor = atom.right
-        dividend = atom.left - (divisor - 1) * is_rising
-        # A whole number above -1 is not negative.
-        if is_at_most(1 - divisor, factor * dividend + rest * divisor):
-            return True
-    return is_at_most(0, factor * atom.bounds()[not is_rising] + rest)
-
-
-class Range(NamedTuple):
-    """As Python's `range`, for sizes that may be symbolic. `step` is a number."""
-
-    start: int
-    length: int
-    step: int = 1
-
-    @classmethod
-    def between(cls, start: int, stop: int, step: int = 1) -> Range:
-        return cls(start, maximum(-((start - stop) // step), 0), step)
-
-    @classmethod
-    def of_slice(cls, size: int, begin: int | None, end: int | None, step: int = 1) -> Range:
-        """`range(size)[begin:end:step]`."""
-        lowest = -(step < 0)
-
-        def place(index: int | None, default: int) -> int:
-            if index is None:
-                return default
-            counted = index + size if index < 0 else index
-            return minimum(maximum(counted, lowest), lowest + size)
-
-        first, last = (lowest, lowest + size)[:: 1 if step > 0 else -1]
-        return cls.between(place(begin, first), place(end, last), step)
-
-    @property
-    def lowest(self) -> int:
-        """Its least element, if it has any."""
-        return self.start if self.step > 0 else self.start + (self.length - 1) * self.step
 
 
 def scope_of(values: Iterable[object]) -> Scope | None:
     return next((value.scope for value in values if is_symbolic(value)), None)
-
-
-def refined(values: Sequence[int], refinement: Refinement) -> list[int]:
-    """`values` after `refinement`, in a new scope that assumes nothing but its symbols' ranges."""
-    scope, changed = Scope(), [_substituted(size, refinement.values) for size in values]
-    left = sorted(symbols_of(changed), key=_descending, reverse=True)
-    new = {symbol: scope.symbol(symbol.hint, symbol.low, symbol.high) for symbol in left}
-    for old, value in refinement.values.items():
-        if symbols_of([value]) <= new.keys():
-            size = evaluate(value, new.__getitem__)
-            scope.assume(size - old.low)
-            scope.assume(old.high - size)
-    return [evaluate(size, new.__getitem__) for size in changed]

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tflower_compiler import expr
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 
 HINTS = 12, 7
 POINTS = list(itertools.product([1, 2, 3, 4, 7, 8, 12, 33], repeat=2))
@@ -40,7 +40,7 @@ def value_of(formula, a, b):
 
 
 def symbols():
-    scope = sizes.Scope()
+    scope = size_scopes.Scope()
     return scope, *map(scope.symbol, HINTS)
 
 
@@ -99,7 +99,7 @@ def test_a_size_that_equals_its_clamp_stays_a_symbol():
     scope, a, _ = symbols()
     with scope.guarding(), pytest.raises(sizes.Refinement) as raised:
         operator.eq(sizes.minimum(a, 512), a)
-    [again] = sizes.refined([a], raised.value)
+    [again] = size_scopes.refined([a], raised.value)
     assert sizes.minimum(again, 512) is again and sizes.bounds(again) == (1, 512)
 
 

@@ -23,20 +23,10 @@ from tflower_compiler.ir.builder import (
 )
 from tflower_compiler.ir.cleanup import clean_up, remove_dead_ops
 from tflower_compiler.ir.conversion import (
-    SIZES,
     Conversion,
-    Folder,
     NestedFailure,
-    Rules,
     convert_module,
     current_conversion,
-    is_sized,
-    keeps_weight,
-    known,
-    known_sizes,
-    require_constant,
-    require_sizes,
-    size_values,
 )
 from tflower_compiler.ir.definitions import attributes_for
 from tflower_compiler.ir.failures import (
@@ -45,6 +35,16 @@ from tflower_compiler.ir.failures import (
     place_of,
     results_for,
     unsupported_error,
+)
+from tflower_compiler.ir.folding import (
+    SIZES,
+    is_sized,
+    keeps_weight,
+    known,
+    known_sizes,
+    require_constant,
+    require_sizes,
+    size_values,
 )
 from tflower_compiler.ir.operations import (
     COUNTS,
@@ -87,6 +87,7 @@ from tflower_compiler.ir.patterns import (
     Patterns,
     SizeArray,
 )
+from tflower_compiler.ir.rules import Folder, Rules
 from tflower_compiler.ir.text import parse_module, print_module
 from tflower_compiler.ir.types import (
     ELEMENT_NAMES,

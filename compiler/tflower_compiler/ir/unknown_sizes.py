@@ -13,11 +13,12 @@ from typing import Any, ClassVar, cast
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 from tflower_compiler.ir.builder import Value
 from tflower_compiler.ir.cleanup import remove_dead_ops
-from tflower_compiler.ir.conversion import Conversion, Rules, is_sized
+from tflower_compiler.ir.conversion import Conversion
 from tflower_compiler.ir.failures import Failure, unsupported_error
+from tflower_compiler.ir.folding import is_sized
 from tflower_compiler.ir.operations import (
     Function,
     Module,
@@ -29,6 +30,7 @@ from tflower_compiler.ir.operations import (
     walk,
 )
 from tflower_compiler.ir.patterns import Declined, Patterns
+from tflower_compiler.ir.rules import Rules
 from tflower_compiler.ir.types import UNKNOWN, Type
 from tflower_runtime.errors import InvalidModelError
 
@@ -124,7 +126,7 @@ def sized_attributes(op: Op) -> list[str]:
     ]
 
 
-class _Unguarded(sizes.Scope):
+class _Unguarded(size_scopes.Scope):
     """Declines the op whose lowering would hold for only some sizes."""
 
     def __init__(self, least_size: int) -> None:
@@ -247,14 +249,14 @@ class _UnguardedConversion(Conversion):
                     raise _MustBeEqual(symbol, atom.right * self._scope.fresh())
 
     def append(self, op: Op) -> list[Any]:
-        if self._is_legal(op) and is_sized(op) and (reason := self._writer.why_not(op)):
+        if self.rules.is_legal(op) and is_sized(op) and (reason := self._writer.why_not(op)):
             op.drop_all_references()
             raise Declined(reason)
         return super().append(op)
 
     def _copy(self, op: Op, operands: Sequence[Any]) -> Op:
         copy = super()._copy(op, operands)
-        for result in () if self._is_legal(op) else copy.results:
+        for result in () if self.rules.is_legal(op) else copy.results:
             if not (type_ := type_of(result)).is_static:
                 Rewriter.replace_value_with_new_type(result, self._scope.with_symbols(type_))
         return copy

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tflower_compiler import ir
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 from tflower_compiler.loops import program
 
 
@@ -40,7 +40,7 @@ class LateSizes:
     """`capacities` are the entries for those of loop values, of the arena and of the `results`."""
 
     def __init__(self, function: ir.Function, alignment: int) -> None:
-        self._scope = scope = ir.scope_of(function) or sizes.Scope()
+        self._scope = scope = ir.scope_of(function) or size_scopes.Scope()
         measures = (op for op in ir.walk(function) if op.name == program.MEASURE)
         self._levels = {op["size"]: level for level, op in enumerate(measures)}
         entries = itertools.count(len(scope.symbols))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tflower_compiler import ir
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 from tflower_compiler.loops import program
 from tflower_compiler.loops.late_sizes import LateSizes
 from tflower_runtime.elements import Shapes
@@ -58,7 +58,7 @@ def domain_of(inputs: Shapes, results: Shapes = (), arena_bytes: int = 0) -> Lay
 
 class _Writer:
     def __init__(
-        self, inputs: Sequence[ir.Shape], scope: sizes.Scope | None, capacities: int = 0
+        self, inputs: Sequence[ir.Shape], scope: size_scopes.Scope | None, capacities: int = 0
     ) -> None:
         """The first so many constants are `capacities`."""
         self._ranks = list(map(len, inputs))
@@ -66,9 +66,9 @@ class _Writer:
         self._capacities = capacities
         self.constants: dict[int, int] = {}
         self.steps: dict[tuple[str, _Number, _Number], int] = {}
-        self._conditions = self._write_conditions(scope or sizes.Scope())
+        self._conditions = self._write_conditions(scope or size_scopes.Scope())
 
-    def _write_conditions(self, scope: sizes.Scope) -> list[_Number]:
+    def _write_conditions(self, scope: size_scopes.Scope) -> list[_Number]:
         ranges = [x for s in scope.symbols for x in (s.size - s.low, s.high - s.size)]
         unknown = scope.counts | {*scope.capacities[self._capacities :]}
         known = [x for x in [*scope.guards, *ranges] if unknown.isdisjoint(sizes.symbols_of([x]))]

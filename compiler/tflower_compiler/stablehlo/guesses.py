@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tflower_compiler import core, ir
-from tflower_compiler.expr import sizes
+from tflower_compiler.expr import size_scopes, sizes
 from tflower_compiler.stablehlo.canonicalize import FOLDER
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.passes import without_tosa
@@ -58,7 +58,7 @@ class _NeedsSign(BaseException):
     """A remainder may have either sign, and the case does not say which."""
 
 
-class _Facts(sizes.Scope):
+class _Facts(size_scopes.Scope):
     """Takes nothing for granted but what it `learns`."""
 
     def assume(self, size: int) -> None:

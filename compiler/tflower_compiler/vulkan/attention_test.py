@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tflower_compiler import ir, pipeline
-from tflower_compiler.expr.sizes import Scope
+from tflower_compiler.expr.size_scopes import Scope
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
 from tflower_compiler.vulkan import attention, passes

@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import cast
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import Scope, is_symbolic, maximum
+from tflower_compiler.expr.size_scopes import Scope
+from tflower_compiler.expr.sizes import is_symbolic, maximum
 from tflower_compiler.loops import program
 from tflower_compiler.loops.layouts import domain_of
 from tflower_runtime.layout import Layout

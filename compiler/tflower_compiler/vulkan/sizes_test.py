@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tflower_compiler import core, expr, ir
-from tflower_compiler.expr.sizes import Scope
+from tflower_compiler.expr.size_scopes import Scope
 from tflower_compiler.vulkan.targets import GPU, Processor
 from tflower_runtime.errors import UnsupportedError
 

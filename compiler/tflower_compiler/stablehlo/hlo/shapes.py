@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
-from tflower_compiler.expr.sizes import Range, maximum, minimum, same, whole
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import maximum, minimum, same, whole
 from tflower_compiler.stablehlo.hlo.dimensions import GatherDimensions
 from tflower_compiler.stablehlo.hlo.values import Operand, Value, as_value, convert, emit
 from tflower_runtime.errors import InvalidModelError

@@ -7,7 +7,8 @@ import numpy as np
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import TO_CORE, Tensor
 from tflower_compiler.core.size_values import tensor_of
-from tflower_compiler.expr.sizes import Range, is_symbolic
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import is_symbolic
 from tflower_runtime.errors import InvalidModelError
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
-from tflower_compiler.expr.sizes import Range, any_symbolic, is_symbolic, whole
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import any_symbolic, is_symbolic, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value

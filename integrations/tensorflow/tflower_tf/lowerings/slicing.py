@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import Range, counts_in, maximum, minimum
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import counts_in, maximum, minimum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError

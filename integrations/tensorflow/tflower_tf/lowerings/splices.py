@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import Range, whole
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import whole
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_tf.lowerings.linear_forms import linear_forms

@@ -6,7 +6,8 @@ import math
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
-from tflower_compiler.expr.sizes import Range, bounds, minimum
+from tflower_compiler.expr.size_ranges import Range
+from tflower_compiler.expr.sizes import bounds, minimum
 from tflower_compiler.tosa import ops as tosa
 from tflower_compiler.tosa.ops import Value
 from tflower_runtime.errors import InvalidModelError
