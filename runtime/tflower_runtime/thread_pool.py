@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tflower_runtime.cpu_quota import quota_in_cores
 from tflower_runtime.errors import InputError
 from tflower_runtime.native import aligned_bytes
 from tflower_runtime.support import Support, support
@@ -29,8 +30,8 @@ _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
 
 
 def available_threads() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0))
+    """The cores that this process may run on, or as many as its quota keeps busy."""
+    return min(len(os.sched_getaffinity(0)), quota_in_cores() or MOST_THREADS)
 
 
 def on_all_cores(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:

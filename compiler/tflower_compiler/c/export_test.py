@@ -132,6 +132,40 @@ def test_any_number_of_threads_will_do(host, threads):
         np.testing.assert_array_equal(result, 2 * x)
 
 
+def test_the_default_threads_keep_to_a_quota(host):
+    assert host.export(scaling(2)) == 0
+    source = r"""
+        #include <string.h>
+        #include <sys/stat.h>
+        #include "model.h"
+        static char *limit, *quota;
+        FILE *fmemopen(void *, size_t, const char *);
+        FILE *fopen(const char *path, const char *mode) {
+          char *text = !strcmp(path, "/sys/fs/cgroup/cpu.max") ? limit
+              : !strcmp(path, "/sys/fs/cgroup/cpu/cpu.cfs_quota_us") ? quota
+              : !strcmp(path, "/sys/fs/cgroup/cpu/cpu.cfs_period_us") && quota ? "100000\n" : 0;
+          return text ? fmemopen(text, strlen(text), mode) : 0;
+        }
+        int sched_getaffinity(int process, size_t size, unsigned char *set) {
+          return set[0] = 0xff, process * size;
+        }
+        static long threads(void) {
+          struct stat tasks;
+          return stat("/proc/self/task", &tasks), tasks.st_nlink;
+        }
+        static void create(char *of_v2, char *of_v1) {
+          long before = threads();
+          limit = of_v2, quota = of_v1;
+          model_create(0);
+          printf("%ld,", threads() - before + 1);
+        }
+        int main(void) {
+          create(0, 0), create("max 100000\n", 0), create("125000 50000\n", 0);
+          create("2000000 100000\n", 0), create(0, "-1\n"), create(0, "200000\n");
+        }"""
+    assert printed_by(host, source) == "8,8,3,8,8,2,"
+
+
 def test_two_exports_link_into_one_program(host):
     # The second name is that of the object's own inner functions.
     assert host.export(scaling(2), "--name", "Twice") == 0

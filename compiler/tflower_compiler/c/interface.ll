@@ -28,12 +28,16 @@ declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @pthread_once(ptr, ptr)
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
+declare ptr @fopen(ptr, ptr)
+declare i32 @fscanf(ptr, ptr, ...)
+declare i32 @fclose(ptr)
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i1024 @llvm.ctpop.i1024(i1024)
 declare i32 @llvm.smax.i32(i32, i32)
 declare i32 @llvm.smin.i32(i32, i32)
+declare i64 @llvm.smin.i64(i64, i64)
 
 $declare_versions
 declare void @$undo(ptr, ptr, i64)
@@ -41,6 +45,51 @@ declare void @tflower_pool_start(ptr, i64)
 declare void @tflower_pool_stop(ptr)
 
 $processor_check
+
+@v2_limit = private constant [23 x i8] c"/sys/fs/cgroup/cpu.max\00"
+@v1_quota = private constant [36 x i8] c"/sys/fs/cgroup/cpu/cpu.cfs_quota_us\00"
+@v1_period = private constant [37 x i8] c"/sys/fs/cgroup/cpu/cpu.cfs_period_us\00"
+@for_reading = private constant [3 x i8] c"re\00"
+@two_numbers = private constant [8 x i8] c"%ld %ld\00"
+
+; Reads up to two numbers from the start of a file. It leaves alone those that it does not find.
+define internal void @read_numbers(ptr %path, ptr %first, ptr %second) #0 {
+entry:
+  %file = call ptr @fopen(ptr %path, ptr @for_reading)
+  %is_missing = icmp eq ptr %file, null
+  br i1 %is_missing, label %done, label %read
+read:
+  call i32 (ptr, ptr, ...) @fscanf(ptr %file, ptr @two_numbers, ptr %first, ptr %second)
+  call i32 @fclose(ptr %file)
+  br label %done
+done:
+  ret void
+}
+
+; %cores, or the container's CPU quota rounded up, if that is less. `max` or -1 stands for none.
+define internal i64 @within_quota(i64 %cores) #0 {
+entry:
+  %quota_at = alloca i64
+  %period_at = alloca i64
+  store i64 0, ptr %quota_at
+  store i64 0, ptr %period_at
+  call void @read_numbers(ptr @v1_quota, ptr %quota_at, ptr %quota_at)
+  call void @read_numbers(ptr @v1_period, ptr %period_at, ptr %period_at)
+  call void @read_numbers(ptr @v2_limit, ptr %quota_at, ptr %period_at)
+  %quota = load i64, ptr %quota_at
+  %period = load i64, ptr %period_at
+  %least = call i64 @llvm.smin.i64(i64 %quota, i64 %period)
+  %has_quota = icmp sgt i64 %least, 0
+  br i1 %has_quota, label %limited, label %unlimited
+limited:
+  %less = sub i64 %quota, 1
+  %whole = udiv i64 %less, %period
+  %allowed = add i64 %whole, 1
+  %fewer = call i64 @llvm.smin.i64(i64 %cores, i64 %allowed)
+  ret i64 %fewer
+unlimited:
+  ret i64 %cores
+}
 
 ; A cpu_set_t has 1024 bits, and no pool has more threads than that.
 define internal i64 @thread_count(i32 %wanted) #0 {
@@ -53,7 +102,9 @@ count:
   call i32 @sched_getaffinity(i32 0, i64 128, ptr %cores)
   %set = load i1024, ptr %cores, align 8
   %members = call i1024 @llvm.ctpop.i1024(i1024 %set)
-  %available = trunc i1024 %members to i32
+  %permitted = trunc i1024 %members to i64
+  %usable = call i64 @within_quota(i64 %permitted)
+  %available = trunc i64 %usable to i32
   br label %limit
 limit:
   %chosen = phi i32 [%wanted, %entry], [%available, %count]

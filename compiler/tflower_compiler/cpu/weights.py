@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
@@ -12,6 +11,7 @@ import numpy as np
 from tflower_compiler.ir import reclaiming
 from tflower_compiler.ir.weights import Stored, Weight, page_out_sources
 from tflower_runtime import native
+from tflower_runtime.thread_pool import available_threads
 
 _FEWEST_BYTES_LEFT_IN_PLACE = 1 << 20
 """A weight that code reads as the source has it, such as an embedding table, is not copied.
@@ -62,7 +62,7 @@ class WeightStore:
             page_out_sources(weight)
 
         # NumPy and the system's clearing of new pages need no GIL.
-        threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS, size // _BYTES_PER_THREAD + 1)
+        threads = min(available_threads(), _MOST_THREADS, size // _BYTES_PER_THREAD + 1)
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, copied))
         reclaiming.note_held(size)
