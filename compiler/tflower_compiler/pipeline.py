@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -82,10 +82,12 @@ def lower_to_core(module: ir.Module) -> ir.Module:
         return verify_core(thread_state(convert_to_core(expand_for_core(module))))
 
 
-def folding_for(module: ir.Module) -> AbstractContextManager[None]:
+@contextmanager
+def folding_for(module: ir.Module) -> Iterator[None]:
     """Makes the passes inside fold constants in the float mode that `module` will run in."""
     public = filter(ir.is_public, ir.functions(module).values())
-    return expr.flushing_subnormals(any(map(ir.flushes_subnormals, public)))
+    with expr.flushing_subnormals(any(map(ir.flushes_subnormals, public))), expr.remembering():
+        yield
 
 
 def entry_function(module: ir.Module) -> ir.Function:

@@ -91,10 +91,14 @@ def _depths(kernel: Kernel) -> tuple[int, int]:
     levels: dict[Expr, int] = {}
     divisions: dict[Expr, int] = {}
     for node in expr.walk(*kernel.expressions):
-        own = _POLYNOMIAL_DEPTH if node.op in _POLYNOMIALS else 1
-        levels[node] = own + max(map(levels.__getitem__, node.args), default=0)
-        own = node.op in ("floordiv", "mod")
-        divisions[node] = own + max(map(divisions.__getitem__, node.args), default=0)
+        level = division = 0
+        for arg in node.args:
+            if levels[arg] > level:
+                level = levels[arg]
+            if divisions[arg] > division:
+                division = divisions[arg]
+        levels[node] = level + (_POLYNOMIAL_DEPTH if node.op in _POLYNOMIALS else 1)
+        divisions[node] = division + (node.op in ("floordiv", "mod"))
     return max(levels.values()), max(divisions.values())
 
 
@@ -118,7 +122,7 @@ def _uses(kernel: Kernel) -> Iterator[tuple[Expr, Expr | None]]:
     pending = list(kernel.expressions)
     while pending:
         node = pending.pop()
-        if node in seen:
+        if node in seen or not node.has_load:
             continue
         seen.add(node)
         if node.op == "reduce":

@@ -35,6 +35,11 @@ class Formula(ir.DialectAttribute):
 
 def domain_of(extents: Sequence[int]) -> tuple[Expr, ...]:
     """The variables that a kernel's expressions range over."""
+    return _domain(tuple(extents))
+
+
+@expr.remembered
+def _domain(extents: tuple[int, ...]) -> tuple[Expr, ...]:
     return tuple(expr.variable(f"i{axis}", extent) for axis, extent in enumerate(extents))
 
 
@@ -93,7 +98,7 @@ class Kernel:
 
     def rewritten(self, rewrite: Callable[[Expr], Expr]) -> Kernel:
         value, position, valid = map(rewrite, self.expressions)
-        return replace(self, value=value, position=position, valid=valid)
+        return Kernel(self.extents, value, position, valid, self.combine, self.unique)
 
     def regrouped(self, groups: Sequence[Sequence[int]]) -> Kernel:
         """The same kernel with one axis for each group of its axes. Those left out have size 1."""

@@ -15,6 +15,7 @@ from tflower_compiler.expr.bounds import stays_inside
 from tflower_compiler.expr.evaluation import evaluate
 from tflower_compiler.expr.faults import fault_of
 from tflower_compiler.expr.indices import flatten, stride_along, unflatten
+from tflower_compiler.expr.memory import remembered, remembering
 from tflower_compiler.expr.nodes import (
     FALSE,
     TRUE,
@@ -127,6 +128,8 @@ __all__ = [
     "reduce",
     "reduce_lanes",
     "reductions_in",
+    "remembered",
+    "remembering",
     "rewriter",
     "scalar_of",
     "select",

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from tflower_compiler.expr import sizes
 from tflower_compiler.expr.indices import linear
-from tflower_compiler.expr.nodes import TRUE, Expr, Operand, const, node, terms_of
+from tflower_compiler.expr.nodes import FALSE, TRUE, Expr, Operand, const, node, terms_of
 from tflower_compiler.expr.scalars import (
     BF16,
     BOOL,
@@ -37,6 +37,11 @@ from tflower_runtime.errors import Misfit
 
 _COMMUTATIVE = frozenset(["add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"])
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_NEUTRAL = {"add": -0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "min": math.inf, "max": -math.inf}
+_OUTCOMES = {
+    op: {sign: bool(compare(sign, 0)) for sign in (-1, 0, 1)} for op, compare in COMPARISONS.items()
+}
+"""Of each comparison, by the sign of the difference of its operands."""
 _MONOTONIC: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -50,12 +55,16 @@ _MONOTONIC: dict[str, Callable[[int, int], int]] = {
 
 def _typed(operands: tuple[Any, ...], default: Scalar = INDEX) -> tuple[Expr, ...]:
     """Turns plain numbers into constants of the type that the other operands have."""
+    first = getattr(operands[0], "type", None)
+    for operand in operands:
+        if type(operand) is not Expr or operand.type is not first:
+            break
+    else:
+        return operands
     types = [operand.type for operand in operands if isinstance(operand, Expr)]
     type_ = types[0] if types else default
     if types.count(type_) < len(types):
         raise Misfit(f"operands of different types: {types}")
-    if len(types) == len(operands):
-        return operands
     return tuple(item if isinstance(item, Expr) else const(item, type_) for item in operands)
 
 
@@ -78,7 +87,7 @@ def apply(op: str, *operands: Operand) -> Expr:
     result = BOOL if op in COMPARISONS else type_
     if type_ is INDEX and (index := _apply_to_indices(op, args)) is not None:
         return index
-    if type_ in (F16, BF16):
+    if type_ is F16 or type_ is BF16:
         return cast(apply(op, *(cast(arg, F32) for arg in args)), result)
     if type_ is BOOL:
         op = ON_BOOLEANS.get(op, op)
@@ -89,10 +98,12 @@ def apply(op: str, *operands: Operand) -> Expr:
     left, right = args
     if left.op == "const" and op in _COMMUTATIVE:
         left, right = right, left
-    simpler = (_simplify_float if type_.is_float else _simplify_integer)(op, left, right)
+    if type_.is_float:
+        return left if _is_neutral(op, right) else node(op, result, (left, right))
+    simpler = _simplify_integer(op, left, right)
     if simpler is not None:
         return simpler
-    return node(op, result, (left, right), bounds=_binary_bounds(op, left, right))
+    return node(op, result, (left, right), None, _binary_bounds(op, left, right))
 
 
 def _apply_to_indices(op: str, args: tuple[Expr, ...]) -> Expr | None:
@@ -107,11 +118,8 @@ def _apply_to_indices(op: str, args: tuple[Expr, ...]) -> Expr | None:
     return None
 
 
-def _simplify_float(op: str, left: Expr, right: Expr) -> Expr | None:
-    if right.op != "const":
-        return None
-    neutral = {"add": -0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "min": math.inf, "max": -math.inf}
-    return left if op in neutral and right.data.hex() == neutral[op].hex() else None
+def _is_neutral(op: str, right: Expr) -> bool:
+    return right.op == "const" and op in _NEUTRAL and right.data.hex() == _NEUTRAL[op].hex()
 
 
 def _simplify_integer(op: str, left: Expr, right: Expr) -> Expr | None:
@@ -154,15 +162,11 @@ def _decide(op: str, left: Expr, right: Expr) -> Expr | None:
         low, high = max(low, difference.low), min(high, difference.high)
     if op in ("eq", "ne") and low <= 0 <= high and low != high:
         return None
-    outcomes = {bool(COMPARISONS[op](end, 0)) for end in (max(low, -1), min(high, 1))}
-    if low > 0 or high < 0:
-        outcomes = {bool(COMPARISONS[op](1 if low > 0 else -1, 0))}
-    return const(outcomes.pop(), BOOL) if len(outcomes) == 1 else None
+    lowest, highest = (_OUTCOMES[op][(end > 0) - (end < 0)] for end in (low, high))
+    return None if lowest != highest else TRUE if lowest else FALSE
 
 
 def _binary_bounds(op: str, left: Expr, right: Expr) -> tuple[int, int] | None:
-    if left.type.is_float:
-        return None
     if op == "and" and right.low >= 0:
         return 0, right.high
     if op in ("shl", "shr") and not (right.low >= 0 and right.high < left.type.bits):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tflower_compiler.expr import sizes
+from tflower_compiler.expr.memory import remembered
 from tflower_compiler.expr.nodes import ZERO, Expr, Terms, const, node, terms_of
 from tflower_compiler.expr.scalars import INDEX
 from tflower_compiler.expr.size_bounds import is_within, span
@@ -16,9 +17,10 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     """The sum of `index * factor` over `parts`, plus `constant`."""
     terms: Terms = {}
     for index, factor in parts:
-        constant += (
-            index.data * factor if index.op == "const" else _accumulate(terms, index, factor)
-        )
+        if index.op == "const":
+            constant += index.data * factor
+        else:
+            constant += _accumulate(terms, index, factor)
     while (shift := _rejoin_digits(terms)) is not None:
         constant += shift
     return _affine(terms, constant)
@@ -26,12 +28,17 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
 
 def _accumulate(terms: Terms, index: Expr, factor: int) -> int:
     """Adds the atoms of `index * factor` to `terms`, and returns its constant."""
-    atoms, constant = terms_of(index)
-    for atom, coefficient in atoms.items():
-        total = terms.pop(atom, 0) + coefficient * factor
-        if total:
-            terms[atom] = total
-    return constant * factor
+    if index.op == "affine":
+        for atom, coefficient in zip(index.args, index.data):
+            if total := terms.pop(atom, 0) + coefficient * factor:
+                terms[atom] = total
+        constant: int = index.data[-1]
+        return constant * factor
+    if index.op == "const":
+        return factor * int(index.data)
+    if total := terms.pop(index, 0) + factor:
+        terms[index] = total
+    return 0
 
 
 def _rejoin_digits(terms: Terms) -> int | None:
@@ -56,14 +63,15 @@ def _rejoin_digits(terms: Terms) -> int | None:
 
 
 def _bounds(terms: Terms, constant: int) -> tuple[int, int]:
-    low, high = sizes.bounds(constant)
+    low, high = sizes.bounds(constant) if type(constant) is Size else (constant, constant)
     for atom, factor in terms.items():
         if type(factor) is Size:
             ends = [a * b for a in sizes.bounds(factor) for b in (atom.low, atom.high)]
             low, high = low + min(ends), high + max(ends)
+        elif factor > 0:
+            low, high = low + factor * atom.low, high + factor * atom.high
         else:
-            low += factor * (atom.low if factor > 0 else atom.high)
-            high += factor * (atom.high if factor > 0 else atom.low)
+            low, high = low + factor * atom.high, high + factor * atom.low
     return low, high
 
 
@@ -74,9 +82,14 @@ def _affine(terms: Terms, constant: int) -> Expr:
         [(atom, factor)] = terms.items()
         if factor == 1:
             return atom
-    atoms = tuple(sorted(terms, key=lambda atom: (-abs(sizes.hint(terms[atom])), atom.digest)))
-    data = (*(terms[atom] for atom in atoms), constant)
-    return node("affine", INDEX, atoms, data, _bounds(terms, constant))
+    # Larger steps come first. The number keeps atoms from being compared.
+    ranked = [
+        (-abs(factor.hint if type(factor) is Size else factor), atom.digest, number, atom, factor)
+        for number, (atom, factor) in enumerate(terms.items())
+    ]
+    ranked.sort()
+    _, _, _, atoms, factors = zip(*ranked)
+    return node("affine", INDEX, atoms, (*factors, constant), _bounds(terms, constant))
 
 
 def split(index: Expr, base: int) -> tuple[Expr, Expr]:
@@ -125,6 +138,7 @@ def _inner_quotient(index: Expr) -> Expr | None:
     return next((atom for atom, factor in terms if atom.op == "floordiv" and factor == 1), None)
 
 
+@remembered
 def floor_divide(index: Expr, divisor: int) -> Expr:
     upper, rest = split(index, divisor)
     if _is_digit(rest, divisor):
@@ -143,6 +157,7 @@ def floor_divide(index: Expr, divisor: int) -> Expr:
     return quotient if upper is ZERO else linear([(upper, 1), (quotient, 1)])
 
 
+@remembered
 def modulo(index: Expr, divisor: int) -> Expr:
     _, rest = split(index, divisor)
     if _is_digit(rest, divisor):
@@ -167,12 +182,22 @@ def _strides_of(shape: Sequence[int]) -> list[int]:
 
 def flatten(index: Sequence[Expr | int], shape: Sequence[int]) -> Expr:
     """The row-major position of `index` in a tensor of `shape`."""
+    return _flattened(tuple(index), tuple(shape))
+
+
+@remembered
+def _flattened(index: tuple[Expr | int, ...], shape: tuple[int, ...]) -> Expr:
     parts = (part if isinstance(part, Expr) else const(part) for part in index)
     return linear(zip(parts, _strides_of(shape), strict=True))
 
 
 def unflatten(position: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
     """The inverse of `flatten`, for a position that lies inside the tensor."""
+    return _unflattened(position, tuple(shape))
+
+
+@remembered
+def _unflattened(position: Expr, shape: tuple[int, ...]) -> tuple[Expr, ...]:
     index, is_outermost = [], True
     for size, stride in zip(shape, _strides_of(shape), strict=True):
         if size == 1:
@@ -186,7 +211,14 @@ def unflatten(position: Expr, shape: Sequence[int]) -> tuple[Expr, ...]:
 
 def stride_along(index: Expr, variable: Expr) -> int | None:
     """How far `index` moves for each step of `variable`, or None if that varies."""
-    terms, _ = terms_of(index)
-    if any(variable in atom.variables for atom in terms if atom is not variable):
-        return None
-    return terms.get(variable, 0)
+    if variable not in index.variables:
+        return 0
+    if index.op != "affine":
+        return 1 if index is variable else None
+    stride = 0
+    for atom, factor in zip(index.args, index.data):
+        if atom is variable:
+            stride = factor
+        elif variable in atom.variables:
+            return None
+    return stride

@@ -32,7 +32,22 @@ from tflower_compiler.expr.scalars import BOOL, INDEX, Scalar
 _LARGEST_SIZED = 2**56
 """Sizes multiply to bounds that no call reaches, since `Layout` refuses tensors past the limit."""
 _NO_VARIABLES: frozenset[Expr] = frozenset()
-_INTERNED: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+
+
+class _Entry(weakref.ref["Expr"]):
+    """A `WeakValueDictionary` of nodes would take a tenth of a compile."""
+
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+_INTERNED: dict[tuple[Any, ...], _Entry] = {}
+
+
+def _forget(entry: _Entry, table: dict[tuple[Any, ...], _Entry] = _INTERNED) -> None:
+    """Nodes also die while Python shuts down, when this module's names are gone."""
+    if table.get(entry.key) is entry:
+        table.pop(entry.key, None)
 
 
 class Expr:
@@ -44,6 +59,7 @@ class Expr:
         "data",
         "depth",
         "digest",
+        "has_load",
         "high",
         "is_sized",
         "lane",
@@ -68,6 +84,7 @@ class Expr:
     """The lane variable, if this expression is a vector."""
     is_sized: bool
     """Whether a symbolic size is in it. `low` and `high` are then far apart: see `size_bounds`."""
+    has_load: bool
     depth: int
     nesting: int
     """How many reductions deep the expression goes."""
@@ -137,22 +154,15 @@ def node(
 ) -> Expr:
     """The node as given, unsimplified. `bounds` that the type cannot hold are dropped."""
     key = (op, type_, args, data.hex() if isinstance(data, float) else data)
-    found = _INTERNED.get(key)
-    if found is not None:
+    entry = _INTERNED.get(key)
+    if entry is not None and (found := entry()) is not None:
         return found
     made = Expr()
     made.op, made.type, made.args, made.data = op, type_, args, data
-    is_sized = type(data) is sizes.Size or (type(data) is tuple and sizes.any_symbolic(data))
-    for arg in args:
-        is_sized |= arg.is_sized
-    made.is_sized = is_sized
-    if is_sized and bounds is not None and type_ is INDEX:
-        bounds = max(bounds[0], -_LARGEST_SIZED), min(bounds[1], _LARGEST_SIZED)
-    if bounds is None or bounds[0] < type_.low or bounds[1] > type_.high:
-        bounds = type_.low, type_.high
-    made.low, made.high = bounds
+    kind = type(data)
+    is_sized = kind is sizes.Size or (kind is tuple and sizes.Size in map(type, data))
     variables, depth, nesting, digest = _NO_VARIABLES, 0, 0, _name_digest(op)
-    lane = made if op == "lane" else None
+    lane, has_load = None, op == "load"
     # Compile time goes here more than anywhere else, and comparing is quicker than calling `max`.
     for arg in args:
         if not arg.variables <= variables:
@@ -163,17 +173,34 @@ def node(
             nesting = arg.nesting
         if lane is None:
             lane = arg.lane
+        if arg.is_sized:
+            is_sized = True
+        if arg.has_load:
+            has_load = True
         digest = hash((digest, arg.digest))
-    if op in ("var", "lane"):
+    if bounds is not None and is_sized and type_ is INDEX:
+        bounds = max(bounds[0], -_LARGEST_SIZED), min(bounds[1], _LARGEST_SIZED)
+    if bounds is None or bounds[0] < type_.low or bounds[1] > type_.high:
+        made.low, made.high = type_.low, type_.high
+    else:
+        made.low, made.high = bounds
+    if op == "var" or op == "lane":
         variables, digest = frozenset([made]), _name_digest(data[0])
+        lane = made if op == "lane" else None
     elif op == "reduce":
         variables, nesting = variables.difference(args[1:]), nesting + 1
         lane = lane if lane in variables else None
-    elif isinstance(data, (int, tuple)):
+    elif data is not None and isinstance(data, (int, tuple)):
         digest = hash((digest, data))
-    made.variables, made.depth, made.nesting, made.digest = variables, depth + 1, nesting, digest
-    made.lane = lane
-    _INTERNED[key] = made
+    made.variables, made.depth, made.nesting = variables, depth + 1, nesting
+    made.lane, made.is_sized, made.has_load = lane, is_sized, has_load
+    made.digest = digest
+    entry = _Entry(made, _forget)
+    entry.key = key
+    # Threads that pack weights make nodes too, and all must get the same one.
+    if (found := _INTERNED.setdefault(key, entry)()) is not None:
+        return found
+    _INTERNED[key] = entry
     return made
 
 
@@ -192,9 +219,9 @@ def const(value: Any, type_: Scalar = INDEX) -> Expr:
 
 def variable(name: str, extent: int) -> Expr:
     """An index in `range(extent)`, which is just 0 when there is no other."""
-    if not sizes.is_symbolic(extent) and extent == 1:
-        return ZERO
-    return node("var", INDEX, data=(name, extent), bounds=(0, sizes.bounds(extent)[1] - 1))
+    if type(extent) is sizes.Size:
+        return node("var", INDEX, (), (name, extent), (0, sizes.bounds(extent)[1] - 1))
+    return ZERO if extent == 1 else node("var", INDEX, (), (name, extent), (0, extent - 1))
 
 
 def lane(count: int) -> Expr:
@@ -220,5 +247,5 @@ def load(source: Any, type_: Scalar, index: Expr, valid: Expr = TRUE) -> Expr:
 def terms_of(index: Expr) -> tuple[Terms, int]:
     """`index` as a coefficient for each of its atoms, and a constant."""
     if index.op == "affine":
-        return dict(zip(index.args, index.data, strict=False)), index.data[-1]
+        return dict(zip(index.args, index.data)), index.data[-1]
     return ({}, index.data) if index.op == "const" else ({index: 1}, 0)

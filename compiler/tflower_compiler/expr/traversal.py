@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -13,28 +14,40 @@ from tflower_compiler.expr.scalars import BF16, BOOL, F16, F32, REDUCTIONS, iden
 
 _fresh_numbers = itertools.count()
 
+# No function here that calls itself is a closure. One would be a cycle, and keep all that it has
+# visited until Python's collector runs.
+
 
 def walk(*roots: Expr) -> list[Expr]:
     """Each node under `roots` once, operands before their users."""
     order: dict[Expr, None] = {}
-
-    def visit(expr: Expr) -> None:
-        for arg in expr.args:
-            if arg not in order:
-                visit(arg)
-        order[expr] = None
-
-    for root in roots:
-        visit(root)
+    _add_nodes(roots, order)
     return list(order)
 
 
+def _add_nodes(roots: Iterable[Expr], order: dict[Expr, None]) -> None:
+    for expr in roots:
+        if expr not in order:
+            if expr.args:
+                _add_nodes(expr.args, order)
+            order[expr] = None
+
+
 def loads_in(*roots: Expr) -> list[Expr]:
-    return [expr for expr in walk(*roots) if expr.op == "load"]
+    order: dict[Expr, None] = {}
+    _add_loading(roots, order)
+    return [expr for expr in order if expr.op == "load"]
+
+
+def _add_loading(roots: Iterable[Expr], order: dict[Expr, None]) -> None:
+    for expr in roots:
+        if expr.has_load and expr not in order:
+            _add_loading(expr.args, order)
+            order[expr] = None
 
 
 def reductions_in(*roots: Expr) -> list[Expr]:
-    return [expr for expr in walk(*roots) if expr.op == "reduce"]
+    return [expr for expr in walk(*(root for root in roots if root.nesting)) if expr.op == "reduce"]
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
@@ -43,7 +56,7 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
         return expr
     match expr.op:
         case "affine":
-            return linear(zip(args, expr.data, strict=False), expr.data[-1])
+            return linear(zip(args, expr.data), expr.data[-1])
         case "floordiv":
             return args[0] // expr.data
         case "mod":
@@ -66,55 +79,65 @@ def rewriter(rule: Callable[[Expr], Expr | None]) -> Callable[[Expr], Expr]:
 
     A rule that brings in new reductions must use `open_reduction` instead.
     """
-    done: dict[Expr, Expr] = {}
+    return functools.partial(_rewritten, rule, {})
 
-    def rewrite(expr: Expr) -> Expr:
-        if expr not in done:
-            rebuilt = rebuild(expr, [rewrite(arg) for arg in expr.args])
-            # A node that simplifies to one of its operands has been through the rule already.
-            replaced = rule(rebuilt) if rebuilt.op == expr.op else None
-            done[expr] = rebuilt if replaced is None else replaced
-        return done[expr]
 
-    return rewrite
+def _rewritten(rule: Callable[[Expr], Expr | None], done: dict[Expr, Expr], expr: Expr) -> Expr:
+    if expr not in done:
+        rebuilt = expr
+        if expr.args:
+            rebuilt = rebuild(expr, [_rewritten(rule, done, arg) for arg in expr.args])
+        # A node that simplifies to one of its operands has been through the rule already.
+        replaced = rule(rebuilt) if rebuilt.op == expr.op else None
+        done[expr] = rebuilt if replaced is None else replaced
+    return done[expr]
 
 
 def source_renamer(sources: Mapping[Any, Any]) -> Callable[[Expr], Expr]:
     """Makes loads read other sources. Nothing can simplify, so this is quicker than a rewriter."""
-    done: dict[Expr, Expr] = {}
+    return functools.partial(_renamed, sources, {})
 
-    def rename(expr: Expr) -> Expr:
-        if expr.args and expr not in done:
-            args = tuple(map(rename, expr.args))
-            data = sources[expr.data] if expr.op == "load" else expr.data
-            is_same = data is expr.data and args == expr.args
-            done[expr] = (
-                expr if is_same else node(expr.op, expr.type, args, data, (expr.low, expr.high))
-            )
-        return done.get(expr, expr)
 
-    return rename
+def _renamed(sources: Mapping[Any, Any], done: dict[Expr, Expr], expr: Expr) -> Expr:
+    if not expr.has_load:
+        return expr
+    if expr not in done:
+        args = []
+        for arg in expr.args:
+            args.append(_renamed(sources, done, arg) if arg.has_load else arg)
+        data = sources[expr.data] if expr.op == "load" else expr.data
+        done[expr] = node(expr.op, expr.type, tuple(args), data, (expr.low, expr.high))
+    return done[expr]
 
 
 def substituter(values: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
     """Replaces free variables, all at once. Keys that are constants are ignored."""
     done = {key: value for key, value in values.items() if key.op != "const" and key is not value}
-    replaced = frozenset(done)
+    return functools.partial(_substituted, frozenset(done), done)
 
-    def visit(expr: Expr) -> Expr:
-        if replaced.isdisjoint(expr.variables):
-            return expr
-        if expr not in done:
-            if expr.op == "reduce" and not replaced.isdisjoint(expr.args[1:]):
-                visible = {key: done[key] for key in replaced & expr.variables}
-                done[expr] = substituter(visible)(expr)
-            elif expr.op == "select" and (condition := visit(expr.args[0])).is_const:
-                done[expr] = visit(expr.args[1 if condition.data else 2])
-            else:
-                done[expr] = rebuild(expr, [visit(arg) for arg in expr.args])
+
+def _substituted(replaced: frozenset[Expr], done: dict[Expr, Expr], expr: Expr) -> Expr:
+    if expr in done:
         return done[expr]
-
-    return visit
+    if replaced.isdisjoint(expr.variables):
+        return expr
+    op, args = expr.op, expr.args
+    if op == "reduce" and not replaced.isdisjoint(args[1:]):
+        result = substitute(expr, {key: done[key] for key in replaced & expr.variables})
+    elif op == "select" and (condition := _substituted(replaced, done, args[0])).op == "const":
+        result = _substituted(replaced, done, args[1 if condition.data else 2])
+    else:
+        new = []
+        for arg in args:
+            if arg in done:
+                new.append(done[arg])
+            elif replaced.isdisjoint(arg.variables):
+                new.append(arg)
+            else:
+                new.append(_substituted(replaced, done, arg))
+        result = rebuild(expr, new)
+    done[expr] = result
+    return result
 
 
 def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:

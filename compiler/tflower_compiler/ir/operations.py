@@ -45,9 +45,10 @@ class Op(QuickOperation):
         return parser.parse_custom_syntax(cls.name)
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self.attributes:
-            raise InvalidModelError(f"{self.name} needs the attribute {name!r}")
-        return cast(Literal, self.attributes[name]).data
+        try:
+            return self.attributes[name].data  # type: ignore[attr-defined]
+        except KeyError:
+            raise InvalidModelError(f"{self.name} needs the attribute {name!r}") from None
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self.attributes else default

@@ -86,9 +86,14 @@ def prefetch(load: Expr) -> None:
 
 def expressions_of(op: ir.Op) -> list[Expr]:
     """What one statement computes, without those inside it."""
-    values = op.attribute_values.values()
-    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return [item.expression for item in items if isinstance(item, Formula)]
+    found = []
+    for literal in op.attributes.values():
+        value = literal.data  # type: ignore[attr-defined]
+        if type(value) is Formula:
+            found.append(value.expression)
+        elif isinstance(value, list):
+            found += [item.expression for item in value if isinstance(item, Formula)]
+    return found
 
 
 def expressions_in(root: ir.Op) -> list[Expr]:
