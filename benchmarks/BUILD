@@ -2,7 +2,7 @@ load("//build_tools:python.bzl", "folder_contents", "python_library", "python_te
 
 python_library(
     name = "benchmarks",
-    visibility = ["//benchmarks/language:__pkg__"],
+    visibility = ["//benchmarks:__subpackages__"],
     deps = [
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/cpu",
@@ -22,6 +22,7 @@ python_tests(
     deps = [
         ":benchmarks",
         "//benchmarks/language",
+        "//benchmarks/ops",
     ],
 )
 

@@ -1,0 +1,1 @@
+"""A race of each family of ops against its framework."""
