@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import subprocess
 import sys
 
@@ -11,7 +12,10 @@ import pytest
 import tflower
 from tflower._staging import custom_ops
 from tflower_compiler import ir, pipeline
+from tflower_compiler.cpu import passes
+from tflower_compiler.cpu.machine_code import CodeGenerator
 from tflower_compiler.cpu.targets import target_for
+from tflower_runtime import native
 from tflower_runtime.cache import Cache
 from tflower_tflite.format.writer import ModelWriter
 
@@ -41,12 +45,77 @@ def generated(monkeypatch):
     """Has an item for each time that machine code was generated."""
     targets, generate = [], pipeline.native_program
 
-    def record(module, function, target, store):
+    def record(module, function, target, *rest):
         targets.append(target)
-        return generate(module, function, target, store)
+        return generate(module, function, target, *rest)
 
     monkeypatch.setattr(pipeline, "native_program", record)
     return targets
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The text of each kernel that LLVM was given."""
+    texts, generate = [], CodeGenerator.object_of
+
+    def record(generator, text):
+        texts.extend([text] * (native.ENTRY + "(" not in text))
+        return generate(generator, text)
+
+    monkeypatch.setattr(CodeGenerator, "object_of", record)
+    return texts
+
+
+def largest_entry(folder):
+    return max(entry.stat().st_size for entry in folder.iterdir())
+
+
+def run_layers(seed, widths, rows=3, activation="RELU", input_shapes=None):
+    """Compiles dense layers with new weights, and compares them with NumPy."""
+    random, model = np.random.default_rng(seed), ModelWriter()
+    x, given = model.input([-1, widths[0]]), random.normal(size=(rows, widths[0]))
+    expected = given
+    for inputs, outputs in itertools.pairwise(widths):
+        weights, bias = (np.float32(random.normal(size=n)) for n in ((outputs, inputs), outputs))
+        x = model.op("FULLY_CONNECTED", [x, weights, bias], fused_activation_function=activation)
+        expected = np.clip(expected @ weights.T + bias, 0, 6 if activation == "RELU6" else None)
+    module = tflower.compile(model.finish(x), input_shapes=input_shapes)
+    np.testing.assert_allclose(module(given), expected, rtol=1e-4, atol=1e-3)
+
+
+def test_retrained_and_shared_layers_need_no_code(kernels, monkeypatch):
+    run_layers(0, [40, 48, 32])
+    assert len(kernels) == 2
+    with monkeypatch.context() as patch:
+        patch.setattr(passes, "build_nest", None)
+        run_layers(1, [40, 48, 32])
+    run_layers(2, [40, 48, 64])
+    assert len(kernels) == 3
+    run_layers(0, [40, 48], activation="RELU6")
+    run_layers(0, [40, 48], rows=4)
+    assert len(kernels) == 5
+    monkeypatch.setattr(pipeline, "source_digest", lambda *packages: "another compiler")
+    run_layers(3, [40, 48])
+    assert len(kernels) == 6
+
+
+def test_kernels_for_any_size_are_kept_too(kernels, generated):
+    run_layers(0, [40, 48], input_shapes=[[None, 40]])
+    counts = len(kernels), len(generated)
+    run_layers(1, [40, 48], rows=11, input_shapes=[[None, 40]])
+    assert (len(kernels), len(generated) / 2) == counts and kernels
+
+
+def test_a_kernel_has_code_for_each_float_mode():
+    text = """
+        func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> attributes {MARK} {
+          %y = stablehlo.add %x, %x : tensor<2xf32>
+          return %y : tensor<2xf32>
+        }"""
+    for mark in ("", f"{ir.FLUSHES_SUBNORMALS} = true"):
+        pipeline.open_backend("cpu", 1).compile(ir.parse_module(text.replace("MARK", mark)))
+    # A program and a kernel each.
+    assert len(list(Cache.configured().folder.iterdir())) == 4
 
 
 def test_a_tflite_file_hits_before_the_compiler_is_imported(tmp_path):
@@ -114,15 +183,15 @@ def test_a_subclass_of_the_backend_stays_out(name, folder, monkeypatch):
     assert list(folder.iterdir())
 
 
-def test_damaged_entries_are_replaced(folder, generated):
+def test_damaged_entries_are_replaced(folder, generated, kernels):
     weights = np.arange(2000, dtype=np.float32)
     for _ in range(2):
         module = tflower.compile(scaler(weights), input_shapes=[[1, 2000]])
         np.testing.assert_array_equal(module(np.ones((1, 2000)))[0], weights)
-        [entry] = folder.iterdir()
-        assert entry.stat().st_size > weights.nbytes
-        entry.write_bytes(entry.read_bytes()[:1000])
-    assert len(generated) == 2
+        assert largest_entry(folder) > weights.nbytes
+        for entry in folder.iterdir():
+            entry.write_bytes(entry.read_bytes()[:-200])
+    assert len(generated) == len(kernels) == 2
 
 
 @pytest.mark.parametrize("is_hit", [False, True])
@@ -134,8 +203,7 @@ def test_nothing_that_is_done_to_the_file_reaches_the_module(is_hit, tmp_path, f
     path.write_bytes(content)
     for _ in range(1 + is_hit):
         module = tflower.compile(path, input_shapes=[[1, 2000]])
-    [entry] = folder.iterdir()
-    assert entry.stat().st_size < 1.5 * weights.nbytes
+    assert largest_entry(folder) < 1.5 * weights.nbytes
     with path.open("r+b") as file:
         file.write(bytes(len(content) // 2))
         file.truncate()

@@ -15,6 +15,7 @@ from tflower_compiler.core.state import thread_state
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.cpu import passes as cpu_passes
 from tflower_compiler.cpu.codegen import native_program
+from tflower_compiler.cpu.kernel_objects import KernelCache
 from tflower_compiler.cpu.program_cache import ProgramCache
 from tflower_compiler.cpu.targets import Target, VectorUnit, host_target
 from tflower_compiler.cpu.weights import WeightStore
@@ -102,15 +103,17 @@ def optimize_for_cpu(module: ir.Module, unit: VectorUnit) -> ir.Module:
     )
 
 
-def lower_to_loops(module: ir.Module, target: Target, observe: Observer = unobserved) -> ir.Module:
-    """The program for a processor."""
+def lower_to_loops(
+    module: ir.Module, target: Target, observe: Observer = unobserved, puts_off: bool = False
+) -> ir.Module:
+    """The program for a processor. If it `puts_off` kernels, only `native_program` takes it."""
     if is_program(function := entry_function(module)):
         verify_program(module, function, ALIGNMENT, TASKS)
     else:
         with folding_for(module):
             module = optimize_for_cpu(module, target.unit)
             observe("core", module)
-            module = cpu_passes.schedule(module, target.unit)
+            module = cpu_passes.schedule(module, target.unit, puts_off)
     observe("loops", module)
     return module
 
@@ -140,32 +143,34 @@ class CpuBackend(PacksWeights):
         self.processor = Processor(self.target.architecture, self.target.features)
         self.workspaces = Workspaces(threads)
         self.cache: Cache | None = None
+        self.caches_programs = True
+        """If not, `cache` serves for kernels only."""
         self.weights = WeightStore()
 
     def compile(self, module: ir.Module, observe: Observer = unobserved) -> Executable:
-        is_plain = type(self) is CpuBackend and type(self.target) is Target
-        if self.cache is None or not is_plain:
-            program = self._generate(module, observe)
-        else:
-            sources = source_digest("tflower_compiler", "tflower_runtime")
-            programs = ProgramCache(self.cache, self.weights, self.processor, sources)
+        if self.caches_programs and (kernels := self._kernel_cache()):
+            programs = ProgramCache(kernels.cache, self.weights, self.processor, kernels.version)
             generate = functools.partial(self._generate, module, observe)
             program = programs.get(self._key(module), _hints(module), generate)
+        else:
+            program = self._generate(module, observe)
         if not self.processor.is_here:
             return ForeignExecutable(program)
         return NativeExecutable(program, self.workspaces)
 
     def _generate(self, module: ir.Module, observe: Observer) -> NativeProgram:
-        module = lower_to_loops(module, self.target, observe)
-        return native_program(module, entry_function(module), self.target, self.weights)
+        module = lower_to_loops(module, self.target, observe, puts_off=observe is unobserved)
+        function = entry_function(module)
+        return native_program(module, function, self.target, self.weights, self._kernel_cache())
+
+    def _kernel_cache(self) -> KernelCache | None:
+        if self.cache is None or type(self) is not CpuBackend or type(self.target) is not Target:
+            return None
+        return KernelCache(self.cache, source_digest("tflower_compiler", "tflower_runtime"))
 
     def _key(self, module: ir.Module) -> str:
-        target = [
-            sorted(value) if isinstance(value, frozenset) else repr(value)
-            for value in vars(self.target).values()
-        ]
         record = portable.module_record(module, names_weights=True)
-        return key_of(record, portable.assumptions(entry_function(module)), target)
+        return key_of(record, portable.assumptions(entry_function(module)), self.target.description)
 
 
 def _hints(module: ir.Module) -> Shapes:

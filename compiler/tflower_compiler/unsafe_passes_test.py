@@ -4,20 +4,25 @@ import dataclasses
 
 import numpy as np
 import pytest
+from xdsl.rewriter import Rewriter
 
 from tflower_compiler import expr, ir, pipeline
 from tflower_compiler.core import rewriting
 from tflower_compiler.cpu import passes as cpu_passes
-from tflower_compiler.cpu.targets import AVX2
+from tflower_compiler.cpu.kernel_objects import KernelCache
+from tflower_compiler.cpu.targets import AVX2, host_target
+from tflower_compiler.cpu.weights import WeightStore
 from tflower_compiler.loops import accesses, program, statements
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.tracing import trace_module
 from tflower_compiler.vulkan import passes as vulkan_passes
 from tflower_compiler.vulkan import statements as vulkan_statements
 from tflower_compiler.vulkan.targets import GPU, Target
+from tflower_runtime.cache import Cache
 
 SCHEDULERS = {
     "cpu": lambda module: cpu_passes.schedule(module, AVX2),
+    "cpu, kernel by kernel": lambda module: generated(cpu_passes.schedule(module, AVX2, True)),
     "vulkan": lambda module: vulkan_passes.schedule(module, Target(GPU)),
 }
 
@@ -25,6 +30,11 @@ SCHEDULERS = {
 @pytest.fixture(params=SCHEDULERS)
 def schedule(request):
     return SCHEDULERS[request.param]
+
+
+def generated(module, cache=None):
+    function = pipeline.entry_function(module)
+    return pipeline.native_program(module, function, host_target(), WeightStore(), cache)
 
 
 def row_sums():
@@ -63,6 +73,16 @@ def test_an_arena_that_is_too_small(schedule, monkeypatch):
     monkeypatch.setattr(program, "plan_arena", lambda lifetimes, _: ([0] * len(lifetimes), 1875))
     with pytest.raises(AssertionError, match="leaves the arena"):
         schedule(row_sums())
+
+
+def test_a_cached_kernel_is_proved_again_for_a_smaller_buffer(tmp_path):
+    cache = KernelCache(Cache(tmp_path, 1 << 20), "any version")
+    generated(cpu_passes.schedule(row_sums(), AVX2, True), cache)
+    module = cpu_passes.schedule(row_sums(), AVX2, True)
+    [argument] = pipeline.entry_function(module).body.block.args
+    Rewriter.replace_value_with_new_type(argument, ir.Type((7, 66), np.float32))
+    with pytest.raises(AssertionError, match="outside the 1848 bytes of in0"):
+        generated(module, cache)
 
 
 def test_workgroup_memory_that_is_too_small(monkeypatch):

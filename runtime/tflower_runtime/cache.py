@@ -59,20 +59,23 @@ def content_digest(content: np.ndarray) -> bytes:
     return b"".join(on_all_cores(digest, pieces(content)))
 
 
-@functools.cache
 def source_digest(*packages: str) -> str:
     """A hash of the source files of top-level packages, which it does not import."""
-    digest = hashlib.blake2b()
-    for package in packages:
-        spec = importlib.util.find_spec(package)
-        assert spec and spec.submodule_search_locations
-        [root] = spec.submodule_search_locations
-        for folder, folders, names in os.walk(root):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(names):
-                if name.endswith((".py", ".ll")) and not name.endswith("_test.py"):
-                    content = Path(folder, name).read_bytes()
-                    digest.update(f"{name} {len(content)}\n".encode() + content)
+    return " ".join(map(_package_digest, packages))
+
+
+@functools.cache
+def _package_digest(package: str) -> str:
+    digest, spec = hashlib.sha256(), importlib.util.find_spec(package)
+    assert spec and spec.submodule_search_locations
+    [root] = spec.submodule_search_locations
+    for folder, folders, names in os.walk(root):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith((".py", ".ll")) and not name.endswith("_test.py"):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    content = file.read()
+                digest.update(f"{name} {len(content)}\n".encode() + content)
     return digest.hexdigest()
 
 
@@ -127,8 +130,9 @@ class Cache:
         with contextlib.suppress(OSError):
             # Entries are run, and hold weights, so they are their owner's alone.
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            for key, parts in entries.items():
-                with files.replacing(self._path(key), 0o600, is_durable=False) as file:
+            for number, (key, parts) in enumerate(entries.items()):
+                path, is_first = self._path(key), number == 0
+                with files.replacing(path, 0o600, is_durable=False, tidies=is_first) as file:
                     file.writelines(parts)
             self._evict()
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from tflower_runtime.cache import Cache, key_of, source_digest
+from tflower_runtime.cache import Cache, _package_digest, key_of, source_digest
 from tflower_runtime.errors import InputError
 
 WRITER = """
@@ -104,5 +104,6 @@ def test_the_digest_follows_the_sources(tmp_path, monkeypatch):
     digests = []
     for text in ("one", "two", "one"):
         (tmp_path / "digested" / "inner" / "pass.py").write_text(text)
-        digests.append(source_digest.__wrapped__("digested"))
+        digests.append(source_digest("digested"))
+        _package_digest.cache_clear()
     assert digests[0] == digests[2] != digests[1]

@@ -16,7 +16,9 @@ _DESCRIPTORS = "/proc/self/fd"
 
 
 @contextlib.contextmanager
-def replacing(path: Path, mode: int = 0o666, is_durable: bool = True) -> Iterator[BinaryIO]:
+def replacing(
+    path: Path, mode: int = 0o666, is_durable: bool = True, tidies: bool = True
+) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, or of what that links to, once it is whole.
 
     It has no name until then, if the file system allows. While it has a name of its own it is
@@ -25,13 +27,15 @@ def replacing(path: Path, mode: int = 0o666, is_durable: bool = True) -> Iterato
     Args:
       mode: The permissions, before the umask, if there is no file yet.
       is_durable: Whether it must be whole after a power cut too.
+      tidies: Whether it lists the folder for what killed writers left.
     """
     target = Path(os.path.realpath(path))
     try:
         old = target.stat()
     except FileNotFoundError:
         old = None
-    _remove_abandoned(target.parent)
+    if tidies:
+        _remove_abandoned(target.parent)
     partial = target.with_name(f".tflower-{os.urandom(8).hex()}.partial")
     with open(_create_locked(partial, 0o600 if old else mode), "wb") as file:
         try:

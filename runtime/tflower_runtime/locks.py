@@ -9,6 +9,7 @@ import contextlib
 import gc
 import logging  # noqa: F401
 import os
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -28,19 +29,27 @@ _RARE_COLLECTIONS = 1_000_000, 100, 100
 
 With the usual ones it takes a quarter of a large compile, visiting the same IR again and again.
 """
+_SHORT_TURNS = 0.0002
+"""The seconds that a thread waits for the GIL before it asks for it.
+
+Those that run LLVM and NumPy beside the compiler need it for moments, between calls that are
+mostly shorter than the usual 5 ms.
+"""
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Holds `COMPILER_LOCK`, for work that builds much IR."""
     with COMPILER_LOCK:
-        usual = gc.get_threshold()
+        usual, turns = gc.get_threshold(), sys.getswitchinterval()
         # A first threshold of 0 is one way to switch the collector off.
         gc.set_threshold(*_RARE_COLLECTIONS if usual[0] else usual)
+        sys.setswitchinterval(min(turns, _SHORT_TURNS))
         try:
             yield
         finally:
             gc.set_threshold(*usual)
+            sys.setswitchinterval(turns)
 
 
 for _lock in (LLVM_LOCK, COMPILER_LOCK):

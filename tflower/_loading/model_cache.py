@@ -54,10 +54,11 @@ def cached_module(
     from tflower._loading.building import compile_ahead, instance_of
     from tflower_compiler.pipeline import CpuBackend
 
-    # The backend gets the cache only for later shapes, or it would hold this code twice.
+    # The model's entry has these programs, so only those for later shapes get their own.
     backend = CpuBackend(threads)
+    backend.cache, backend.caches_programs = cache, False
     instance = instance_of(compile_ahead(source, backend, input_shapes), threads)
-    backend.cache = cache
+    backend.caches_programs = True
     put = cache.put_meanwhile if _size(source) >= _SMALLEST_WRITTEN_MEANWHILE else cache.put
     put(key, replace(instance.snapshot(), modules=[]).to_record())
     return Module(instance)

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-
-import llvmlite.binding as llvm
-
-from tflower_compiler import ir
+from tflower_compiler import expr, ir
+from tflower_compiler.cpu import elf
+from tflower_compiler.cpu.kernel_objects import KernelCache, KernelObjects
 from tflower_compiler.cpu.llvm_program import ProgramEmitter
 from tflower_compiler.cpu.targets import Target
-from tflower_compiler.cpu.weights import WeightStore
+from tflower_compiler.cpu.weights import WeightStore, workers
+from tflower_compiler.loops import program
 from tflower_runtime.native import NativeProgram
 
 
 def native_program(
-    module: ir.Module, function: ir.Function, target: Target, store: WeightStore
+    module: ir.Module,
+    function: ir.Function,
+    target: Target,
+    store: WeightStore,
+    cache: KernelCache | None = None,
 ) -> NativeProgram:
-    emitter = ProgramEmitter(module, function, target)
-    constants = emitter.constants
-    # LLVM works without the GIL, and often takes about as long as the weights do.
-    with ThreadPoolExecutor(1) as pool:
-        code = pool.submit(_object_of, emitter.text, target.machine())
-        weights = store.forms(constants.weights)
-    return NativeProgram(code.result(), constants.own_block(), weights, emitter.signature())
-
-
-def _object_of(text: str, machine: llvm.TargetMachine) -> bytes:
-    # A context of its own takes the module's constants and types with it when it goes.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
-        parsed.verify()
-        return bytes(machine.emit_object(parsed))
+    """This thread builds and prints the kernels. Others pack weights and run LLVM meanwhile."""
+    flushes = ir.flushes_subnormals(function)
+    values = (op["value"] for op in ir.walk(function) if op.name == program.CONSTANT)
+    with workers() as pool, expr.flushing_subnormals(flushes), expr.remembering():
+        forms = store.start(
+            (value for value in values if isinstance(value, ir.weights.Weight)), pool
+        )
+        kernels = KernelObjects(target, flushes, pool, cache)
+        emitter = ProgramEmitter(module, function, target, kernels.functions(module, function))
+        code = elf.joined([kernels.generator.object_of(emitter.text), *kernels.finish()])
+        made = forms()
+    weights = {weight.name: made[weight.name] for weight in emitter.constants.weights}
+    return NativeProgram(code, emitter.constants.own_block(), weights, emitter.signature())

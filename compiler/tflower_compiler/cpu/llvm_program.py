@@ -8,6 +8,8 @@ from __future__ import annotations
 import functools
 import itertools
 import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
@@ -41,15 +43,68 @@ _BYTES_BETWEEN_POLLS = 1 << 20
 
 A judgement: that is far longer than the call takes, and far shorter than a user waits.
 """
+KERNEL = "kernel"
+"""The name of a kernel's function until its text has given it another."""
+
+
+class KernelFunction(NamedTuple):
+    """A kernel as a program calls it. One without a `text` is in another object."""
+
+    name: str
+    tasks: int
+    text: str = ""
+    declarations: Iterable[str] = ()
+
+    def renamed(self, name: str) -> KernelFunction:
+        return self._replace(name=name, text=self.text.replace(f"@{self.name}(", f"@{name}(", 1))
+
+    def exported(self) -> str:
+        """Its text for an object of its own."""
+        return self.text.replace("define internal", "define hidden", 1)
+
+
+def kernel_function(kernel: ir.Op, name: str, target: Target) -> KernelFunction:
+    declarations: set[str] = set()
+    text = kernel_text(kernel, name, target, declarations)
+    return KernelFunction(name, task_count(kernel), text, declarations)
+
+
+def module_text(
+    definitions: Sequence[str], declarations: Iterable[str], target: Target, flushes: bool
+) -> str:
+    # Without the widths, LLVM splits 512-bit vectors on processors that prefer narrower ones.
+    widths = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+    subnormals = '"denormal-fp-math"="preserve-sign,preserve-sign"' if flushes else ""
+    zeros = f"{ZEROS} = internal constant [{ZEROS_BYTES} x i8] zeroinitializer, align 64"
+    return "\n".join(
+        [
+            f'target triple = "{target.triple}"',
+            *([zeros] if any(ZEROS in text for text in definitions) else []),
+            *definitions,
+            *sorted(declarations),
+            f"attributes #0 = {{ nounwind {widths} {subnormals} }}",
+            f"attributes #1 = {{ nounwind noinline optnone {widths} }}",
+        ]
+    )
 
 
 class ProgramEmitter:
     """Prints a program as the LLVM module `text`, and gathers its `constants` and `messages`."""
 
-    def __init__(self, module: ir.Module, function: ir.Function, target: Target) -> None:
+    def __init__(
+        self,
+        module: ir.Module,
+        function: ir.Function,
+        target: Target,
+        callees: Mapping[str, KernelFunction] | None = None,
+    ) -> None:
+        """Without `callees` for its kernels, it prints those too."""
         declarations: set[str] = set()
         self._function, self._kernels = function, program.kernels_of(module)
-        self._names = {name: f"kernel{number}" for number, name in enumerate(self._kernels)}
+        self._callees = callees or {
+            name: kernel_function(kernel, f"{KERNEL}{number}", target)
+            for number, (name, kernel) in enumerate(self._kernels.items())
+        }
         self._builder = FunctionBuilder(declarations)
         self._table = DispatchTable(declarations)
         self._places: dict[ir.SSAValue, Place] = {}
@@ -66,27 +121,15 @@ class ProgramEmitter:
         self._late = LateSizes(function, native.ALIGNMENT)
         flushes = ir.flushes_subnormals(function)
         self._mode = integer(float_mode.mode_for(target.triple, flushes))
-        functions = [
-            kernel_text(kernel, self._names[name], target, declarations)
-            for name, kernel in self._kernels.items()
-        ]
-        functions.append(self._entry())
-        # Without the widths, LLVM splits 512-bit vectors on processors that prefer narrower ones.
-        widths = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        subnormals = '"denormal-fp-math"="preserve-sign,preserve-sign"' if flushes else ""
-        self.text = "\n".join(
-            [
-                f'target triple = "{target.triple}"',
-                f"{ZEROS} = internal constant [{ZEROS_BYTES} x i8] zeroinitializer, align 64",
-                *functions,
-                self._table.text,
-                *([RUN_SOME_TEXT] if self._sizes else []),
-                float_mode.functions_text(target.triple, "internal"),
-                *sorted(declarations),
-                f"attributes #0 = {{ nounwind {widths} {subnormals} }}",
-                f"attributes #1 = {{ nounwind noinline optnone {widths} }}",
-            ]
-        )
+        texts = {}
+        for callee in self._callees.values():
+            declared = f"declare hidden void @{callee.name}(ptr, i64, i64)"
+            texts[callee.name] = callee.text or declared
+            declarations.update(callee.declarations)
+        definitions = [*texts.values(), self._entry(), self._table.text]
+        definitions += [RUN_SOME_TEXT] if self._sizes else []
+        definitions.append(float_mode.functions_text(target.triple, "internal"))
+        self.text = module_text(definitions, declarations, target, flushes)
 
     def signature(self) -> native.Signature:
         read, written = state_names(self._function)
@@ -235,8 +278,7 @@ class ProgramEmitter:
             builder.line(f"store {builder.binary('add', total, amount)}, ptr {address}")
 
     def _dispatch(self, op: ir.Op) -> None:
-        builder, name = self._builder, self._names[op["kernel"]]
-        tasks = task_count(self._kernels[op["kernel"]])
+        builder, (name, tasks, *_) = self._builder, self._callees[op["kernel"]]
         if self._in_loop is None and self._sizes is None:
             builder.line(self._table.call(name, tasks, [self._places[x] for x in op.inputs]))
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tflower_compiler import ir
@@ -25,11 +26,14 @@ from tflower_compiler.cpu.schedules import choose_schedule, surplus_cycles
 from tflower_compiler.cpu.targets import UNITS, VectorUnit, host_target
 from tflower_compiler.cpu.winograd import use_winograd
 from tflower_compiler.expr.sizes import any_symbolic
-from tflower_compiler.loops import elementary, program
-from tflower_compiler.loops.accesses import CPU_MEMORY, assert_inside
+from tflower_compiler.loops import elementary, program, statements
+from tflower_compiler.loops.accesses import CPU_MEMORY, assert_inside, kernel_escapes, refuse
 from tflower_compiler.loops.nests import build_nest
 from tflower_runtime.errors import InputError
 from tflower_runtime.native import ALIGNMENT
+
+PENDING = "pending"
+"""The attribute of a `loops.kernel` that has no statements yet. It holds the `Kernel`."""
 
 
 def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
@@ -42,18 +46,34 @@ def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
     return fuse(module, into_contractions=False)
 
 
-def schedule(module: ir.Module, unit: VectorUnit) -> ir.Module:
+def schedule(module: ir.Module, unit: VectorUnit, puts_off: bool = False) -> ir.Module:
+    """If it `puts_off` the kernels, they are `PENDING`, unless the function has symbolic sizes.
+
+    Building those adds guards, which the program's layout must have.
+    """
+    puts_off &= all(ir.scope_of(function) is None for function in ir.functions(module).values())
+
     def build_kernel(kernel: Kernel) -> dict[str, Any]:
-        ordered, chosen = choose_schedule(kernel, unit)
-        build_nest(ordered.rewritten(elementary.expander()), chosen)
-        return (
-            {"surplus_cycles": surplus_cycles(ordered, unit)}
-            if any_symbolic(ordered.extents)
-            else {}
-        )
+        return {PENDING: kernel} if puts_off else _build_kernel(kernel, unit)
 
     lowered = program.lower_to_loops(stream_attention(module, unit), build_kernel, ALIGNMENT)
     return assert_inside(lowered, CPU_MEMORY)
+
+
+def finish_kernel(pending: ir.Op, dispatches: Sequence[ir.Op], unit: VectorUnit) -> ir.Op:
+    """The kernel with its loops, proved to stay inside the buffers of its `dispatches`."""
+    with ir.Builder().active():
+        body = statements.block_of(lambda: _build_kernel(pending[PENDING], unit))
+    kernel = ir.make_op(program.KERNEL, attributes={"inputs": pending["inputs"]}, blocks=[body])
+    refuse(kernel_escapes(kernel, dispatches, CPU_MEMORY))
+    return kernel
+
+
+def _build_kernel(kernel: Kernel, unit: VectorUnit) -> dict[str, Any]:
+    ordered, chosen = choose_schedule(kernel, unit)
+    build_nest(ordered.rewritten(elementary.expander()), chosen)
+    is_sized = any_symbolic(ordered.extents)
+    return {"surplus_cycles": surplus_cycles(ordered, unit)} if is_sized else {}
 
 
 def _unit_named(name: str) -> VectorUnit:

@@ -105,6 +105,12 @@ class Target:
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
 
+    @property
+    def description(self) -> list[object]:
+        """All of it, for a key of the disk cache."""
+        fields = vars(self).values()
+        return [sorted(value) if isinstance(value, frozenset) else repr(value) for value in fields]
+
     def dot_instruction(self, op: str, lanes: int) -> DotInstruction | None:
         """The narrowest instruction for `op` that has at least `lanes` lanes."""
         usable = (i for i in _DOT_INSTRUCTIONS if i.op == op and i.feature in self.features)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -20,8 +21,16 @@ A judgement: smaller ones cost little, and gain from the alignment.
 """
 _MOST_THREADS = 4
 """That make weights at once. A judgement: each holds a few copies of the one that it is making."""
-_BYTES_PER_THREAD = 1 << 24
-"""A judgement: a thread for fewer saves only a few milliseconds."""
+
+
+@contextmanager
+def workers() -> Iterator[Executor]:
+    """For NumPy, LLVM and the system's clearing of new pages, which need no GIL."""
+    pool = ThreadPoolExecutor(min(available_threads(), _MOST_THREADS))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 class WeightStore:
@@ -46,6 +55,13 @@ class WeightStore:
 
     def forms(self, weights: Iterable[Weight]) -> dict[str, np.ndarray]:
         """The bytes of each of `weights`, by name. It makes only those that it lacks."""
+        with workers() as pool:
+            return self.start(weights, pool)()
+
+    def start(
+        self, weights: Iterable[Weight], pool: Executor
+    ) -> Callable[[], dict[str, np.ndarray]]:
+        """Has `pool` make the `forms`, and returns what waits for them."""
         by_name = {weight.name: weight for weight in weights}
         found = {name: form for name in by_name if (form := self.get(name)) is not None}
         lacking = [weight for name, weight in by_name.items() if name not in found]
@@ -61,13 +77,16 @@ class WeightStore:
             found[weight.name][:] = _bytes_of(weight.contents())
             page_out_sources(weight)
 
-        # NumPy and the system's clearing of new pages need no GIL.
-        threads = min(available_threads(), _MOST_THREADS, size // _BYTES_PER_THREAD + 1)
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, copied))
-        reclaiming.note_held(size)
-        self.adopt(found)
-        return {name: found[name] for name in by_name}
+        jobs = [pool.submit(fill, weight) for weight in copied]
+
+        def finish() -> dict[str, np.ndarray]:
+            for job in jobs:
+                job.result()
+            reclaiming.note_held(size)
+            self.adopt(found)
+            return {name: found[name] for name in by_name}
+
+        return finish
 
 
 def _stays_in_place(weight: Weight) -> bool:

@@ -7,7 +7,7 @@ This proof is of the program that code is printed from.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tflower_compiler import expr, ir
@@ -49,35 +49,54 @@ def assert_inside(module: ir.Module, memory: Memory) -> ir.Module:
     A model is not refused for being large, so where the search gives up, that earlier proof stands.
     """
     for function in ir.functions(module).values():
-        for escape in escapes(module, function, memory):
-            if escape.is_shown:
-                raise AssertionError(f"a pass made unsafe code: {escape.message}")
+        refuse(escapes(module, function, memory))
     return module
+
+
+def refuse(found: Iterable[Escape]) -> None:
+    for escape in found:
+        if escape.is_shown:
+            raise AssertionError(f"a pass made unsafe code: {escape.message}")
 
 
 def escapes(module: ir.Module, function: ir.Function, memory: Memory) -> Iterator[Escape]:
     """Those of a program whose ops are well formed."""
-    kernels = program.kernels_of(module)
-    dispatches: dict[tuple[str, tuple[int, ...]], ir.Op] = {}
     for op in ir.walk(function):
-        if op.name == program.DISPATCH:
-            sizes = tuple(ir.type_of(operand).nbytes for operand in op.operands)
-            dispatches.setdefault((op["kernel"], sizes), op)
-        elif (
+        if (
             op.name == program.SCRATCH
             and "offset" in op.attributes
             and not is_in_arena(op, function)
         ):
             yield Escape(f"{ir.place_of(op)}: it leaves the arena", True)
-    for (name, sizes), op in dispatches.items():
-        buffers = dict(zip(statements.buffer_names(len(sizes) - 1), sizes, strict=True))
-        buffers |= memory.own_buffers(kernels[name])
-        for place, conditions in _accesses(kernels[name].blocks[0], (), memory):
+    kernels = program.kernels_of(module)
+    for name, dispatches in distinct_dispatches(function).items():
+        yield from kernel_escapes(kernels[name], dispatches, memory)
+
+
+def distinct_dispatches(function: ir.Function) -> dict[str, list[ir.Op]]:
+    """By the name of each kernel, one of its dispatches for each set of `buffer_sizes`."""
+    found: dict[str, dict[tuple[int, ...], ir.Op]] = defaultdict(dict)
+    for op in ir.walk(function):
+        if op.name == program.DISPATCH:
+            found[op["kernel"]].setdefault(buffer_sizes(op), op)
+    return {name: list(by_sizes.values()) for name, by_sizes in found.items()}
+
+
+def buffer_sizes(dispatch: ir.Op) -> tuple[int, ...]:
+    return tuple(ir.type_of(operand).nbytes for operand in dispatch.inputs)
+
+
+def kernel_escapes(kernel: ir.Op, dispatches: Iterable[ir.Op], memory: Memory) -> Iterator[Escape]:
+    accesses, own = list(_accesses(kernel.blocks[0], (), memory)), memory.own_buffers(kernel)
+    for op in dispatches:
+        sizes = buffer_sizes(op)
+        buffers = {**dict(zip(statements.buffer_names(len(sizes) - 1), sizes, strict=True)), **own}
+        for place, conditions in accesses:
             (index, valid), size = place.args, buffers[place.data]
             is_inside = expr.stays_inside(index, size // place.type.size, (*conditions, valid))
             if not is_inside:
                 fault = f"it may reach outside the {size} bytes of {place.data}"
-                yield Escape(f"{ir.place_of(op)}: {name}: {fault}", is_inside is not None)
+                yield Escape(f"{ir.place_of(op)}: {op['kernel']}: {fault}", is_inside is not None)
 
 
 def is_in_arena(scratch: ir.Op, function: ir.Function) -> bool:
