@@ -50,9 +50,10 @@ def compile(
     """
     # NumPy and the compiler are slow to import, which `import tflower` must not be.
     from tflower_runtime.locks import compiling
+    from tflower_runtime.support import building_support
 
     options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
-    with compiling():
+    with compiling(), building_support():
         from tflower._loading.sources import Source
         from tflower_runtime.cache import Cache
 

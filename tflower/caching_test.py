@@ -131,6 +131,21 @@ def test_a_tflite_file_hits_before_the_compiler_is_imported(tmp_path):
     subprocess.run([sys.executable, "-c", script, renamed], check=True)
 
 
+def test_a_first_compile_imports_and_visits_little(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(scaler(np.full(2000, 2, np.float32)))
+    script = """if True:
+        import gc, sys, tflower
+        usual = gc.get_threshold(), sys.getswitchinterval()
+        visited = [0]
+        gc.callbacks.append(lambda phase, _: visited.append(len(gc.get_objects(0))))
+        assert tflower.compile(sys.argv[1], input_shapes=[[1, 2000]])([[3] * 2000]).sum() == 12000
+        assert not {"PIL", "re2", "google.protobuf"} & sys.modules.keys()
+        assert (gc.get_threshold(), sys.getswitchinterval()) == usual
+        assert sys.version_info >= (3, 12) or (max(visited) < 30_000 and not gc.get_freeze_count())
+    """
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model.tflite"], check=True)
+
+
 def test_new_shapes_hit_and_one_changed_weight_misses(generated):
     weights, rows = np.arange(2000, dtype=np.float32), np.ones((2, 2000), np.float32)
     for change, count in [(0, 1), (0, 1), (1, 2), (-1, 2)]:

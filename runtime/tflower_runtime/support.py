@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import re
 import string
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -142,3 +143,14 @@ def support() -> Support:
     """
     with LLVM_LOCK:
         return _build_once()
+
+
+@contextlib.contextmanager
+def building_support() -> Iterator[None]:
+    """Has another thread build it meanwhile, which takes LLVM some 40 ms without the GIL."""
+    builder = threading.Thread(target=support)
+    builder.start()
+    try:
+        yield
+    finally:
+        builder.join()

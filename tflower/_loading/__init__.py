@@ -5,10 +5,7 @@ This file has the way from a `.tflower` file or a pickle, which does not import 
 
 from __future__ import annotations
 
-import contextlib
 import copyreg
-import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +14,7 @@ from tflower._module.shared_code import SharedCode
 from tflower._saved import files
 from tflower._saved.contents import SavedModule
 from tflower_runtime import archive
-from tflower_runtime.support import support
+from tflower_runtime.support import building_support
 from tflower_runtime.thread_pool import check_threads
 
 
@@ -25,17 +22,6 @@ def load(path: Path, threads: int | None) -> Instance:
     with building_support():
         saved = files.read(path)
     return from_saved(saved, threads)
-
-
-@contextlib.contextmanager
-def building_support() -> Iterator[None]:
-    """Building the thread pool takes as long as hashing a large file, and both release the GIL."""
-    builder = threading.Thread(target=support)
-    builder.start()
-    try:
-        yield
-    finally:
-        builder.join()
 
 
 def from_saved(saved: SavedModule, threads: int | None) -> Instance:

@@ -12,6 +12,7 @@ from tflower._module.shared_code import SharedCode
 from tflower._staging.compiler import ModelCompiler
 from tflower_compiler import pipeline
 from tflower_compiler.frontend import Model, RefusedEntry
+from tflower_compiler.ir import reclaiming
 from tflower_runtime.errors import InputError
 from tflower_runtime.locks import compiling
 from tflower_runtime.thread_pool import check_threads
@@ -63,6 +64,9 @@ def compile_ahead(
             if isinstance(entry, RefusedEntry):
                 raise entry.refusal.error()
         compiler.compile_ahead(wanted_spans(model, input_shapes), required)
+        # What TensorFlow drops as it reads a model is not counted, and may be large.
+        if source.format == "tflite":
+            reclaiming.spare_first_model()
         return compiler
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tflower._loading import building_support, from_saved
+from tflower._loading import from_saved
 from tflower._loading.shapes import InputShapes
 from tflower._loading.sources import Source
 from tflower._module import Module
@@ -25,10 +25,10 @@ from tflower_runtime.thread_pool import check_threads
 from tflower_tflite.format.storage import Held, Span, spans_of
 
 _PACKAGES = ("tflower", "tflower_tflite", "tflower_tf", "tflower_compiler", "tflower_runtime")
-_SMALLEST_WRITTEN_MEANWHILE = 256 << 20
+_SMALLEST_WRITTEN_MEANWHILE = 32 << 20
 """The first call does not wait for the entry of a model of so many bytes.
 
-A judgement: a smaller one takes a fraction of a second, and is then there for any process.
+A judgement: a smaller one takes some milliseconds, and is then there for any process.
 """
 
 
@@ -43,7 +43,7 @@ def cached_module(
 
         return build_module(source, "cpu", threads, input_shapes)
     check_threads(threads)
-    with building_support(), source.named_in_errors():
+    with source.named_in_errors():
         source = replace(source, value=Held.of(source.value))
         key = _key(source, input_shapes)
         record = cache.get(key)

@@ -72,16 +72,18 @@ class Source:
 
     def read(self) -> Model:
         # Telling what a source is must not import the compiler.
-        from tflower._loading import mlir
-        from tflower._saved import conversion, files
         from tflower_compiler.ir import reclaiming
 
         reclaiming.start_model()
         if self.format == "tflower":
+            from tflower._saved import conversion, files
+
             return self._narrowed(conversion.to_model(files.read(Path(self.value)))[0])
         if self.format == "tf":
             return self._tensorflow("tflower_tf").load(self.value, **self.options)
         if self.format == "mlir":
+            from tflower._loading import mlir
+
             return self._narrowed(mlir.load(Path(self.value)))
         frontend = importlib.import_module("tflower_tflite")
         return self._narrowed(frontend.load(self.value, _refuse_accelerator_code))

@@ -23,16 +23,21 @@ from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.expr import Expr
 from tflower_compiler.ir import weights
 from tflower_compiler.ir.weights import Derived, Weight
+from tflower_runtime.thread_pool import on_all_cores
 
 _Fact = TypeVar("_Fact")
+
+_BYTES_WORTH_A_THREAD = 1 << 20
+"""Hashing so many takes most of a millisecond, and starting a thread a tenth of one."""
 
 
 def name_weights(module: ir.Module) -> ir.Module:
     """Makes each large constant a weight, which later passes neither read nor copy."""
-    for op in ir.walk(module):
-        array = op.constant if op.name == tensors.CONSTANT else None
-        if array is not None and weights.is_weight(array) and not ir.is_splat(array):
-            ir.set_attribute(op, "value", Weight.of(array))
+    arrays = {op: op.constant for op in ir.walk(module) if op.name == tensors.CONSTANT}
+    large = {op: x for op, x in arrays.items() if weights.is_weight(x) and not ir.is_splat(x)}
+    on_all_cores(weights.name_of, [x for x in large.values() if x.nbytes >= _BYTES_WORTH_A_THREAD])
+    for op, array in large.items():
+        ir.set_attribute(op, "value", Weight.of(array))
     return module
 
 

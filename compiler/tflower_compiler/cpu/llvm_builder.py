@@ -6,6 +6,7 @@ all the optimization that kernels need above the code generator, so LLVM's passe
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,11 +26,19 @@ class Register(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        return int(self.type[1 : self.type.index(" ")]) if self.type[0] == "<" else 1
+        return _parts(self.type)[0]
 
     @property
     def element(self) -> str:
-        return self.type[self.type.index("x ") + 2 : -1] if self.type[0] == "<" else self.type
+        return _parts(self.type)[1]
+
+
+@functools.cache
+def _parts(type_: str) -> tuple[int, str]:
+    if type_[0] != "<":
+        return 1, type_
+    lanes, _, element = type_[1:-1].partition(" x ")
+    return int(lanes), element
 
 
 def vector_type(element: str, lanes: int) -> str:
@@ -37,17 +46,13 @@ def vector_type(element: str, lanes: int) -> str:
 
 
 def integer(value: int, type_: str = "i64") -> Register:
-    return Register(
-        type_, f"splat ({Register(type_, '').element} {value})" if type_[0] == "<" else str(value)
-    )
+    return Register(type_, f"splat ({_parts(type_)[1]} {value})" if type_[0] == "<" else str(value))
 
 
 def _mangled(type_: str) -> str:
-    register = Register(type_, "")
-    element = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}.get(
-        register.element, register.element
-    )
-    return element if register.lanes == 1 else f"v{register.lanes}{element}"
+    lanes, element = _parts(type_)
+    element = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
+    return element if lanes == 1 else f"v{lanes}{element}"
 
 
 @dataclass
@@ -102,12 +107,18 @@ class FunctionBuilder:
         return None
 
     def pure(self, type_: str, text: str, *operands: Register) -> Register:
-        found = self.recall(text)
-        if found is None:
-            level = max(self.scopes[-1].floor, 0, *(operand.level for operand in operands))
-            found = self.scopes[level].known[text] = Register(type_, self.name(), level)
-            self.scopes[level].lines.append(f"{found.name} = {text}")
-        return found
+        scopes = self.scopes
+        for scope in scopes:
+            if text in scope.known:
+                return scope.known[text]
+        level = scopes[-1].floor
+        for operand in operands:
+            if operand.level > level:
+                level = operand.level
+        name, scope = f"%v{next(self._numbers)}", scopes[level]
+        scope.lines.append(f"{name} = {text}")
+        result = scope.known[text] = Register(type_, name, level)
+        return result
 
     def pinned(self, type_: str, text: str) -> Register:
         """An instruction that must run right here."""
@@ -118,7 +129,7 @@ class FunctionBuilder:
     def binary(self, op: str, left: Register, right: Register | int) -> Register:
         other = integer(right, left.type) if isinstance(right, int) else right
         type_ = vector_type("i1", left.lanes) if op[1:4] == "cmp" else left.type
-        return self.pure(type_, f"{op} {left}, {other.name}", left, other)
+        return self.pure(type_, f"{op} {left.type} {left.name}, {other.name}", left, other)
 
     def convert(self, op: str, value: Register, type_: str) -> Register:
         return value if value.type == type_ else self.pure(type_, f"{op} {value} to {type_}", value)
@@ -128,9 +139,10 @@ class FunctionBuilder:
         return self.pure(if_true.type, text, condition, if_true, if_false)
 
     def call_text(self, function: str, type_: str, operands: Sequence[Register]) -> str:
-        types = ", ".join(operand.type for operand in operands)
+        types = ", ".join([operand.type for operand in operands])
         self._declarations.add(f"declare {type_} @{function}({types})")
-        return f"call {type_} @{function}({', '.join(map(str, operands))})"
+        listed = ", ".join([f"{operand.type} {operand.name}" for operand in operands])
+        return f"call {type_} @{function}({listed})"
 
     def call(self, function: str, type_: str, *operands: Register) -> Register:
         return self.pure(type_, self.call_text(function, type_, operands), *operands)
@@ -168,15 +180,16 @@ class FunctionBuilder:
         return vector
 
     def splat(self, value: Register, lanes: int) -> Register:
-        if value.lanes == lanes:
+        if _parts(value.type)[0] == lanes:
             return value
         type_ = vector_type(value.type, lanes)
         if not value.name.startswith("%"):
-            return Register(type_, f"splat ({value})")
+            return Register(type_, f"splat ({value.type} {value.name})")
         one = self.pure(type_, f"insertelement {type_} poison, {value}, i32 0", value)
         text = f"shufflevector {one}, {type_} poison, <{lanes} x i32> zeroinitializer"
         return self.pure(type_, text, one)
 
 
+@functools.cache
 def overloaded(name: str, *types: str) -> str:
     return ".".join([f"llvm.{name}", *map(_mangled, types)])

@@ -65,6 +65,8 @@ def constant(value: float, scalar: Scalar) -> Register:
         return Register(element_type(scalar), f"0x{struct.pack('>d', value).hex()}")
     if scalar is expr.BOOL:
         return Register("i1", "true" if value else "false")
+    if scalar.is_signed:
+        return integer(int(value), element_type(scalar))
     bits = np.array(value, scalar.dtype).view(f"i{scalar.size}")
     return integer(int(bits), element_type(scalar))
 

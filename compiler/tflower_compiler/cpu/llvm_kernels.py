@@ -76,6 +76,15 @@ def _memory_element(scalar: expr.Scalar) -> str:
     return "i8" if scalar is BOOL else element_type(scalar)
 
 
+def _is_long(loop: ir.Op) -> bool:
+    nodes: set[Expr] = set()
+    for op in ir.walk(loop):
+        nodes.update(expr.walk(*statements.expressions_of(op)))
+        if len(nodes) > _LONGEST_ANALYZED_BODY:
+            return True
+    return False
+
+
 def _groups(ops: Iterable[ir.Op]) -> list[list[ir.Op]]:
     """Each statement alone, except for neighbouring stores that cannot see each other."""
     groups: list[list[ir.Op]] = []
@@ -100,6 +109,7 @@ class _KernelEmitter:
         self._arithmetic = Arithmetic(builder, target)
         self._locals: dict[Expr, Register] = {}
         self._volatile: dict[Expr, Register] = {}
+        self._constants: dict[tuple[Expr, int], Register] = {}
         self._squares: dict[Expr, Sequence[Expr]] = {}
         self._buffers = {}
         for slot, name in enumerate(statements.buffer_names(kernel["inputs"])):
@@ -196,7 +206,7 @@ class _KernelEmitter:
         phis = {key: Register(before[key].type, builder.name(), builder.level) for key in carried}
         self._locals |= phis
         counter = rest = Register("i64", builder.name(), builder.level)
-        if not carried and len(expr.walk(*statements.expressions_in(op))) > _LONGEST_ANALYZED_BODY:
+        if not carried and _is_long(op):
             # This hides the counter from loop strength reduction, which is slow on long bodies.
             rest = builder.intrinsic("expect", counter, counter)
         extents = [self._size(variable.extent) for variable in variables[1:]]
@@ -231,6 +241,20 @@ class _KernelEmitter:
         self._locals = before | results
 
     def _operand(self, node: Expr, lanes: int) -> Register:
+        """Most are asked for again and again, and so are remembered as `_value` does."""
+        if node.lane is not None and node.lane.high + 1 == lanes:
+            return self._value(node)
+        key = node, lanes
+        found = self._constants.get(key) or self.builder.recall(key)
+        if found is None:
+            found = self._widened(node, lanes)
+            if node.op == "const":
+                self._constants[key] = found
+            elif node not in self._changing:
+                self.builder.scopes[found.level].known[key] = found
+        return found
+
+    def _widened(self, node: Expr, lanes: int) -> Register:
         value = self._value(node)
         if node.type is INDEX and lanes > 1 and value.lanes == 1:
             if node.is_const:
@@ -348,8 +372,16 @@ class _KernelEmitter:
         def level(atom: Expr) -> int:
             return self._value(atom).level
 
-        for _, atoms in itertools.groupby(sorted(scalars, key=level), level):
-            pointer = advance(pointer, self._sum({atom: scalars[atom] for atom in atoms}, 1))
+        # Unrolled accesses mostly differ only in their offsets.
+        key = buffer, element, *scalars.items()
+        is_lasting = self._changing.isdisjoint(scalars)
+        if is_lasting and (known := builder.recall(key)):
+            pointer = known
+        else:
+            for _, atoms in itertools.groupby(sorted(scalars, key=level), level):
+                pointer = advance(pointer, self._sum({atom: scalars[atom] for atom in atoms}, 1))
+            if is_lasting:
+                builder.scopes[pointer.level].known[key] = pointer
         if offset:
             pointer = advance(pointer, self._size(offset))
         if is_strided:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import difflib
 import re
-import subprocess
 import sys
 from collections.abc import Collection, Sequence
 
@@ -17,6 +16,8 @@ import llvmlite.binding as llvm
 
 def features_of(triple: str, cpu: str, candidates: Collection[str]) -> frozenset[str]:
     """Those of `candidates` that `cpu` has. Raises LookupError if `triple` has no such one."""
+    import subprocess
+
     command = [sys.executable, "-P", __file__, triple, *sorted(candidates)]
     child = subprocess.run(command, input=ascii(cpu)[1:-1], capture_output=True, text=True)
     known = re.findall(r"^ +(\S+) +- Select the \S+ processor", child.stderr, re.MULTILINE)

@@ -215,7 +215,7 @@ class Conversion(Folding):
                 with self.attempt():
                     return pattern.apply(op, operands, read)
             except Declined as declined:
-                declines.append(declined)
+                declines.append(declined.with_traceback(None))
             except self.rules.tolerated as error:
                 raise Declined(str(error)) from None
             except Exception as error:

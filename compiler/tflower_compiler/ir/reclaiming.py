@@ -19,6 +19,7 @@ _BYTES_WORTH_ONE_BETWEEN_MODELS = 4 << 20
 
 _uncollected = 0
 _of_earlier_models = 0
+_is_first_model = True
 
 
 def note_held(size: int) -> None:
@@ -42,6 +43,20 @@ def start_model() -> None:
     if _of_earlier_models >= _BYTES_WORTH_ONE_BETWEEN_MODELS:
         _of_earlier_models = 0
         _collect()
+
+
+def spare_first_model() -> None:
+    """Makes all objects count as old, so that the collector does not visit them right away.
+
+    Most are the compiler's own modules, and a visit would take a tenth of a first compile. What
+    is garbage holds few constants, and goes with the next model or with a full collection.
+    """
+    global _is_first_model
+    is_first, _is_first_model = _is_first_model, False
+    # Unfreezing would also undo the program's own `gc.freeze`.
+    if is_first and _uncollected < _BYTES_WORTH_ONE_BETWEEN_MODELS and not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
 
 
 def _collect() -> None:

@@ -6,6 +6,7 @@ import hashlib
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 import numpy as np
 
@@ -123,7 +124,7 @@ def is_large(type_: Type) -> bool:
     return type_.dtype != STRING and type_.nbytes > _MOST_PLAIN_BYTES
 
 
-def is_weight(array: np.ndarray | None) -> bool:
+def is_weight(array: np.ndarray | None) -> TypeGuard[np.ndarray]:
     """Whether a constant is large, and no broadcast of a smaller one."""
     if array is None or array.nbytes <= _MOST_PLAIN_BYTES or array.dtype == STRING:
         return False

@@ -42,8 +42,12 @@ def plan_arena(lifetimes: Sequence[Lifetime], alignment: int) -> tuple[list[int]
     np.subtract.at(changes, lasts + 1, sizes)
     goal = changes.cumsum().max() * _CLOSE_ENOUGH
     order, plans = np.argsort(-sizes, kind="stable"), []
+    beside = [
+        np.flatnonzero((firsts <= last) & (lasts >= first)).tolist()
+        for first, last in zip(firsts, lasts, strict=True)
+    ]
     for _ in range(min(_MOST_PLACEMENTS // (len(sizes) + 1) + 1, _MOST_ATTEMPTS)):
-        offsets = _place(order, sizes, firsts, lasts)
+        offsets = np.array(_place(order.tolist(), sizes.tolist(), beside), np.int64)
         ends = offsets + sizes
         plans.append((offsets.tolist(), int(ends.max(initial=0))))
         if plans[-1][1] <= goal:
@@ -52,20 +56,18 @@ def plan_arena(lifetimes: Sequence[Lifetime], alignment: int) -> tuple[list[int]
     return min(plans, key=lambda plan: plan[1])
 
 
-def _place(
-    order: np.ndarray, sizes: np.ndarray, firsts: np.ndarray, lasts: np.ndarray
-) -> np.ndarray:
+def _place(order: list[int], sizes: list[int], beside: list[list[int]]) -> list[int]:
     """Puts each buffer into the lowest gap among those that it is live with."""
-    offsets = np.zeros_like(sizes)
-    is_placed = np.zeros(len(sizes), bool)
+    spans: dict[int, tuple[int, int]] = {}
     for buffer in order:
-        others = np.flatnonzero(is_placed & (firsts <= lasts[buffer]) & (lasts >= firsts[buffer]))
-        others = others[np.argsort(offsets[others])]
-        gap_starts = np.maximum.accumulate(np.append(0, offsets[others] + sizes[others]))
-        fits = np.append(offsets[others] - gap_starts[:-1] >= sizes[buffer], True)
-        offsets[buffer] = gap_starts[fits.argmax()]
-        is_placed[buffer] = True
-    return offsets
+        offset, size = 0, sizes[buffer]
+        for start, end in sorted(filter(None, map(spans.get, beside[buffer]))):
+            if start - offset >= size:
+                break
+            if end > offset:
+                offset = end
+        spans[buffer] = offset, offset + size
+    return [spans[buffer][0] for buffer in range(len(sizes))]
 
 
 def stacking(

@@ -1,4 +1,7 @@
-"""The `tf` ops that run on the host, in Python. None imports TensorFlow, or does arithmetic."""
+"""The `tf` ops that run on the host, in Python. None imports TensorFlow, or does arithmetic.
+
+A library such as Pillow is imported where it is used, since every model imports these modules.
+"""
 
 from tflower_tf.host import (
     control,

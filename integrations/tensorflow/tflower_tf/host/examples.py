@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from tflower_compiler import ir
 from tflower_runtime.errors import InputError
@@ -21,6 +20,8 @@ _KINDS = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}
 @functools.cache
 def _message_class(name: str) -> Any:
     """`Example` or `SequenceExample`, with the field numbers of TensorFlow's example.proto."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
 
@@ -65,6 +66,8 @@ class _Batch:
     """Examples, read by feature. A scalar gives results without a batch axis."""
 
     def __init__(self, serialized: np.ndarray, name: str = "Example") -> None:
+        from google.protobuf import message
+
         if serialized.ndim > 1:
             raise InputError(f"examples must be a scalar or a vector, not of {serialized.shape}")
         self._shape = serialized.shape

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageSequence
 
 from tflower_compiler import ir
 from tflower_runtime.errors import InputError, UnsupportedError
@@ -27,6 +26,8 @@ _GREY_WEIGHTS = np.array([9797, 19234, 3737], np.int32)
 
 @contextlib.contextmanager
 def _opened(file: bytes) -> Iterator[Any]:
+    from PIL import Image
+
     try:
         with Image.open(io.BytesIO(file), formats=_FORMATS) as image:
             yield image
@@ -72,6 +73,8 @@ def _pixels(
     **jpeg_options: Any,
 ) -> np.ndarray:
     """A GIF has an axis of frames in front. As in TensorFlow, any op reads any format."""
+    from PIL import ImageSequence
+
     file = scalar(contents, "the image file")
     if channels not in (0, 1, 3, 4):
         raise InputError(f"an image has 1, 3 or 4 channels, not {channels}")
@@ -149,6 +152,8 @@ def jpeg_shape(contents: np.ndarray, *, op: ir.Op) -> np.ndarray:
 def _encoded(
     pixels: np.ndarray, file_format: str, depths: tuple[int, ...], **options: Any
 ) -> bytes:
+    from PIL import Image
+
     if pixels.ndim != 3 or not pixels.size or pixels.shape[2] not in depths:
         raise InputError(f"a {file_format} file cannot hold an image of the shape {pixels.shape}")
     if pixels.dtype not in (np.uint8, np.uint16):

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import re2
 
 from tflower_compiler import ir
 from tflower_compiler.host import has_strings
@@ -177,6 +176,8 @@ def substring(
 
 @functools.lru_cache(maxsize=128)
 def _regex(pattern: bytes) -> Any:
+    import re2
+
     options = re2.Options()
     options.log_errors = False
     try:

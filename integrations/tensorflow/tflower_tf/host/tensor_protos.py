@@ -9,7 +9,6 @@ import re
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from tflower_compiler import ir
 from tflower_runtime.errors import InputError, UnsupportedError
@@ -59,6 +58,8 @@ def _message_class() -> Any:
 
     Its fields have the numbers of TensorFlow's tensor.proto and tensor_shape.proto.
     """
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="tensor.proto", syntax="proto3")
     file.message_type.add(name="Dim").field.add(name="size", number=1, type=field.TYPE_INT64)
@@ -126,6 +127,8 @@ def _packed_strings(content: bytes, count: int) -> list[bytes]:
 
 @runs("tf.ParseTensor")
 def parse_tensor(serialized: np.ndarray, *, op: ir.Op) -> np.ndarray:
+    from google.protobuf import message
+
     dtype = op.types[0].dtype
     try:
         proto = _message_class().FromString(scalar(serialized, "the serialized tensor"))

@@ -13,7 +13,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from flatbuffers import flexbuffers
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from tflower_compiler import ir
 from tflower_runtime.errors import InvalidModelError
@@ -87,6 +86,8 @@ def decode_flex_ops(module: ir.Module) -> None:
 
 @functools.cache
 def _node_class() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="flex.proto", syntax="proto2")
     for name, fields in _MESSAGES.items():
@@ -105,6 +106,8 @@ def _node_class() -> Any:
 
 
 def _attributes(op: ir.Op) -> dict[str, Any]:
+    from google.protobuf import message
+
     try:
         node = _node_class().FromString(
             flexbuffers.GetRoot(op["custom_option"]).AsVector[1].AsStringBytes
