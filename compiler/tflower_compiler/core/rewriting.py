@@ -9,7 +9,7 @@ from typing import Any
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
-from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, inputs_of
+from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input_name, inputs_of
 from tflower_compiler.core.tensors import Tensor
 from tflower_compiler.core.weights import fold
 from tflower_compiler.expr import Expr
@@ -49,13 +49,16 @@ def is_load(use: ir.Use) -> bool:
 
 def read_kernel(op: ir.Op) -> Kernel:
     """The kernel of `op`, loading from SSA values."""
-    sources = {name: Tensor(underlying(operand)) for name, operand in inputs_of(op).items()}
-    kernel, values = Kernel.of(op), {name: source.ssa for name, source in sources.items()}
-    if len(set(values.values())) == len(values) and all(
+    return expr.recalled(_reading, Kernel.of(op), *map(underlying, inputs_of(op).values()))
+
+
+def _reading(kernel: Kernel, *operands: ir.SSAValue) -> Kernel:
+    sources = {input_name(number): Tensor(operand) for number, operand in enumerate(operands)}
+    if len(set(operands)) == len(operands) and all(
         (read := sources[load.data].flat(*load.args)).op == "load" and read.type is load.type
         for load in expr.loads_in(*kernel.expressions)
     ):
-        return kernel.reading(values)
+        return kernel.reading({name: source.ssa for name, source in sources.items()})
 
     def resolve(node: Expr) -> Expr | None:
         return sources[node.data].flat(*node.args) if node.op == "load" else None

@@ -55,7 +55,9 @@ class _Recipe(Derived):
     def __call__(self) -> np.ndarray:
         sources = {name: weights.contents_of(value) for name, value in self.sources.items()}
         with expr.flushing_subnormals(self.flushes):
-            return run_kernel(self.kernel, sources)
+            # A mere change of layout stays a view, which its reader copies to where it is needed.
+            [result] = expr.evaluate([self.kernel.value], self.kernel.domain, sources)
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +117,7 @@ def _measured(value: np.ndarray | Weight, measure: Callable[..., _Fact], *argume
         return measure(value, *arguments)
     facts, key = _facts_of(value.name, value.type), (measure, *arguments)
     if key not in facts:
-        facts[key] = measure(value.contents(), *arguments)
+        facts[key] = measure(value.view(), *arguments)
     return cast(_Fact, facts[key])
 
 

@@ -74,7 +74,7 @@ class WeightStore:
             found[weight.name] = block[offset : offset + weight.nbytes]
 
         def fill(weight: Weight) -> None:
-            found[weight.name][:] = _bytes_of(weight.contents())
+            weight.write(found[weight.name])
             page_out_sources(weight)
 
         jobs = [pool.submit(fill, weight) for weight in copied]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -72,15 +73,23 @@ class Algorithm:
         return results
 
     def transform_filters(self, weights: np.ndarray) -> np.ndarray:
-        """From float32 [3, 3, ...] to [size * size, ...]. Sums of 8-bit values stay exact."""
+        """From float32 [3, 3, in, out] to [size * size, in, out]. 8-bit values stay exact."""
+        both_ways = self._filter_matrix
+        taps = weights.reshape(TAPS**2, *weights.shape[2:])
+        filters = np.empty((len(both_ways), *taps.shape[1:]), np.float32)
+        # For one large product BLAS would wake its threads, which then spin for a long time.
+        np.matmul(both_ways, taps.swapaxes(0, 1), out=filters.swapaxes(0, 1))
+        return filters
+
+    @functools.cached_property
+    def _filter_matrix(self) -> np.ndarray:
         points = [Fraction(0), *(sign * Fraction(p) for p in self.pairs for sign in (1, -1))]
         rows = [
             [p**power / math.prod(p - q for q in points if q != p) for power in range(TAPS)]
             for p in points
         ]
         line = np.array([*rows, [0, 0, Fraction(1, self.deferred)]]) * self.multiple
-        both_ways = np.kron(line, line).astype(np.float32)
-        return np.tensordot(both_ways, weights.reshape(-1, *weights.shape[2:]), 1)
+        return np.kron(line, line).astype(np.float32)
 
     @property
     def _spare_bits(self) -> int:

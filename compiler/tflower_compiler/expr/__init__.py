@@ -15,7 +15,7 @@ from tflower_compiler.expr.bounds import stays_inside
 from tflower_compiler.expr.evaluation import evaluate
 from tflower_compiler.expr.faults import fault_of
 from tflower_compiler.expr.indices import flatten, stride_along, unflatten
-from tflower_compiler.expr.memory import remembered, remembering
+from tflower_compiler.expr.memory import recalled, remembered, remembering
 from tflower_compiler.expr.nodes import (
     FALSE,
     TRUE,
@@ -125,6 +125,7 @@ __all__ = [
     "open_reduction",
     "parse_expression",
     "rebuild",
+    "recalled",
     "reduce",
     "reduce_lanes",
     "reductions_in",

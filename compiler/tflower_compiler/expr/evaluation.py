@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tflower_compiler.expr.nodes import TRUE, Expr, Terms, terms_of
+from tflower_compiler.expr.nodes import TRUE, Expr, Terms, const, terms_of
 from tflower_compiler.expr.scalars import CONTRACTIONS, OPERATIONS, REDUCTIONS, convert
 from tflower_compiler.expr.subnormals import arithmetic, flushed
 from tflower_compiler.expr.traversal import walk
@@ -22,6 +22,9 @@ _PADDED_PER_READ = 4
 
 A judgement: the other way, an array of positions, takes 8 bytes for each, and then a gather.
 """
+_ELEMENTS_PER_FLAG = 64
+"""A mask counts as small from this ratio on. A judgement: indexing by it costs as much as `where`
+does for some dozens of elements."""
 _READS_BITS = frozenset(["atan2", "cbrt", "expm1", "log", "log1p", "pow", "sin", "tan", "tanh"])
 """NumPy's routines for these may tell a subnormal number from zero in any float mode."""
 _MOST_FLOAT32_TERMS = 512
@@ -45,6 +48,23 @@ def evaluate(
     with arithmetic():
         arrays = [evaluator.value(root) for root in roots]
     return [np.broadcast_to(array.reshape(array.shape[: len(shape)]), shape) for array in arrays]
+
+
+def _is_zero_where_invalid(condition: Expr, value: Expr, otherwise: Expr) -> bool:
+    """Whether a select is its load, since here an invalid load gives zero."""
+    is_guarded = value.op == "load" and value.args[1] is condition
+    return is_guarded and otherwise is const(0, value.type)
+
+
+def _masked(values: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
+    """`values` with zeros. Where the mask is small, as for padding, it visits only those."""
+    if is_valid.size * _ELEMENTS_PER_FLAG > values.size:
+        return np.where(is_valid, values, values.dtype.type(0))
+    result = np.broadcast_to(values, np.broadcast_shapes(values.shape, is_valid.shape)).copy()
+    if not is_valid.all():
+        places = zip(np.nonzero(~is_valid), is_valid.shape, strict=True)
+        result[tuple(slice(None) if size == 1 else place for place, size in places)] = 0
+    return result
 
 
 class _Evaluator:
@@ -86,6 +106,8 @@ class _Evaluator:
                 return self._load(expr)
             case "reduce":
                 return self._reduce(expr)
+            case "select" if _is_zero_where_invalid(*expr.args):
+                return self.value(expr.args[1])
         args = [self.value(arg) for arg in expr.args]
         match expr.op:
             case "affine":
@@ -116,7 +138,7 @@ class _Evaluator:
             values = self._strided(flat, terms, offset, before, after)
         else:
             values = flat.take(self.value(index), mode="clip")
-        return values if valid is TRUE else np.where(self.value(valid), values, flat.dtype.type(0))
+        return values if valid is TRUE else _masked(values, self.value(valid))
 
     def _strided(
         self, flat: np.ndarray, terms: Terms, offset: int, before: int, after: int

@@ -26,6 +26,30 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     return _affine(terms, constant)
 
 
+def with_atoms(index: Expr, atoms: Sequence[Expr]) -> Expr:
+    """The `affine` node `index` with other atoms.
+
+    Unrolling a tile only turns some into numbers, which leaves the rest in their order.
+    """
+    kept, factors, constant = [], [], index.data[-1]
+    low = high = 0
+    for old, new, factor in zip(index.args, atoms, index.data):
+        if index.is_sized or new.op == "mod" or not (new is old or new.op == "const"):
+            return linear(zip(atoms, index.data), index.data[-1])
+        if new is old:
+            kept.append(new)
+            factors.append(factor)
+            low += factor * (new.low if factor > 0 else new.high)
+            high += factor * (new.high if factor > 0 else new.low)
+        else:
+            constant += new.data * factor
+    if len(kept) < 2:
+        return _affine(dict(zip(kept, factors)), constant)
+    return node(
+        "affine", INDEX, tuple(kept), (*factors, constant), (low + constant, high + constant)
+    )
+
+
 def _accumulate(terms: Terms, index: Expr, factor: int) -> int:
     """Adds the atoms of `index * factor` to `terms`, and returns its constant."""
     if index.op == "affine":

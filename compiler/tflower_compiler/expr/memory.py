@@ -1,4 +1,4 @@
-"""Remembers index arithmetic for the length of a compile, whose layers mostly repeat it."""
+"""Remembers results for the length of a compile, whose layers and passes repeat much work."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from typing import Any, TypeVar, cast
 from tflower_compiler.expr.nodes import Expr
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 
+_UNKNOWN = object()
 _RESULTS: ContextVar[dict[Any, Any] | None] = ContextVar("results", default=None)
 
 
@@ -30,20 +32,24 @@ def remembered(function: _Function) -> _Function:
     """For a function of indices, numbers and tuples of those, whose result never changes.
 
     It is always called for symbolic sizes, for which it may add a guard, and for loads, which
-    would keep their tensors alive.
+    seldom come again.
     """
 
     @functools.wraps(function)
     def recall(*arguments: Any) -> Any:
-        results = _RESULTS.get()
-        if results is None or not _are_plain(arguments):
-            return function(*arguments)
-        key = function, arguments
-        if key not in results:
-            results[key] = function(*arguments)
-        return results[key]
+        return recalled(function, *arguments) if _are_plain(arguments) else function(*arguments)
 
     return cast(_Function, recall)
+
+
+def recalled(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """The result of a call that adds no guard, and always gives the same."""
+    if (results := _RESULTS.get()) is None:
+        return function(*arguments)
+    key = function, arguments
+    if (result := results.get(key, _UNKNOWN)) is _UNKNOWN:
+        result = results[key] = function(*arguments)
+    return cast(_Result, result)
 
 
 def _are_plain(items: tuple[Any, ...]) -> bool:

@@ -31,6 +31,7 @@ from tflower_compiler.expr.scalars import BOOL, INDEX, Scalar
 
 _LARGEST_SIZED = 2**56
 """Sizes multiply to bounds that no call reaches, since `Layout` refuses tensors past the limit."""
+_LARGEST_HALF = 65504
 _NO_VARIABLES: frozenset[Expr] = frozenset()
 
 
@@ -211,6 +212,9 @@ def const(value: Any, type_: Scalar = INDEX) -> Expr:
         ends = None if type_.is_float else (index.low, index.high)
         return index if type_ is INDEX else node("cast", type_, (index,), bounds=ends)
     if type_.is_float:
+        # Silencing NumPy takes longer than the rest, and every float type holds so much.
+        if type(value) in (int, float) and abs(value) <= _LARGEST_HALF:
+            return node("const", type_, (), float(type_.dtype.type(value)))
         with np.errstate(over="ignore"):
             return node("const", type_, data=float(type_.dtype.type(value)))
     number = (int(value) - type_.low) % (type_.high - type_.low + 1) + type_.low

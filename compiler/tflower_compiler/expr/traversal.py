@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tflower_compiler.expr.algebra import ON_BOOLEANS, apply, bitcast, cast, select
-from tflower_compiler.expr.indices import linear
+from tflower_compiler.expr.indices import with_atoms
 from tflower_compiler.expr.nodes import Expr, const, load, node, variable
 from tflower_compiler.expr.scalars import BF16, BOOL, F16, F32, REDUCTIONS, identity_of
 
@@ -56,7 +56,7 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
         return expr
     match expr.op:
         case "affine":
-            return linear(zip(args, expr.data), expr.data[-1])
+            return with_atoms(expr, args)
         case "floordiv":
             return args[0] // expr.data
         case "mod":

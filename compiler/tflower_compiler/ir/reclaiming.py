@@ -16,6 +16,8 @@ A judgement: a collection visits every object of the process, so only large mode
 """
 _BYTES_WORTH_ONE_BETWEEN_MODELS = 4 << 20
 """So many start one before the next model is read. A judgement, which spares tiny models."""
+_MOST_BYTES_SPARED = 16 << 20
+"""Of dropped constants that may outlast a first compile. A judgement: a tenth of the compiler."""
 
 _uncollected = 0
 _of_earlier_models = 0
@@ -54,7 +56,7 @@ def spare_first_model() -> None:
     global _is_first_model
     is_first, _is_first_model = _is_first_model, False
     # Unfreezing would also undo the program's own `gc.freeze`.
-    if is_first and _uncollected < _BYTES_WORTH_ONE_BETWEEN_MODELS and not gc.get_freeze_count():
+    if is_first and _uncollected <= _MOST_BYTES_SPARED and not gc.get_freeze_count():
         gc.freeze()
         gc.unfreeze()
 

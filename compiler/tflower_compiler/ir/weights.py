@@ -46,10 +46,21 @@ class Weight:
     def nbytes(self) -> int:
         return self.type.nbytes
 
+    def write(self, destination: np.ndarray) -> None:
+        """Puts the bytes into as many of `destination`, with no copy in between."""
+        made = self.make()
+        np.copyto(destination.view(made.dtype).reshape(made.shape), made)
+
+    def view(self) -> np.ndarray:
+        """As `contents`, for a reader that takes any strides."""
+        made = self.make()
+        if (made.shape, made.dtype) == (self.type.shape, self.type.dtype):
+            return made
+        return np.ascontiguousarray(made).reshape(-1).view(self.type.dtype).reshape(self.type.shape)
+
     def contents(self) -> np.ndarray:
         """Nothing keeps the result, so each call does all the work again."""
-        flat = np.ascontiguousarray(self.make()).reshape(-1)
-        return flat.view(self.type.dtype).reshape(self.type.shape)
+        return np.asarray(self.view(), order="C")
 
 
 @dataclass(frozen=True, eq=False)
