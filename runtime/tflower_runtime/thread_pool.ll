@@ -12,9 +12,11 @@
 ; The pool is zeroed memory, 128 bytes to a line so that no two threads write to the same one:
 ;   line 0    i64 threads, i64 started workers, i32 sleepers, i32 stop
 ;   line 1    the mutex, and at byte 64 the condition that sleepers wait on
-;   line 2    ptr kernel, ptr buffers, i64 grain, i64 backward, i64 float mode
-;   line 3    i64 tasks not yet finished
-;   line 4+n  for thread n: i64 share (first | end << 32), pthread_t, ptr pool, i64 n
+;   line 2+n  for thread n: i64 share (first | end << 32), i64 its tasks not yet finished,
+;             ptr kernel, ptr buffers, i64 grain, i64 backward, i64 float mode,
+;             and at byte 64 pthread_t, ptr pool, i64 n
+;
+; Each share has a copy of the job, since fetching a line from another core can take 0.5 us.
 
 %Line = type [16 x i64]
 
@@ -60,16 +62,17 @@ exit:
   ret void
 }
 
-; Runs tasks from the share of thread %owner until it is empty, and returns how many.
-define internal i64 @drain(ptr %pool, i64 %owner, i1 %is_own) nounwind {
+; Runs tasks from the share of thread %owner until it is empty.
+define internal void @drain(ptr %pool, i64 %owner, i1 %is_own) nounwind {
 entry:
-  %line = add i64 %owner, 4
+  %line = add i64 %owner, 2
   %share = getelementptr %Line, ptr %pool, i64 %line
-  %kernel_at = getelementptr %Line, ptr %pool, i64 2, i64 0
-  %buffers_at = getelementptr %Line, ptr %pool, i64 2, i64 1
-  %grain_at = getelementptr %Line, ptr %pool, i64 2, i64 2
-  %direction_at = getelementptr %Line, ptr %pool, i64 2, i64 3
-  %mode_at = getelementptr %Line, ptr %pool, i64 2, i64 4
+  %unfinished = getelementptr i64, ptr %share, i64 1
+  %kernel_at = getelementptr i64, ptr %share, i64 2
+  %buffers_at = getelementptr i64, ptr %share, i64 3
+  %grain_at = getelementptr i64, ptr %share, i64 4
+  %direction_at = getelementptr i64, ptr %share, i64 5
+  %mode_at = getelementptr i64, ptr %share, i64 6
   br label %look
 look:
   %done = phi i64 [0, %entry], [%done, %claim], [%more, %run]
@@ -79,6 +82,8 @@ look:
   %has_tasks = icmp ult i64 %first, %end
   br i1 %has_tasks, label %claim, label %empty
 claim:
+  %likely = load atomic ptr, ptr %buffers_at monotonic, align 8
+  call void @llvm.prefetch.p0(ptr %likely, i32 0, i32 3, i32 1)
   %left = sub i64 %end, %first
   %half = lshr i64 %left, 1
   %grain = load atomic i64, ptr %grain_at monotonic, align 8
@@ -107,7 +112,13 @@ run:
   %more = add i64 %done, %count
   br label %look
 empty:
-  ret i64 %done
+  %has_run = icmp ne i64 %done, 0
+  br i1 %has_run, label %report, label %exit
+report:
+  atomicrmw sub ptr %unfinished, i64 %done release
+  br label %exit
+exit:
+  ret void
 }
 
 define internal void @work(ptr %pool, i64 %me) nounwind {
@@ -116,20 +127,16 @@ entry:
   br label %next
 next:
   %step = phi i64 [0, %entry], [%following, %next]
-  %done = phi i64 [0, %entry], [%total, %next]
   %ahead = add i64 %me, %step
   %wraps = icmp uge i64 %ahead, %threads
   %wrapped = sub i64 %ahead, %threads
   %owner = select i1 %wraps, i64 %wrapped, i64 %ahead
   %is_own = icmp eq i64 %step, 0
-  %count = call i64 @drain(ptr %pool, i64 %owner, i1 %is_own)
-  %total = add i64 %done, %count
+  call void @drain(ptr %pool, i64 %owner, i1 %is_own)
   %following = add i64 %step, 1
   %is_last = icmp eq i64 %following, %threads
-  br i1 %is_last, label %report, label %next
-report:
-  %unfinished = getelementptr %Line, ptr %pool, i64 3
-  atomicrmw sub ptr %unfinished, i64 %total release
+  br i1 %is_last, label %exit, label %next
+exit:
   ret void
 }
 
@@ -143,9 +150,9 @@ define internal i1 @has_tasks(ptr %share) nounwind {
 
 define internal ptr @worker(ptr %share) nounwind {
 entry:
-  %pool_at = getelementptr i64, ptr %share, i64 2
+  %pool_at = getelementptr i64, ptr %share, i64 9
   %pool = load ptr, ptr %pool_at
-  %me_at = getelementptr i64, ptr %share, i64 3
+  %me_at = getelementptr i64, ptr %share, i64 10
   %me = load i64, ptr %me_at
   %sleepers = getelementptr i32, ptr %pool, i64 4
   %stop_at = getelementptr i32, ptr %pool, i64 5
@@ -221,11 +228,11 @@ next:
   %is_wanted = icmp ult i64 %number, %threads
   br i1 %is_wanted, label %create, label %exit
 create:
-  %line = add i64 %number, 4
+  %line = add i64 %number, 2
   %share = getelementptr %Line, ptr %pool, i64 %line, i64 0
-  %thread = getelementptr %Line, ptr %pool, i64 %line, i64 1
-  %pool_at = getelementptr %Line, ptr %pool, i64 %line, i64 2
-  %number_at = getelementptr %Line, ptr %pool, i64 %line, i64 3
+  %thread = getelementptr %Line, ptr %pool, i64 %line, i64 8
+  %pool_at = getelementptr %Line, ptr %pool, i64 %line, i64 9
+  %number_at = getelementptr %Line, ptr %pool, i64 %line, i64 10
   store ptr %pool, ptr %pool_at
   store i64 %number, ptr %number_at
   %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @worker, ptr %share)
@@ -246,8 +253,8 @@ next:
   %is_done = icmp eq i64 %number, 0
   br i1 %is_done, label %exit, label %join
 join:
-  %line = add i64 %number, 4
-  %thread_at = getelementptr %Line, ptr %pool, i64 %line, i64 1
+  %line = add i64 %number, 2
+  %thread_at = getelementptr %Line, ptr %pool, i64 %line, i64 8
   %thread = load i64, ptr %thread_at
   call i32 @pthread_join(i64 %thread, ptr null)
   %lower = sub i64 %number, 1
@@ -266,24 +273,12 @@ alone:
   call void @run(ptr %kernel, ptr %buffers, i64 0, i64 %tasks, i1 %backward)
   ret void
 publish:
-  %kernel_at = getelementptr %Line, ptr %pool, i64 2, i64 0
-  %buffers_at = getelementptr %Line, ptr %pool, i64 2, i64 1
-  %grain_at = getelementptr %Line, ptr %pool, i64 2, i64 2
-  %unfinished = getelementptr %Line, ptr %pool, i64 3
   %even = udiv i64 %tasks, %threads
   ; A claim takes at least a 32nd of a share. A judgement between atomic operations and balance.
   %small = lshr i64 %even, 5
   %grain = add i64 %small, 1
-  store ptr %kernel, ptr %kernel_at
-  store ptr %buffers, ptr %buffers_at
-  %mode_at = getelementptr %Line, ptr %pool, i64 2, i64 4
   %mode = call i64 @$get_mode()
-  store i64 %mode, ptr %mode_at
-  store atomic i64 %grain, ptr %grain_at monotonic, align 8
-  %direction_at = getelementptr %Line, ptr %pool, i64 2, i64 3
   %direction = zext i1 %backward to i64
-  store atomic i64 %direction, ptr %direction_at monotonic, align 8
-  store atomic i64 %tasks, ptr %unfinished monotonic, align 8
   br label %share_out
 share_out:
   %above = phi i64 [%threads, %publish], [%number, %share_out]
@@ -291,10 +286,23 @@ share_out:
   %number = sub i64 %above, 1
   %scaled = mul i64 %tasks, %number
   %first = udiv i64 %scaled, %threads
+  %count = sub i64 %end, %first
   %end_high = shl i64 %end, 32
   %range = or i64 %first, %end_high
-  %line = add i64 %number, 4
+  %line = add i64 %number, 2
   %share = getelementptr %Line, ptr %pool, i64 %line
+  %count_at = getelementptr i64, ptr %share, i64 1
+  %kernel_at = getelementptr i64, ptr %share, i64 2
+  %buffers_at = getelementptr i64, ptr %share, i64 3
+  %grain_at = getelementptr i64, ptr %share, i64 4
+  %direction_at = getelementptr i64, ptr %share, i64 5
+  %mode_at = getelementptr i64, ptr %share, i64 6
+  store atomic i64 %count, ptr %count_at monotonic, align 8
+  store ptr %kernel, ptr %kernel_at
+  store atomic ptr %buffers, ptr %buffers_at monotonic, align 8
+  store atomic i64 %grain, ptr %grain_at monotonic, align 8
+  store atomic i64 %direction, ptr %direction_at monotonic, align 8
+  store i64 %mode, ptr %mode_at
   store atomic i64 %range, ptr %share release, align 8
   %is_shared = icmp eq i64 %number, 0
   br i1 %is_shared, label %check_sleepers, label %share_out
@@ -311,14 +319,21 @@ join_in:
   call void @work(ptr %pool, i64 0)
   br label %look
 look:
-  %rounds = phi i64 [0, %join_in], [%more_rounds, %wait]
+  %owner = phi i64 [0, %join_in], [%owner, %wait], [%following, %finished]
+  %rounds = phi i64 [0, %join_in], [%more_rounds, %wait], [%rounds, %finished]
+  %own_line = add i64 %owner, 2
+  %unfinished = getelementptr %Line, ptr %pool, i64 %own_line, i64 1
   %left = load atomic i64, ptr %unfinished acquire, align 8
   %is_finished = icmp eq i64 %left, 0
-  br i1 %is_finished, label %exit, label %wait
+  br i1 %is_finished, label %finished, label %wait
 wait:
   call void @relax(i64 %rounds)
   %more_rounds = add i64 %rounds, 1
   br label %look
+finished:
+  %following = add i64 %owner, 1
+  %is_last = icmp eq i64 %following, %threads
+  br i1 %is_last, label %exit, label %look
 exit:
   ret void
 }

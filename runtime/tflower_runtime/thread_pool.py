@@ -21,7 +21,7 @@ the system allows all of a user's processes."""
 
 # The layout that the head of thread_pool.ll describes.
 _LINE_BYTES = 128
-_SHARED_LINES = 4
+_SHARED_LINES = 2
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
