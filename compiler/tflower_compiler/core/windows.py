@@ -59,14 +59,34 @@ def _padded(x: Tensor, windows: Sequence[Window], filler: Expr) -> Tensor:
 def pool(kind: str, x: Tensor, windows: Sequence[Window], filler: Expr) -> Tensor:
     """Reduces each window, given one `Window` for every axis of `x`."""
     padded = _padded(x, windows, filler)
+    windows = [replace(window, before=0, after=0, spread=1) for window in windows]
+    if not _is_better_by_axis(windows):
+        return _pooled(kind, padded, windows)
+    for axis, window in enumerate(windows):
+        if window != Window(1):
+            alone = [window if other == axis else Window(1) for other in range(x.rank)]
+            padded = _pooled(kind, padded, alone)
+    return padded
 
+
+def _is_better_by_axis(windows: Sequence[Window]) -> bool:
+    """Whether windows overlap so much that one pass for each axis takes under half of the steps."""
+    if any_symbolic(window.size for window in windows):
+        return False
+    steps = 0
+    for window in windows:
+        steps = steps * window.stride + (window.size if window != Window(1) else 0)
+    return 0 < 2 * steps < math.prod(window.size for window in windows)
+
+
+def _pooled(kind: str, padded: Tensor, windows: Sequence[Window]) -> Tensor:
     def element(*index: Expr) -> Expr:
         def tap(*taps: Expr) -> Expr:
             return padded[[w.source(i, k) for w, i, k in zip(windows, index, taps, strict=True)]]
 
         return expr.reduce(kind, [window.size for window in windows], tap)
 
-    return compute([w.count(size) for w, size in zip(windows, x.shape, strict=True)], element)
+    return compute([w.count(size) for w, size in zip(windows, padded.shape, strict=True)], element)
 
 
 @dataclass(frozen=True)
