@@ -41,7 +41,10 @@ class Contraction:
         if node.args[0].op not in _PRODUCTS or axes[-1] not in node.variables:
             return None
         left, right = node.args[0].args
-        if any(len(_varying_loads(side)) != 1 for side in (left, right)):
+        lefts, rights = map(_varying_loads, (left, right))
+        # A depthwise one puts its words together from several pixels.
+        is_word = node.args[0].op != "mul" and all(axes[-1] in load.variables for load in lefts)
+        if len(rights) != 1 or not (len(lefts) == 1 or (lefts and is_word)):
             return None
         if axes[-1] not in right.variables or (
             left.variables < right.variables and axes[-1] in left.variables
@@ -118,6 +121,12 @@ def _varying_loads(side: Expr) -> list[Expr]:
 def load_of(side: Expr) -> Expr:
     [load] = _varying_loads(side)
     return load
+
+
+def as_function(side: Expr, position: Expr, valid: Expr = expr.TRUE) -> Expr:
+    """`side`, for the element at `position` of the tensor that it loads from."""
+    load = load_of(side)
+    return expr.rewriter({load: expr.load(load.data, load.type, position, valid)}.get)(side)
 
 
 @ir.register_pass("core-fold-into-weights")

@@ -107,7 +107,9 @@ class Arithmetic:
             case "min" | "max":
                 return builder.intrinsic(("s" if scalar.is_signed else "u") + op, *args)
             case "mul_high":
-                return self.multiply_high(first, args[1], args[2], 31)
+                return self._multiply_high(first, args[1], args[2], integer(0, first.type), 31)
+            case "mul_add_high":
+                return self._multiply_high(first, args[1], args[2], args[3], 32)
         raise NotImplementedError(op)
 
     def _float_extreme(self, op: str, left: Register, right: Register) -> Register:
@@ -163,33 +165,42 @@ class Arithmetic:
         is_above = builder.binary("fcmp oge", value, number(limit, source))
         return builder.select(is_above, number(target.high, target), whole)
 
-    def multiply_high(
-        self, left: Register, right: Register, nudge: Register, bits: int
+    def _multiply_high(
+        self, left: Register, right: Register, low: Register, high: Register, bits: int
     ) -> Register:
-        """`(left * right + nudge) >> bits`, for 31 or 32 bits."""
+        """`(left * right + addend) >> bits`, for 31 or 32 bits and the words of the addend."""
         builder, lanes = self._builder, left.lanes
         if lanes % 2 or "sse2" not in self._target.features:
-            a, b, c = (
-                builder.convert("sext", x, vector_type("i64", lanes)) for x in (left, right, nudge)
-            )
-            total = builder.binary("add", builder.binary("mul", a, b), c)
+            wide = vector_type("i64", lanes)
+            a, b, c = (builder.convert("sext", x, wide) for x in (left, right, high))
+            addend = builder.binary("shl", c, 32)
+            addend = builder.binary("or", addend, builder.convert("zext", low, wide))
+            total = builder.binary("add", builder.binary("mul", a, b), addend)
             return builder.convert("trunc", builder.binary("ashr", total, bits), left.type)
 
         # x86 multiplies the even lanes into 64 bits, so the odd ones take a second pass.
+        wide = vector_type("i64", lanes // 2)
+
         def widened(vector: Register, parity: int) -> Register:
             if parity and not vector.name.startswith("splat"):
                 vector = builder.shuffle(vector, [lane | 1 for lane in range(lanes)])
-            pairs = builder.convert("bitcast", vector, vector_type("i64", lanes // 2))
+            pairs = builder.convert("bitcast", vector, wide)
             return builder.binary("ashr", builder.binary("shl", pairs, 32), 32)
+
+        def paired(first: Register, second: Register, parities: Sequence[int]) -> Register:
+            picks = [
+                lane - lane % 2 + parities[lane % 2] + lane % 2 * lanes for lane in range(lanes)
+            ]
+            return builder.shuffle(first, picks, second)
 
         halves = []
         for parity, shift, amount in [(0, "lshr", 31), (1, "shl", 1)]:
             product = builder.binary("mul", widened(left, parity), widened(right, parity))
-            total = builder.binary("add", product, widened(nudge, parity))
+            addend = builder.convert("bitcast", paired(low, high, [parity] * 2), wide)
+            total = builder.binary("add", product, addend)
             moved = builder.binary(shift, total, amount) if bits == 31 else total
             halves.append(builder.convert("bitcast", moved, left.type))
-        picks = [(lane | (bits == 32)) + lanes * (lane % 2) for lane in range(lanes)]
-        return builder.shuffle(halves[0], picks, halves[1])
+        return paired(halves[0], halves[1], [int(bits == 32), 1])
 
     def dot(self, op: str, left: Register, right: Register, total: Register | None) -> Register:
         """`total` plus the packed dot product. This is the only instruction-specific piece."""

@@ -18,8 +18,10 @@ from tflower_compiler.cpu.llvm_builder import (
     overloaded,
     vector_type,
 )
+from tflower_compiler.cpu.llvm_bytes import Narrowing, bytes_of_word, has_packs, interleaved
 from tflower_compiler.cpu.llvm_expressions import Arithmetic, constant, element_type
 from tflower_compiler.cpu.llvm_sizes import KernelSizes, digits_of, floor_divided, next_digits
+from tflower_compiler.cpu.llvm_tables import entry_of, looked_up
 from tflower_compiler.cpu.llvm_transposes import neighbours, transposed
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.expr import BOOL, INDEX, TRUE, Expr
@@ -106,7 +108,7 @@ def _may_join(group: list[ir.Op], op: ir.Op) -> bool:
 class _KernelEmitter:
     def __init__(self, kernel: ir.Op, target: Target, declarations: set[str]) -> None:
         self.builder = builder = FunctionBuilder(declarations)
-        self._arithmetic = Arithmetic(builder, target)
+        self._target, self._arithmetic = target, Arithmetic(builder, target)
         self._locals: dict[Expr, Register] = {}
         self._volatile: dict[Expr, Register] = {}
         self._constants: dict[tuple[Expr, int], Register] = {}
@@ -287,6 +289,8 @@ class _KernelEmitter:
                 return Register(vector_type(self._vector_index, lanes), f"<{steps}>")
             case "load" if node in self._squares:
                 return self._load_square(self._squares[node])[node]
+            case "load" if (number := entry_of(node, self._target)) is not None:
+                return self._look_up(node, number)
             case "load":
                 return self._load(node)
             case "affine" if not node.args:
@@ -299,12 +303,12 @@ class _KernelEmitter:
                 return self._arithmetic.reduce_lanes(
                     node.data, node.type, self._value(node.args[0])
                 )
-            case "add" if (dot := node.args[1]).op in expr.PACKED_DOTS:
-                left, right, total = (self._operand(x, lanes) for x in (*dot.args, node.args[0]))
-                return self._arithmetic.dot(dot.op, left, right, total)
-            case "shr" if node.args[0].op == "mul_high" and node.args[1] is expr.const(1, expr.I32):
-                left, right, nudge = (self._operand(x, lanes) for x in node.args[0].args)
-                return self._arithmetic.multiply_high(left, right, nudge, 32)
+            case "add" if any(arg.op in expr.PACKED_DOTS for arg in node.args):
+                start, dot = node.args[:: 1 if node.args[1].op in expr.PACKED_DOTS else -1]
+                left, right, first = (self._operand(x, lanes) for x in (*dot.args, start))
+                return self._arithmetic.dot(dot.op, left, right, first)
+            case "or" if lanes > 1 and len(parts := bytes_of_word(node)) > 1:
+                return interleaved(builder, [self._operand(part, lanes) for part in parts])
         args = [self._operand(arg, lanes) for arg in node.args]
         source = node.args[0].type
         match node.op:
@@ -404,6 +408,12 @@ class _KernelEmitter:
         columns = transposed(self.builder, [self._load(run) for run in runs])
         return {load: self._remember(load, x) for load, x in zip(loads, columns, strict=True)}
 
+    def _look_up(self, load: Expr, number: Expr) -> Register:
+        first = load.args[0] - expr.cast(number, INDEX) + number.low
+        table = self._address(load.data, "i8", first, None)
+        indices = self._value(expr.cast(number, expr.U8) - number.low)
+        return looked_up(self.builder, self._target, table, indices)
+
     def _load(self, node: Expr) -> Register:
         builder, (index, valid), lanes = self.builder, node.args, _lanes(node)
         element, lane = _memory_element(node.type), node.lane
@@ -451,9 +461,21 @@ class _KernelEmitter:
         for node in itertools.chain(*itertools.zip_longest(*chains)):
             if node is not None and node.type.is_float and node.op != "load":
                 self._value(node)
+        self._narrow_together([op["value"].expression for op in group])
         for op in group:
             parts = (op[name].expression for name in ("position", "value", "valid"))
             self._store(op["buffer"], *parts)
+
+    def _narrow_together(self, values: Sequence[Expr]) -> None:
+        alike: dict[tuple[Narrowing, int], dict[Expr, Expr]] = {}
+        for value in values:
+            if has_packs(self._target, _lanes(value)) and (found := Narrowing.of(value)):
+                alike.setdefault((found[0], _lanes(value)), {})[value] = found[1]
+        for (narrowing, _), words in alike.items():
+            for start in range(0, len(words) - 1, narrowing.vectors):
+                part = list(words)[start : start + narrowing.vectors]
+                results = narrowing.apply(self.builder, [self._value(words[x]) for x in part])
+                self._volatile.update(zip(part, results, strict=True))
 
     def _store(self, buffer: str, position: Expr, node: Expr, valid: Expr) -> None:
         builder, lane, size = self.builder, position.lane, node.type.size

@@ -7,20 +7,20 @@ operand is a map of its own, which fusion then makes the tail of its producer.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tflower_compiler import core, expr, ir
 from tflower_compiler.core import Tensor, rewriting
-from tflower_compiler.core.contractions import Contraction, fold_tail, load_of
+from tflower_compiler.core.contractions import Contraction, as_function, fold_tail, load_of
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import is_constant, points
 from tflower_compiler.core.tensors import WHILE
 from tflower_compiler.cpu.compressed_products import compressed_sum
+from tflower_compiler.cpu.depthwise import depthwise_sum
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.cpu.tiles import panel_width, recurrent_panel_width
-from tflower_compiler.expr import F32, I32, Expr
-from tflower_compiler.expr.sizes import bounds, is_at_most, typical
-from tflower_compiler.loops.elementary import ROUNDING_MAGIC, ROUNDING_MAGIC_BITS
+from tflower_compiler.expr import I8, I32, U8, Expr
+from tflower_compiler.expr.sizes import is_at_most, typical
 
 _FEWEST_ROWS_TO_REPACK = 4
 """A right side that is not constant is packed in every call only if so many rows reuse it.
@@ -32,10 +32,14 @@ _FEWEST_ROWS_TO_COPY = 64
 
 A judgement: its panels only suit the cache better, which takes many rows to repay.
 """
+_FEWEST_SHIFTED = 2048
+"""Weights with a zero point stay in 16 bits if they are fewer.
+
+Bytes save a row one cycle for each 128 weights on AVX-512, and its sum takes about 8.
+"""
+_FOUR_ONES = 0x01010101
 _MOST_INTERLEAVED_CHANNELS = 3
 """So few channels, as a colour image has, are padded to words one pixel at a time."""
-_EXACT_FLOAT_SUM = 2**22
-"""Below this, a float32 sum of integers is exact, and `ROUNDING_MAGIC` gives back its bits."""
 
 
 def pack_contractions(module: ir.Module, unit: VectorUnit) -> ir.Module:
@@ -46,7 +50,7 @@ def pack_contractions(module: ir.Module, unit: VectorUnit) -> ir.Module:
         if (total := compressed_sum(contraction, unit)) is not None:
             return contraction.replaced(total)
         if contraction.is_depthwise:
-            total = _depthwise(contraction)
+            total = depthwise_sum(contraction, unit)
         else:
             outer = op.parent_op()
             total = _dense(contraction, unit, outer is not None and outer.name == WHILE)
@@ -62,32 +66,13 @@ def pack_contractions(module: ir.Module, unit: VectorUnit) -> ir.Module:
     return module
 
 
-def _depthwise(contraction: Contraction) -> Expr | None:
-    """The sum of a depthwise convolution, reading packed weights. None if they are not constant.
-
-    Small integers multiply fastest as floats, which hold their sums exactly.
-    """
-    (left, offset), right = contraction.left_and_offset, contraction.right
-    if not is_constant(right):
-        return None
-    largest = (
-        bounds(points(contraction.depth))[1]
-        * max(-left.low, left.high)
-        * max(-right.low, right.high)
-    )
-    if left.type is not I32 or largest >= _EXACT_FLOAT_SUM:
-        return contraction.summing(contraction.left * contraction.per_column(right))
-    factors = contraction.per_column(expr.cast(right, F32))
-    total = contraction.summing(expr.cast(left, F32) * factors)
-    exact = expr.bitcast(total + ROUNDING_MAGIC, I32)
-    return exact + contraction.per_column(contraction.offset_sum(offset) - ROUNDING_MAGIC_BITS)
-
-
 def _dense(contraction: Contraction, unit: VectorUnit, is_in_loop: bool) -> Expr | None:
     right, rows = contraction.right, typical(points(contraction.rows))
     load = load_of(right)
     if typical(points(right.variables) - ir.type_of(load.data).size) > 0:
         return None
+    if (shift := _shift_into_bytes(contraction, unit)) != 0:
+        return _with_shifted_weights(contraction, shift, unit)
     words = _choose_words(contraction, unit)
     if not is_constant(right):
         is_contiguous = expr.stride_along(load.args[0], contraction.column) == 1
@@ -104,6 +89,33 @@ def _dense(contraction: Contraction, unit: VectorUnit, is_in_loop: bool) -> Expr
         words.op, _left_words(contraction, words, word), _panels(contraction, columns, words, word)
     )
     return contraction.summing(product, (*outer, word)) - contraction.offset_sum(words.offset)
+
+
+def _shift_into_bytes(contraction: Contraction, unit: VectorUnit) -> int:
+    """What makes signed bytes of weights that have a zero point, if that pays. Or else 0."""
+    left, right = contraction.left, contraction.right
+    if unit.dot == "dot_s16" or left.type is not I32 or not is_constant(right):
+        return 0
+    is_bytes = all(side.high - side.low <= U8.high for side in (left, right))
+    is_large = typical(contraction.column.extent * points(contraction.depth)) >= _FEWEST_SHIFTED
+    fits = I8.low <= right.low and right.high <= I8.high
+    is_plain = not contraction.batches and load_of(left).args[1] is expr.TRUE
+    return I8.low - right.low if is_bytes and is_large and is_plain and not fits else 0
+
+
+def _with_shifted_weights(contraction: Contraction, shift: int, unit: VectorUnit) -> Expr | None:
+    """The shift adds a multiple of each row's own sum, which a small kernel finds first."""
+    shifted = replace(contraction, right=contraction.right + shift)
+    words, total = _choose_words(shifted, unit), _dense(shifted, unit, False)
+    if words is None or total is None or not expr.reductions_in(total):
+        return None
+    [product] = expr.reductions_in(total)
+    depth, left = product.args[1:], product.args[0].args[0]
+    own = expr.close_reduction("add", expr.apply(words.op, left, _FOUR_ONES), depth)
+    padded = points(depth) * words.group
+    rows = [axis for axis in contraction.rows if axis in own.variables]
+    sums = rewriting.tabulate((own - padded * words.offset) * -shift, rows)
+    return expr.replaced(total, {product: product + sums[rows]})
 
 
 @dataclass(frozen=True)
@@ -134,7 +146,7 @@ def _choose_words(contraction: Contraction, unit: VectorUnit) -> _Words | None:
         left.type is not I32
         or channel.is_sized
         or not has_whole_rows
-        or _as_function(left, expr.ZERO).variables
+        or as_function(left, expr.ZERO).variables
     ):
         return None
     for op in (unit.dot, "dot_s16"):
@@ -150,12 +162,6 @@ def _choose_words(contraction: Contraction, unit: VectorUnit) -> _Words | None:
     return None
 
 
-def _as_function(side: Expr, position: Expr, valid: Expr = expr.TRUE) -> Expr:
-    """`side`, for the element at `position` of the tensor that it loads from."""
-    load = load_of(side)
-    return expr.rewriter({load: expr.load(load.data, load.type, position, valid)}.get)(side)
-
-
 def _left_words(contraction: Contraction, words: _Words, word: Expr) -> Expr:
     """Converts the whole left tensor, padding each row of channels to a whole number of words."""
     load, channel = load_of(contraction.left), contraction.depth[-1]
@@ -167,7 +173,7 @@ def _left_words(contraction: Contraction, words: _Words, word: Expr) -> Expr:
 
     def element(*index: Expr) -> Expr:
         is_real = expr.TRUE if padded == channels else index[-1] < channels
-        value = _as_function(contraction.left, expr.flatten(index, shape), is_real)
+        value = as_function(contraction.left, expr.flatten(index, shape), is_real)
         return expr.cast(expr.select(is_real, value, 0) + words.offset, words.types[0])
 
     def pixel(*index: Expr) -> Expr:
@@ -201,7 +207,7 @@ def _panels(
         values[column] = expr.minimum(values[column], column.extent - 1)
     is_real = expr.all_of(value < variable.extent for variable, value in values.items())
     moved = expr.substitute(contraction.right, values)
-    value = expr.select(is_real, _as_function(moved, load_of(moved).args[0], is_real), 0)
+    value = expr.select(is_real, as_function(moved, load_of(moved).args[0], is_real), 0)
     axes = [*contraction.batches, panel, *outer, step, inside]
     table = rewriting.tabulate(
         expr.cast(value, words.types[1]) if words else value, [*axes, member]

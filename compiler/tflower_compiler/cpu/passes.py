@@ -20,8 +20,10 @@ from tflower_compiler.core.updates import find_updates
 from tflower_compiler.core.verification import verify_core
 from tflower_compiler.core.weights import name_weights
 from tflower_compiler.cpu.attention import stream_attention
+from tflower_compiler.cpu.byte_tables import tabulate_bytes
 from tflower_compiler.cpu.packing import pack_contractions
 from tflower_compiler.cpu.requantization import fit_rescales
+from tflower_compiler.cpu.rescales import gather_rescales
 from tflower_compiler.cpu.schedules import choose_schedule, surplus_cycles
 from tflower_compiler.cpu.targets import UNITS, VectorUnit, host_target
 from tflower_compiler.cpu.winograd import use_winograd
@@ -43,7 +45,7 @@ def optimize(module: ir.Module, unit: VectorUnit) -> ir.Module:
     module = pack_contractions(use_winograd(gate_weights(module), unit), unit)
     # Packing brings conversions and splitting brings copies, and producers can take over both.
     module = split_padding(fuse(decode_weights(module), into_contractions=False))
-    return fuse(module, into_contractions=False)
+    return gather_rescales(tabulate_bytes(fuse(module, into_contractions=False), unit))
 
 
 def schedule(module: ir.Module, unit: VectorUnit, puts_off: bool = False) -> ir.Module:
@@ -93,6 +95,12 @@ def winograd_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
 def pack_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
     """Lay out the operands of contractions for the register tiles of a vector unit."""
     return pack_contractions(module, _unit_named(unit))
+
+
+@ir.register_pass("cpu-tabulate-bytes")
+def tabulate_pass(module: ir.Module, *, unit: str = "host") -> ir.Module:
+    """Replace long work on one 8-bit value by a table of its results."""
+    return tabulate_bytes(module, _unit_named(unit))
 
 
 @ir.register_pass("cpu-schedule")

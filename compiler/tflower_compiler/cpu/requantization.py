@@ -60,7 +60,7 @@ def _fit_clamp(node: Expr) -> Expr | None:
     variables = expr.fresh_variables(x.high - x.low + 1 for x in inputs)
     digits = [expr.cast(variable, I32) for variable in variables]
     stand_ins = {x: digit + x.low for x, digit in zip(inputs, digits, strict=True)}
-    closed = _with_inputs(node, stand_ins)
+    closed = expr.replaced(node, stand_ins)
     if not any(inner.op == "mul_high" for inner in expr.walk(closed)):
         return None
     [table] = expr.evaluate([closed], variables, {})
@@ -70,14 +70,6 @@ def _fit_clamp(node: Expr) -> Expr | None:
     [results] = expr.evaluate([expr.clamp(line.at(digits), low, high)], variables, {})
     is_exact = np.array_equal(results, table)
     return expr.clamp(line.at([x - x.low for x in inputs]), low, high) if is_exact else None
-
-
-def _with_inputs(root: Expr, inputs: dict[Expr, Expr]) -> Expr:
-    @functools.cache
-    def visit(node: Expr) -> Expr:
-        return inputs[node] if node in inputs else expr.rebuild(node, list(map(visit, node.args)))
-
-    return visit(root)
 
 
 def _factors(node: Expr) -> Sequence[float] | None:
@@ -136,13 +128,19 @@ class _Line:
 
     def at(self, inputs: Sequence[Expr]) -> Expr:
         """`inputs` count from zero."""
-        word = inputs[0] if len(inputs) == 1 else inputs[0] + (inputs[1] << 16)
+        word, whole = inputs[0], self._offset
+        if len(inputs) > 1:
+            # The upper half may have a sign, which saves moving it.
+            high = inputs[1]
+            if high.op == "add" and high.args[1].is_const and abs(high.args[1].data) < _MOST_VALUES:
+                high, whole = high.args[0], whole + high.args[1].data * self._slopes[1]
+            word += high << 16
 
-        def digit(numbers: Sequence[int]) -> Expr:
+        def digit(numbers: Sequence[int]) -> tuple[Expr, int]:
             *slopes, offset = numbers
             packed = sum((slope & 0xFFFF) << 16 * half for half, slope in enumerate(slopes))
-            return expr.apply("dot_s16", word, packed) + offset
+            return expr.apply("dot_s16", word, packed), offset
 
-        pairs = [divmod(number, 1 << _DIGIT_BITS) for number in (*self._slopes, self._offset)]
-        upper, lower = map(digit, zip(*pairs, strict=True))
-        return (upper + (lower >> _DIGIT_BITS)) >> self._shift
+        pairs = [divmod(number, 1 << _DIGIT_BITS) for number in (*self._slopes, whole)]
+        (upper, first), (lower, second) = map(digit, zip(*pairs, strict=True))
+        return ((lower + second >> _DIGIT_BITS) + upper + first) >> self._shift

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from tflower_compiler import expr
 from tflower_compiler.core.axes import merge_axes, without_symbolic_divisions
-from tflower_compiler.core.contractions import Contraction, load_of
+from tflower_compiler.core.contractions import Contraction
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.llvm_expressions import is_library_call
+from tflower_compiler.cpu.plans import Plan
 from tflower_compiler.cpu.targets import VectorUnit
-from tflower_compiler.cpu.tiles import Tile, choose_tile, has_fields, innermost_sums, split_rows
+from tflower_compiler.cpu.tiles import has_fields, innermost_sums, plan_of, split_rows
 from tflower_compiler.expr import Expr
 from tflower_compiler.expr.sizes import (
     any_symbolic,
@@ -26,7 +27,7 @@ from tflower_compiler.loops import statements
 from tflower_compiler.loops.elementary import POLYNOMIALS
 from tflower_compiler.loops.nests import SMALL_TILE
 from tflower_compiler.loops.reductions import outermost_reductions
-from tflower_compiler.loops.schedule import STEP, Schedule, counters
+from tflower_compiler.loops.schedule import SQUARE, STEP, Schedule, counters
 from tflower_compiler.loops.vector_reductions import contiguous_variable
 
 _FEWEST_PARALLEL_CYCLES = 6000
@@ -82,6 +83,10 @@ _LONGEST_UNROLLED_TAIL = 8
 A judgement: a bias, a residual and a clamp are within it. An int8 rescale is not, and unrolled it
 made up most of a model's code and compile time.
 """
+_LONGEST_SHALLOW_TAIL = 32
+"""The same after a short sum, where the loop would cost a tenth. It covers a rescale or a swish."""
+_MOST_SHALLOW_STEPS = 64
+"""The steps of such a sum. With 100, MobileNetV2 in int8 was no faster on a Zen 5."""
 
 
 def choose_schedule(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
@@ -142,26 +147,22 @@ def _task_axes(kernel: Kernel, tiles: tuple[int, ...], limit: int) -> int:
 
 def _has_long_tail(contraction: Contraction, rows: int) -> bool:
     tail = set(expr.walk(contraction.kernel.value)).difference(expr.walk(contraction.node))
-    return rows > 1 and sum(map(_instructions, tail)) > _LONGEST_UNROLLED_TAIL
+    is_shallow = typical(points(contraction.depth)) <= _MOST_SHALLOW_STEPS
+    longest = _LONGEST_SHALLOW_TAIL if is_shallow else _LONGEST_UNROLLED_TAIL
+    return rows > 1 and sum(map(_instructions, tail)) > longest
 
 
 def _dense(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     """Schedules a matrix product or a convolution as loops around one register tile."""
     kernel, column = contraction.kernel, contraction.column
-    weights = load_of(contraction.right)
-    atoms = expr.terms_of(weights.args[0])[0]
-    panels = [atom.data for atom in atoms if atom.op == "mod" and atom.args[0] is column]
-    tile = choose_tile(contraction, unit, panels[0] if panels else None)
+    tile = plan_of(contraction, unit)
     # Where whole groups of rows are left out, a task is one group, and starts with its test.
     tested = [axis for axis in contraction.rows if axis in kernel.valid.variables]
     groups = tested if contraction.rows[-1:] != tested[-1:] else []
     row_variables = [axis for axis in contraction.rows if axis not in set(groups)]
     outer, inner = split_rows(contraction, row_variables)
-    # The inner loop goes through the smaller operand, which has to stay in the cache.
-    height = typical(points(row_variables))
+    height, rows_are_outer = typical(points(row_variables)), tile.rows_are_outer
     tile = tile._replace(rows=min(tile.rows, bounds(points(inner))[1]))
-    size = column.extent * _per_column(weights, kernel) * weights.type.size
-    rows_are_outer = typical(size) <= unit.level2_bytes // 2 and typical(column.extent) <= height
     batches, rows = [*contraction.batches, *groups], [*([axis] for axis in outer), inner]
     order = [batches, *rows, [column]] if rows_are_outer else [batches, [column], *rows]
     kernel = kernel.regrouped([list(map(kernel.domain.index, axes)) for axes in order])
@@ -193,7 +194,7 @@ def _per_column(load: Expr, kernel: Kernel) -> int:
     return points(load.variables.difference(kernel.domain))
 
 
-def _unrolled_steps(contraction: Contraction, tile: Tile, unit: VectorUnit) -> tuple[int, ...]:
+def _unrolled_steps(contraction: Contraction, tile: Plan, unit: VectorUnit) -> tuple[int, ...]:
     sums = innermost_sums(contraction)
     *_, last = depth = sums[0].args[1:]
     # The fields of a word are all taken at once, so that their shifts are constants.
@@ -300,12 +301,17 @@ def _depthwise(contraction: Contraction, unit: VectorUnit) -> tuple[Kernel, Sche
     window = [bounds(variable.extent)[1] for variable in contraction.depth]
     if math.prod(window) > _LONGEST_UNROLLED_WINDOW:
         window = window[-1:] if window[-1] <= _LONGEST_UNROLLED_WINDOW else []
-    room = unit.registers - math.prod(window) - 2
+    # Converting a pixel costs more than loading a weight again, so then the sums get the registers.
+    room = unit.registers - 2 - (2 if contraction.left.op == "cast" else math.prod(window))
     tiles = [1] * (rank - 1) + [min(unit.lanes, bounds(kernel.extents[-1])[1])]
     if rank > 1:
-        tiles[-2] = _best_divisor(kernel.extents[-2], min(room, 8))
-    if rank > 2 and len(window) > 1 and 2 * tiles[-2] <= room:
+        tiles[-2] = _best_divisor(kernel.extents[-2], min(room // (1 + (rank > 2 and room > 8)), 8))
+    if rank > 2 and 2 * tiles[-2] <= room:
         tiles[-3] = 2
+    # A filter's gradient has few results, and each tile of them goes through all the images.
+    if not window and typical(points(contraction.depth)) > typical(kernel.size):
+        vectors = min(max(room // math.prod(tiles[:-1]), 1), _CHAINS)
+        tiles[-1] = min(vectors * unit.lanes, bounds(kernel.extents[-1])[1])
     return kernel, Schedule(
         tuple(tiles),
         task_axes=_task_axes(kernel, tuple(tiles), rank),
@@ -337,6 +343,38 @@ def _selecting_axes(nodes: list[Expr], kernel: Kernel) -> set[Expr]:
     )
 
 
+def _transposed_axis(kernel: Kernel, nodes: list[Expr]) -> int | None:
+    """One along which a load is contiguous, if vectors would have to gather it along the last."""
+    *others, last = kernel.domain
+    if kernel.value.nesting or not kernel.unique or typical(last.extent) < SQUARE:
+        return None
+    for load in (node for node in nodes if node.op == "load" and node.args[1] is expr.TRUE):
+        if typical(expr.stride_along(load.args[0], last) or 0) > SQUARE:
+            for number, axis in enumerate(others):
+                if expr.stride_along(load.args[0], axis) == 1 and typical(axis.extent) >= SQUARE:
+                    return number
+    return None
+
+
+def _transposing(kernel: Kernel, across: int, lanes: int) -> tuple[Kernel, Schedule]:
+    """Tiles of a few rows, whose loads are read as squares (`llvm_transposes`).
+
+    The inner loop goes along the loads, and so uses each of their cache lines whole.
+    """
+    *others, last = range(len(kernel.extents))
+    others.remove(across)
+    kernel = kernel.regrouped([[axis] for axis in (*others, last, across)])
+    width = next(n for n in (lanes, 8, SQUARE) if n <= min(lanes, typical(kernel.extents[-2])))
+    tiles = (*[1] * len(others), width, SQUARE)
+    return kernel, Schedule(
+        tiles,
+        task_axes=_task_axes(kernel, tiles, len(tiles)),
+        vector_axis=last - 1,
+        lanes=width,
+        overlapping=frozenset([last - 1, last]),
+    )
+
+
 def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     """Schedules any other kernel, with vectors along its last axis or else along its reductions."""
     nodes, rank = expr.walk(*kernel.expressions), len(kernel.extents)
@@ -344,6 +382,8 @@ def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     lanes = 1 if any(map(is_library_call, nodes)) else unit.bytes // widest
     if rank == 0:
         return kernel, Schedule((), lanes=lanes)
+    if (across := _transposed_axis(kernel, nodes)) is not None and lanes >= SQUARE:
+        return _transposing(kernel, across, min(lanes, unit.lanes))
     last = kernel.domain[-1]
     reductions = [node for node in nodes if node.op == "reduce"]
     per_element = [node for node in reductions if last in node.variables]

@@ -108,3 +108,19 @@ def test_a_cache_of_any_size_is_written_in_place():
         cache, row = noise([length, 64]), noise([64]) + 1
         expected = np.where(np.arange(length)[:, None] == position, row, cache)
         assert_close(run(cache, row, np.array(position, np.int32)), [expected])
+
+
+@on_each_unit
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.float64])
+def test_transposes_of_any_size(unit, dtype):
+    scope = Scope()
+    types = [
+        ir.Type([3, scope.symbol(20, 0), scope.symbol(30, 0)], dtype),
+        ir.Type([9, 2, 37], dtype),
+    ]
+    run, _ = compiled(
+        lambda x, y: [hlo.transpose(x, [0, 2, 1]), hlo.transpose(y, [2, 1, 0]) + 1], types, unit
+    )
+    for height, width in itertools.product([0, 1, 5, 16, 35], [1, 3, 4, 18]):
+        x, y = noise([3, height, width], dtype), noise([9, 2, 37], dtype)
+        assert_close(run(x, y), [x.swapaxes(1, 2), y.T + 1])

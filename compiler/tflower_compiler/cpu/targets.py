@@ -31,6 +31,17 @@ class DotInstruction(NamedTuple):
     feature: str
 
 
+class Trial(NamedTuple):
+    """What to take in place of the estimates' choice, or as near to it as a contraction allows."""
+
+    rows: int = 0
+    """Of the register tile. With 0 the estimates choose it, and the order of the loops."""
+    vectors: int = 0
+    rows_are_outer: bool = False
+    patch: int | None = None
+    """The results along each side of a patch of Winograd's algorithm, or 1 for the direct sum."""
+
+
 @dataclass(frozen=True)
 class VectorUnit:
     """What a schedule may know of a processor. Any unit's schedules run on any other, if slowly.
@@ -48,8 +59,12 @@ class VectorUnit:
     has_dot: bool = True
     """If not, even `dot_s16` takes several instructions."""
     converts_halves: bool = True
+    lookup_instructions: int = 32
+    """About what it takes to look a vector up in a table of 256 bytes."""
     level1_bytes: int = 32 << 10
     level2_bytes: int = 512 << 10
+    trial: Trial | None = None
+    """Set only by `benchmarks.plans`."""
 
     @property
     def lanes(self) -> int:
@@ -57,7 +72,7 @@ class VectorUnit:
         return self.bytes // 4
 
 
-AVX512 = VectorUnit("avx512", 64, 32, level2_bytes=1 << 20)
+AVX512 = VectorUnit("avx512", 64, 32, lookup_instructions=12, level2_bytes=1 << 20)
 AVX2 = VectorUnit("avx2", 32, 16)
 NEON = VectorUnit("neon", 16, 32, has_dot=False)
 

@@ -1,8 +1,7 @@
-"""Chooses the register tile of a contraction, by estimating the cycles that each would take."""
+"""Reads a contraction as a `Product`, and says which tiles it may have before and after packing."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,26 +9,13 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core.axes import mergeable_runs
 from tflower_compiler.core.contractions import Contraction, load_of
 from tflower_compiler.core.rewriting import is_constant, points
+from tflower_compiler.cpu.plans import Plan, Product, choose_plan, tiles_of
 from tflower_compiler.cpu.targets import VectorUnit
 from tflower_compiler.expr import Expr
 from tflower_compiler.expr.sizes import bounds, content, is_symbolic, same, typical
 
-_MOST_ROWS = 14
-"""The tallest tile. With two vectors, 14 rows fill 32 registers, apart from those for operands."""
 _MOST_VECTORS = 8
 """The widest tile. Even a single row of 8 sums keeps two ports busy through a latency of 4."""
-_MOST_ADDRESS_REGISTERS = 8
-"""Rows that need a pointer each spill beyond this. x86-64 has 16, and the loops need about half."""
-_CACHE_WAYS = 8
-"""A level 1 cache of 32 KiB on x86 has 8 ways of 4 KiB. Rows 4 KiB apart compete for one set."""
-_CACHE_WAY_BYTES = 4096
-"""The size of one of those ways."""
-_LEVEL2_BYTES_PER_CYCLE = 20
-"""The rate of weights that miss level 1. An estimate, well under the peaks of 32 to 64."""
-_ACCUMULATE_LATENCY = 4
-"""The cycles of a fused multiply-add on Skylake, Ice Lake and Zen 3."""
-_TILE_OVERHEAD_CYCLES = 20
-"""The fixed cost of a tile. An estimate: about one mispredicted branch, as its loop ends."""
 _FEWEST_REGISTERS_PER_VECTOR = 5
 """A panel leaves room for 4 rows of sums beside each vector of weights, or loads would limit it."""
 _MOST_CACHES_PACKED_TWICE = 2
@@ -40,11 +26,6 @@ _SHORTEST_LINE = 24
 """A line of symbolic length gets tiles of its own from here on. Its end wastes about one row."""
 _ALL_TILES_FIT = 840
 """A multiple of nearly every number of rows that a tile can have."""
-
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
 
 
 class _Rows(NamedTuple):
@@ -106,7 +87,8 @@ def panel_width(contraction: Contraction, unit: VectorUnit, group: int = 1) -> i
             if contraction.column.extent % n == 0
         ]
         widths = even or widths
-    return _fastest(contraction, rows, unit, group, widths).columns
+    product = _product(contraction, rows, unit, group)
+    return choose_plan(product, unit, tiles_of(product, unit, widths)).columns
 
 
 def recurrent_panel_width(contraction: Contraction, unit: VectorUnit) -> int:
@@ -120,22 +102,30 @@ def recurrent_panel_width(contraction: Contraction, unit: VectorUnit) -> int:
         or size > _MOST_CACHES_PACKED_TWICE * unit.level2_bytes
     ):
         return panel_width(contraction, unit)
-    return choose_tile(contraction, unit).columns
+    return plan_of(contraction, unit).columns
 
 
-def choose_tile(contraction: Contraction, unit: VectorUnit, panel: int | None = None) -> Tile:
-    """`panel` is the width of the weights' panels, once they are packed."""
-    rows = _Rows.along(contraction, contraction.rows)
+def product_of(contraction: Contraction, unit: VectorUnit) -> Product:
+    return _product(contraction, _Rows.along(contraction, contraction.rows), unit, 1)
+
+
+def plan_of(contraction: Contraction, unit: VectorUnit) -> Plan:
+    """Packed weights fix the tile's width."""
+    product, column = product_of(contraction, unit), contraction.column
+    atoms = expr.terms_of(load_of(contraction.right).args[0])[0]
+    panel = next((a.data for a in atoms if a.op == "mod" and a.args[0] is column), None)
     if contraction.node.nesting > 1:
-        return _tile_of_blocks(contraction, rows.height, unit, panel or contraction.column.extent)
-    if panel is None:
-        return _fastest(contraction, rows, unit, 1, _widths(contraction, unit))
-    # Few rows may take several panels at once, for enough sums to hide the latency.
-    fitting = (unit.registers - 2) // (rows.height + 1)
-    vectors = _MOST_VECTORS if rows.height == 1 else min(_MOST_VECTORS, fitting)
-    most = min(vectors * unit.lanes, _likely(contraction.column.extent))
-    wider = range(2 * panel, most + 1, panel) if panel % unit.lanes == 0 else ()
-    return _fastest(contraction, rows, unit, 1, [panel], [Tile(rows.height, n) for n in wider])
+        tiles = [_tile_of_blocks(contraction, product.height, unit, panel or column.extent)]
+    elif panel is None:
+        tiles = tiles_of(product, unit, _widths(contraction, unit))
+    else:
+        # Few rows may take several panels at once, for enough sums to hide the latency.
+        fitting = (unit.registers - 2) // (product.height + 1)
+        vectors = _MOST_VECTORS if product.height == 1 else min(_MOST_VECTORS, fitting)
+        most = min(vectors * unit.lanes, product.width)
+        wider = range(2 * panel, most + 1, panel) if panel % unit.lanes == 0 else ()
+        tiles = [*tiles_of(product, unit, [panel]), *((product.height, n) for n in wider)]
+    return choose_plan(product, unit, tiles)
 
 
 def innermost_sums(contraction: Contraction) -> list[Expr]:
@@ -148,12 +138,14 @@ def has_fields(contraction: Contraction) -> bool:
     return last not in load_of(contraction.right).variables
 
 
-def _tile_of_blocks(contraction: Contraction, height: int, unit: VectorUnit, panel: int) -> Tile:
+def _tile_of_blocks(
+    contraction: Contraction, height: int, unit: VectorUnit, panel: int
+) -> tuple[int, int]:
     """Half of the registers hold the integer sums of a block. Float totals may spill."""
     vectors, sums = -(-panel // unit.lanes), len(innermost_sums(contraction))
     most = max(unit.registers // (2 * vectors * sums), 1)
     rows = min(range(1, min(height, most) + 1), key=lambda n: -(-height // n) * (n + 1))
-    return Tile(rows, panel)
+    return rows, panel
 
 
 def _widths(contraction: Contraction, unit: VectorUnit) -> list[int]:
@@ -161,55 +153,15 @@ def _widths(contraction: Contraction, unit: VectorUnit) -> list[int]:
     return [min(n * unit.lanes, bounds(contraction.column.extent)[1]) for n in range(1, most + 1)]
 
 
-def _fastest(
-    contraction: Contraction,
-    left: _Rows,
-    unit: VectorUnit,
-    group: int,
-    widths: Sequence[int],
-    others: Sequence[Tile] = (),
-) -> Tile:
-    """The tile with the fewest estimated cycles, of one of `widths` or among the `others`.
-
-    The estimate is for a core that starts 4 instructions in each cycle. Two of those may be
-    arithmetic, and two loads.
-    """
-    lanes, width = unit.lanes, _likely(contraction.column.extent)
+def _product(contraction: Contraction, rows: _Rows, unit: VectorUnit, group: int) -> Product:
+    """`group` steps of the depth will be one packed dot product."""
     is_dot = group > 1 or contraction.node.args[0].op in expr.PACKED_DOTS
-    # Without a fused instruction each product takes two, and a register in between.
-    instructions = 1 if contraction.node.type.is_float or (is_dot and unit.dot_accumulates) else 2
-    height, run, depth = left.height, left.run, -(-typical(points(contraction.depth)) // group)
-    row_bytes = left.stride * 4 // group
-    sets = _CACHE_WAY_BYTES // math.gcd(row_bytes, _CACHE_WAY_BYTES) if row_bytes else _MOST_ROWS
-
-    def cycles(rows: int, vectors: int) -> float:
-        is_cached = depth * vectors * unit.bytes <= unit.level1_bytes // 2
-        step = max(
-            rows * vectors * instructions / 2,
-            (rows + vectors) / 2,
-            (rows * vectors * instructions + rows + vectors + 2) / 4,
-            _ACCUMULATE_LATENCY / instructions,
-            0 if is_cached else vectors * unit.bytes / _LEVEL2_BYTES_PER_CYCLE,
-        )
-        # Loads take issue slots from the arithmetic even when they are not the limit.
-        step += (rows + 2 * vectors) / 16
-        if rows > sets * (_CACHE_WAYS - 1):
-            step += rows
-        is_straddling = run % rows != 0 and run < height
-        if is_straddling and rows > _MOST_ADDRESS_REGISTERS:
-            step += rows / 2
-        return depth * step + rows * (2 * vectors + 4 * is_straddling) + _TILE_OVERHEAD_CYCLES
-
-    def total(tile: Tile) -> float:
-        whole, rest = divmod(width, tile.columns)
-        per_band = whole * cycles(tile.rows, -(-tile.columns // lanes))
-        per_band += cycles(tile.rows, -(-rest // lanes)) * 1.1 if rest else 0
-        return per_band * -(-height // tile.rows)
-
-    candidates = [
-        Tile(rows, tile_width)
-        for tile_width in dict.fromkeys(widths)
-        for rows in range(1, min(height, _MOST_ROWS) + 1)
-        if rows == 1 or (rows + 1) * -(-tile_width // lanes) + instructions <= unit.registers
-    ]
-    return min([*candidates, *others], key=total)
+    is_fused = contraction.node.type.is_float or (is_dot and unit.dot_accumulates)
+    width, steps = _likely(contraction.column.extent), typical(points(contraction.depth))
+    row_bytes, steps = rows.stride * 4 // group, -(-steps // group)
+    # Windows overlap, so rows have no more bytes than lie between them.
+    left_bytes = rows.height * min(abs(row_bytes) or 4 * steps, 4 * steps)
+    result_bytes = rows.height * width * (1 if is_dot else 4)
+    return Product(
+        rows.height, rows.run, row_bytes, width, steps, 2 - is_fused, left_bytes, result_bytes
+    )

@@ -5,8 +5,8 @@ convolution is one matrix product for each point, with up to four times fewer mu
 the results are interpolated back. The rounding errors of a patch mix, so `winograd_outliers` sums
 the uneven ones again, and a convolution of the kind `expr.DIRECT` is left as it is.
 
-8-bit values become 16-bit ones on the way, and the sums are exact. That pays where the dot product
-takes 16-bit operands anyway.
+8-bit values become 16-bit ones on the way, and the sums are exact. That pays most where the dot
+product takes 16-bit operands anyway. Arm's takes only bytes.
 """
 
 from __future__ import annotations
@@ -44,8 +44,8 @@ _GROWTH_OF_IMAGES = 4
 """An image of symbolic size counts so many times. A judgement: the larger calls take the time."""
 _LARGEST_FLOAT_TAP = 2.0**120
 """Transformed filters are then finite: float32 ends at 2^128, and the gain is under 2^8."""
-_TRANSFORM_CYCLES = 12
-"""The estimated cost of transforming one vector of a patch, its trip through the cache included."""
+_TRANSFORM_CYCLES = 8
+"""To transform one vector of a patch, with its trip through the cache. Measured on a Zen 5."""
 _MEMORY_BYTES_PER_CYCLE = 6
 """How fast one core reads weights from main memory. An estimate: 18 GB a second at 3 GHz."""
 
@@ -58,7 +58,11 @@ def use_winograd(module: ir.Module, unit: VectorUnit) -> ir.Module:
         if not _is_plain_3x3(contraction) or not may_expand(contraction, unit):
             return None
         ways = [None, *_algorithms(contraction, unit)]
-        for algorithm in sorted(ways, key=lambda way: _cycles(contraction, way, unit)):
+        ways.sort(key=lambda way: _cycles(contraction, way, unit))
+        if unit.trial is not None:
+            patch = unit.trial.patch
+            ways.sort(key=lambda way: patch != (way.outputs if way else 1))
+        for algorithm in ways:
             if algorithm is None:
                 break
             taps = _taps(contraction)
@@ -87,7 +91,7 @@ def _algorithms(contraction: Contraction, unit: VectorUnit) -> tuple[Algorithm, 
     if left is load and load.type is F32:
         return FOR_FLOATS if contraction.kernel.valid is expr.TRUE else ()
     is_bytes = load.type in (expr.I8, expr.U8) and left is expr.cast(load, I32)
-    return FOR_INTEGERS if is_bytes and unit.dot == "dot_s16" else ()
+    return FOR_INTEGERS if is_bytes and unit.dot != "dot_s8" else ()
 
 
 def _taps(contraction: Contraction) -> Tensor:
@@ -147,13 +151,16 @@ def _patches(contraction: Contraction, algorithm: Algorithm) -> list[int]:
 def _cycles(contraction: Contraction, algorithm: Algorithm | None, unit: VectorUnit) -> float:
     inputs, outputs = contraction.depth[-1].extent, contraction.column.extent
     taps, rows, transforms = TAPS**2, hint(points(contraction.rows)), 0.0
-    size = _operand_type(contraction).size
+    size, per_cycle = _operand_type(contraction).size, 2 * unit.lanes
+    if contraction.node.type is I32 and unit.dot_accumulates:
+        size = size if algorithm else 1
+        per_cycle *= I32.size // size
     if algorithm is not None:
         taps, rows = algorithm.size**2, hint(math.prod(_patches(contraction, algorithm)))
         vectors = -(-inputs * size // unit.bytes) - (-outputs // unit.lanes)
         transforms = taps * rows * vectors * _TRANSFORM_CYCLES
     # The next panel of weights is prefetched during the arithmetic on this one.
-    per_weight = max(rows / (2 * unit.lanes), size / _MEMORY_BYTES_PER_CYCLE)
+    per_weight = max(rows / per_cycle, size / _MEMORY_BYTES_PER_CYCLE)
     return transforms + taps * inputs * outputs * per_weight
 
 

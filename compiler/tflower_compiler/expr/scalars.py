@@ -153,6 +153,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: (a.astype(np.float64) * b + c).astype(a.dtype),
     # `(a * b + nudge) >> 31` on s32, without overflow in between. `b` and `nudge` are >= 0.
     "mul_high": lambda a, b, nudge: ((a.astype(np.int64) * b + nudge) >> 31).astype(np.int32),
+    # The upper word of `a * b` plus the number that has these two words, all on s32.
+    "mul_add_high": lambda a, b, low, high: (
+        (a.astype(np.int64) * b + _unsigned(low) >> 32).astype(np.int32) + high
+    ),
     **{name: _packed_dot(left.dtype, right.dtype) for name, (left, right) in PACKED_DOTS.items()},
     **COMPARISONS,
 }

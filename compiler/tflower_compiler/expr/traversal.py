@@ -93,6 +93,18 @@ def _rewritten(rule: Callable[[Expr], Expr | None], done: dict[Expr, Expr], expr
     return done[expr]
 
 
+def replaced(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    """`root` with `values` in the place of some nodes. Unlike a rewriter it goes from the top."""
+    done = dict(values)
+
+    def visit(expr: Expr) -> Expr:
+        if expr not in done:
+            done[expr] = rebuild(expr, list(map(visit, expr.args)))
+        return done[expr]
+
+    return visit(root)
+
+
 def source_renamer(sources: Mapping[Any, Any]) -> Callable[[Expr], Expr]:
     """Makes loads read other sources. Nothing can simplify, so this is quicker than a rewriter."""
     return functools.partial(_renamed, sources, {})

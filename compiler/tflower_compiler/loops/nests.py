@@ -24,6 +24,8 @@ SMALL_TILE = 4
 With two vectors they are the 8 sums that keep two ports busy through a latency of 4. A wider
 tile takes half as many.
 """
+_TAIL_VECTORS = 4
+"""The most vectors in an iteration of a tail's loop: as many as are printed in lockstep."""
 
 
 class _TileAt(Protocol):
@@ -163,10 +165,15 @@ class _Nest:
         columns = [] if axis is None else [rows.pop(axis)]
         return rows, columns
 
-    def _placements(self, inside: Sequence[Expr], with_rows: bool = True) -> list[Rewrite]:
-        """One substitution for each vector of the tile. Those of a row come together."""
+    def _placements(
+        self, inside: Sequence[Expr], only: dict[Expr, list[Expr]] | None = None
+    ) -> list[Rewrite]:
+        """One substitution for each vector of the tile, or of `only` some of its rows.
+
+        Those of a row come together.
+        """
         rows, columns = self._rows_and_columns(inside)
-        choices = {row: offsets_of(row.extent, 1) for row in rows if with_rows}
+        choices = {row: only[row] if only else offsets_of(row.extent, 1) for row in rows}
         lanes, may_overlap = self._schedule.lanes, bool(self._schedule.overlapping)
         choices |= {column: offsets_of(column.extent, lanes, may_overlap) for column in columns}
         return placements(choices)
@@ -186,11 +193,22 @@ class _Nest:
         stored = expr.load(statements.TILE, reduction.type, slot)
         tail = point.rewritten(expr.rewriter({reduction: stored}.get))
 
+        # Several vectors at a time fill each other's waits, and are narrowed together.
+        room = _TAIL_VECTORS // (len(places) // math.prod(row.extent for row in rows))
+        turns, steps = {}, {}
+        for row in reversed(rows):
+            together = max(n for n in range(1, max(room, 1) + 1) if row.extent % n == 0)
+            turns[row] = (
+                expr.variable(row.data[0], row.extent // together) if row.variables else row
+            )
+            steps[row] = [turns[row] * together + step for step in range(together)]
+            room //= together
+
         def over(remaining: Sequence[Expr]) -> None:
             if remaining:
-                statements.loop(remaining[0], lambda: over(remaining[1:]))
+                statements.loop(turns[remaining[0]], lambda: over(remaining[1:]))
             else:
-                self._finish([tail.rewritten(place) for place in self._placements(inside, False)])
+                self._finish([tail.rewritten(place) for place in self._placements(inside, steps)])
 
         over(rows)
 

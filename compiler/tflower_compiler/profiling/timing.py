@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tflower_compiler import ir, pipeline
+from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.core.rewriting import kernel_ops
 from tflower_compiler.cpu import passes
 from tflower_compiler.cpu.codegen import native_program
 from tflower_compiler.cpu.llvm_program import LAP
-from tflower_compiler.cpu.targets import host_target
+from tflower_compiler.cpu.targets import Target, host_target
 from tflower_compiler.cpu.weights import WeightStore
 from tflower_compiler.loops.program import is_program
 from tflower_compiler.profiling.work import Work, dispatches_of, lasting_bytes, live_bytes, work_of
@@ -32,6 +33,8 @@ class Dispatch:
     nodes: Sequence[str]
     result: ir.Type
     work: Work
+    kernel: Kernel | None
+    """As it was in `core`. A copy has none."""
     live_bytes: int
     lasting_bytes: Mapping[Hashable, int]
     """How much it uses of each buffer outside the arena: weights, inputs, outputs and state."""
@@ -40,10 +43,11 @@ class Dispatch:
 class TimedExecutable:
     """An `Executable` that counts the time and the runs of each of its `dispatches`."""
 
-    def __init__(self, module: ir.Module, workspaces: Workspaces, store: WeightStore) -> None:
+    def __init__(
+        self, module: ir.Module, target: Target, workspaces: Workspaces, store: WeightStore
+    ) -> None:
         """`module` is optimized `core`, which this uses up."""
-        target = host_target()
-        kernels = [(op.nodes, work_of(op)) for op in kernel_ops(module)]
+        kernels = [(op.nodes, work_of(op), Kernel.of(op)) for op in kernel_ops(module)]
         _number(kernel_ops(module))
         module = passes.schedule(module, target.unit)
         function = pipeline.entry_function(module)
@@ -67,9 +71,14 @@ class TimedExecutable:
 class TimingBackend(pipeline.PacksWeights):
     """Keeps what it compiles in `executables`. A model that runs in stages has several."""
 
-    def __init__(self, threads: int | None = None) -> None:
-        self.workspaces = Workspaces(threads)
-        self._store = WeightStore()
+    def __init__(
+        self,
+        threads: int | None = None,
+        target: Target | None = None,
+        store: WeightStore | None = None,
+    ) -> None:
+        self.workspaces, self._target = Workspaces(threads), target or host_target()
+        self._store = store or WeightStore()
         self.executables: list[TimedExecutable] = []
 
     def compile(
@@ -78,8 +87,10 @@ class TimingBackend(pipeline.PacksWeights):
         if is_program(pipeline.entry_function(module)):
             raise UnsupportedError("a profile needs a model from above the loops level")
         with pipeline.folding_for(module):
-            module = pipeline.optimize_for_cpu(module, host_target().unit)
-            self.executables.append(TimedExecutable(module, self.workspaces, self._store))
+            module = pipeline.optimize_for_cpu(module, self._target.unit)
+            self.executables.append(
+                TimedExecutable(module, self._target, self.workspaces, self._store)
+            )
         return self.executables[-1]
 
 
@@ -93,7 +104,9 @@ def _number(kernels: Sequence[ir.Op]) -> None:
         op.location = ir.make_op(op.name, node=f"{_NUMBERED}{number}").location
 
 
-def _describe(function: ir.Function, kernels: Sequence[tuple[list[str], Work]]) -> list[Dispatch]:
+def _describe(
+    function: ir.Function, kernels: Sequence[tuple[list[str], Work, Kernel]]
+) -> list[Dispatch]:
     """A numbered op's work is that of its attention's loops, or else of its last dispatch.
 
     Any other dispatch counts as a copy.
@@ -103,12 +116,12 @@ def _describe(function: ir.Function, kernels: Sequence[tuple[list[str], Work]]) 
     described = []
     for op, live in zip(dispatches, live_bytes(function), strict=True):
         result = ir.type_of(op.operands[0])
-        nodes, work = op.nodes, Work(0, result.nbytes * len(op.operands))
+        nodes, work, kernel = op.nodes, Work(0, result.nbytes * len(op.operands)), None
         if op.node.startswith(_NUMBERED):
-            nodes, kernel_work = kernels[int(op.node.removeprefix(_NUMBERED))]
+            nodes, kernel_work, kernel = kernels[int(op.node.removeprefix(_NUMBERED))]
             beside = replace(work, is_attention=kernel_work.is_attention)
             work = kernel_work if last[op.node] is op else beside
-        described.append(Dispatch(nodes, result, work, live, lasting_bytes(op, work)))
+        described.append(Dispatch(nodes, result, work, kernel, live, lasting_bytes(op, work)))
     return described
 
 
