@@ -5,9 +5,11 @@ python_library(
     visibility = ["//benchmarks:__subpackages__"],
     deps = [
         "//compiler/tflower_compiler",
+        "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
+        "//compiler/tflower_compiler/profiling",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tflite/tflower_tflite",
         "//integrations/tflite/tflower_tflite/format",

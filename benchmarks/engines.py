@@ -48,7 +48,7 @@ def set_environment(setting: Setting) -> None:
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
 
 
-def _target(avx2: bool) -> Any:
+def target(avx2: bool) -> Any:
     from tflower_compiler.cpu.targets import target_for
 
     return target_for(None, _AVX2_PROCESSOR if avx2 else None)
@@ -61,7 +61,7 @@ def tflower(
     from tflower.internal import Source, build_module
     from tflower_compiler.pipeline import CpuBackend
 
-    backend = CpuBackend(setting.threads, _target(setting.avx2))
+    backend = CpuBackend(setting.threads, target(setting.avx2))
     signatures = ["serving_default"] if path.is_dir() else []
     return build_module(Source.of(path, exported_names=signatures), backend, observe=observe)
 
@@ -171,7 +171,7 @@ ENGINES = {
     "ONNXRuntime": Engine(
         lambda name, avx2: conversions.onnx_file(name), _onnx_runtime, can_keep_to_avx2=False
     ),
-    "IREE": Engine(lambda name, avx2: conversions.iree_binary(name, _target(avx2).cpu), _iree),
+    "IREE": Engine(lambda name, avx2: conversions.iree_binary(name, target(avx2).cpu), _iree),
     "TensorFlow": Engine(lambda name, avx2: conversions.frozen_graph(name), _tensorflow),
 }
 

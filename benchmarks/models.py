@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "tflower" / "benchmarks"
 
 _IMAGE_SIZE = 224
@@ -26,6 +28,24 @@ def encoder(length: int | None = 128, batch: int | None = 1) -> Any:
         hidden = layers.Dense(1536, activation="gelu")(x)
         x = layers.LayerNormalization()(x + layers.Dense(384)(hidden))
     return keras.Model(tokens, x)
+
+
+def vision_transformer() -> Any:
+    """ViT-Small on patches of 16, with the mean of its 196 tokens in place of a class token."""
+    import keras
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    image = keras.Input((_IMAGE_SIZE, _IMAGE_SIZE, 3), batch_size=1)
+    x = layers.Reshape((-1, 384))(layers.Conv2D(384, 16, strides=16)(image))
+    x = x + np.random.default_rng(0).normal(0, 0.02, x.shape).astype(np.float32)
+    for _ in range(12):
+        normal = layers.LayerNormalization()(x)
+        x = x + layers.MultiHeadAttention(6, 64)(normal, normal)
+        hidden = layers.Dense(1536, activation="gelu")(layers.LayerNormalization()(x))
+        x = x + layers.Dense(384)(hidden)
+    pooled = layers.GlobalAveragePooling1D()(layers.LayerNormalization()(x))
+    return keras.Model(image, layers.Dense(1000)(pooled))
 
 
 def lstm() -> Any:
@@ -72,6 +92,7 @@ MODELS = {
 UNTUNED = {
     "InceptionV3": Recipe(lambda: application("InceptionV3", 299)),
     "ConvNeXtTiny": Recipe(lambda: application("ConvNeXtTiny"), (0, 255)),
+    "ViT-Small": Recipe(vision_transformer),
     "MobileNetV2-batch8": _MOBILENET._replace(batch=8),
     "ResNet50-batch8": _RESNET._replace(batch=8),
 }
