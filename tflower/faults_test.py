@@ -91,7 +91,7 @@ def test_a_fault_in_a_reader(monkeypatch):
 def test_a_fault_in_a_host_step(tmp_path, monkeypatch):
     path = mlir(tmp_path, "tf.StringToHashBucketFast", "num_buckets = 3", "!tf_type.string", "i64")
     module = tflower.compile(path, "interpreter")
-    monkeypatch.setattr("farmhash.fingerprint64", raising(TypeError("oops")))
+    monkeypatch.setattr("tflower_tf.host.hashing.fingerprints", raising(TypeError("oops")))
     with pytest.raises(tflower.InternalError, match=r"oops.*StringToHashBucketFast at n"):
         module(b"a")
 

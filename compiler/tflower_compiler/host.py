@@ -99,23 +99,35 @@ class Step:
     @property
     def must_take_turns(self) -> bool:
         """Whether it may change something that another call would see."""
-        takes_state = "state" in self._signature.provided
+        takes_state = "state" in self.signature.provided
         return self.is_users or (takes_state and not self.only_reads_state)
 
     @property
     def is_pure(self) -> bool:
         """Whether it always runs, and only gives what its operands decide."""
-        has_effects = self.is_users or self.prints or "state" in self._signature.provided
+        has_effects = self.is_users or self.prints or "state" in self.signature.provided
         return not (has_effects or self.is_last_resort)
 
     @functools.cached_property
-    def _signature(self) -> Signature:
+    def signature(self) -> Signature:
         return Signature(self.function, provided=["op", "state"])
 
-    def run(self, op: ir.Op, operands: Sequence[Any], state: State) -> list[Any]:
-        """Raises InvalidModelError if `op` is not what the function's annotations say."""
-        arguments = self._signature.arguments(op, operands, _checked)
-        return self._signature.call(arguments, op=op, state=state)
+
+class BoundStep:
+    """A step with its op, whose attributes it reads only once."""
+
+    def __init__(self, step: Step, op: ir.Op) -> None:
+        self.step, self.op = step, op
+
+    @functools.cached_property
+    def _attributes(self) -> dict[str, Any]:
+        return self.step.signature.attributes(self.op)
+
+    def run(self, operands: Sequence[Any], state: State) -> list[Any]:
+        """Raises InvalidModelError if the op is not what the function's annotations say."""
+        signature = self.step.signature
+        arguments = signature.arguments(self.op, operands, _checked)
+        return signature.call_with(arguments, self._attributes, {"op": self.op, "state": state})
 
 
 def _checked(parameter: OperandParameter, operand: Any) -> Any:

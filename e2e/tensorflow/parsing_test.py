@@ -44,8 +44,12 @@ FEATURES = {
 class DecodingTest(FunctionTestCase):
     @parameterized.parameters(
         (tf.float32, ["1.5", " -2e3 ", "inf", "NaN", ".5", "0x10", "1e50"], ["", "1,5", "1_0"]),
-        (tf.float64, ["0.1", "1e-320"], ["e"]),
-        (tf.int32, ["7", " -12 ", "007"], ["1.0", "2147483648"]),
+        (
+            tf.float64,
+            ["0.1", "1e-320", "-0", "5.", "-.25", "0.12345678901234567"],
+            ["e", "-", "1.2.3"],
+        ),
+        (tf.int32, ["7", " -12 ", "007"], ["1.0", "1.", "1-", "2147483648"]),
         (tf.int64, ["-9223372036854775808"], ["0x1"]),
     )
     def test_to_number(self, dtype, good, bad):
@@ -102,8 +106,9 @@ class DecodingTest(FunctionTestCase):
             columns = tf.io.decode_csv(x, [tf.constant([], tf.int32), 0.5, "none"], na_value="NA")
             return [*columns, *tf.io.decode_csv(x, [0, ""], select_cols=[0, 2])]
 
-        good = strings('1,2.5,"a,""b"""', "2,,", "3,NA,é")
-        self.compare_calls(function, [[good]], [[strings(x)] for x in ("1,2", ",2,a", '1,2,a"b')])
+        good = strings('1,2.5,"a,""b"""', "2,,", "3,NA,é", '"4","",""""', '5,-1,"a\nb"')
+        bad = ["1,2", ",2,a", '1,2,a"b', '1,2,"a', '1,"2"3,a', "1,2,a\nb", ""]
+        self.compare_calls(function, [[good]], [[strings(x)] for x in bad])
 
     def test_examples(self):
         def function(x):
@@ -112,6 +117,25 @@ class DecodingTest(FunctionTestCase):
 
         bad = [example(weight=[1]), example(point=[1]), example(point=[1, 2], ids=[1]), b"\xff"]
         self.compare_calls(function, [[EXAMPLES], [EXAMPLES[1:2]]], [[strings(x)] for x in bad])
+
+    def test_examples_that_others_wrote(self):
+        def field(number, content):
+            return bytes([number << 3 | 2, len(content)]) + content
+
+        def unpacked(name, kind, items):
+            return field(1, field(1, field(1, name) + field(2, field(kind, items))))
+
+        def function(x):
+            return tf.nest.flatten(tf.io.parse_example(x, FEATURES), expand_composites=True)
+
+        floats = b"".join(b"\x0d" + np.float32(x).tobytes() for x in (1.5, -2))
+        whole = example(point=[1, 2], words=[b"abc"], ids=[300, -1])
+        good = strings(
+            unpacked(b"point", 2, floats) + unpacked(b"ids", 3, b"\x08\x05\x08\xac\x02"),
+            whole + example(point=[7, 8], a=[1], zzzzzzzz=[2], worde=[3]),
+        )
+        cut = [[strings(whole[:length])] for length in range(1, len(whole))]
+        self.compare_calls(function, [[good], [good[:0]]], cut)
 
     def test_sequence_examples(self):
         def sequence(*steps):

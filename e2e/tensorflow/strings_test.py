@@ -176,6 +176,16 @@ class EditingTest(FunctionTestCase):
 
         self.compare_calls(function, [[TEXTS, text("a.")]], [[TEXTS, text("(a")]])
 
+    def test_patterns_of_one_character(self):
+        patterns = (
+            r"""[^a-z] [,\]]+ \s+ \W \. a+ [é,] [[:^alpha:]] [\pL] [\x{e9}] [a]b] []a] [a]|[b]"""
+        )
+
+        def function(x):
+            return [tf.strings.regex_replace(x, pattern, r"<\\>") for pattern in patterns.split()]
+
+        self.compare(function, np.append(TEXTS, strings("aa.b]] \v", "ab]", b"a\xff,")))
+
 
 class MovingTest(FunctionTestCase):
     def test_moves(self):
@@ -252,6 +262,18 @@ class EncodingTest(FunctionTestCase):
 
         self.compare(function, np.append(TEXTS, strings(b"a\xffb\xe6\x97", "😀")))
 
+    def test_broken_utf8(self):
+        def function(x):
+            return [
+                parts(tf.strings.unicode_decode_with_offsets(x, "UTF-8")),
+                tf.strings.unicode_transcode(x, "UTF-8", "UTF-8", errors="ignore"),
+            ]
+
+        edges = np.frombuffer(bytes.fromhex("417f808f909fa0bfc1c2dfe0e1edeff0f1f4f5"), np.uint8)
+        self.compare(
+            function, strings(*map(bytes, np.random.default_rng(0).choice(edges, (3000, 5))))
+        )
+
     def test_strict_unicode(self):
         def function(x):
             return tf.strings.unicode_decode(x, "UTF-8", errors="strict").values
@@ -278,7 +300,9 @@ class EncodingTest(FunctionTestCase):
             ]
 
         generator = np.random.default_rng(0)
-        self.compare(function, strings(*map(generator.bytes, [*range(70), 129, 1000])))
+        self.compare(
+            function, strings(*map(generator.bytes, [*range(70), 127, 128, 129, 192, 256, 999]))
+        )
 
     def test_crosses(self):
         def function(x, numbers):

@@ -97,7 +97,19 @@ def _given(value: Any, array: np.ndarray) -> str:
     return f"{name}{list(array.shape)}"
 
 
+def _holds_bytes(array: np.ndarray) -> bool:
+    from tflower_runtime.routines import lengths
+
+    try:
+        lengths(array)
+    except TypeError:
+        return False
+    return True
+
+
 def _strings(array: np.ndarray) -> np.ndarray:
+    if array.dtype == object and _holds_bytes(array):
+        return array
     items = array.ravel().tolist()
     if not all(isinstance(item, bytes | str) for item in items):
         raise _Refused("")

@@ -11,10 +11,10 @@ import numpy as np
 
 from tflower._staging.context import StagingContext
 from tflower._staging.stage_versions import Versions
-from tflower._staging.stages import Donation, Known, Probed, Scope, handed_out, plain
+from tflower._staging.stages import Donation, Known, Probed, Scope, handed_out, laid_out, plain
 from tflower._staging.turns import keep_turn, turn_aside
 from tflower_compiler import ir
-from tflower_compiler.host import Branch, Call, Loop, Resident, Step, is_string
+from tflower_compiler.host import BoundStep, Branch, Call, Loop, Resident, is_string
 from tflower_runtime.errors import InputError, faults_as_internal
 from tflower_runtime.executable import State, WrongGuess
 from tflower_runtime.locks import compiling
@@ -38,7 +38,9 @@ class _Progress:
             for op in plan.literals
         }
         self.by_host = {n for n, op in enumerate(plan.ops) if context.is_host_step(op)}
-        self.steps = [context.host.step(op) for op in plan.ops]
+        steps = map(context.host.step, plan.ops)
+        self.steps = [step and BoundStep(step, op) for step, op in zip(steps, plan.ops)]
+        self.operands = [tuple(op.operands) for op in plan.ops]
         self.stages = [
             Versions(context, plan, n, self.by_host, repeats) for n in range(len(plan.ops))
         ]
@@ -119,7 +121,7 @@ class Runner:
         """Runs the host step or the stage at `position`, and returns where to go on."""
         op = progress.plan.ops[position]
         if position not in progress.by_host and not self._context.follows_residents(
-            op, [scope.get(value) for value in op.operands], progress.repeats
+            op, [scope.get(value) for value in progress.operands[position]], progress.repeats
         ):
             try:
                 end = self._run_stage(progress, position, scope, state)
@@ -162,9 +164,9 @@ class Runner:
         self, progress: _Progress, position: int, scope: Scope, state: State
     ) -> list[Any]:
         op, step = progress.plan.ops[position], progress.steps[position]
-        operands = [scope[operand] for operand in op.operands]
+        operands = [scope[operand] for operand in progress.operands[position]]
         if step:
-            return _run_step(op, step, operands, state)
+            return _run_step(step, operands, state)
         plan = progress.plan
         expired = [value for value in plan.uses[position] if plan.last_use[value] == position]
         match self._context.planner.flow(op):
@@ -226,8 +228,8 @@ class Runner:
         table = np.concatenate([_EMPTY_STRING, *arrays], axis=None)
         numbers, end = np.arange(len(table), dtype=_STRING_NUMBER), 1
         if op.name in self._context.host.matches:
-            first = dict(zip(table[::-1].tolist(), numbers[::-1].tolist()))
-            numbers = np.array(list(map(first.get, table.tolist())), _STRING_NUMBER)
+            firsts = map(dict[bytes, int]().setdefault, table.tolist(), itertools.count())
+            numbers = np.fromiter(firsts, _STRING_NUMBER, len(table))
         for place, array in zip(places, arrays):
             start, end = end, end + array.size
             operands[place] = numbers[start:end].reshape(array.shape)
@@ -238,17 +240,18 @@ class Runner:
         ]
 
 
-def _run_step(op: ir.Op, step: Step, operands: Sequence[Any], state: State) -> list[Any]:
+def _run_step(bound: BoundStep, operands: Sequence[Any], state: State) -> list[Any]:
+    op, step = bound.op, bound.step
     if step.is_users or step.prints:
         keep_turn()
     try:
-        results = step.run(op, list(map(plain, operands)), state)
+        results = bound.run(list(map(plain, operands)), state)
     except InputError as error:
         raise InputError(f"{op.node or op.name}: {error}") from error.__cause__
     except Exception as error:
         ir.blame(op, error, list(op.operand_types))
     return [
-        result if isinstance(result, ir.Handle) else np.require(result, requirements=["C", "A"])
+        result if isinstance(result, ir.Handle) else laid_out(result)
         for result in ir.results_for(op, results)
     ]
 

@@ -46,9 +46,16 @@ class Known:
         return self._hash
 
 
+def laid_out(array: Any) -> np.ndarray:
+    """Contiguous and aligned. `numpy.require` takes microseconds to find nothing to do."""
+    if type(array) is np.ndarray and (flags := array.flags).c_contiguous and flags.aligned:
+        return array
+    return np.require(array, requirements=["C", "A"])
+
+
 def plain(value: Any) -> Any:
     """`value` as a host step or a backend takes it."""
-    return np.require(value.array, requirements=["C", "A"]) if type(value) is Known else value
+    return laid_out(value.array) if type(value) is Known else value
 
 
 def describe(value: Any, leaves: list[Any]) -> Any:

@@ -124,11 +124,19 @@ class Signature:
 
     def call(self, arguments: Sequence[Any], **provided: Any) -> list[Any]:
         """Returns a list of results. The attributes are those of `provided["op"]`."""
-        op = provided["op"]
-        keywords = {name: provided[name] for name in self.provided}
-        for attribute in self._attributes:
-            if attribute.is_required or attribute.name in op.attributes:
-                keywords[attribute.name] = attribute.read(op)
+        return self.call_with(arguments, self.attributes(provided["op"]), provided)
+
+    def attributes(self, op: Op) -> dict[str, Any]:
+        return {
+            attribute.name: attribute.read(op)
+            for attribute in self._attributes
+            if attribute.is_required or attribute.name in op.attributes
+        }
+
+    def call_with(
+        self, arguments: Sequence[Any], attributes: dict[str, Any], provided: dict[str, Any]
+    ) -> list[Any]:
+        keywords = attributes | {name: provided[name] for name in self.provided}
         results = self._function(*arguments, **keywords)
         if results is None:
             return []

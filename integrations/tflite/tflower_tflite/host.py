@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-import farmhash
 import numpy as np
 
 from tflower_compiler import ir
@@ -13,6 +12,7 @@ from tflower_compiler.host import Branch, Functions, Host, Loop, has_strings
 from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_tf.host import HOST as TENSORFLOW_HOST
 from tflower_tf.host import variables
+from tflower_tf.host.hash_functions import fingerprints
 from tflower_tflite.format.tensors import string_bytes
 
 _MOVES = """
@@ -87,8 +87,8 @@ def lsh_projection(
     content = string_bytes(x) if x.dtype == ir.STRING else x.tobytes()
     width = len(content) // len(x)
     rows = [content[n * width : (n + 1) * width] for n in range(len(x))]
-    hashes = [[farmhash.fingerprint64(seed.tobytes() + row) for seed in seeds.flat] for row in rows]
-    terms = np.array(hashes, np.uint64).view(np.int64).astype(np.float64)
+    keys = np.array([[seed.tobytes() + row for seed in seeds.flat] for row in rows], ir.STRING)
+    terms = fingerprints(keys).reshape(keys.shape).astype(np.float64)
     bits = sum(terms if weights is None else terms * weights[:, None]) > 0
     if op["type"] == "DENSE":
         return np.asarray(bits, np.int32)

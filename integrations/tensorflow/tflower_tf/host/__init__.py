@@ -11,6 +11,7 @@ from tflower_tf.host import (
     hashing,
     images,
     lists,
+    matching,
     moves,
     ragged,
     strings,
@@ -18,6 +19,7 @@ from tflower_tf.host import (
     tensor_protos,
     unicode,
     variables,
+    wav,
 )
 from tflower_tf.host.registry import HOST
 
@@ -30,6 +32,7 @@ __all__ = [
     "hashing",
     "images",
     "lists",
+    "matching",
     "moves",
     "ragged",
     "strings",
@@ -37,4 +40,5 @@ __all__ = [
     "tensor_protos",
     "unicode",
     "variables",
+    "wav",
 ]

@@ -1,25 +1,22 @@
-"""Reading numbers, raw bytes, base64, CSV records and WAV files out of strings."""
+"""Reading numbers, raw bytes, base64 and CSV records out of strings."""
 
 from __future__ import annotations
 
-import base64
-import binascii
-import csv
-import re
-import struct
+import string
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_runtime.errors import InputError
-from tflower_tf.host.registry import as_bytes, each, runs, scalar
+from tflower_runtime.routines import lengths, routine
+from tflower_tf.host.registry import as_bytes, each, runs, scalar, splits_of
 
-_PCM = 1
-"""The code of uncompressed samples in a WAV file's header."""
-_FULL_SCALE = 32768
-"""The 16-bit sample that stands for 1."""
+_MINUS, _POINT, _ZERO, _QUOTE, _EQUALS, _RETURN, _NEWLINE = b'-.0"=\r\n'
+_EXACT_DIGITS = 15
+"""A float64 holds any integer of so many digits, so one division rounds a decimal correctly."""
+_BASE64 = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}-_".encode()
+_BASE64_VALUES = bytes(_BASE64.find(byte) % 256 for byte in range(256))
 
 
 def _number(text: bytes, dtype: np.dtype) -> int | float:
@@ -27,27 +24,71 @@ def _number(text: bytes, dtype: np.dtype) -> int | float:
         if b"_" in text:
             raise ValueError
         if dtype.kind == "f":
-            is_hexadecimal = re.match(rb"\s*[+-]?0[xX]", text)
+            is_hexadecimal = b"x" in text or b"X" in text
             return float.fromhex(text.decode()) if is_hexadecimal else float(text)
         return int(dtype.type(int(text)))
     except (ValueError, OverflowError):
         raise InputError(f"{text!r} is not a number of type {dtype}") from None
 
 
+@routine
+def _decimals(texts: np.ndarray) -> tuple[list[int], list[int]]:
+    """Each plain decimal number as a fraction, whose divisor has the sign. Any other gets 0 / 0."""
+    dividends: list[int] = []
+    divisors: list[int] = []
+    for text in texts:
+        is_negative = len(text) > 0 and text[0] == _MINUS
+        dividend, divisor, digits, growth = 0, 1 - 2 * is_negative, 0, 1
+        for byte in text[is_negative:]:
+            if _ZERO <= byte < _ZERO + 10:
+                dividend, divisor, digits = (
+                    10 * dividend + byte - _ZERO,
+                    divisor * growth,
+                    digits + 1,
+                )
+            elif byte == _POINT and growth == 1:
+                growth = 10
+            else:
+                divisor = 0
+        is_plain = 0 < digits <= _EXACT_DIGITS and (growth == 1 or not -1 <= divisor <= 1)
+        dividends.append(dividend if is_plain else 0)
+        divisors.append(divisor if is_plain else 0)
+    return dividends, divisors
+
+
+def _numbers(texts: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    dividends, divisors = _decimals(texts)
+    with np.errstate(all="ignore"):
+        if dtype.kind == "f":
+            numbers, is_other = (dividends / divisors).astype(dtype), divisors == 0
+        else:
+            numbers = (exact := dividends * divisors).astype(dtype)
+            is_other = (abs(divisors) != 1) | (numbers != exact)
+        numbers[is_other] = each(lambda text: _number(text, dtype), texts.ravel()[is_other], dtype)
+    return np.reshape(numbers, texts.shape)
+
+
 @runs("tf.StringToNumber")
 def to_number(x: np.ndarray, *, op: ir.Op) -> np.ndarray:
-    dtype = op.types[0].dtype
-    with np.errstate(over="ignore"):
-        return each(lambda text: _number(text, dtype), x, dtype=dtype)
+    return _numbers(x, op.types[0].dtype)
+
+
+@routine
+def _copy_into(memory: np.ndarray, texts: np.ndarray) -> None:
+    at = 0
+    for text in texts:
+        memory[at : at + len(text)] = text
+        at += len(text)
 
 
 @runs("tf.DecodeRaw")
 def decode_raw(x: np.ndarray, *, little_endian: bool = True, op: ir.Op) -> np.ndarray:
-    dtype, lengths = op.types[0].dtype, set(map(len, x.flat))
-    count, rest = divmod(max(lengths, default=0), dtype.itemsize)
-    if len(lengths) > 1 or rest:
+    dtype, sizes = op.types[0].dtype, lengths(x)
+    count, rest = divmod(sizes.max(initial=0), dtype.itemsize)
+    if rest or (sizes != count * dtype.itemsize).any():
         raise InputError(f"the strings must have one length, a multiple of {dtype.itemsize}")
-    numbers = np.frombuffer(b"".join(x.flat), dtype).reshape(*x.shape, count)
+    numbers = np.empty((*x.shape, count), dtype)
+    _copy_into(numbers.reshape(-1).view(np.uint8), x)
     return numbers if little_endian else numbers.byteswap()
 
 
@@ -63,22 +104,98 @@ def decode_padded_raw(
     return numbers.reshape(*x.shape, length // numbers.itemsize)
 
 
+@routine
+def _to_base64(texts: np.ndarray, pads: int) -> list[bytes]:
+    codes: list[bytes] = []
+    code: bytearray = bytearray()
+    for text in texts:
+        code.clear()
+        bits, count = 0, 0
+        for byte in text:
+            bits, count = bits << 8 | byte, count + 8
+            while count >= 6:
+                count -= 6
+                code.append(_BASE64[bits >> count & 63])
+        if count:
+            code.append(_BASE64[bits << 6 - count & 63])
+        while pads and len(code) & 3:
+            code.append(_EQUALS)
+        codes.append(bytes(code))
+    return codes
+
+
+@routine
+def _from_base64(codes: np.ndarray) -> list[bytes]:
+    """It ends before a string that is no code."""
+    texts: list[bytes] = []
+    text: bytearray = bytearray()
+    for code in codes:
+        text.clear()
+        bits, count, seen, end = 0, 0, 0, len(code)
+        while end > max(len(code) - 2, 0) and code[end - 1] == _EQUALS:
+            end -= 1
+        for byte in code[:end]:
+            value = _BASE64_VALUES[byte]
+            bits, count, seen = bits << 6 | value, count + 6, seen | value
+            if count >= 8:
+                count -= 8
+                text.append(bits >> count & 0xFF)
+        if seen > 63 or count == 6:
+            break
+        texts.append(bytes(text))
+    return texts
+
+
 @runs("tf.EncodeBase64")
 def encode_base64(x: np.ndarray, *, pad: bool = False) -> np.ndarray:
-    return each(lambda text: base64.urlsafe_b64encode(text).rstrip(b"" if pad else b"="), x)
+    return np.reshape(_to_base64(x, pad), x.shape)
 
 
 @runs("tf.DecodeBase64")
 def decode_base64(x: np.ndarray) -> np.ndarray:
-    def decode(text: bytes) -> bytes:
-        try:
-            if re.fullmatch(rb"[\w-]*={0,2}", text):
-                return base64.urlsafe_b64decode(text + b"==")
-        except binascii.Error:
-            pass
-        raise InputError(f"{text!r} is not web-safe base64")
+    if len(texts := _from_base64(x)) < x.size:
+        raise InputError(f"{x.flat[len(texts)]!r} is not web-safe base64")
+    return np.reshape(texts, x.shape)
 
-    return each(decode, x)
+
+def _unquoted(record: bytes, at: int, field: bytearray) -> int:
+    """Reads on from an opening quote, and gives the place after the closing one, or -1."""
+    while at < len(record):
+        if record[at] == _QUOTE:
+            at += 1
+            if at == len(record) or record[at] != _QUOTE:
+                return at
+        field.append(record[at])
+        at += 1
+    return -1
+
+
+@routine
+def _fields(records: np.ndarray, delimiter: int, has_quotes: int) -> tuple[list[bytes], list[int]]:
+    """The fields of all records, and the count of each. It ends before a malformed record."""
+    fields: list[bytes] = []
+    counts: list[int] = []
+    field: bytearray = bytearray()
+    for record in records:
+        before, at = len(fields), 0
+        while record and at <= len(record):
+            start = at
+            if has_quotes and at < len(record) and record[at] == _QUOTE:
+                field.clear()
+                at = _unquoted(record, at + 1, field)
+                fields.append(bytes(field))
+            else:
+                while at < len(record) and record[at] != delimiter:
+                    byte = record[at]
+                    if byte in (_RETURN, _NEWLINE) or (has_quotes and byte == _QUOTE):
+                        return fields, counts
+                    at += 1
+                fields.append(record[start:at])
+            if at < 0 or (at < len(record) and record[at] != delimiter):
+                return fields, counts
+            at += 1
+        counts.append(len(fields) - before)
+    return fields, counts
 
 
 @runs("tf.DecodeCSV")
@@ -90,80 +207,27 @@ def decode_csv(
     na_value: str = "",
     select_cols: Sequence[int] = (),
 ) -> list[np.ndarray]:
-    quoting: Any = csv.QUOTE_MINIMAL if use_quote_delim else csv.QUOTE_NONE
-    between = re.escape(as_bytes(field_delim))
-    one_field = rb'(?:(?:"[^"]*")+|[^"\r\n%s]*)' % between
-    well_formed = re.compile(b"%s(?:%s%s)*" % (one_field, between, one_field))
+    if len(delimiter := as_bytes(field_delim)) != 1:
+        raise InputError(f"the delimiter must be one byte, not {delimiter!r}")
+    fields, counts = _fields(records, delimiter[0], use_quote_delim)
+    if len(counts) < records.size:
+        raise InputError(f"{records.flat[len(counts)]!r} has a misplaced quote or a line break")
+    chosen = sorted(select_cols) or [*range(len(defaults))]
+    found = np.searchsorted(chosen, counts) if select_cols else counts
+    if (wrong := np.flatnonzero(found != len(defaults))).size:
+        record, count = records.flat[wrong[0]], found[wrong[0]]
+        raise InputError(f"{record!r} has {count} fields, not {len(defaults)}")
+    starts, absent = splits_of(counts)[:-1], np.array(as_bytes(na_value), ir.STRING)
 
-    def value(field: bytes, default: np.ndarray) -> Any:
-        if field and field != as_bytes(na_value):
-            return field if default.dtype == ir.STRING else _number(field, default.dtype)
-        if default.size != 1:
-            raise InputError("a field without a default is missing")
-        return default.item()
+    def column(texts: np.ndarray, default: np.ndarray) -> np.ndarray:
+        is_given = (lengths(texts) > 0) & (texts != absent if na_value else True)
+        values = np.empty(len(texts), default.dtype)
+        if not is_given.all():
+            if default.size != 1:
+                raise InputError("a field without a default is missing")
+            values[:] = default.ravel()
+        given = texts[is_given]
+        values[is_given] = given if default.dtype == ir.STRING else _numbers(given, default.dtype)
+        return values.reshape(records.shape)
 
-    def parse(record: bytes) -> list[Any]:
-        lines = [record.decode("latin-1")]
-        try:
-            [fields] = csv.reader(lines, delimiter=field_delim, quoting=quoting, strict=True)
-        except csv.Error as error:
-            raise InputError(f"{record!r} is not a CSV record: {error}") from None
-        if use_quote_delim and not well_formed.fullmatch(record):
-            raise InputError(f"{record!r} has a quote or a line break outside quotes")
-        chosen = [field for n, field in enumerate(fields) if not select_cols or n in select_cols]
-        if len(chosen) != len(defaults):
-            raise InputError(f"{record!r} has {len(chosen)} fields, not {len(defaults)}")
-        return [value(field.encode("latin-1"), default) for field, default in zip(chosen, defaults)]
-
-    rows = list(map(parse, records.flat))
-    return [
-        np.array([row[column] for row in rows], default.dtype).reshape(records.shape)
-        for column, default in enumerate(defaults)
-    ]
-
-
-def _wav_chunks(file: bytes) -> dict[bytes, bytes]:
-    if file[:4] != b"RIFF" or file[8:12] != b"WAVE":
-        raise InputError("the string is not a WAV file")
-    chunks: dict[bytes, bytes] = {}
-    position = 12
-    while position + 8 <= len(file) and b"data" not in chunks:
-        name, size = struct.unpack_from("<4sI", file, position)
-        chunks[name] = file[position + 8 : position + 8 + size]
-        if len(chunks[name]) < size:
-            raise InputError("the WAV file is cut short")
-        position += 8 + size + size % 2
-    if len(chunks.get(b"fmt ", b"")) < 16 or b"data" not in chunks:
-        raise InputError("the WAV file lacks its format or its samples")
-    return chunks
-
-
-@runs("tf.DecodeWav")
-def decode_wav(
-    contents: np.ndarray, *, desired_channels: int = -1, desired_samples: int = -1
-) -> list[np.ndarray]:
-    chunks = _wav_chunks(scalar(contents, "the WAV file"))
-    coding, channels, rate, _, _, bits = struct.unpack_from("<HHiIHH", chunks[b"fmt "])
-    if (coding, bits) != (_PCM, 16) or not channels:
-        raise InputError("the WAV file does not hold 16-bit PCM")
-    frames = len(chunks[b"data"]) // (2 * channels)
-    samples = np.frombuffer(chunks[b"data"], "<i2", frames * channels).reshape(frames, channels)
-    if desired_channels >= 0:
-        samples = samples[:, np.minimum(np.arange(desired_channels), channels - 1)]
-    if desired_samples >= 0:
-        samples = np.pad(samples, [(0, max(desired_samples - frames, 0)), (0, 0)])[:desired_samples]
-    return [samples / np.float32(_FULL_SCALE), np.array(rate, np.int32)]
-
-
-@runs("tf.EncodeWav")
-def encode_wav(audio: np.ndarray, sample_rate: np.ndarray) -> np.ndarray:
-    rate = scalar(sample_rate, "the sample rate")
-    if audio.ndim != 2 or not audio.shape[1] or rate <= 0:
-        raise InputError("a WAV file takes frames by channels, and a positive sample rate")
-    scaled = np.nan_to_num(audio).astype(np.float64) * _FULL_SCALE
-    rounded = np.trunc(scaled + np.copysign(0.5, scaled))
-    data = rounded.clip(-_FULL_SCALE, _FULL_SCALE - 1).astype("<i2").tobytes()
-    frame = 2 * audio.shape[1]
-    riff = struct.pack("<4sI4s", b"RIFF", 36 + len(data), b"WAVE")
-    layout = struct.pack("<4sIHHIIHH", b"fmt ", 16, _PCM, frame // 2, rate, rate * frame, frame, 16)
-    return np.array(riff + layout + struct.pack("<4sI", b"data", len(data)) + data, ir.STRING)
+    return [column(fields[starts + number], default) for number, default in zip(chosen, defaults)]

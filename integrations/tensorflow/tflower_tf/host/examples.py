@@ -2,59 +2,23 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
+import contextlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tflower_compiler import ir
 from tflower_runtime.errors import InputError
-from tflower_tf.host.registry import as_bytes, ragged, runs, sparse
+from tflower_tf.host import example_loops as loops
+from tflower_tf.host.registry import as_bytes, runs, sparse, splits_of
 
-_KINDS = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}
-
-
-@functools.cache
-def _message_class(name: str) -> Any:
-    """`Example` or `SequenceExample`, with the field numbers of TensorFlow's example.proto."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-
-    def add_list(name: str, **item: Any) -> None:
-        listed = file.message_type.add(name=name)
-        listed.field.add(name="items", number=1, label=field.LABEL_REPEATED, **item)
-
-    feature = file.message_type.add(name="Feature", oneof_decl=[{"name": "kind"}])
-    elements = (field.TYPE_BYTES, field.TYPE_FLOAT, field.TYPE_INT64)
-    for number, (kind, element) in enumerate(zip(_KINDS.values(), elements), start=1):
-        add_list(kind.title(), type=element)
-        feature.field.add(name=kind, number=number, type_name=kind.title(), oneof_index=0)
-    add_list("Steps", type_name="Feature")
-    for value in ("Feature", "Steps"):
-        entry = file.message_type.add(name=f"{value}Entry")
-        entry.field.add(name="key", number=1, type=field.TYPE_BYTES)
-        entry.field.add(name="value", number=2, type_name=value)
-        add_list(f"{value}Map", type_name=entry.name)
-    whole = file.message_type.add(name=name)
-    whole.field.add(name="features", number=1, type_name="FeatureMap")
-    if name == "SequenceExample":
-        whole.field.add(name="sequences", number=2, type_name="StepsMap")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
-
-
-def _values(feature: Any, key: bytes, dtype: np.dtype) -> list[Any] | None:
-    """The list that a feature holds, or None if the feature is absent or has no list."""
-    kind = feature and feature.WhichOneof("kind")
-    if kind not in (None, _KINDS[dtype.kind]):
-        raise InputError(f"the feature {key!r} is a {kind}, not a {_KINDS[dtype.kind]}")
-    return list(getattr(feature, kind).items) if kind else None
+_KINDS = {
+    "O": (loops.BYTES_LIST, "a bytes_list"),
+    "f": (loops.FLOAT_LIST, "a float_list"),
+    "i": (loops.INT64_LIST, "an int64_list"),
+}
 
 
 def _by_kind(groups: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
@@ -62,29 +26,54 @@ def _by_kind(groups: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
     return [array for arrays in zip(*groups) for array in arrays]
 
 
+def _padded(values: np.ndarray, counts: np.ndarray, filler: Any) -> np.ndarray:
+    """A row for each count, as long as the longest. Each value may be a row itself."""
+    longest = int(counts.max(initial=0))
+    rows = np.full((len(counts), longest, *values.shape[1:]), filler, values.dtype)
+    rows[np.arange(longest) < counts[:, np.newaxis]] = values
+    return rows
+
+
 class _Batch:
     """Examples, read by feature. A scalar gives results without a batch axis."""
 
-    def __init__(self, serialized: np.ndarray, name: str = "Example") -> None:
-        from google.protobuf import message
+    _NAME = "tf.Example"
 
+    def __init__(self, serialized: np.ndarray) -> None:
         if serialized.ndim > 1:
             raise InputError(f"examples must be a scalar or a vector, not of {serialized.shape}")
-        self._shape = serialized.shape
+        self._shape, self._texts = serialized.shape, serialized
+
+    @contextlib.contextmanager
+    def _parsing(self) -> Iterator[None]:
         try:
-            self._messages = list(map(_message_class(name).FromString, serialized.flat))
-        except message.DecodeError:
-            raise InputError(f"a string is not a serialized tf.{name}") from None
-        self._features = [
-            {entry.key: entry.value for entry in example.features.items}
-            for example in self._messages
-        ]
+            yield
+        except IndexError:
+            raise InputError(f"a string is not a serialized {self._NAME}") from None
 
-    def _column(self, key: bytes, dtype: np.dtype) -> list[list[Any] | None]:
-        return [_values(features.get(key), key, dtype) for features in self._features]
+    def _find(self, field: int, groups: Iterable[Iterable[bytes]]) -> dict[bytes, np.ndarray]:
+        """For each key, the span of its value in each example."""
+        keys = sorted({key for group in groups for key in group}, key=lambda key: (len(key), key))
+        spans = np.full((len(keys), self._texts.size, 3), loops.ABSENT, np.int64)
+        with self._parsing():
+            loops.find_features(self._texts, field, np.array(keys, ir.STRING), spans)
+        return dict(zip(keys, spans))
 
-    def rows(self, key: bytes, dtype: np.dtype) -> list[list[Any]]:
-        return [row or [] for row in self._column(key, dtype)]
+    def _column(self, spans: np.ndarray, key: bytes, dtype: np.dtype) -> list[np.ndarray]:
+        """The values of features, and the count of each: -1 if it is absent or has no list."""
+        kind, name = _KINDS[dtype.kind]
+        try:
+            with self._parsing():
+                *lists, counts = loops.read_features(spans, self._texts, kind)
+        except loops.WrongKind:
+            raise InputError(f"the feature {key!r} is not {name}") from None
+        values = lists[kind - loops.BYTES_LIST]
+        values = values.view(np.float32) if kind == loops.FLOAT_LIST else values
+        return [values.astype(dtype, copy=False), counts]
+
+    def _rows(self, spans: np.ndarray, key: bytes, dtype: np.dtype) -> list[np.ndarray]:
+        values, counts = self._column(spans, key, dtype)
+        return [values, np.maximum(counts, 0)]
 
     def _unbatched(self, indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> list[Any]:
         first = 0 if self._shape else 1
@@ -98,84 +87,96 @@ class _Batch:
         types: Sequence[ir.Type],
     ) -> list[np.ndarray]:
         """The sparse, the dense and the ragged features. `types` are those of the results."""
-        sparse_keys, dense_keys, ragged_keys = map(list, keys)
+        sparse_keys, dense_keys, ragged_keys = groups = [*map(list, keys)]
+        spans = self._find(loops.FEATURES, groups)
         results = _by_kind(
-            self._unbatched(*sparse(self.rows(key, values.dtype), values.dtype))
+            self._unbatched(*sparse(*self._rows(spans[key], key, values.dtype)))
             for key, values in zip(sparse_keys, types[len(sparse_keys) :])
         )
         results += [
-            self._padded(key, default, type_.shape[1:])
+            self._in_steps(spans[key], key, default, type_.shape[1:])
             if type_.shape[:1] == (ir.UNKNOWN,)
-            else self._fixed(key, default, type_.shape)
+            else self._fixed(spans[key], key, default, type_.shape)
             for key, default, type_ in zip(dense_keys, defaults, shapes)
         ]
         types = types[len(results) :]
         return results + _by_kind(
-            ragged(self.rows(key, values.dtype), values.dtype, splits.dtype)
+            self._ragged(spans[key], key, values.dtype, splits.dtype)
             for key, values, splits in zip(ragged_keys, types, types[len(ragged_keys) :])
         )
 
-    def _fixed(self, key: bytes, default: np.ndarray, shape: ir.Shape) -> np.ndarray:
-        rows = []
-        for row in self._column(key, default.dtype):
-            if row is None and not default.size:
-                raise InputError(f"the feature {key!r} is required, but an example lacks it")
-            rows.append(default.ravel().tolist() if row is None else row)
-            if len(rows[-1]) != math.prod(shape):
-                raise InputError(f"the feature {key!r} has {len(rows[-1])} values, not {shape}")
-        return np.array(rows, default.dtype).reshape(self._shape + shape)
+    def _ragged(
+        self, spans: np.ndarray, key: bytes, dtype: np.dtype, splits_dtype: np.dtype
+    ) -> list[np.ndarray]:
+        values, counts = self._rows(spans, key, dtype)
+        return [values, splits_of(counts, splits_dtype)]
 
-    def _padded(self, key: bytes, filler: np.ndarray, step_shape: ir.Shape) -> np.ndarray:
-        rows, step = self.rows(key, filler.dtype), math.prod(step_shape)
-        if any(len(row) % step for row in rows):
+    def _fixed(
+        self, spans: np.ndarray, key: bytes, default: np.ndarray, shape: ir.Shape
+    ) -> np.ndarray:
+        (values, counts), size = self._column(spans, key, default.dtype), math.prod(shape)
+        if (counts == size).all():
+            return values.reshape(self._shape + shape)
+        is_given = counts != loops.ABSENT
+        if not default.size and not is_given.all():
+            raise InputError(f"the feature {key!r} is required, but an example lacks it")
+        counts[~is_given] = default.size
+        if (wrong := counts[counts != size]).size:
+            raise InputError(f"the feature {key!r} has {wrong[0]} values, not {shape}")
+        rows = np.tile(default.ravel(), (len(counts), 1))
+        rows[is_given] = values.reshape(-1, size)
+        return rows.reshape(self._shape + shape)
+
+    def _in_steps(
+        self, spans: np.ndarray, key: bytes, filler: np.ndarray, step_shape: ir.Shape
+    ) -> np.ndarray:
+        (values, counts), step = self._rows(spans, key, filler.dtype), math.prod(step_shape)
+        if not step or (counts % step).any():
             raise InputError(f"the feature {key!r} does not divide into steps of {step_shape}")
-        longest = max(map(len, rows), default=0)
-        padded = [row + [filler.item()] * (longest - len(row)) for row in rows]
-        return np.array(padded, filler.dtype).reshape(*self._shape, longest // step, *step_shape)
+        rows = _padded(values, counts, filler.reshape(()))
+        return rows.reshape(*self._shape, rows.shape[1] // step, *step_shape)
 
 
 class _Sequences(_Batch):
     """Sequence examples. Their context is read as the features of examples are."""
 
-    def __init__(self, serialized: np.ndarray) -> None:
-        super().__init__(serialized, "SequenceExample")
-        self._sequences = [
-            {entry.key: entry.value.items for entry in example.sequences.items}
-            for example in self._messages
-        ]
+    _NAME = "tf.SequenceExample"
 
-    def _steps(self, key: bytes, dtype: np.dtype) -> list[list[list[Any]]]:
-        return [
-            [_values(step, key, dtype) or [] for step in sequences.get(key, ())]
-            for sequences in self._sequences
-        ]
+    def __init__(self, serialized: np.ndarray, keys: Iterable[Iterable[bytes]]) -> None:
+        """`keys` are those of the feature lists."""
+        super().__init__(serialized)
+        self._lists = self._find(loops.FEATURE_LISTS, keys)
+
+    def _steps(self, key: bytes, dtype: np.dtype) -> list[np.ndarray]:
+        """The values, the count of each step, and the number of steps of each example."""
+        with self._parsing():
+            steps, lengths = loops.find_steps(self._lists[key], self._texts)
+        return [*self._rows(steps, key, dtype), lengths]
 
     def sparse_steps(self, key: bytes, dtype: np.dtype) -> list[np.ndarray]:
-        examples = self._steps(key, dtype)
-        places = [(row, step) for row, steps in enumerate(examples) for step in range(len(steps))]
-        indices, values, (_, widest) = sparse(list(itertools.chain(*examples)), dtype)
-        indices = np.c_[np.array(places, np.int64).reshape(-1, 2)[indices[:, 0]], indices[:, 1]]
-        shape = [len(examples), max(map(len, examples), default=0), widest]
-        return self._unbatched(indices, values, np.array(shape, np.int64))
+        values, counts, lengths = self._steps(key, dtype)
+        inner, _, (_, widest) = sparse(values, counts)
+        outer, _, shape = sparse(counts, lengths)
+        indices = np.c_[outer[inner[:, 0]], inner[:, 1]]
+        return self._unbatched(indices, values, np.append(shape, widest))
 
     def dense_steps(
         self, key: bytes, may_lack: bool, shape: ir.Shape, dtype: np.dtype
     ) -> list[np.ndarray]:
         """The steps, padded with zeros, and their numbers."""
-        if not may_lack and any(key not in sequences for sequences in self._sequences):
+        if not may_lack and (self._lists[key] == loops.ABSENT).any():
             raise InputError(f"the feature list {key!r} is required, but an example lacks it")
-        examples, size = self._steps(key, dtype), math.prod(shape)
-        if any(len(step) != size for steps in examples for step in steps):
+        values, counts, lengths = self._steps(key, dtype)
+        if (counts != math.prod(shape)).any():
             raise InputError(f"a step of the feature list {key!r} does not fill the shape {shape}")
-        lengths = np.array(list(map(len, examples)), np.int64)
-        longest, blank = int(lengths.max(initial=0)), [b"" if dtype == ir.STRING else 0] * size
-        padded = np.array([steps + [blank] * (longest - len(steps)) for steps in examples], dtype)
-        return [padded.reshape(*self._shape, longest, *shape), lengths.reshape(self._shape)]
+        rows = _padded(
+            values.reshape(len(counts), *shape), lengths, b"" if dtype == ir.STRING else 0
+        )
+        return [rows.reshape(self._shape + rows.shape[1:]), lengths.reshape(self._shape)]
 
     def ragged_steps(self, key: bytes, dtype: np.dtype, splits_dtype: np.dtype) -> list[np.ndarray]:
-        examples = self._steps(key, dtype)
-        values, inner = ragged(list(itertools.chain(*examples)), dtype, splits_dtype)
-        return [values, np.cumsum([0, *map(len, examples)], dtype=splits_dtype), inner]
+        values, counts, lengths = self._steps(key, dtype)
+        return [values, splits_of(lengths, splits_dtype), splits_of(counts, splits_dtype)]
 
 
 @runs("tf.ParseExample")
@@ -225,7 +226,8 @@ def parse_sequences(
     feature_list_dense_shapes: Sequence[ir.Type] = (),
     op: ir.Op,
 ) -> list[Any]:
-    batch, (sparse_keys, dense_keys, ragged_keys, may_lack) = _Sequences(serialized), rest[3:7]
+    sparse_keys, dense_keys, ragged_keys, may_lack = rest[3:7]
+    batch = _Sequences(serialized, rest[3:6])
     results = batch.read(rest[:3], rest[7:], context_dense_shapes, op.types)
 
     def dtypes(skipped: int) -> list[np.dtype]:

@@ -53,6 +53,11 @@ def as_string(
         word = f"{sign}{abs(number)}"
         return word.ljust(width) if fill == "-" else word.rjust(width)
 
+    if x.dtype.kind != "c" and np.isfinite(x).all():
+        texts = (
+            f"{layout}{conversion}\n".encode() * x.size % tuple(x.ravel().tolist())
+        ).splitlines()
+        return np.fromiter(texts, ir.STRING, x.size).reshape(x.shape)
     return each(lambda number: text(number).encode(), x)
 
 

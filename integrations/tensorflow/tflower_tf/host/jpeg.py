@@ -19,7 +19,7 @@ _BLOCK = 8
 """The side of a JPEG block, in pixels."""
 _ADOBE_RGB = 0
 """The transform in Adobe's marker that says that the file holds RGB, and no chroma."""
-_CHROMA_TO_RGB = np.array([[0, -22554, 116130], [91881, -46802, 0]], np.int32)
+_CHROMA_TO_RGB = ((0, 91881), (-22554, -46802), (116130, 0))
 """The matrix of the JFIF standard, for the blue and the red difference, with 16 fraction bits."""
 
 
@@ -77,7 +77,7 @@ def _with_smooth_colours(pixels: np.ndarray, layers: list[Any], ratio: int) -> n
     """RGB for YCbCr. Each of `layers` has a component's name, then its samples across and down."""
     rates = np.array([layer[1:3] for layer in layers])
     planes = []
-    for plane, steps in zip(np.moveaxis(pixels, 2, 0).astype(np.int32), rates.max(0) // rates):
+    for plane, steps in zip(np.moveaxis(pixels, 2, 0), rates.max(0) // rates):
         # Where it shrinks an image, libjpeg shrinks a coarse component less.
         across, down = steps // np.gcd.reduce([*steps, ratio])
         coarse = plane[::down, ::across]
@@ -85,18 +85,27 @@ def _with_smooth_colours(pixels: np.ndarray, layers: list[Any], ratio: int) -> n
         smooth = _interpolated(coarse, across == 2, down == 2) if is_smoothed else plane
         planes.append(smooth[: plane.shape[0], : plane.shape[1]])
     luma, *chroma = planes
-    differences = (np.stack(chroma, -1) - 128) @ _CHROMA_TO_RGB + (1 << 15) >> 16
-    return (luma[..., np.newaxis] + differences).clip(0, 255).astype(np.uint8)
+    blue, red = (np.subtract(plane, 128, dtype=np.int32) for plane in chroma)
+    rounded = np.left_shift(luma, 16, dtype=np.int32) + (1 << 15)
+    colours = np.empty(pixels.shape, np.uint8)
+    for channel, factors in enumerate(_CHROMA_TO_RGB):
+        total = sum(
+            (plane * factor for plane, factor in zip((blue, red), factors) if factor), rounded
+        )
+        colours[..., channel] = (total >> 16).clip(0, 255)
+    return colours
 
 
-def _doubled(rows: np.ndarray, biases: tuple[int, int]) -> np.ndarray:
-    """Two rows for each: three parts of it, one part of the nearer neighbour, and a bias."""
-    padded = np.pad(rows, [(1, 1), (0, 0)], "edge")
-    halves = [3 * rows + other + bias for other, bias in zip((padded[:-2], padded[2:]), biases)]
-    return np.stack(halves, 1).reshape(-1, rows.shape[1])
+def _doubled(plane: np.ndarray, axis: int, biases: tuple[int, int]) -> np.ndarray:
+    """Two lines for each: three parts of it, one part of the nearer neighbour, and a bias."""
+    lines = np.arange(plane.shape[axis])
+    neighbours = (plane.take(lines + step, axis, mode="clip") for step in (-1, 1))
+    halves = [3 * plane + other + bias for other, bias in zip(neighbours, biases)]
+    return np.stack(halves, axis + 1).reshape(len(plane) * (2 - axis), -1)
 
 
 def _interpolated(plane: np.ndarray, is_across: bool, is_down: bool) -> np.ndarray:
+    plane = plane.astype(np.int16)
     if is_across and is_down:
-        return _doubled(_doubled(plane, (0, 0)).T, (8, 7)).T >> 4
-    return (_doubled(plane, (1, 2)) if is_down else _doubled(plane.T, (1, 2)).T) >> 2
+        return _doubled(_doubled(plane, 0, (0, 0)), 1, (8, 7)) >> 4
+    return _doubled(plane, int(is_across), (1, 2)) >> 2

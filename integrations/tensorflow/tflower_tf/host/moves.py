@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -33,30 +32,29 @@ HOST.matches.update(f"tf.{name}" for name in _MATCHES.split())
 runs = functools.partial(HOST.runs, when=has_strings)
 
 
-@contextlib.contextmanager
-def _fitting() -> Iterator[None]:
+class _Fitting(contextlib.AbstractContextManager[None]):
     """NumPy refuses the shapes, axes and indices that TensorFlow does."""
-    try:
-        yield
-    except (ValueError, IndexError) as error:
-        raise InputError(str(error)) from None
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ValueError | IndexError):
+            raise InputError(str(error)) from None
 
 
 @runs("tf.ExpandDims")
 def expand_dims(x: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    with _fitting():
+    with _Fitting():
         return np.expand_dims(x, scalar(axis, "the axis"))
 
 
 @runs("tf.Pack")
 def pack(*parts: np.ndarray, axis: int = 0) -> np.ndarray:
-    with _fitting():
+    with _Fitting():
         return np.stack(parts, axis)
 
 
 @runs("tf.ConcatV2")
 def concat(parts: list[np.ndarray], axis: np.ndarray) -> np.ndarray:
-    with _fitting():
+    with _Fitting():
         joined: np.ndarray = np.concatenate(parts, scalar(axis, "the axis"))
     return joined
 
@@ -81,7 +79,7 @@ def strided_slice(
             return begin
         return slice(None if bit & begin_mask else begin, None if bit & end_mask else end, step)
 
-    with _fitting():
+    with _Fitting():
         bounds = zip(*(vector.ravel().tolist() for vector in (begins, ends, steps)), strict=True)
         subscript = [part(1 << position, *bound) for position, bound in enumerate(bounds)]
         # With an ellipsis, one element is an array too.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,22 +11,23 @@ from numpy.typing import DTypeLike
 from tflower_compiler import ir
 from tflower_compiler.host import Host
 from tflower_runtime.errors import InputError
+from tflower_runtime.routines import routine
 
 HOST = Host()
 runs = HOST.runs
 
 
-def each(
-    function: Callable[..., Any], *arrays: np.ndarray, dtype: DTypeLike = ir.STRING
-) -> np.ndarray:
-    """Applies `function` to the elements of `arrays`, which broadcast, as Python values."""
+def broadcast(*arrays: np.ndarray) -> Sequence[np.ndarray]:
     try:
-        spread = np.broadcast_arrays(*arrays)
+        return np.broadcast_arrays(*arrays)
     except ValueError:
         shapes = " and ".join(str(array.shape) for array in arrays)
         raise InputError(f"the shapes {shapes} do not broadcast") from None
-    results = list(map(function, *(array.ravel().tolist() for array in spread)))
-    return np.array(results, dtype).reshape(spread[0].shape)
+
+
+def each(function: Callable[..., Any], x: np.ndarray, dtype: DTypeLike = ir.STRING) -> np.ndarray:
+    """Applies `function` to the elements of `x`, as Python values."""
+    return np.fromiter(map(function, x.ravel().tolist()), dtype, x.size).reshape(x.shape)
 
 
 def scalar(array: np.ndarray, what: str) -> Any:
@@ -40,27 +40,36 @@ def as_bytes(attribute: str | bytes) -> bytes:
     return attribute if isinstance(attribute, bytes) else attribute.encode(errors="surrogateescape")
 
 
-def ragged(
-    rows: Sequence[Sequence[Any]], dtype: DTypeLike, splits_dtype: DTypeLike = np.int64
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values of all rows in one array, and the positions where it splits into them."""
-    splits = np.array([0, *itertools.accumulate(map(len, rows))], splits_dtype)
-    return np.fromiter(itertools.chain.from_iterable(rows), dtype, splits[-1]), splits
+def splits_of(counts: np.ndarray, dtype: DTypeLike = np.int64) -> np.ndarray:
+    """The positions where values split into rows of so many."""
+    splits = np.zeros(len(counts) + 1, dtype)
+    np.cumsum(counts, out=splits[1:])
+    return splits
 
 
-def sparse(rows: Sequence[Sequence[Any]], dtype: DTypeLike) -> list[np.ndarray]:
-    """The indices, values and dense shape of a sparse matrix whose rows start at the left."""
-    values, splits = ragged(rows, dtype)
-    lengths = np.diff(splits)
-    row = np.repeat(np.arange(len(rows)), lengths)
-    indices = np.stack([row, np.arange(len(values)) - splits[row]], axis=1)
-    return [indices, values, np.array([len(rows), lengths.max(initial=0)], np.int64)]
-
-
-def rows_of(values: np.ndarray, splits: np.ndarray) -> list[list[Any]]:
-    """The inverse of `ragged`."""
-    bounds = splits.ravel().tolist()
-    if bounds[:1] != [0] or bounds[-1] != values.size or bounds != sorted(bounds):
+def checked_splits(values: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    bounds = splits.ravel()
+    if (
+        not bounds.size
+        or bounds[0]
+        or bounds[-1] != values.size
+        or (bounds[1:] < bounds[:-1]).any()
+    ):
         raise InputError(f"the row splits must rise from 0 to {values.size}")
-    flat = values.ravel().tolist()
-    return [flat[start:end] for start, end in itertools.pairwise(bounds)]
+    return bounds
+
+
+@routine
+def _places(counts: np.ndarray) -> list[int]:
+    places: list[int] = []
+    for row in range(len(counts)):
+        for column in range(counts[row]):
+            places.append(row)
+            places.append(column)
+    return places
+
+
+def sparse(values: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    """The indices, values and dense shape of a sparse matrix whose rows start at the left."""
+    shape = np.array([len(counts), counts.max(initial=0)], np.int64)
+    return [_places(counts).reshape(-1, 2), values, shape]

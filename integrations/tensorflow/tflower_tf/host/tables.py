@@ -14,6 +14,7 @@ from tflower_compiler.host import Resident
 from tflower_runtime.errors import InputError
 from tflower_runtime.executable import State
 from tflower_runtime.versioned import VersionedDict
+from tflower_tf.host.key_index import KeyIndex
 from tflower_tf.host.registry import runs
 
 
@@ -43,6 +44,12 @@ class Table(Resident):
             raise InputError(f"values of shape {values.shape} do not fit keys of {keys.shape}")
         rows = values.reshape(keys.size, *self.value_shape)
         return dict(zip(keys.ravel().tolist(), rows.tolist()))
+
+    @functools.cached_property
+    def index(self) -> KeyIndex | None:
+        """Finds keys for as long as no call has written the table."""
+        fits = self.keys.ndim == 1 and 0 < len(self.keys) == len(self.values)
+        return KeyIndex(self.keys) if fits and self.keys.dtype.kind in "iO" else None
 
     @functools.cached_property
     def _initial(self) -> VersionedDict:
@@ -109,6 +116,10 @@ def find(table: Table, keys: np.ndarray, default: np.ndarray, *, state: State) -
     shape = keys.shape + table.value_shape
     if default.shape not in ((), table.value_shape, shape):
         raise InputError(f"a default of shape {default.shape} does not fit values of {shape}")
+    if table.name not in state and table.index:
+        places = table.index.find(keys).reshape(keys.shape)
+        is_found = (places >= 0).reshape(keys.shape + (1,) * len(table.value_shape))
+        return np.where(is_found, table.values[places, ...], default)
     found = table.read(state).find(keys.ravel().tolist())
     is_found = np.array([value is not None for value in found], bool).reshape(keys.shape)
     result = np.broadcast_to(default, shape).copy()
@@ -133,6 +144,8 @@ def remove(table: Table, keys: np.ndarray, *, state: State) -> None:
 
 @runs(*_both_versions("LookupTableSize"), only_reads_state=True)
 def size(table: Table, *, state: State) -> np.ndarray:
+    if table.name not in state and table.index:
+        return np.array(table.index.size, np.int64)
     return np.array(len(table.read(state)), np.int64)
 
 
