@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tflower
+from tflower._loading import model_cache
 from tflower._staging import custom_ops
 from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu import passes
@@ -144,6 +145,17 @@ def test_a_first_compile_imports_and_visits_little(tmp_path):
         assert sys.version_info >= (3, 12) or (max(visited) < 30_000 and not gc.get_freeze_count())
     """
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.tflite"], check=True)
+
+
+def test_a_large_model_is_hashed_and_written_meanwhile(generated, monkeypatch, tmp_path):
+    monkeypatch.setattr(model_cache, "_SMALLEST_LARGE", 1000)
+    for factor, count in [(2, 1), (2, 1), (3, 2)]:
+        module = tflower.compile(
+            scaler(np.full(2000, factor, np.float32)), input_shapes=[[1, 2000]]
+        )
+        assert (module(np.ones((1, 2000))).sum(), len(generated)) == (2000 * factor, count)
+    with pytest.raises(tflower.InvalidModelError):
+        tflower.compile(scaler(np.arange(2000, dtype=np.float32))[:-3000])
 
 
 def test_new_shapes_hit_and_one_changed_weight_misses(generated):

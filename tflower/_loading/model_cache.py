@@ -7,7 +7,9 @@ which it had to hash, and reads its IR from those if that is ever needed.
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -25,8 +27,8 @@ from tflower_runtime.thread_pool import check_threads
 from tflower_tflite.format.storage import Held, Span, spans_of
 
 _PACKAGES = ("tflower", "tflower_tflite", "tflower_tf", "tflower_compiler", "tflower_runtime")
-_SMALLEST_WRITTEN_MEANWHILE = 32 << 20
-"""The first call does not wait for the entry of a model of so many bytes.
+_SMALLEST_LARGE = 32 << 20
+"""A model of so many bytes may be hashed beside the imports, and is written beside the calls.
 
 A judgement: a smaller one takes some milliseconds, and is then there for any process.
 """
@@ -44,8 +46,15 @@ def cached_module(
         return build_module(source, "cpu", threads, input_shapes)
     check_threads(threads)
     with source.named_in_errors():
-        source = replace(source, value=Held.of(source.value))
-        key = _key(source, input_shapes)
+        size = _size(source)
+        if (is_large := size >= _SMALLEST_LARGE) and _is_first_of_size(cache, size):
+            # Copying and hashing it take as long as importing the compiler, which it will need.
+            with ThreadPoolExecutor(1) as pool:
+                hashing = pool.submit(_keyed, source, input_shapes)
+                importlib.import_module("tflower._loading.building")
+            source, key = hashing.result()
+        else:
+            source, key = _keyed(source, input_shapes)
         record = cache.get(key)
     if record:
         record |= {"name": source.name, "modules": [Document(functools.partial(_ir_of, source))]}
@@ -59,13 +68,24 @@ def cached_module(
     backend.cache, backend.caches_programs = cache, False
     instance = instance_of(compile_ahead(source, backend, input_shapes), threads)
     backend.caches_programs = True
-    put = cache.put_meanwhile if _size(source) >= _SMALLEST_WRITTEN_MEANWHILE else cache.put
+    put = cache.put_meanwhile if is_large else cache.put
     put(key, replace(instance.snapshot(), modules=[]).to_record())
     return Module(instance)
 
 
 def _size(source: Source) -> int:
-    return sum(span.size for span in spans_of(source.value))
+    """Holding a file that cannot be read will tell why."""
+    try:
+        return sum(span.size for span in spans_of(source.value))
+    except OSError:
+        return 0
+
+
+def _is_first_of_size(cache: Cache, size: int) -> bool:
+    mark = key_of("size of a model", size, source_digest(*_PACKAGES))
+    if is_first := not cache.get(mark):
+        cache.put(mark, True)
+    return is_first
 
 
 def _ir_of(source: Source) -> Record:
@@ -77,10 +97,12 @@ def _ir_of(source: Source) -> Record:
         return portable.module_record(module)
 
 
-def _key(source: Source, input_shapes: InputShapes | None) -> str:
-    held: Held = source.value
+def _keyed(source: Source, input_shapes: InputShapes | None) -> tuple[Source, str]:
+    """`source` with its bytes held, and their key."""
+    held = Held.of(source.value)
     digest = functools.cache(lambda span: content_digest(np.frombuffer(span.read(), np.uint8)))
     weights = {name: digest(one) for name, one in held.weights.items() if isinstance(one, Span)}
     options = [dict(source.options), repr(input_shapes)]
     versions = host_description(), source_digest(*_PACKAGES)
-    return key_of("model", digest(held.model), weights, options, *versions)
+    key = key_of("model", digest(held.model), weights, options, *versions)
+    return replace(source, value=held), key
