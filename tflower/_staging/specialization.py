@@ -87,10 +87,8 @@ def _constants(root: ir.Function | ir.Module) -> dict[int, np.ndarray]:
 
 
 def _constant_bytes(function: ir.Function, apart_from: ir.Module | None = None) -> int:
-    """A view, such as a reshape, of a constant of `apart_from` takes no memory of its own."""
-    owner = ir.weights.owner_of
-    shared = {id(owner(x)) for x in _constants(apart_from).values()} if apart_from else set()
-    return sum(x.nbytes for x in _constants(function).values() if id(owner(x)) not in shared)
+    shared = {} if apart_from is None else _constants(apart_from)
+    return sum(array.nbytes for key, array in _constants(function).items() if key not in shared)
 
 
 def _weights(function: ir.Function, executable: Executable) -> Weights:

@@ -142,16 +142,11 @@ def is_weight(array: np.ndarray | None) -> TypeGuard[np.ndarray]:
     return all(stride or size == 1 for size, stride in zip(array.shape, array.strides))
 
 
-def owner_of(array: np.ndarray) -> np.ndarray:
-    """The array that `array` is a view of, or else itself."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
-
-
 def name_of(array: np.ndarray) -> str:
     """A hash of the bytes of `array`, which must never change. Memory is hashed only once."""
-    owner = owner_of(array)
+    owner = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
     # Several threads may hash parts of one array.
     fresh: dict[Hashable, str] = {}
     if _names.setdefault(id(owner), fresh) is fresh:
