@@ -153,3 +153,17 @@ def test_chains_of_ops_on_one_value(target):
     results = [swish, model.op("HARD_SWISH", [part], Spec(np.int8, 0.03, -100))]
     results += [model.op("TRANSPOSE", [model.op("TANH", [y], Spec(np.int8, 1 / 128, 0)), [1, 0]])]
     assert "mul_high" not in check(model, results, target)
+
+
+@pytest.mark.parametrize("scale", [0.0625, 0.05173, 0.9], ids=["ties", "usual", "small"])
+def test_every_step_of_a_dense_layer(scale):
+    """A row's sums are its bias plus each byte, so together they pass every step."""
+    model = ModelWriter()
+    x = model.feed(np.arange(-128, 128, dtype=np.int8)[:, None], scale=0.5)
+    weights = model.constant(np.ones([1024, 1], np.int8), scale=2.0**-9)
+    bias = model.constant(np.arange(-512, 512, dtype=np.int32) * 256, scale=2.0**-10)
+    results = [
+        model.op("FULLY_CONNECTED", [x, weights, bias], Spec(np.int8, scale, zero_point))
+        for zero_point in (-128, 17)
+    ]
+    check(model, results, "vnni")

@@ -77,7 +77,9 @@ def _scaled_erfc(nearness: float) -> float:
 @hlo.widened
 def erfc(x: Value) -> Value:
     nearness = _ERFC_KNEE / (abs(x) + _ERFC_KNEE)
-    tail = _fitted(_scaled_erfc, nearness, 0, 1) * nearness * hlo.exponential(-(x * x))
+    # From 10.2 on a float32 result rounds to 0, whatever the polynomial gives.
+    least = _ERFC_KNEE / (10.2 + _ERFC_KNEE) if x.dtype == np.float32 else 0
+    tail = _fitted(_scaled_erfc, nearness, least, 1) * nearness * hlo.exponential(-(x * x))
     return hlo.select(x < 0, 2 - tail, tail)
 
 

@@ -20,6 +20,8 @@ _Wide = TypeVar("_Wide", Expr, hlo.Value)
 
 Scaler = Callable[[Expr, Expr], Expr]
 """Takes a value and its channel, and gives the result before it saturates."""
+_LONGEST_SHIFT = 21
+"""A byte shifted so far stays well within 32 bits."""
 
 
 def _channelwise(values: np.ndarray, dtype: DTypeLike = np.int32) -> Callable[[Expr], Expr]:
@@ -112,6 +114,38 @@ def rescale(
     return _map_channels(x, multiplier.size, element)
 
 
+def _one_product(scales: np.ndarray, zero_point: int, result: expr.Scalar) -> Scaler | None:
+    """Multiplies an i32 by one word, if some addend then puts every step where float64 has it."""
+    mantissa, exponent = np.frexp(scales)
+    if exponent.max() > -2 or exponent.min() < -_LONGEST_SHIFT or mantissa.min() <= 0:
+        return None
+    steps = np.arange(result.low + 1, result.high + 1)[:, None]
+    halves = steps - zero_point - 0.5
+    firsts = np.rint(halves / scales).astype(np.int64)
+    firsts += np.where(halves > 0, firsts * scales < halves, firsts * scales <= halves)
+    # Where the word below the scale has no such addend, the one above mostly does.
+    factors = np.minimum(mantissa * 2.0**31, expr.I32.high - 2).astype(np.int64)
+    for _ in range(2):
+        gaps = (steps << (31 - exponent)) - firsts * factors
+        addends = gaps.max(axis=0)
+        misses = addends >= gaps.min(axis=0) + factors
+        if not misses.any():
+            break
+        factors += misses
+    else:
+        return None
+    # One bit goes before the offset is added, so that no sum overflows. It moves no step.
+    offsets, rest = np.divmod(addends, 2**31)
+    parts = factors, rest, offsets & 1, offsets >> 1, -exponent - 1
+    factor, nudge, odd, offset, shift = map(_channelwise, parts)
+
+    def scaled(value: Expr, channel: Expr) -> Expr:
+        high = expr.apply("mul_high", value, factor(channel), nudge(channel))
+        return ((high + odd(channel) >> 1) + offset(channel)) >> shift(channel)
+
+    return scaled
+
+
 def _short_product(scales: np.ndarray, largest: int) -> Scaler | None:
     """Multiplies an i32 by two words, if that rounds as float64 does up to `largest`.
 
@@ -172,9 +206,12 @@ def _long_product(scales: np.ndarray) -> Scaler:
 
 @TO_CORE.lowers(tosa.SCALE)
 def scale(x: Tensor, *, scales: np.ndarray, zero_point: int, op: ir.Op) -> Tensor:
-    """Both products take a magnitude, and give the whole part of twice its scaled value."""
+    """The longer products take a magnitude, and give the whole part of twice its scaled value."""
     result = Tensor(op.results[0]).scalar
-    short = _short_product(scales, 256) if x.scalar is expr.I32 and result.size == 1 else None
+    is_narrow = x.scalar is expr.I32 and result.size == 1
+    if is_narrow and (one := _one_product(scales, zero_point, result)):
+        return _map_channels(x, scales.size, lambda *at: saturate(one(*at), result))
+    short = _short_product(scales, 256) if is_narrow else None
     twice = short or _long_product(scales)
 
     def element(value: Expr, channel: Expr) -> Expr:
