@@ -6,7 +6,10 @@ arrays that belong to the caller: one, or a sequence in the order of the .tflite
 
 from __future__ import annotations
 
+import ctypes
 import os
+import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,7 +34,6 @@ class Engine(NamedTuple):
     file: Callable[[str, bool], Path]
     """Given a model's name and `Setting.avx2`, converts the model if that is still to do."""
     load: Callable[[Path, Setting], Call]
-    can_keep_to_avx2: bool = True
 
 
 def set_environment(setting: Setting) -> None:
@@ -45,7 +47,16 @@ def set_environment(setting: Setting) -> None:
         TFLOWER_CACHE="off",
     )
     if setting.avx2:
-        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+        _keep_to_avx2()
+
+
+def _keep_to_avx2() -> None:
+    source = Path(__file__).with_name("only_avx2.c")
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"{folder}/only_avx2.so"
+        subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
+        if ctypes.CDLL(library).only_avx2():
+            raise OSError("--avx2 needs a processor and a kernel that can trap CPUID (cpuid_fault)")
 
 
 def target(avx2: bool) -> Any:
@@ -165,12 +176,9 @@ ENGINES = {
     "LiteRT": Engine(
         lambda name, avx2: models.tflite_file(name),
         lambda path, setting: litert(path, setting.threads),
-        can_keep_to_avx2=False,
     ),
     "OpenVINO": Engine(lambda name, avx2: conversions.openvino_file(name), _openvino),
-    "ONNXRuntime": Engine(
-        lambda name, avx2: conversions.onnx_file(name), _onnx_runtime, can_keep_to_avx2=False
-    ),
+    "ONNXRuntime": Engine(lambda name, avx2: conversions.onnx_file(name), _onnx_runtime),
     "IREE": Engine(lambda name, avx2: conversions.iree_binary(name, target(avx2).cpu), _iree),
     "TensorFlow": Engine(lambda name, avx2: conversions.frozen_graph(name), _tensorflow),
 }

@@ -46,7 +46,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--sections", nargs="+", choices=_SECTIONS, help="by default, all that have such models")
     add("--engines", nargs="+", choices=ENGINES, help="these beside tflower, in every section")
     add("--threads", nargs="+", type=int, default=[1, 2])
-    add("--avx2", action="store_true", help="hold every engine that can be held to AVX2")
+    add("--avx2", action="store_true", help="hold every engine to AVX2; needs a C compiler")
     add("--prepare", action="store_true", help="convert the models, and stop")
     add("--json", type=Path, help="also write the results to this file")
     add("--chart", type=Path, nargs="+", default=[], help="draw the first section: .svg or .png")

@@ -29,11 +29,7 @@ def heading(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     paragraphs = [f"# {results.processor}", f"{versions}."]
     if results.avx2:
-        free = " and ".join(name for name, engine in ENGINES.items() if not engine.can_keep_to_avx2)
-        paragraphs.append(
-            f"Held to AVX2, except {free}, which have no such switch."
-            " Where one of them is the best peer, the speed-up understates tflower's."
-        )
+        paragraphs.append("Every engine is held to AVX2.")
     return "\n\n".join(paragraphs)
 
 
