@@ -32,7 +32,7 @@ from tflower_compiler.cpu.tiles import plan_of, product_of
 from tflower_compiler.cpu.weights import WeightStore
 from tflower_compiler.profiling.timing import Dispatch, TimingBackend
 
-_ROUNDS = 16
+_ROUNDS = 12
 _TURN_SECONDS = 0.01
 _QUIET = 0.25
 """The quantile of the rounds that counts. A busy neighbour only ever adds time."""

@@ -22,6 +22,8 @@ _CACHE_WAY_BYTES = 4096
 """The size of one of those ways."""
 _ACCUMULATE_LATENCY = 4
 """The cycles of a fused multiply-add on Skylake, Ice Lake and Zen 3."""
+_MOST_OVERLAPPED_VECTORS = 16
+"""A Zen 5 starts on the next tile during the tail of so many sums, but not of 28."""
 _WORD_BYTES = 4
 """What a step reads for each row and each column: a float, or a word of small integers."""
 
@@ -65,13 +67,16 @@ class Costs(NamedTuple):
     result: float = 2
     """For each vector of a tile."""
     crowded_result: float = 8
-    """More for each beyond half of the registers. So long a tail does not overlap the next tile."""
+    """More for each beyond `_MOST_OVERLAPPED_VECTORS`."""
     straddling_row: float = 4
     tile: float = 5
     last_panel: float = 0.1
     """The share that a narrower panel at the end costs more."""
     cold_line: float = 32
-    """For 64 bytes of weights that no prefetch has asked for."""
+    """For 64 bytes of weights that no prefetch has asked for, if the rows are the outer loop.
+
+    One thread alone fits 128. Two gain from that order, which keeps each row on one core.
+    """
     distant_line: float = 2
     """For 64 bytes that are read again after they have left level 2."""
     scattered_line: float = 2
@@ -147,5 +152,5 @@ def _tile_cycles(
     if is_straddling and rows > _MOST_ADDRESS_REGISTERS:
         step += rows * costs.spilled_row
     each_row = vectors * costs.result + is_straddling * costs.straddling_row
-    crowding = max(rows * vectors - unit.registers // 2, 0) * costs.crowded_result
+    crowding = max(rows * vectors - _MOST_OVERLAPPED_VECTORS, 0) * costs.crowded_result
     return product.steps * step + rows * each_row + crowding + costs.tile

@@ -160,8 +160,9 @@ def _product(contraction: Contraction, rows: _Rows, unit: VectorUnit, group: int
     width, steps = _likely(contraction.column.extent), typical(points(contraction.depth))
     row_bytes, steps = rows.stride * 4 // group, -(-steps // group)
     # Windows overlap, so rows have no more bytes than lie between them.
-    left_bytes = rows.height * min(abs(row_bytes) or 4 * steps, 4 * steps)
-    result_bytes = rows.height * width * (1 if is_dot else 4)
+    height = typical(points(contraction.rows))
+    left_bytes = height * min(abs(row_bytes) or 4 * steps, 4 * steps)
+    result_bytes = height * typical(contraction.column.extent) * (1 if is_dot else 4)
     return Product(
         rows.height, rows.run, row_bytes, width, steps, 2 - is_fused, left_bytes, result_bytes
     )
