@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import itertools
 import os
 import pickle
 import signal
@@ -177,6 +178,26 @@ def test_an_interrupt_may_come_at_any_point_of_a_request(ledger):
         with pytest.raises(KeyboardInterrupt), alarm(signal.default_int_handler, step * 4e-5):
             ledger.double_in_stages(0)
         assert ledger.add(1) == 10 + step
+
+
+@only_with("cpu")
+def test_an_interrupt_at_any_point_of_a_call_leaves_other_threads_their_turn(ledger):
+    def interrupt(frame, event, argument):
+        # Python runs signal handlers as a function starts, and after a built-in one has returned.
+        if event in ("call", "c_return") and next(left, None) is None:
+            raise KeyboardInterrupt
+
+    for point in itertools.count():
+        left, other = iter(range(point)), threading.Thread(target=ledger.reset, daemon=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            ledger.double_in_stages(99)
+            sys.setprofile(None)
+            break
+        other.start()
+        other.join(60)
+        assert not other.is_alive()
+    assert point > 100
 
 
 @only_with(*BACKENDS)

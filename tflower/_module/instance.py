@@ -116,12 +116,13 @@ class Instance:
         self, run: _Run, values: Sequence[np.ndarray], routes: dict[str | None, _Route]
     ) -> list[np.ndarray] | None:
         """For code that may compile as it runs. None if the `routes` no longer hold."""
-        for attempt in range(_MOST_RESTARTS + 1):
-            with (
-                contextlib.suppress(Overtaken),
-                Turn(self._lock, self._contents, attempt == _MOST_RESTARTS),
-            ):
-                return run(values, self._state) if routes is self._routes else None
+
+        def attempt() -> list[np.ndarray] | None:
+            return run(values, self._state) if routes is self._routes else None
+
+        for number in range(_MOST_RESTARTS + 1):
+            with contextlib.suppress(Overtaken):
+                return Turn(self._lock, self._contents, number == _MOST_RESTARTS).run(attempt)
         return None
 
     def _contents(self) -> list[object]:

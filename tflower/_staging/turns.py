@@ -10,7 +10,10 @@ import contextlib
 import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
 
 _current: ContextVar[Turn | None] = ContextVar("turn", default=None)
 
@@ -25,30 +28,38 @@ class Turn:
     def __init__(
         self, lock: threading.RLock, contents: Callable[[], Sequence[object]], is_kept: bool
     ) -> None:
-        self._lock, self._contents, self.is_kept = lock, contents, is_kept
-        self.is_held = False
+        self._lock: Any = lock
+        self._contents, self.is_kept = contents, is_kept
 
-    def __enter__(self) -> None:
-        self._take()
-        self._token = _current.set(self)
+    @property
+    def is_held(self) -> bool:
+        return bool(self._lock._is_owned())
 
-    def __exit__(self, *failure: object) -> None:
-        _current.reset(self._token)
+    def run(self, attempt: Callable[[], _Result]) -> _Result:
+        """It is no context manager, since Ctrl-C inside one of those could leave the lock held."""
+        context = copy_context()
+        context.run(_current.set, self)
         if self.is_held:
-            self._lock.release()
-
-    def _take(self) -> None:
-        self.is_held = self._lock.acquire()
+            # This call is inside another, which cannot give up its turn.
+            self.is_kept = True
+            return context.run(attempt)
+        try:
+            self._lock.acquire()
+            return context.run(attempt)
+        finally:
+            # Python runs signal handlers after a call, so none may come before this one.
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:
+                pass
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
+        """An exception ends the call, which therefore does not wait for the lock again."""
         before = self._contents()
-        self.is_held = False
         self._lock.release()
-        try:
-            yield
-        finally:
-            self._take()
+        yield
+        self._lock.acquire()
         after = self._contents()
         if len(before) != len(after) or not all(map(operator.is_, before, after)):
             raise Overtaken
