@@ -70,10 +70,14 @@ def _apply(name: str, operands: Sequence[Value], attributes: Mapping[str, Any]) 
     function, rule = OPS[name]
     if name in ("conv1d", "conv2d", "conv2d_transpose", "depthwise"):
         shape = operands[1].array.shape
-        has_no_channels = name != "depthwise" and not operands[0].array.shape[-1]
-        if has_no_channels or 0 in (shape[:2] + shape[3:] if name == "depthwise" else shape):
-            # TensorFlow refuses it too, unless it has returned early for an empty image.
+        channels = operands[0].array.shape[-1]
+        # TensorFlow refuses these too, unless it has returned early for an empty image.
+        if 0 in (shape[:2] + shape[3:] if name == "depthwise" else (*shape, channels)):
             raise InvalidProgram("a filter is empty, or has channels that the image lacks")
+        if name in ("conv1d", "conv2d") and (
+            channels % shape[-2] or shape[-1] % (channels // shape[-2])
+        ):
+            raise InvalidProgram("the groups do not divide the channels")
     if name == "einsum":
         terms = zip(attributes["equation"].partition("->")[0].split(","), operands, strict=True)
         sizes = {pair for term, x in terms if "." not in term for pair in zip(term, x.array.shape)}

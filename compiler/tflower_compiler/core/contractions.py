@@ -119,7 +119,8 @@ def _varying_loads(side: Expr) -> list[Expr]:
 
 
 def load_of(side: Expr) -> Expr:
-    [load] = _varying_loads(side)
+    """A side that is a load may have others in its index, as after a gather."""
+    [load] = [side] if side.op == "load" else _varying_loads(side)
     return load
 
 
