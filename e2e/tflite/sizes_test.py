@@ -212,6 +212,19 @@ def reductions(m):
     ]
 
 
+@family("float32", "int8", compiles=1)
+def reductions_of_a_count(m):
+    """The calls whose `n` is 1 keep no rows."""
+    x, table = m.sized(9, spec=BOOL, values=leading), m.sized(9, 3)
+    rows = m.op("GATHER_ND", [table, m.op("WHERE", [x], np.int64)], table.spec)
+    specs = {"MEAN": m.spec(0.011, 4), "SUM": m.spec(0.1, -9), "REDUCE_MAX": table.spec}
+    return [m.op(op, [rows, axes], specs[op]) for op in specs for axes in ([0], [1], [0, 1])]
+
+
+def leading(shape, sizes):
+    return np.arange(*shape) < 2 * (sizes["n"] - 1)
+
+
 @family("float32", "int8", "int16")
 def attention(m):
     x, keys = m.sized("n", "h", 6), m.sized("n", "w", 8)

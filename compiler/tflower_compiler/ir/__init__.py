@@ -43,6 +43,7 @@ from tflower_compiler.ir.folding import (
     known,
     known_sizes,
     require_constant,
+    require_size,
     require_sizes,
     size_values,
 )
@@ -182,6 +183,7 @@ __all__ = [
     "remove_dead_ops",
     "replace_op",
     "require_constant",
+    "require_size",
     "require_sizes",
     "result_types",
     "results_for",

@@ -306,6 +306,11 @@ def require_sizes(value: Value, what: str) -> np.ndarray:
     return _required(_current().needed_sizes(value, what), value, what)
 
 
+def require_size(value: Value, what: str) -> int:
+    """As `require_sizes`, for a value of one element."""
+    return sizes.whole(require_sizes(value, what).item())
+
+
 def _required(array: np.ndarray | None, value: Value, what: str) -> np.ndarray:
     if array is None:
         raise NotConstant(f"{what} must be constant", [value])

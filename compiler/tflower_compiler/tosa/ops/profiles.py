@@ -111,8 +111,8 @@ def why_not(
 
 
 def _may_be_zero(size: int, name: str, results: Sequence[ir.Type]) -> bool:
-    """Code that counts is never exported. Only what LiteRT sums from nothing is a case apart."""
+    """Code that counts is never exported. Only products and windows of nothing are a case apart."""
     if not counts_in([size]):
         return False
-    is_summing = any(word in name for word in ("reduce", "argmax", "matmul", "conv", "pool"))
+    is_summing = any(word in name for word in ("argmax", "matmul", "conv", "pool"))
     return not is_summing or any(same(size, kept) for kept in results[0].shape)

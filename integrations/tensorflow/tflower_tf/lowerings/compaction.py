@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import is_at_most, maximum, same, whole
+from tflower_compiler.expr.sizes import is_at_most, maximum, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -34,12 +34,8 @@ def positions(count: int) -> Value:
     return hlo.iota([count], 0, np.int32)
 
 
-def required_size(size: Value, what: str) -> int:
-    return whole(ir.require_sizes(size, what).item())
-
-
 def held(x: Value) -> Value:
-    """Computes `x` only once, in a lowering that goes on to ask for a `required_size`.
+    """Computes `x` only once, in a lowering that goes on to call `ir.require_size`.
 
     `Conversion.hold` says how.
     """
@@ -95,7 +91,7 @@ def true_positions(mask: Value) -> Value:
     ones = hlo.convert(mask, np.int32)
     slots = hlo.select(mask, running_sum(ones) - 1, mask.size)
     buffer = held(placed(positions(mask.size), slots))
-    count = required_size(hlo.reduce_sum(ones), "the number of elements that are kept")
+    count = ir.require_size(hlo.reduce_sum(ones), "the number of elements that are kept")
     return hlo.first_rows(buffer, count)
 
 

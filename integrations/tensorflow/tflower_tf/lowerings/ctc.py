@@ -7,11 +7,12 @@ import math
 
 import numpy as np
 
+from tflower_compiler import ir
 from tflower_compiler.stablehlo import chlo, hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.activations import log_softmax
-from tflower_tf.lowerings.compaction import held, occurrences, positions, required_size, run_starts
+from tflower_tf.lowerings.compaction import held, occurrences, positions, run_starts
 from tflower_tf.lowerings.gathering import check_indices
 from tflower_tf.lowerings.pooling import first_largest
 from tflower_tf.lowerings.reductions import log_add_exp
@@ -163,7 +164,7 @@ def _padded_rows(count: int, rows: Value, values: Value) -> tuple[Value, Value]:
     """A matrix with the values of each of the sorted `rows` at its left, and their numbers."""
     rows = check_indices(hlo.convert(rows, np.int32), count)
     lengths = held(occurrences(rows, count))
-    longest = required_size(hlo.maximum(hlo.reduce_max(lengths), 1), "the longest sequence")
+    longest = ir.require_size(hlo.maximum(hlo.reduce_max(lengths), 1), "the longest sequence")
     cells = hlo.stack([rows, positions(rows.size) - run_starts(rows)], 1)
     return scatter_slices(
         hlo.full([count, longest], 0, values.dtype), cells, values, "set"

@@ -9,7 +9,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core.size_values import follows_from_sizes
-from tflower_compiler.expr.sizes import same, whole
+from tflower_compiler.expr.sizes import same
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -95,7 +95,7 @@ class TensorList(ir.Handle):
         if not same(rows.shape[0], capacity):
             size = self.size
             if isinstance(size, Value):
-                size = whole(ir.require_sizes(size, "the length of the list").item())
+                size = ir.require_size(size, "the length of the list")
             hlo.reserve(size, capacity)
         buffer = hlo.resize(rows, (capacity, *rows.shape[1:]))
         return replace(self.with_rows(buffer, self.length), repeated=self.repeated)

@@ -13,7 +13,7 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_tf.lowerings.compaction import positions, required_size
+from tflower_tf.lowerings.compaction import positions
 from tflower_tf.lowerings.handles import JoinedList, TensorList, refine
 from tflower_tf.lowerings.registry import lowers
 
@@ -39,8 +39,8 @@ def _appended(items: JoinedList, index: Value, item: Value) -> JoinedList:
     hlo.guess(hlo.equal(index, items.written), "a list is not written in order")
     start, written = _end_of(items, items.written), items.written + 1
     end = hlo.convert(start, np.int64) + item.shape[0]
-    hlo.reserve(required_size(end, "the rows of the list"), items.rows.shape[0])
-    hlo.reserve(required_size(written, "the length of the list"), items.ends.size)
+    hlo.reserve(ir.require_size(end, "the rows of the list"), items.rows.shape[0])
+    hlo.reserve(ir.require_size(written, "the length of the list"), items.ends.size)
     rows = hlo.dynamic_update_slice(items.rows, item, [start, *[0] * (item.rank - 1)])
     ends = hlo.with_element_at(items.ends, 0, index, hlo.reshape(hlo.convert(end, np.int32), [1]))
     return replace(items, rows=rows, ends=ends, written=written)
@@ -68,7 +68,7 @@ def length(items: JoinedList) -> Value:
 def get_item(items: JoinedList, index: Value, element_shape: Any) -> Value:
     hlo.guess((index >= 0) & (index < items.written), "an element was not written")
     start = _end_of(items, index)
-    count = required_size(_end_of(items, index + 1) - start, "the length of the element")
+    count = ir.require_size(_end_of(items, index + 1) - start, "the length of the element")
     return hlo.take(items.rows, positions(count) + start)
 
 
@@ -76,9 +76,9 @@ def _complete(items: JoinedList) -> tuple[Value, Value]:
     """All rows, and how many each element has."""
     is_complete = hlo.equal(items.written, items.length) & (items.length > 0)
     hlo.guess(is_complete, "an element was not written")
-    numbers = positions(required_size(items.written, "the length of the list"))
+    numbers = positions(ir.require_size(items.written, "the length of the list"))
     rows = hlo.first_rows(
-        items.rows, required_size(_end_of(items, items.written), "the rows of the list")
+        items.rows, ir.require_size(_end_of(items, items.written), "the rows of the list")
     )
     return rows, _end_of(items, numbers + 1) - _end_of(items, numbers)
 
@@ -102,5 +102,5 @@ def stack(items: JoinedList, element_shape: Any, *, num_elements: int = -1) -> V
     if num_elements >= 0:
         hlo.check(hlo.equal(items.length, num_elements), f"the list needs {num_elements} elements")
     return hlo.resize(
-        rows, (lengths.size, required_size(first, "an element's length"), *rows.shape[1:])
+        rows, (lengths.size, ir.require_size(first, "an element's length"), *rows.shape[1:])
     )

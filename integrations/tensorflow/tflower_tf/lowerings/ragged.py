@@ -17,7 +17,6 @@ from tflower_tf.lowerings.compaction import (
     held,
     occurrences,
     positions,
-    required_size,
     rows_at,
     run_starts,
     running_sum,
@@ -69,7 +68,7 @@ def _indices(axes: Sequence[_Axis]) -> Value:
 def _rows_of_lengths(lengths: Value) -> tuple[Value, _Axis]:
     """The splits and the elements of rows that have these lengths."""
     splits = held(hlo.pad(running_sum(lengths), 0, [1], [0]))
-    count = required_size(hlo.reduce_sum(lengths), "the number of values")
+    count = ir.require_size(hlo.reduce_sum(lengths), "the number of values")
     return splits, _Axis.of_splits(splits, count)
 
 
@@ -130,7 +129,7 @@ def to_dense(
     """A negative size in `wanted` is as large as needed, and a smaller one crops."""
     kinds, count = list(row_partition_types), partitions[0].size - 1
     if kinds[0] == "FIRST_DIM_SIZE":
-        count = required_size(partitions[0], "the number of rows")
+        count = ir.require_size(partitions[0], "the number of rows")
         kinds, partitions = kinds[1:], partitions[1:]
     if not kinds or set(kinds) - {"ROW_SPLITS", "VALUE_ROWIDS"} or len(kinds) != len(partitions):
         raise ir.Declined(f"its rows are partitioned by {row_partition_types}")
@@ -143,7 +142,7 @@ def to_dense(
         elif kinds[level + 1] == "ROW_SPLITS":
             size = partitions[level + 1].size - 1
         else:
-            size = required_size(hlo.reduce_max(partitions[level]), "the number of inner rows")
+            size = ir.require_size(hlo.reduce_max(partitions[level]), "the number of inner rows")
         return _Axis.of_splits(partitions[level], size)
 
     axes = list(map(axis_at, range(len(kinds))))
@@ -155,7 +154,7 @@ def to_dense(
 
     def resolved(need: int | _Axis) -> int:
         if isinstance(need, _Axis):
-            return required_size(need.longest_row(), "a row's size")
+            return ir.require_size(need.longest_row(), "a row's size")
         return need
 
     shape = [resolved(need) if size < 0 else size for size, need in zip(sizes, needed)]

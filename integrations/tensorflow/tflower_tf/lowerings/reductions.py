@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import maximum
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -48,7 +49,7 @@ def mean(x: Value, axes: Constant[tuple[int, ...]], *, keep_dims: bool = False) 
     if x.dtype.kind not in "iu":
         return hlo.reduce_sum(x, axes, keep_dims) / _count(x, axes)
     total = hlo.reduce_sum(hlo.convert(x, f"{x.dtype.kind}8"), axes, keep_dims)
-    return hlo.convert(total / max(_count(x, axes), 1), x.dtype)
+    return hlo.convert(total / maximum(_count(x, axes), 1), x.dtype)
 
 
 @lowers("tf.EuclideanNorm")

@@ -18,7 +18,6 @@ from tflower_tf.lowerings.compaction import (
     occurrences,
     placed,
     positions,
-    required_size,
     rows_at,
     run_starts,
     running_sum,
@@ -153,13 +152,13 @@ def concatenate(*operands: Value, concat_dim: int) -> list[Value]:
 
 @lowers("tf.SparseFillEmptyRows")
 def fill_empty_rows(indices: Value, values: Value, shape: Value, default: Value) -> list[Value]:
-    count = required_size(hlo.slice_axis(shape, 0, 0, 1), "the number of rows")
+    count = ir.require_size(hlo.slice_axis(shape, 0, 0, 1), "the number of rows")
     require_sparse(indices, (count,) * shape.size, values)
     rows = hlo.convert(check_indices(column(indices, 0), count), np.int32)
     lengths = occurrences(rows, count)
     is_empty = hlo.equal(lengths, 0)
     ones = hlo.convert(is_empty, np.int32)
-    size = required_size(hlo.reduce_sum(ones) + values.size, "the number of values")
+    size = ir.require_size(hlo.reduce_sum(ones) + values.size, "the number of values")
     added = running_sum(ones)
     destinations = _ranks(rows) + rows_at(added, rows)
     gaps = hlo.select(is_empty, running_sum(lengths) + added - 1, -1)

@@ -15,7 +15,6 @@ from tflower_tf.lowerings.compaction import (
     distinct,
     held,
     occurrences,
-    required_size,
     rows_at,
     run_starts,
     true_positions,
@@ -170,7 +169,7 @@ def segments(
     before, after = neighbours(segment_ids)
     hlo.check(before <= after, "the segment ids are not sorted")
     if count is None:
-        count = required_size(
+        count = ir.require_size(
             hlo.maximum(hlo.reduce_max(segment_ids), -1) + 1, "the last segment id"
         )
     rows = rows_at(x, check_indices(indices, x.shape[0]))

@@ -13,7 +13,7 @@ from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Operand, Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.compaction import held, required_size
+from tflower_tf.lowerings.compaction import held
 from tflower_tf.lowerings.registry import lowers
 
 Overlaps = Callable[[Value], Value]
@@ -132,7 +132,7 @@ def _capacity(limit: int, scores: Value, is_padded: bool = False) -> int:
 def _trimmed(count: Value, *buffers: Value) -> list[Value]:
     """The part of each buffer that is filled, and then its size."""
     kept = list(map(held, buffers))
-    size = required_size(count, "the number of boxes that are kept")
+    size = ir.require_size(count, "the number of boxes that are kept")
     return [*(hlo.first_rows(buffer, size) for buffer in kept), hlo.constant(size, np.int32)]
 
 

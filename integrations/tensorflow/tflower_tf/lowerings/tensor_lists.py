@@ -13,7 +13,6 @@ from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.compaction import required_size
 from tflower_tf.lowerings.handles import TensorList, fixed_contents
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import scatter_rows
@@ -40,7 +39,7 @@ def _list_of(rows: Value) -> TensorList:
 def _static_size(items: TensorList) -> int:
     if not isinstance(items.size, Value):
         return items.size
-    return required_size(items.size, "the length of the list")
+    return ir.require_size(items.size, "the length of the list")
 
 
 def _trimmed(items: TensorList, element: ir.Type | None = None) -> Value:

@@ -244,12 +244,13 @@ def reduce(x: StoredTensor, axes: StoredTensor, *, op: ir.Op) -> hlo.Value:
     if op.name not in _EXTREMES:
         require_real(x)
     values: hlo.Value = x
-    if op.name in _EXTREMES and x.size and x.rank and ir.is_float(x.dtype):
+    is_finite = op.name in _EXTREMES and ir.is_float(x.dtype)
+    if is_finite and x.size and x.rank:
         reduced = {axis % x.rank for axis in ir.require_constant(axes, "its axes").flat}
         first = hlo.reshape(hlo.slice_axis(hlo.reshape(x, [x.size]), 0, 0, 1), ())
         start = first if len(reduced) == x.rank else finite_limit(_EXTREMES[op.name], x.dtype)
         values = extremes.beating(_EXTREMES[op.name], x, start)
     [result] = _follow(REDUCING[op.name], [values, axes], op) if x.rank else [x]
-    if x.size or op.name not in _EXTREMES or x.dtype == bool:
+    if not is_finite or x.size:
         return result
     return hlo.broadcast_to(finite_limit(_EXTREMES[op.name], x.dtype), result.shape)

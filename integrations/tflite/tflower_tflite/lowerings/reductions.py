@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import is_symbolic
+from tflower_compiler.expr.sizes import counts_in, is_symbolic, maximum
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import normalize_axis
@@ -37,6 +37,14 @@ def _reduce(kind: str, x: Value, axes: tuple[int, ...], keep_dims: bool) -> Valu
     return tosa.reshape(tosa.reduce(kind, x, reduced), _shape(x, reduced, keep_dims))
 
 
+def _unless_empty(x: Value, result: Value, otherwise: float) -> Value:
+    """Only code that counts gets here with an `x` that may have no elements."""
+    if not counts_in(x.shape):
+        return result
+    has_any = tosa.constant(x.size, np.int32) > 0
+    return tosa.select(has_any, result, tosa.constant(otherwise, result.dtype))
+
+
 @lowers(*_SELECTING)
 def select(x: Operand, axes: Axes, *, keep_dims: bool = False, op: ir.Op) -> Value:
     """LiteRT starts from the finite limit, or over all axes from the first element.
@@ -46,11 +54,14 @@ def select(x: Operand, axes: Axes, *, keep_dims: bool = False, op: ir.Op) -> Val
     kind = _SELECTING[op.name]
     if not ir.is_float(x.dtype):
         return _reduce(kind, x, axes, keep_dims)
-    start: Value | float = finite.largest(x.dtype) * (-1 if kind == "max" else 1)
-    if x.size and len(_axes(x, axes)) == x.rank:
-        start = tosa.reshape(tosa.slice_along(tosa.reshape(x, [x.size]), 0, 0, 1), ())
+    limit = finite.largest(x.dtype) * (-1 if kind == "max" else 1)
+    start: Value | float = limit
+    if not x.is_empty and len(_axes(x, axes)) == x.rank:
+        flat = tosa.reshape(x, [x.size])
+        first = hlo.resize(flat, [1]) if counts_in(x.shape) else tosa.slice_along(flat, 0, 0, 1)
+        start = tosa.reshape(first, ())
     candidates = tosa.select(x > start if kind == "max" else x < start, x, start)
-    return _reduce(kind, candidates, axes, keep_dims)
+    return _unless_empty(x, _reduce(kind, candidates, axes, keep_dims), limit)
 
 
 @lowers("tfl.sum")
@@ -58,7 +69,7 @@ def sum_(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> V
     if not all_quantized(x, out):
         return _reduce("sum", x, axes, keep_dims)
     total = _reduce("sum", x.centered(), axes, keep_dims)
-    return rescale(total, x.scale / out.scale, out)
+    return _unless_empty(x, rescale(total, x.scale / out.scale, out), 0)
 
 
 def _divided_at_run_time(total: Value, count: int, fraction: int, exponent: int) -> Value:
@@ -74,7 +85,7 @@ def _divided_at_run_time(total: Value, count: int, fraction: int, exponent: int)
 @lowers("tfl.mean")
 def mean(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> Value:
     is_quantized = all_quantized(x, out)
-    if x.size == 0 or not (is_quantized or ir.is_float(x.dtype)):
+    if x.is_empty or not (is_quantized or ir.is_float(x.dtype)):
         raise ir.Declined("TOSA has no mean of nothing, nor the 64-bit sums that integers need")
     total = _reduce("sum", x.centered() if is_quantized else x, axes, keep_dims)
     count = math.prod(x.shape[axis] for axis in _axes(x, axes))
@@ -82,10 +93,11 @@ def mean(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> V
         return total / count
     fraction, exponent = Multiplier.of(x.scale / out.scale)
     if is_symbolic(count):
-        steps = _divided_at_run_time(total, count, fraction.item(), exponent.item())
-        return saturate(steps + out.zero_point, out)
+        steps = _divided_at_run_time(total, maximum(count, 1), fraction.item(), exponent.item())
+        return _unless_empty(x, saturate(steps + out.zero_point, out), 0)
     bits = np.minimum(math.floor(math.log2(count)), 31 + exponent)
-    return rescale(total, Multiplier((fraction << bits) // count, exponent - bits), out)
+    result = rescale(total, Multiplier((fraction << bits) // count, exponent - bits), out)
+    return _unless_empty(x, result, 0)
 
 
 def _running_product(factors: Value, ratio: float) -> Value:
