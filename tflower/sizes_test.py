@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import pickle
 import subprocess
 import sys
@@ -220,6 +221,25 @@ def test_a_static_input_is_resized_as_far_as_its_model_allows(compiles):
     assert len(compiles) == 1
     with pytest.raises(tflower.InputError, match="does not resize so"):
         tflower.compile(reshaped(2, 2), input_shapes=[(range(1, 99),)])
+
+
+@pytest.mark.parametrize("span", [None, range(1, 9), range(0, 65, 4)], ids=str)
+def test_a_device_compiles_ahead_for_open_sizes_also_from_a_file(span, tmp_path, monkeypatch):
+    model = ModelWriter()
+    product = model.op("FULLY_CONNECTED", [model.input([-1, 3]), MATRIX])
+    places = model.op("WHERE", [model.op("GREATER", [product, np.float32(40)])])
+    module = tflower.compile(model.finish(product, places), "vulkan", input_shapes=[(span, 3)])
+    module.save(path := tmp_path / "file.tflower")
+    modules = [module, tflower.compile(path, "vulkan", input_shapes=[(span, 3)])]
+    modules += [loaded := tflower.load(path)]
+    counts = span or (3, 0, 1, 500)
+    for count in {counts[0], counts[1]}:
+        loaded(ramp(count, 3))
+    monkeypatch.setattr(pipeline.VulkanBackend, "compile", lambda *_: pytest.fail("it compiled"))
+    for module, count in itertools.product(modules, counts):
+        expected, (found, found_places) = ramp(count, 3) @ MATRIX.T, module(ramp(count, 3))
+        np.testing.assert_array_equal(found, expected, strict=True)
+        np.testing.assert_array_equal(found_places, np.argwhere(expected > 40), strict=True)
 
 
 def test_a_backend_without_symbols_compiles_for_each_shape():

@@ -61,6 +61,10 @@ class TakesSymbols:
     """Marks a backend that makes `General` code of a function with symbolic sizes."""
 
 
+class TakesCounts(TakesSymbols):
+    """Marks one whose code can also find sizes in its data, and so needs no stages for them."""
+
+
 def takes_stored_weights(backend: Backend) -> bool:
     """Whether `backend` wants weights undecoded. StableHLO can say how to decode them."""
     if isinstance(backend, OutsideBackend):
@@ -74,8 +78,7 @@ def takes_symbols(backend: Backend) -> bool:
 
 
 def takes_counts(backend: Backend) -> bool:
-    """Whether its code can also find sizes in its data, and so needs no stages for them."""
-    return type(backend) is CpuBackend
+    return type(backend) is CpuBackend or isinstance(backend, TakesCounts)
 
 
 def lower_to_core(module: ir.Module) -> ir.Module:
@@ -179,7 +182,7 @@ def _hints(module: ir.Module) -> Shapes:
     return tuple(tuple(map(hint, type_.shape)) for type_ in types)
 
 
-class VulkanBackend(PacksWeights, TakesSymbols):
+class VulkanBackend(PacksWeights, TakesCounts):
     """Generates shaders for a device, given by its number or by part of its name."""
 
     def __init__(self, threads: int | None = None, device: int | str | None = None) -> None:

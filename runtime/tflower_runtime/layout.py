@@ -6,9 +6,10 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tflower_runtime.elements import Shapes
+if TYPE_CHECKING:  # The Vulkan worker does without NumPy.
+    from tflower_runtime.elements import Shapes
 
 OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,8 +24,6 @@ or in which a product of counts would pass the limits.
 """
 _MOST_ATTEMPTS = 24
 """Each one more ties two counts. A judgement: stages compile sooner than that many conversions."""
-_SHARED = ("tf.Where", "tfl.where")
-"""Ops that models repeat on one operand, once for each tensor that they mask."""
 _GATHERING = tuple(f"stablehlo.{name}" for name in ("concatenate", "convert", "reshape"))
 """The ops that put a shape together. Counting their operands leaves its constants as they are."""
 
@@ -53,7 +51,7 @@ def keeping_counts() -> Iterator[None]:
         yield
     except sizes.Refinement as refinement:
         involved = [*(symbol.size for symbol in refinement.values), *refinement.values.values()]
-        if sizes.counts_in(involved) or any(map(sizes.is_capacity, involved)):
+        if any(map(sizes.is_late, involved)):
             raise UnsupportedError("a size that depends on data must be constant") from refinement
         raise
 
@@ -81,7 +79,8 @@ class _CountingConversion(BackendConversion):
         self._open: list[ir.Block] = []
         self._counted: dict[ir.SSAValue, tuple[Any, list[int]]] = {}
         """Each value that was taken for sizes, with the op from which on that holds."""
-        self._shared: dict[tuple[ir.SSAValue, str], tuple[Any, list[Any]]] = {}
+        self._lowered: dict[Hashable, tuple[Any, list[Any]]] = {}
+        """The results of each op, with the last op of the block that has them."""
 
     def expect(self, types: Sequence[ir.Type]) -> None:
         self._symbols = self._counts.scope
@@ -107,15 +106,15 @@ class _CountingConversion(BackendConversion):
         return self.known_sizes(value, what)
 
     def lower(self, op: ir.Op, operands: Sequence[Any]) -> list[Any]:
-        if op.name not in _SHARED or len(operands) != 1 or not isinstance(operands[0], ir.Value):
+        """Equal ops become one, and so have one count, as when a mask selects from two tensors."""
+        if op.regions or op.has_effects or not all(isinstance(x, ir.Value) for x in operands):
             return self._lower_by_counting(op, operands)
-        [mask] = operands
-        reshaping = mask.producer and mask.producer.name.endswith(".reshape") and mask.producer
-        key = reshaping.operands[0] if reshaping else mask.ssa, str(mask.type)
-        anchor, results = self._shared.get(key, (None, []))
-        if anchor is None or anchor.parent not in self._open:
+        inputs = (operand.ssa for operand in operands)
+        key = op.name, *inputs, *op.operand_types, *op.types, *op.attributes.items()
+        anchor, results = self._lowered.get(key, (None, []))
+        if anchor is None or anchor.parent is not self.block:
             results = self._lower_by_counting(op, operands)
-            self._shared[key] = self.block.last_op, results
+            self._lowered[key] = self.block.last_op, results
         return results
 
     def _lower_by_counting(self, op: ir.Op, operands: Sequence[Any]) -> list[Any]:

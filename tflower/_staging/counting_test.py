@@ -1,6 +1,7 @@
-"""On cpu, sizes that depend on data stay inside one native call."""
+"""On cpu and vulkan, sizes that depend on data stay inside one call of one program."""
 
 import copy
+import dataclasses
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import tflower
 from tflower._loading.building import build_module
 from tflower._loading.sources import Source
 from tflower._staging.staged_execution import Runner
+from tflower_compiler import ir, pipeline
 
 VECTOR = tf.TensorSpec([None], tf.float32)
 WEIGHTS = np.random.default_rng(0).standard_normal([4, 8], np.float32)
@@ -116,6 +118,11 @@ def without_stages(monkeypatch):
     monkeypatch.setattr(Runner, "call", lambda *_: pytest.fail("it ran in stages"))
 
 
+@pytest.fixture(params=["cpu", "vulkan"])
+def backend(request):
+    return request.param
+
+
 @pytest.mark.usefixtures("without_stages")
 @pytest.mark.parametrize(
     "python",
@@ -124,12 +131,47 @@ def without_stages(monkeypatch):
         *(branches, grows_and_shrinks, appended, joined),
     ],
 )
-def test_one_compile_serves_every_count(python):
+def test_one_compile_serves_every_count(python, backend):
     function, levels = tf.function(python, input_signature=[VECTOR]), []
-    module = build_module(Source.of(function), "cpu", observe=lambda at, _: levels.append(at))
+    module = build_module(Source.of(function), backend, observe=lambda at, _: levels.append(at))
     for x in noise(9), noise(30, -1), noise(2, 1), noise(700), noise(12, -0.4), noise(33, 1):
         assert_same(module(x), function(x))
     assert levels.count("loops") == 1
+
+
+@pytest.mark.usefixtures("without_stages")
+def test_a_device_takes_long_sums_and_scatters_of_a_count():
+    def python(x):
+        places = tf.range(count(x))[:, None] % 5
+        return tf.reduce_max(kept(x)), tf.tensor_scatter_nd_update(x[:5], places, kept(x))
+
+    function = tf.function(python, input_signature=[tf.TensorSpec([20_000])])
+    module = tflower.compile(function, "vulkan")
+    for x in noise(20_000, -0.499), noise(20_000, 1), noise(20_000, -1):
+        assert_same(module(x), function(x))
+
+
+def test_equal_ops_share_their_count():
+    def python(x):
+        return [tf.boolean_mask(x * n, x > 0) for n in (1, 2)] + [tf.unique(x).y for _ in "ab"]
+
+    function, counts = tf.function(python, input_signature=[tf.TensorSpec([9])]), []
+
+    def observe(level, module):
+        counts.extend(op for op in ir.walk(module) if op.name == "loops.measure")
+
+    module = build_module(Source.of(function), "cpu", observe=observe)
+    assert_same(module(noise(9)), function(noise(9)))
+    assert len(counts) == 2
+
+
+def test_a_count_past_the_limits_of_a_device_is_left_to_stages():
+    backend = pipeline.VulkanBackend()
+    backend.device.target = dataclasses.replace(backend.device.target, binding_bytes=1 << 14)
+    function = tf.function(rows, input_signature=[tf.TensorSpec([1500])])
+    module = build_module(Source.of(function), backend)
+    for x in noise(1500), noise(1500, 1), noise(1500, -0.3):
+        assert_same(module(x), function(x))
 
 
 @pytest.mark.parametrize(
@@ -141,33 +183,33 @@ def test_one_compile_serves_every_count(python):
     ],
     ids=["a negative bound", "a count that broadcasts", "a gap in a list"],
 )
-def test_what_the_code_did_not_expect_is_still_right(python):
+def test_what_the_code_did_not_expect_is_still_right(python, backend):
     function = tf.function(python, input_signature=[VECTOR], autograph=False)
-    module = tflower.compile(function)
+    module = tflower.compile(function, backend)
     for x in noise(9, 1), noise(9, -0.3), noise(9, -1), noise(20):
         assert_same(module(x), function(x))
 
 
 @pytest.mark.usefixtures("without_stages")
-def test_a_call_that_outgrows_its_memory_changes_state_and_arguments_once():
+def test_a_call_that_outgrows_its_memory_changes_state_and_arguments_once(backend):
     total = tf.Variable(tf.zeros([10_000]))
 
     @tf.function(input_signature=[tf.TensorSpec([500])])
     def function(x):
         total.scatter_nd_add([[3]], [1.0])
         x = tf.tensor_scatter_nd_add(x, [[0]], [1.0])
-        return x, rows(x), total[:5]
+        return x, tf.cond(x[0] > 0, lambda: rows(x), lambda: WEIGHTS[:, :4]), total[:5]
 
-    module = tflower.compile(function)
+    module = tflower.compile(function, backend)
     for shift in -0.45, 0, 1:
         assert_same(module(tflower.donate(noise(500, shift))), function(noise(500, shift)))
 
 
-def test_a_count_past_the_limit_is_refused():
+def test_a_count_past_the_limit_is_refused(backend):
     function = tf.function(
         lambda n: tf.ones([n, n, n]), input_signature=[tf.TensorSpec([], tf.int32)]
     )
-    module = tflower.compile(function)
+    module = tflower.compile(function, backend)
     for size in 1 << 13, 1 << 30:
         with pytest.raises(tflower.Error, match=r"the limit is|too large"):
             module(np.int32(size))

@@ -314,6 +314,11 @@ def is_capacity(size: int) -> bool:
     return is_symbolic(size) and any(size is symbol.size for symbol in size.scope.capacities)
 
 
+def is_late(size: int) -> bool:
+    """Whether `size` has a count or a capacity, so that a call's shapes do not tell it."""
+    return any(s in s.scope.counts or s in s.scope.capacities for s in symbols_of([size]))
+
+
 def need_numbers(values: Iterable[int]) -> None:
     """As `int` of each, with one refinement for all."""
     if symbols := symbols_of(values):

@@ -15,7 +15,7 @@ from tflower_runtime.layout import Layout
 
 _Number = tuple[str, int]
 """A dimension, a constant or a step, and which of them."""
-_FIRST_CAPACITY = 16
+FIRST_CAPACITY = 16
 """It is small, since a capacity may count the rows of a list, and these may be large."""
 
 
@@ -56,6 +56,19 @@ def domain_of(inputs: Shapes, results: Shapes = (), arena_bytes: int = 0) -> Lay
     return writer.layout([], numbers, writer.size(arena_bytes))
 
 
+def calculation(
+    symbols: Sequence[sizes.Symbol],
+    conditions: Sequence[int],
+    table: Sequence[int],
+    results: Sequence[Sequence[int]],
+) -> Layout:
+    """A layout that takes the values of `symbols` as its one shape, and tests only `conditions`."""
+    writer = _Writer([tuple(symbol.size for symbol in symbols)], None)
+    writer.conditions += map(writer.size, conditions)
+    numbers = [list(map(writer.size, result)) for result in results]
+    return writer.layout(list(map(writer.size, table)), numbers, writer.size(0))
+
+
 class _Writer:
     def __init__(
         self, inputs: Sequence[ir.Shape], scope: size_scopes.Scope | None, capacities: int = 0
@@ -66,7 +79,7 @@ class _Writer:
         self._capacities = capacities
         self.constants: dict[int, int] = {}
         self.steps: dict[tuple[str, _Number, _Number], int] = {}
-        self._conditions = self._write_conditions(scope or size_scopes.Scope())
+        self.conditions = self._write_conditions(scope or size_scopes.Scope())
 
     def _write_conditions(self, scope: size_scopes.Scope) -> list[_Number]:
         ranges = [x for s in scope.symbols for x in (s.size - s.low, s.high - s.size)]
@@ -85,9 +98,9 @@ class _Writer:
         place_of = self.place_of
         return Layout(
             self._ranks,
-            [_FIRST_CAPACITY] * self._capacities + list(self.constants),
+            [FIRST_CAPACITY] * self._capacities + list(self.constants),
             [(name, place_of(left), place_of(right)) for name, left, right in self.steps],
-            list(map(place_of, dict.fromkeys(self._conditions))),
+            list(map(place_of, dict.fromkeys(self.conditions))),
             list(map(place_of, table)),
             [list(map(place_of, shape)) for shape in results],
             place_of(arena_bytes),
@@ -115,11 +128,10 @@ class _Writer:
         )
 
     def _symbol(self, symbol: sizes.Symbol) -> _Number:
-        """From the first dimension that is a multiple of it, plus a number. A count starts as 0."""
-        if symbol in symbol.scope.counts:
-            return self._constant(0)
-        if symbol in symbol.scope.capacities:
-            return "constant", symbol.scope.capacities.index(symbol)
+        """From the first dimension that is a multiple of it, plus a number.
+
+        Failing that, a count starts as 0, and so does a capacity that the layout does not hold.
+        """
         for place, size in enumerate(self._dimensions):
             if size is symbol.size:
                 return "dimension", place
@@ -129,4 +141,8 @@ class _Writer:
                 if step < 0:
                     multiple = self.step("mul", multiple, self.size(-1))
                 return self.step("floordiv", multiple, self.size(abs(step)))
+        if symbol in symbol.scope.capacities[: self._capacities]:
+            return "constant", symbol.scope.capacities.index(symbol)
+        if symbol in symbol.scope.counts or symbol in symbol.scope.capacities:
+            return self._constant(0)
         raise AssertionError(f"no input has the size {symbol}")

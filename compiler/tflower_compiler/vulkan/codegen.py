@@ -6,8 +6,9 @@ the tensors that its plan puts at the same offset share a buffer.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
@@ -16,7 +17,7 @@ from tflower_compiler.ir.weights import Weight
 from tflower_compiler.loops import program
 from tflower_compiler.loops.statements import OUTPUT, buffer_names
 from tflower_compiler.loops.storage import SMALLEST_VARIABLE_IN_PLACE
-from tflower_compiler.vulkan.call_sizes import Table, padded, without_symbols
+from tflower_compiler.vulkan.call_sizes import CallSizes, padded
 from tflower_compiler.vulkan.targets import Target
 from tflower_compiler.vulkan.wgsl_kernels import Place, Shader, part_bytes, shader_of
 from tflower_runtime.errors import UnsupportedError
@@ -34,6 +35,7 @@ from tflower_runtime.vulkan.program import (
     Loop,
     Step,
     buffer_size,
+    renumbered,
 )
 
 _MOST_UNROLLED_STEPS = 20_000
@@ -61,7 +63,7 @@ class DeviceCode(NamedTuple):
 
 
 def device_program(module: ir.Module, function: ir.Function, target: Target) -> DeviceCode:
-    return _ProgramBuilder(module, target, ir.flushes_subnormals(function)).build(function)
+    return _ProgramBuilder(module, function, target).build()
 
 
 def _scratch_offsets(function: ir.Function) -> dict[ir.Op, int]:
@@ -76,8 +78,8 @@ def _scratch_offsets(function: ir.Function) -> dict[ir.Op, int]:
 
 
 class _ProgramBuilder:
-    def __init__(self, module: ir.Module, target: Target, flushes: bool) -> None:
-        self._flushes = flushes
+    def __init__(self, module: ir.Module, function: ir.Function, target: Target) -> None:
+        self._function, self._flushes = function, ir.flushes_subnormals(function)
         self._kernels, self._target = program.kernels_of(module), target
         self._sizes: list[int] = []
         self._constants: dict[int, bytes] = {}
@@ -86,20 +88,19 @@ class _ProgramBuilder:
         self._buffers: dict[ir.SSAValue, int] = {}
         self._shared: dict[object, int] = {}
         self._shaders: dict[tuple[object, ...], Shader] = {}
-        self._needs: dict[tuple[int, int], None] = {}
-        self._table = Table()
-        self._offsets: dict[ir.Op, int] = {}
+        self._call_sizes, self._offsets = CallSizes(function), _scratch_offsets(function)
+        self._tables: dict[int, int] = {}
         self._messages: list[str] = []
         self._guesses: list[int] = []
 
-    def build(self, function: ir.Function) -> DeviceCode:
+    def build(self) -> DeviceCode:
+        function, call_sizes = self._function, self._call_sizes
         block, (read, written) = function.body.block, state_names(function)
-        given, scope = list(block.args), ir.scope_of(function)
-        if scope is not None:
+        given = list(block.args)
+        if ir.scope_of(function) is not None:
             del given[program.table_position(function)]
         for argument in given:
             self._buffers[argument] = self._buffer(ir.type_of(argument).nbytes)
-        self._offsets = _scratch_offsets(function)
         # The device's copy of an input is ours to overwrite.
         for op in ir.walk(block):
             if op.name == program.DISPATCH and op.get("unless_same"):
@@ -112,9 +113,13 @@ class _ProgramBuilder:
         outputs = [self._buffers[value] for value in ir.terminator(block).operands]
         types = [(type_.shape, type_.dtype) for type_ in ir.result_types(function)]
         inputs, results = len(arguments) - len(read), len(outputs) - len(written)
-        # The results are read back through one buffer, with the status after them.
-        total = sum(padded(type_.nbytes) for type_ in ir.result_types(function)[:results])
-        self._require_room("the results have", total, BUFFER_UNIT)
+        lengths = [padded(type_.nbytes) for type_ in ir.result_types(function)[:results]]
+        self._require_room("the results have", sum(lengths), BUFFER_UNIT)
+        *starts, end = itertools.accumulate(lengths, initial=BUFFER_UNIT)
+        read_back = self._buffer(end)
+        copies: list[Step] = [
+            Copy(output, read_back, *place) for output, *place in zip(outputs, starts, lengths)
+        ]
         # A variable that each call replaces would need new bind groups each time.
         unchanged = [
             number
@@ -124,21 +129,21 @@ class _ProgramBuilder:
         built = DeviceProgram(
             self._sizes,
             self._constants,
-            steps,
+            renumbered(steps, call_sizes.entry),
             arguments[:inputs],
-            outputs[:results],
+            cast(list[Copy], renumbered(copies, call_sizes.entry)),
+            read_back,
             arguments[inputs:],
             outputs[results:],
             frozenset([*unchanged, *self._journals]),
             self._journals,
             self._shared.get("status"),
-            list(self._needs),
-            [(self._shared[_TABLE], self._table.words)] if self._table.words else [],
+            call_sizes.sizings(self._tables),
+            call_sizes.capacities(),
         )
-        built, layout = (built, None) if scope is None else without_symbols(built, function, scope)
         new_state = dict(zip(written, types[results:]))
         signature = Signature(
-            types[:results], read, new_state, self._messages, self._guesses, layout
+            types[:results], read, new_state, self._messages, self._guesses, *call_sizes.layouts()
         )
         return DeviceCode(built, signature, self._weights)
 
@@ -154,9 +159,9 @@ class _ProgramBuilder:
         self._require_room("a tensor has", size)
         number = len(self._sizes) if key is None else self._shared.setdefault(key, len(self._sizes))
         if number == len(self._sizes):
-            self._sizes.append(0)
+            self._sizes.append(BUFFER_UNIT)
         if is_symbolic(size):
-            self._needs[number, size] = None
+            self._call_sizes.need(number, size)
         else:
             self._sizes[number] = max(self._sizes[number], buffer_size(size))
         return number
@@ -168,8 +173,9 @@ class _ProgramBuilder:
 
     def _row(self, sizes: Sequence[int]) -> Binding:
         """Where a shader finds the values that `sizes` have in a call."""
-        offset, size = self._table.offset_of(sizes), buffer_size(len(sizes) * WORD_BYTES)
-        return Binding(self._buffer(offset + size, _TABLE), offset, size)
+        (table, offset), size = self._call_sizes.row(sizes), buffer_size(len(sizes) * WORD_BYTES)
+        self._tables[table] = self._buffer(offset + size, (_TABLE, table))
+        return Binding(self._tables[table], offset, size)
 
     def _steps(self, block: ir.Block) -> list[Step]:
         steps: list[Step] = []
@@ -196,8 +202,11 @@ class _ProgramBuilder:
                     )
                 case program.WHILE:
                     steps += self._loop(op)
-                case program.MEASURE | program.RESERVE:
-                    raise UnsupportedError("the vulkan backend counts only between stages")
+                case program.MEASURE:
+                    count = self._buffers[op.operands[0]]
+                    steps.append(self._call_sizes.measure(count, op["size"]))
+                case program.RESERVE:
+                    steps.append(self._call_sizes.reserve(op["size"], op["capacity"]))
         return steps
 
     def _keep(self, op: ir.Op) -> list[Keep]:

@@ -15,7 +15,7 @@ from tflower_compiler.core.contractions import Contraction
 from tflower_compiler.core.kernels import SET, Kernel
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
-from tflower_compiler.expr.sizes import bounds, is_symbolic, typical
+from tflower_compiler.expr.sizes import bounds, is_late, is_symbolic, typical
 from tflower_compiler.loops.reductions import outermost_reductions
 from tflower_compiler.vulkan.blocks import BlockSchedule, Shape
 from tflower_compiler.vulkan.nests import TeamSchedule
@@ -157,11 +157,12 @@ def _shortest(kernel: Kernel, target: Target) -> TeamSchedule:
 def ordered_axes(kernel: Kernel) -> list[int]:
     """The axes of a scatter whose points may share a position, and so have to take turns.
 
-    Only where those are many and their order is a matter of rounding do they run at once.
+    Only where those may be many and their order is a matter of rounding do they run at once.
     """
     axes, type_ = _colliding_axes(kernel), kernel.value.type
     is_atomic = type_ is expr.F32 or (type_.size <= WORD_BYTES and not type_.is_float)
-    is_long = _usual(math.prod(kernel.extents[axis] for axis in axes)) > _LONGEST_ORDERED_SCATTER
+    updates = math.prod(kernel.extents[axis] for axis in axes)
+    is_long = is_late(updates) or _usual(updates) > _LONGEST_ORDERED_SCATTER
     return [] if kernel.combine != SET and is_atomic and is_long else axes
 
 

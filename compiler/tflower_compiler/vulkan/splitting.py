@@ -17,7 +17,7 @@ from tflower_compiler.core.axes import merge_axes
 from tflower_compiler.core.kernels import Kernel, domain_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.expr import Expr
-from tflower_compiler.expr.sizes import hint, typical
+from tflower_compiler.expr.sizes import hint, is_at_most, is_late, typical
 from tflower_compiler.loops.reductions import outermost_reductions, with_totals
 from tflower_compiler.vulkan.schedules import axes_of, ordered_axes
 
@@ -41,8 +41,11 @@ _SPARE = 4
 
 
 def _exceeds(size: int, limit: int) -> bool:
-    """Split code is right for any size, so only the answer no becomes a guard."""
-    return hint(size) > limit or size > limit
+    """Split code is right for any size, so only the answer no becomes a guard.
+
+    No call could compile again for a size that depends on data, so that gets no guard.
+    """
+    return hint(size) > limit or (not is_at_most(size, limit) if is_late(size) else size > limit)
 
 
 @ir.register_pass("vulkan-split-reductions")

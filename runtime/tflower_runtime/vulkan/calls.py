@@ -1,140 +1,44 @@
-"""Runs a program on its device, submitting as much at once as its control flow allows."""
+"""Runs a program on its device, submitting as much at once as its control flow and counts allow."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from tflower_runtime.vulkan.device import Buffer, Device, Launch, Transfer
-from tflower_runtime.vulkan.program import (
-    BUFFER_UNIT,
-    WORD_BYTES,
-    Branch,
-    Copy,
-    DeviceProgram,
-    Dispatch,
-    Keep,
-    Loop,
-    Numbers,
-    Step,
+from tflower_runtime.vulkan.device import Buffer, Transfer
+from tflower_runtime.vulkan.plans import (
+    FLAGS,
+    MOST_SIZES,
+    Batch,
+    Choice,
+    Fit,
+    Plan,
+    Run,
+    number_in,
+    plan_of,
 )
+from tflower_runtime.vulkan.program import (
+    MISFIT,
+    WORD_BYTES,
+    DeviceProgram,
+    Measure,
+    Numbers,
+    Reserve,
+)
+from tflower_runtime.vulkan.shared_memory import SharedMemory
 from tflower_runtime.vulkan.variables import Storage, Version
 from tflower_runtime.vulkan.workspace import Workspace
 
-_FLAGS = struct.Struct("<I?3x")
-"""The status, and the condition of a branch or a loop."""
-_MOST_PLANS = 8
-"""A program keeps its plans for so many sizes or sets of buffers, as when copies take turns.
-
-A judgement: one more costs only new bind groups for the dispatches that differ.
-"""
-
-
-@dataclass
-class _Batch:
-    """Commands with no decision between them, recorded ahead of their next use."""
-
-    commands: list[Launch | Transfer] = field(default_factory=list)
-    keeps: list[Keep] = field(default_factory=list)
-    is_reused: bool = True
-    recording: Any = None
-
-
-class _Choice(NamedTuple):
-    """Follows a batch that ends by copying the condition."""
-
-    if_true: list[_Batch | _Choice]
-    if_false: list[_Batch | _Choice]
-    repeats: bool
-
 
 class CheckFailed(Exception):
-    """Its argument is the status."""
+    """Its arguments are the status, and the values that the symbols had."""
 
 
-def _dispatches(steps: Sequence[Step]) -> Iterator[Dispatch]:
-    for step in steps:
-        match step:
-            case Dispatch():
-                yield step
-            case Keep(_, dispatch) if dispatch is not None:
-                yield dispatch
-            case Branch(_, first, second) | Loop(first, _, second):
-                yield from _dispatches([*first, *second])
-
-
-class _Plan:
-    """A program's commands on one set of buffers. `flags` and `results` can be read back."""
-
-    def __init__(
-        self,
-        program: DeviceProgram,
-        buffers: Mapping[int, Buffer],
-        launches: Mapping[Dispatch, Launch],
-        flags: Buffer,
-        results: Buffer,
-    ) -> None:
-        self._status, self.buffers, self.launches = program.status, buffers, launches
-        self.flags, self.results = flags, results
-        *starts, end = program.offsets(program.results)
-        ending = [
-            Transfer(buffers[number], results, start, program.sizes[number])
-            for number, start in zip(program.results, starts, strict=True)
-        ]
-        self.items = self._planned(program.steps, ending + self._status_to(results, end))
-
-    def _status_to(self, target: Buffer, offset: int) -> list[Transfer]:
-        if self._status is None:
-            return []
-        return [Transfer(self.buffers[self._status], target, offset, WORD_BYTES)]
-
-    def _planned(self, steps: Sequence[Step], ending: Sequence[Transfer]) -> list[_Batch | _Choice]:
-        batch = _Batch()
-        plan: list[_Batch | _Choice] = [batch]
-        for step in steps:
-            if isinstance(step, Dispatch):
-                batch.commands.append(self.launches[step])
-            elif isinstance(step, Keep):
-                batch.keeps.append(step)
-                batch.commands += [self.launches[step.dispatch]] if step.dispatch else []
-            elif isinstance(step, Copy):
-                source, target = self.buffers[step.source], self.buffers[step.target]
-                batch.commands.append(Transfer(source, target, step.offset, step.size))
-            else:
-                test = [Transfer(self.buffers[step.condition], self.flags, WORD_BYTES, WORD_BYTES)]
-                test += self._status_to(self.flags, 0)
-                if isinstance(step, Branch):
-                    batch.commands += test
-                    sides = self._planned(step.if_true, []), self._planned(step.if_false, [])
-                    plan.append(_Choice(*sides, repeats=False))
-                else:
-                    choice = _Choice(self._planned(step.body + step.head, test), [], repeats=True)
-                    plan += [*self._planned(step.head, test), choice]
-                plan.append(batch := _Batch())
-        batch.commands += ending
-        return plan
-
-
-class _Fit:
-    """A program with the numbers of one call, and the sizes that follow from them."""
-
-    def __init__(self, program: DeviceProgram, numbers: Numbers, elsewhere: Iterable[int]) -> None:
-        self.numbers, self.program = numbers, (program := program.fitted(numbers))
-        working = set(range(len(program.sizes))).difference(elsewhere)
-        self.working = sorted(working, key=program.sizes.__getitem__, reverse=True)
-        self.working_sizes = [program.sizes[number] for number in self.working]
-        self.input_offsets = program.offsets(program.inputs)
-        self.result_bytes = program.offsets(program.results)[-1]
-        # A sum that gives a position may wrap on the way, and so may its factors.
-        self.tables = {
-            buffer: struct.pack(f"<{len(words)}I", *(word % 2**32 for word in words))
-            for buffer, words in program.tables
-        }
+class _Outgrown(Exception):
+    """Its arguments are the symbol of a capacity, and the size that did not fit into it."""
 
 
 class LoadedProgram:
@@ -143,140 +47,175 @@ class LoadedProgram:
     def __init__(
         self, workspace: Workspace, program: DeviceProgram, weights: Mapping[int, Version]
     ) -> None:
-        self._workspace = workspace
-        self._device = device = workspace.device
-        self._weights = weights
-        self._fixed = {number: weight.for_reading().buffer for number, weight in weights.items()}
+        self.workspace, self._weights, device = workspace, weights, workspace.device
+        self.fixed = {number: weight.for_reading().buffer for number, weight in weights.items()}
         for number, content in program.constants.items():
-            self._fixed[number] = device.buffer(len(content))
-            device.write(self._fixed[number], content)
+            self.fixed[number] = device.buffer(len(content))
+            device.write(self.fixed[number], content)
         device.submit([])
-        self._pipelines = device.pipelines(_dispatches(program.steps))
-        elsewhere = {*self._fixed, *program.bound_variables, *program.journals.values()}
-        fit = functools.partial(_Fit, program._replace(constants={}), elsewhere=elsewhere)
-        self._fit = functools.lru_cache(_MOST_PLANS)(fit)
-        self._plans: dict[tuple[object, ...], _Plan] = {}
-        """By their numbers and buffers, with the one that was used last at the end."""
-
-    def shared_bytes(self, numbers: Numbers = ()) -> int:
-        fit = self._fit(numbers)
-        return max(fit.input_offsets[-1], fit.result_bytes)
+        self.program = program = program._replace(constants={})
+        self._plan, self._capacities = plan_of(program, device), program.capacities
+        self.fitters = [
+            functools.lru_cache(MOST_SIZES)(functools.partial(Fit.of, program, number))
+            for number in range(len(program.sizings))
+        ]
+        elsewhere = {*self.fixed, *program.bound_variables, *program.journals.values()}
+        working = set(range(len(program.sizes))) - elsewhere - {program.read_back}
+        self.working = functools.lru_cache(MOST_SIZES)(functools.partial(_placed, program, working))
 
     def call(
         self,
-        shared: memoryview,
+        memory: SharedMemory,
+        offsets: Sequence[int],
         state: Sequence[Version],
         poll: Callable[[], None],
         numbers: Numbers = (),
-    ) -> list[Version]:
-        """Takes the inputs from `shared`, puts the results there, and returns the new state.
+    ) -> tuple[list[Version], Numbers]:
+        """Returns the new state, and `numbers` with the counts that the call has found.
 
-        `poll` runs at each decision, and may raise to end the call.
+        The inputs lie between `offsets` of `memory`, and the results take their place.
+        `poll` runs at each read-back but the last, and may raise to end the call.
         """
-        fit = self._fit(numbers)
-        device, program = self._device, fit.program
-        storages = {
+        capacities = self._capacities
+        while True:
+            values = [capacities.get(symbol, n) for symbol, n in enumerate(numbers)]
+            try:
+                new_state = _Call(self, values, state, poll).run(self._plan, memory, offsets)
+            except _Outgrown as outgrown:
+                symbol, size = outgrown.args
+                # Doubling bounds the time of all reruns for a value that grows step by step.
+                capacities = {**capacities, symbol: 2 * size}
+            else:
+                self._capacities = capacities
+                return new_state, tuple(values)
+
+
+def _placed(program: DeviceProgram, working: set[int], start: Fit) -> dict[int, int]:
+    """The sizes that buffers start with, in the order that they have in the workspace.
+
+    Those that may grow during a call come last, so that each grows the same one every time.
+    """
+    sizes = {number: start.needs.get(number, program.sizes[number]) for number in sorted(working)}
+    late = {number for sizing in program.sizings[1:] for number in sizing.buffers}
+    return {n: sizes[n] for n in sorted(sizes, key=lambda n: 0 if n in late else -sizes[n])}
+
+
+class _Call:
+    """Follows a plan, and gathers its batches until a decision or a count needs their results."""
+
+    def __init__(
+        self,
+        loaded: LoadedProgram,
+        values: list[int],
+        state: Sequence[Version],
+        poll: Callable[[], None],
+    ) -> None:
+        """It keeps the symbols' `values` up to date."""
+        self._loaded, self._values, self._poll = loaded, values, poll
+        self._program = program = loaded.program
+        self._workspace, self._device = loaded.workspace, loaded.workspace.device
+        self._fits: dict[int, Fit] = {}
+        self._waiting: list[Batch] = []
+        self._storages = {
             number: value.for_writing() if number in program.journals else value.for_reading()
             for number, value in zip(program.state_inputs, state, strict=True)
         }
-        plan = self._plan_for(fit, storages)
-        buffers = plan.buffers
-        for number, (start, end) in zip(program.inputs, itertools.pairwise(fit.input_offsets)):
+        start = self._fit(0)
+        self._needs, working = dict(start.needs), loaded.working(start)
+        buffers = dict(zip(working, self._workspace.buffers([*working.values()])))
+        buffers |= {number: self._storages[number].buffer for number in program.bound_variables}
+        buffers |= {log: self._storages[number].journal for number, log in program.journals.items()}
+        buffers[program.read_back] = self._workspace.read_back(self._size(program.read_back))
+        self._buffers = buffers | loaded.fixed
+        self._write_table(0)
+
+    def run(self, plan: Plan, memory: SharedMemory, offsets: Sequence[int]) -> list[Version]:
+        device, program, buffers = self._device, self._program, self._buffers
+        storages, shared = self._storages, memory.view(offsets[-1])
+        for number, (start, end) in zip(program.inputs, itertools.pairwise(offsets), strict=True):
             device.write(buffers[number], shared[start:end])
-        for number, content in fit.tables.items():
-            device.write(buffers[number], content)
         if program.status is not None:
             device.write(buffers[program.status], bytes(WORD_BYTES))
-        call = _Call(device, plan.flags, storages, poll, program.status is not None)
         copied = [number for number in storages if number not in program.bound_variables]
-        call.copy([(storages[n].buffer, buffers[n], program.sizes[n]) for n in copied])
-        call.follow(plan.items)
+        self._copy([(storages[n].buffer, buffers[n], self._size(n)) for n in copied])
+        self._follow(plan)
         replaced = [number for number in program.state_outputs if number not in program.journals]
-        new = {number: Storage(device, program.sizes[number]) for number in replaced}
-        call.copy([(buffers[n], new[n].buffer, program.sizes[n]) for n in replaced])
-        call.submit()
-        with device.reading(plan.results, fit.result_bytes + BUFFER_UNIT) as content:
-            call.test(content, fit.result_bytes)
-            shared[: fit.result_bytes] = memoryview(content)[: fit.result_bytes]
+        new = {number: Storage(device, self._size(number)) for number in replaced}
+        self._copy([(buffers[n], new[n].buffer, self._size(n)) for n in replaced])
+        self._submit()
+        size = self._size(program.read_back)
+        with device.reading(buffers[program.read_back], size) as content:
+            self._value_in(content)
+            memory.view(size)[: size - FLAGS.size] = memoryview(content)[FLAGS.size : size]
         return [Version(new.get(number) or storages[number]) for number in program.state_outputs]
 
-    def _plan_for(self, fit: _Fit, storages: Mapping[int, Storage]) -> _Plan:
-        program, workspace = fit.program, self._workspace
-        buffers = dict(zip(fit.working, workspace.buffers(fit.working_sizes)))
-        buffers |= {number: storages[number].buffer for number in program.bound_variables}
-        buffers |= {log: storages[number].journal for number, log in program.journals.items()}
-        flags, results = workspace.readable_buffers([_FLAGS.size, fit.result_bytes + BUFFER_UNIT])
-        key = fit.numbers, *buffers.values(), results
-        if (plan := self._plans.pop(key, None)) is None:
-            buffers |= self._fixed
-            plan = _Plan(program, buffers, self._launches(program, buffers), flags, results)
-        self._plans[key] = plan
-        if len(self._plans) > _MOST_PLANS:
-            del self._plans[next(iter(self._plans))]
-        return plan
-
-    def _launches(
-        self, program: DeviceProgram, buffers: Mapping[int, Buffer]
-    ) -> dict[Dispatch, Launch]:
-        """It takes from the last plan those whose sizes and buffers have not changed."""
-        last = next(reversed(self._plans.values()), None)
-        return {
-            one: last.launches[one]
-            if last
-            and one in last.launches
-            and all(last.buffers[number] is buffers[number] for number, *_ in one.bindings)
-            else self._device.launch(one, self._pipelines[one.shader], buffers)
-            for one in set(_dispatches(program.steps))
-        }
-
-
-@dataclass
-class _Call:
-    """Follows a plan, and gathers its batches until a decision needs their results."""
-
-    device: Device
-    flags: Buffer
-    storages: Mapping[int, Storage]
-    poll: Callable[[], None]
-    has_checks: bool
-    waiting: list[_Batch] = field(default_factory=list)
-
-    def follow(self, plan: Sequence[_Batch | _Choice]) -> None:
+    def _follow(self, plan: Plan) -> None:
         for item in plan:
-            if isinstance(item, _Batch):
-                self.waiting += [item] if item.commands else []
-            elif item.repeats:
-                while self._decide():
-                    self.follow(item.if_true)
-            else:
-                self.follow(item.if_true if self._decide() else item.if_false)
+            match item:
+                case Run():
+                    self._waiting.append(item.batch(self._fits, self._buffers))
+                case Choice(body, _, repeats=True):
+                    while self._read() & 0xFF:
+                        self._follow(body)
+                case Choice(if_true, if_false):
+                    self._follow(if_true if self._read() & 0xFF else if_false)
+                case Measure(_, symbol, sizing):
+                    self._values[symbol] = self._read()
+                    self._grow(self._fit(sizing).needs)
+                    self._write_table(sizing)
+                case Reserve(size, symbol):
+                    if (needed := number_in(self._fits, size)) > self._values[symbol]:
+                        raise _Outgrown(symbol, needed)
 
-    def copy(self, copies: Sequence[tuple[Buffer, Buffer, int]]) -> None:
+    def _fit(self, sizing: int) -> Fit:
+        values = tuple(map(self._values.__getitem__, self._program.sizings[sizing].symbols))
+        if (fit := self._loaded.fitters[sizing](values)) is None:
+            raise CheckFailed(MISFIT, tuple(self._values))
+        self._fits[sizing] = fit
+        return fit
+
+    def _size(self, buffer: int) -> int:
+        return self._needs.get(buffer, self._program.sizes[buffer])
+
+    def _grow(self, needs: Mapping[int, int]) -> None:
+        """Only right after a read-back, when no batch waits that binds the old buffers."""
+        for number, size in needs.items():
+            self._needs[number] = max(size, self._size(number))
+            if number == self._program.read_back:
+                self._buffers[number] = self._workspace.read_back(size)
+            elif self._buffers[number].size < size:
+                self._buffers[number] = self._workspace.enlarged(self._buffers[number], size)
+
+    def _write_table(self, sizing: int) -> None:
+        if (table := self._program.sizings[sizing].table) is not None:
+            self._device.write(self._buffers[table], self._fits[sizing].table)
+
+    def _copy(self, copies: Sequence[tuple[Buffer, Buffer, int]]) -> None:
         if transfers := [Transfer(source, target, 0, size) for source, target, size in copies]:
-            self.waiting.append(_Batch([*transfers], is_reused=False))
+            self._waiting.append(Batch([*transfers], is_reused=False))
 
-    def test(self, content: Any, offset: int) -> bool:
-        """The condition among the flags at `offset`, unless a check has failed."""
-        status, condition = _FLAGS.unpack_from(content, offset)
-        if status and self.has_checks:
-            raise CheckFailed(status)
-        return bool(condition)
+    def _value_in(self, content: Any) -> int:
+        """The condition or the count among the flags, unless a check has failed."""
+        status, value = FLAGS.unpack_from(content)
+        if status and self._program.status is not None:
+            raise CheckFailed(status, tuple(self._values))
+        return int(value)
 
-    def _decide(self) -> bool:
-        self.poll()
-        self.submit()
-        with self.device.reading(self.flags, _FLAGS.size) as content:
-            return self.test(content, 0)
+    def _read(self) -> int:
+        self._poll()
+        self._submit()
+        with self._device.reading(self._buffers[self._program.read_back], FLAGS.size) as content:
+            return self._value_in(content)
 
-    def submit(self) -> None:
-        batches, self.waiting = self.waiting, []
+    def _submit(self) -> None:
+        batches, self._waiting = self._waiting, []
         keeps = defaultdict(list)
         for keep in itertools.chain.from_iterable(batch.keeps for batch in batches):
-            keeps[self.storages[keep.variable]].append(keep)
+            keeps[self._storages[keep.variable]].append(keep)
         for storage, own in keeps.items():
             storage.make_room(own)
-        record = self.device.record
-        self.device.submit([batch.recording or record(batch.commands) for batch in batches])
+        record = self._device.record
+        self._device.submit([batch.recording or record(batch.commands) for batch in batches])
         for storage, own in keeps.items():
             storage.note(own)
         # A recording runs only once. Making the next one now overlaps with the device's work.

@@ -7,14 +7,15 @@ import pytest
 from tflower_runtime.vulkan import journal
 from tflower_runtime.vulkan.calls import LoadedProgram
 from tflower_runtime.vulkan.device import Device, Transfer
-from tflower_runtime.vulkan.program import Binding, Branch, DeviceProgram, Dispatch
+from tflower_runtime.vulkan.program import Binding, Branch, Copy, DeviceProgram, Dispatch, Measure
 from tflower_runtime.vulkan.variables import Storage, Version
 from tflower_runtime.vulkan.workspace import Workspace
 
 STEPS = [
     Dispatch(f"shader {n}", (Binding(n + 1, 0, 16), Binding(n, 0, 16)), 1, (1, 1)) for n in (0, 1)
 ]
-PLAIN = DeviceProgram([16] * 4, {3: bytes(16)}, STEPS, [0], [2], [], [], frozenset(), {}, None)
+RESULTS = [Copy(2, 3, 16, 16)]
+PLAIN = DeviceProgram([16, 16, 16, 32], {}, STEPS, [0], RESULTS, 3, [], [], frozenset(), {}, None)
 
 
 @pytest.fixture
@@ -31,11 +32,15 @@ def device():
 
 
 def call(program, *state):
-    return program.call(memoryview(bytearray(program.shared_bytes())), state, poll=lambda: None)
+    memory = mock.Mock(view=lambda size: memoryview(bytearray(size)))
+    return program.call(memory, [0, 16], state, poll=lambda: None, numbers=(0,))[0]
 
 
-@pytest.mark.parametrize(("steps", "trips"), [(STEPS, 1), ([*STEPS, Branch(1, STEPS, STEPS)], 2)])
-def test_one_submission_and_read_back_and_one_more_for_each_decision(device, steps, trips):
+@pytest.mark.parametrize(
+    ("steps", "trips"),
+    [(STEPS, 1), ([*STEPS, Branch(1, STEPS, STEPS)], 2), ([*STEPS, Measure(1, 0, 0), *STEPS], 2)],
+)
+def test_one_submission_and_read_back_and_one_more_for_each_decision_or_count(device, steps, trips):
     program = LoadedProgram(Workspace(device), PLAIN._replace(steps=steps), {})
     call(program)
     device.reset_mock()
@@ -48,13 +53,13 @@ def test_one_submission_and_read_back_and_one_more_for_each_decision(device, ste
 def test_working_memory_follows_the_largest_program(device):
     workspace = Workspace(device)
     programs = [
-        LoadedProgram(workspace, PLAIN._replace(sizes=[*sizes, 16], constants={}), {})
+        LoadedProgram(workspace, PLAIN._replace(sizes=[*sizes, 32]), {})
         for sizes in [(32, 160, 16), (64, 480, 16), (320, 48, 16)]
     ]
     for program in programs * 2:
         call(program)
     held = [buffer.size for buffer in device.made if not buffer.destroy.called]
-    assert sorted(held) == [16, 16, 64, 480]
+    assert sorted(held) == [16, 64, 480]
 
 
 def test_a_row_of_a_variable_is_written_without_a_copy_or_a_new_buffer(device):

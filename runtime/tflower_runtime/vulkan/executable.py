@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tflower_runtime.elements import Shapes
-from tflower_runtime.executable import State, failed_check
+from tflower_runtime.executable import State, WrongGuess, failed_check
 from tflower_runtime.layout import Layout, with_sizes
 from tflower_runtime.vulkan.arrays import DeviceArray, DeviceValue, TensorType, bytes_of
 from tflower_runtime.vulkan.client import Handle, Worker
-from tflower_runtime.vulkan.program import DeviceProgram, Numbers
+from tflower_runtime.vulkan.program import MISFIT, DeviceProgram, Numbers, buffer_size
 
 
 class Signature(NamedTuple):
@@ -27,6 +28,8 @@ class Signature(NamedTuple):
     """The numbers of the checks that guard a guessed size."""
     layout: Layout | None
     """For code with symbolic sizes. It gives the shapes of the results and the new state."""
+    counted: Layout | None
+    """For code that counts. It gives those shapes from the symbols' values at the end of a call."""
 
 
 class ModuleMemory(Handle):
@@ -58,15 +61,10 @@ class VulkanExecutable:
         """`weights` go by the numbers of the program's buffers."""
         worker = self._worker = memory.worker
         self._memory, self._signature, self._weights = memory, signature, weights
-        outer = {*program.inputs, *program.results}
-        needs = [need for need in program.needs if need[0] in outer]
-        self._outline = program._replace(constants={}, steps=[], needs=needs, tables=())
-        """As much of the program as it takes to lay out the shared memory."""
         self.layout = signature.layout
-        if self.layout is None:
-            self._fit(())
+        self._numbers: Numbers = ()
         inputs = {buffer: number for number, buffer in enumerate(program.inputs)}
-        self._updated = [inputs.get(buffer) for buffer in program.results]
+        self._updated = [inputs.get(result.source) for result in program.results]
         """For each result, the input that scatters turn into it, if any."""
         self._handle = Handle(worker)
         self.held_bytes: dict[Hashable, int] = {
@@ -85,14 +83,8 @@ class VulkanExecutable:
             results=[(next(found), dtype) for _, dtype in signature.results],
             state_outputs={n: (next(found), x[1]) for n, x in signature.state_outputs.items()},
         )
-        fitted._fit(tuple(fit.table))
+        fitted._numbers = tuple(fit.table)
         return fitted
-
-    def _fit(self, numbers: Numbers) -> None:
-        self._numbers, program = numbers, self._outline.fitted(numbers)
-        self._input_offsets = program.offsets(program.inputs)
-        self._result_offsets = program.offsets(program.results)
-        self._shared_bytes = max(self._input_offsets[-1], self._result_offsets[-1])
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
         return self.run_reusing(inputs, state, ())
@@ -105,28 +97,46 @@ class VulkanExecutable:
             name: DeviceArray(worker, self._memory.adapter, type_)
             for name, type_ in signature.state_outputs.items()
         }
-        results = [
-            inputs[number] if number is not None and number in donated else np.empty(*type_)
-            for number, type_ in zip(self._updated, signature.results, strict=True)
-        ]
+        offsets = _offsets(array.nbytes for array in inputs)
         with worker.turn():
             read = {name: self._on_device(state[name]) for name in signature.state_inputs}
-            shared = worker.memory.view(self._shared_bytes)
-            for array, start in zip(inputs, self._input_offsets):
+            shared = worker.memory.view(offsets[-1])
+            for array, start in zip(inputs, offsets):
                 shared[start : start + array.nbytes] = bytes_of(array)
             handles = ([value.number for value in values.values()] for values in (read, written))
-            if status := worker.request("call", self._handle.number, self._numbers, *handles):
-                message = with_sizes(signature.messages[status - 1], self._numbers)
+            sent = self._handle.number, self._numbers, offsets, *handles
+            status, numbers = worker.request("call", *sent)
+            if status == MISFIT:
+                raise WrongGuess("a size that depends on data is not one that the code is for")
+            if status:
+                message = with_sizes(signature.messages[status - 1], numbers)
                 raise failed_check(message, status in signature.guesses)
             for value in written.values():
                 value.has_value = True
-            for array, start in zip(results, self._result_offsets):
+            results = [
+                inputs[number] if number is not None and number in donated else np.empty(*type_)
+                for number, type_ in zip(self._updated, self._result_types(numbers), strict=True)
+            ]
+            offsets = _offsets(array.nbytes for array in results)
+            shared = worker.memory.view(offsets[-1])
+            for array, start in zip(results, offsets):
                 bytes_of(array)[:] = shared[start : start + array.nbytes]
         state.update(read | written)
         return results
+
+    def _result_types(self, numbers: Numbers) -> list[TensorType]:
+        results, counted = self._signature.results, self._signature.counted
+        if counted is None or (fit := counted.fit((numbers,))) is None:
+            return results
+        return [(shape, dtype) for shape, (_, dtype) in zip(fit.results, results)]
 
     def _on_device(self, value: Any) -> DeviceArray:
         worker, adapter = self._worker, self._memory.adapter
         if isinstance(value, DeviceArray) and (value.worker, value.adapter) == (worker, adapter):
             return value
         return DeviceArray.upload(worker, adapter, np.asarray(value))
+
+
+def _offsets(sizes: Iterable[int]) -> list[int]:
+    """Where tensors of so many bytes start in the shared memory, and where the last ends."""
+    return list(itertools.accumulate(map(buffer_size, sizes), initial=0))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
+
+from tflower_runtime.layout import Layout
 
 WORD_BYTES = 4
 """The smallest unit that WGSL can load or store."""
@@ -13,6 +14,8 @@ BUFFER_UNIT = 16
 """Every buffer's size is a multiple of this, so that a shader can read it in fours of words."""
 BINDING_ALIGNMENT = 256
 """Vulkan may require a binding to start at a multiple of so many bytes."""
+MISFIT = -1
+"""The status of a call that finds a count, or needs a capacity, which its code is not for."""
 
 
 class Adapter(NamedTuple):
@@ -33,12 +36,27 @@ def mesa_release(driver: str) -> tuple[int, ...] | None:
 
 
 Numbers = tuple[int, ...]
-"""All that code for many sizes needs to know of a call: the table of its `Layout`."""
+"""All that code for many sizes needs to know of a call: the value of each symbol."""
+
+
+class Sizing(NamedTuple):
+    """Works out the sizes that can be told at one point: a call's start, or a `Measure`."""
+
+    symbols: Sequence[int] = ()
+    layout: Layout = Layout([0], [0], [], [], [], [[], []], 0)
+    """Its one shape is the values of `symbols`, and its table has the entries.
+
+    Its two results are a size for each of `buffers`, and the words of `table`.
+    """
+    buffers: Sequence[int] = ()
+    table: int | None = None
+    """The buffer from which shaders read sizes."""
 
 
 class Entry(NamedTuple):
-    """Stands for a number that differs from call to call: the one at `place` of its `Numbers`."""
+    """Stands for a number that differs from call to call, and that a `Sizing` gives."""
 
+    sizing: int
     place: int
 
 
@@ -93,20 +111,37 @@ class Loop(NamedTuple):
     body: list[Step]
 
 
-Step = Dispatch | Copy | Keep | Branch | Loop
+class Measure(NamedTuple):
+    """Gives a symbol the int64 in `buffer`, which completes a `Sizing`."""
+
+    buffer: int
+    symbol: int
+    sizing: int
+
+
+class Reserve(NamedTuple):
+    """If `size` is above the value of a capacity's `symbol`, the call starts again with more."""
+
+    size: int
+    symbol: int
+
+
+Step = Dispatch | Copy | Keep | Branch | Loop | Measure | Reserve
 
 
 class DeviceProgram(NamedTuple):
     """Buffers go by their positions in `sizes`. A result may have the buffer of an input.
 
-    In code for many sizes, an `Entry` may stand for any size, offset or count until it is `fitted`.
+    In code for many sizes, an `Entry` may stand for any size, offset or count in a step.
     """
 
     sizes: list[int]
     constants: dict[int, bytes]
     steps: list[Step]
     inputs: list[int]
-    results: list[int]
+    results: list[Copy]
+    """They go end to end into `read_back`, after its first `BUFFER_UNIT` bytes."""
+    read_back: int
     state_inputs: list[int]
     state_outputs: list[int]
     bound_variables: frozenset[int]
@@ -115,39 +150,21 @@ class DeviceProgram(NamedTuple):
     """For each of those that is updated in place, its journal."""
     status: int | None
     """The buffer whose first word numbers the first check that failed, if there are checks."""
-    needs: Sequence[tuple[int, int]] = ()
-    """Buffers, each with a size that it must have at least."""
-    tables: Sequence[tuple[int, Sequence[int]]] = ()
-    """Buffers, each with the words that a call puts there for shaders to read."""
-
-    def fitted(self, numbers: Numbers) -> DeviceProgram:
-        """The program for a call with these `numbers`."""
-        program = self.renumbered(lambda n: numbers[n.place] if isinstance(n, Entry) else n)
-        sizes = list(self.sizes)
-        for buffer, size in program.needs:
-            sizes[buffer] = max(sizes[buffer], buffer_size(size))
-        return program._replace(sizes=sizes)
-
-    def renumbered(self, change: Callable[[int], int]) -> DeviceProgram:
-        """With `change` applied to each number that may differ from call to call."""
-        return self._replace(
-            steps=_renumbered(self.steps, change),
-            needs=[(buffer, change(size)) for buffer, size in self.needs],
-            tables=[(buffer, list(map(change, words))) for buffer, words in self.tables],
-        )
-
-    def offsets(self, buffers: Iterable[int]) -> list[int]:
-        """Where each of `buffers` starts when they lie end to end, and where the last ends."""
-        return list(itertools.accumulate((self.sizes[buffer] for buffer in buffers), initial=0))
+    sizings: Sequence[Sizing] = (Sizing(),)
+    """The first is for the start of a call."""
+    capacities: Mapping[int, int] = {}
+    """The symbols that the worker chooses, each with its first value."""
 
 
-def _renumbered(steps: list[Step], change: Callable[[int], int]) -> list[Step]:
+def renumbered(steps: list[Step], change: Callable[[int], int]) -> list[Step]:
+    """With `change` applied to each number that may differ from call to call."""
+
     def dispatch(one: Dispatch) -> Dispatch:
         bindings = tuple(Binding(buffer, at, change(size)) for buffer, at, size in one.bindings)
         columns, rows = map(change, one.workgroups)
         return Dispatch(one.shader, bindings, one.written, (columns, rows))
 
-    def renumbered(step: Step) -> Step:
+    def changed(step: Step) -> Step:
         match step:
             case Dispatch():
                 return dispatch(step)
@@ -156,13 +173,17 @@ def _renumbered(steps: list[Step], change: Callable[[int], int]) -> list[Step]:
             case Keep(variable, noting, entries):
                 return Keep(variable, noting and dispatch(noting), change(entries))
             case Branch(condition, if_true, if_false):
-                return Branch(condition, *(_renumbered(x, change) for x in (if_true, if_false)))
-        return Loop(_renumbered(step.head, change), step.condition, _renumbered(step.body, change))
+                return Branch(condition, *(renumbered(x, change) for x in (if_true, if_false)))
+            case Loop(head, condition, body):
+                return Loop(renumbered(head, change), condition, renumbered(body, change))
+            case Reserve(size, symbol):
+                return Reserve(change(size), symbol)
+        return step
 
     # An unrolled loop has each of its steps many times.
     distinct = {id(step): step for step in steps}
-    changed = {key: renumbered(step) for key, step in distinct.items()}
-    return [changed[id(step)] for step in steps]
+    new = {key: changed(step) for key, step in distinct.items()}
+    return [new[id(step)] for step in steps]
 
 
 def buffer_size(size: int) -> int:

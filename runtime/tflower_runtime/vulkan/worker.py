@@ -76,18 +76,21 @@ class Server:
             self._memory.view(size)[:size] = content
 
     def call(
-        self, handle: int, numbers: Numbers, state: Sequence[int], new_state: Sequence[int]
-    ) -> int:
-        """Returns the status."""
-        program = self._objects[handle]
-        shared = self._memory.view(program.shared_bytes(numbers))
-        old = [self._objects[item] for item in state]
+        self,
+        handle: int,
+        numbers: Numbers,
+        offsets: Sequence[int],
+        state: Sequence[int],
+        new_state: Sequence[int],
+    ) -> tuple[int, Numbers]:
+        """Returns the status, and `numbers` with the counts that the call has found."""
+        program, old = self._objects[handle], [self._objects[item] for item in state]
         try:
-            values = program.call(shared, old, self._poll, numbers)
+            values, numbers = program.call(self._memory, offsets, old, self._poll, numbers)
         except CheckFailed as failure:
-            return int(failure.args[0])
+            return failure.args
         self._objects.update(zip(new_state, values, strict=True))
-        return 0
+        return 0, numbers
 
     def cancel(self, token: bytes) -> bytes:
         """Does its work by arriving during a call."""

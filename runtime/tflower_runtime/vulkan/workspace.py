@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tflower_runtime.vulkan.device import Buffer, Device
+from tflower_runtime.vulkan.device import Buffer, Device, Transfer
 
 
 class Workspace:
@@ -19,8 +19,16 @@ class Workspace:
         """One for each of `sizes`, which fall, so that large tensors share with large ones."""
         return _grown(self._buffers, sizes, self.device.buffer)
 
-    def readable_buffers(self, sizes: Sequence[int]) -> list[Buffer]:
-        return _grown(self._readable, sizes, self.device.readable_buffer)
+    def enlarged(self, outgrown: Buffer, size: int) -> Buffer:
+        """Takes the place of one of `buffers` in the middle of a call, and has its contents."""
+        device = self.device
+        buffer = self._buffers[self._buffers.index(outgrown)] = device.buffer(size)
+        device.submit([device.record([Transfer(outgrown, buffer, 0, outgrown.size)])])
+        outgrown.destroy()
+        return buffer
+
+    def read_back(self, size: int) -> Buffer:
+        return _grown(self._readable, [size], self.device.readable_buffer)[0]
 
 
 def _grown(
