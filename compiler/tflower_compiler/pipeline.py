@@ -81,9 +81,10 @@ def takes_counts(backend: Backend) -> bool:
     return type(backend) is CpuBackend or isinstance(backend, TakesCounts)
 
 
-def lower_to_core(module: ir.Module) -> ir.Module:
+def lower_to_core(module: ir.Module, with_routines: bool = False) -> ir.Module:
+    """`with_routines` is for a backend that has the ops of `core/routines.py`."""
     with folding_for(module):
-        return verify_core(thread_state(convert_to_core(expand_for_core(module))))
+        return verify_core(thread_state(convert_to_core(expand_for_core(module, with_routines))))
 
 
 @contextmanager
@@ -102,7 +103,7 @@ def entry_function(module: ir.Module) -> ir.Function:
 def optimize_for_cpu(module: ir.Module, unit: VectorUnit) -> ir.Module:
     """The `core` that a processor's program is scheduled from."""
     return once_for_equal_layers(
-        module, lambda part: cpu_passes.optimize(lower_to_core(part), unit)
+        module, lambda part: cpu_passes.optimize(lower_to_core(part, with_routines=True), unit)
     )
 
 

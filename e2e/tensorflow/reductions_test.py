@@ -139,6 +139,13 @@ class OrderTest(FunctionTestCase):
 
         self.compare(compute, np.float32([[-0.0, 0, -np.inf, -np.inf], [1, np.inf, -2, 1]]))
 
+    @parameterized.parameters(np.uint8, np.int64, np.float32)
+    def test_nth_element(self, dtype):
+        def compute(x):
+            return [ops.NthElement(input=x, n=n, reverse=n > 30) for n in (1, 25, 40, 68)]
+
+        self.compare(compute, uniform([3, 70], np.int32, -99, 99).astype(dtype))
+
     @parameterized.parameters(([1], 0), ([7, 3], 0), ([2, 1000], -1))
     def test_sort(self, shape, axis):
         def compute(x):
@@ -231,6 +238,8 @@ class SegmentsTest(FunctionTestCase):
     @parameterized.parameters(np.float32, np.int32)
     def test_histogram(self, dtype):
         x = uniform([4, 20], dtype, -15, 15)
+        # In float32, its distance from the lower limit would round up to the edge of a bin.
+        x[0, 0] = np.nextafter(np.float32(-1), np.float32(-2))
         self.compare_calls(
             lambda x, limits: tf.histogram_fixed_width(x, limits, 7),
             [[x, np.array([-10, 11], dtype)]],

@@ -57,7 +57,7 @@ A judgement: in float32 that is one page of weights, in place of a dispatch.
 _SHORTEST_RUN = 8
 """A reduction takes over a reader only if it then stores runs this long: an AVX2 vector."""
 _FREE = ("const", "load", "cast", "bitcast")
-_CHEAP = ("add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "select")
+_CHEAP = ("add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "lt", "select")
 
 
 @ir.register_pass("core-fuse")

@@ -11,6 +11,7 @@ import numpy as np
 from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Kernel, inputs_of
+from tflower_compiler.core.routines import ROUTINES, run_routine
 from tflower_compiler.core.state import state_names
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State, failed_check
@@ -51,6 +52,8 @@ def run_op(op: ir.Op, values: _Values) -> list[np.ndarray]:
     if op.name in (MAP, SCATTER):
         sources = {name: values[operand] for name, operand in inputs_of(op).items()}
         return [run_kernel(Kernel.of(op), sources, operands[0] if op.name == SCATTER else None)]
+    if op.name in ROUTINES:
+        return run_routine(op, operands)
     match op.name:
         case tensors.CONSTANT:
             return [ir.weights.contents_of(op["value"])]

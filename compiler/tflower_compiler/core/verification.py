@@ -14,6 +14,7 @@ import numpy as np
 from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, SET, Formula, Kernel, inputs_of
+from tflower_compiler.core.routines import ROUTINES, is_well_formed
 from tflower_compiler.expr import Expr, sizes
 from tflower_compiler.ir.formulas import yielded_types
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
@@ -116,6 +117,8 @@ def _verify_op(op: ir.Op, sound: set[Any]) -> None:
             require(_plain(operands) == _plain(types), f"it takes {operands} and gives {types}")
             _verify_region(op.blocks[0], types, _CONDITION)
             _verify_region(op.blocks[1], types, types)
+        case name if name in ROUTINES:
+            require(is_well_formed(op), f"it cannot take {operands} and give {types}")
         case _:
             require(op.name == tensors.EMPTY, "it is not an op of the core level")
 

@@ -5,9 +5,10 @@ It runs the tasks from `begin` up to `end`. `buffers` holds `out`, then `in0`, `
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tflower_compiler import expr, ir
 from tflower_compiler.cpu.llvm_builder import (
@@ -151,7 +152,8 @@ class _KernelEmitter:
                 case statements.PREFETCH:
                     self._prefetch(op["load"].expression)
                 case statements.WHEN:
-                    self._when(op)
+                    condition = self._value(op["condition"].expression)
+                    self._guarded(condition, functools.partial(self.emit_block, op.blocks[0]))
                 case statements.FOR:
                     self._for(op)
                 case statements.TASKS if variables := [item.expression for item in op["variables"]]:
@@ -159,41 +161,34 @@ class _KernelEmitter:
                 case _:
                     self.emit_block(op.blocks[0])
 
-    def _when(self, op: ir.Op) -> None:
-        builder, locals_ = self.builder, dict(self._locals)
-        inside, after = builder.name("then"), builder.name("after")
-        builder.line(
-            f"br {self._value(op['condition'].expression)}, label %{inside}, label %{after}"
-        )
+    def _guarded(self, condition: Register, emit: Callable[[], None]) -> None:
+        """Runs what `emit` writes only if `condition` holds. No load moves out of it."""
+        builder, before = self.builder, dict(self._locals)
+        inside, after, outer = builder.name("then"), builder.name("after"), builder.scopes[-1]
+        builder.line(f"br {condition}, label %{inside}, label %{after}")
         builder.scopes.append(Scope(inside, floor=builder.level + 1))
-        self.emit_block(op.blocks[0])
-        lines = builder.scopes.pop().lines
-        builder.scopes[-1].lines += [f"{inside}:", *lines, f"br label %{after}"]
+        emit()
+        scope, skipping = builder.scopes.pop(), outer.label
+        outer.lines += [f"{inside}:", *scope.lines, f"br label %{after}"]
         builder.start_block(after)
-        self._locals = locals_
+        changed, self._locals = self._locals, before
+        for local, old in list(before.items()):
+            if (new := changed[local]) is not old:
+                edges = f"[{old.name}, %{skipping}], [{new.name}, %{scope.label}]"
+                self._locals[local] = builder.pinned(old.type, f"phi {old.type} {edges}")
 
     def _size(self, size: int, lanes: int = 1) -> Register:
         return self._operand(expr.const(size), lanes)
 
     def _for(self, op: ir.Op) -> None:
-        builder, variable, before = self.builder, op["variable"].expression, dict(self._locals)
+        builder, variable = self.builder, op["variable"].expression
         end = self._size(variable.extent)
         if limit := op.get("limit"):
             end = builder.intrinsic("smin", end, self._value(limit.expression))
         if is_at_most(1, variable.extent):
             return self._loop(op, integer(0), end, [variable])
-        # No load may move out of a loop that does not run.
-        inside, after, outer = builder.name("some"), builder.name("after"), builder.scopes[-1]
-        builder.line(f"br {builder.binary('icmp sgt', end, 0)}, label %{inside}, label %{after}")
-        builder.scopes.append(Scope(inside, floor=builder.level + 1))
-        self._loop(op, integer(0), end, [variable])
-        scope, skipping = builder.scopes.pop(), outer.label
-        outer.lines += [f"{inside}:", *scope.lines, f"br label %{after}"]
-        builder.start_block(after)
-        for local, old in before.items():
-            if (new := self._locals[local]) is not old:
-                edges = f"[{old.name}, %{skipping}], [{new.name}, %{scope.label}]"
-                self._locals[local] = builder.pinned(old.type, f"phi {old.type} {edges}")
+        runs = builder.binary("icmp sgt", end, 0)
+        self._guarded(runs, lambda: self._loop(op, integer(0), end, [variable]))
 
     def _loop(self, op: ir.Op, begin: Register, end: Register, variables: list[Expr]) -> None:
         """A loop that runs at least once. Its counter's digits are `variables`."""
@@ -226,6 +221,9 @@ class _KernelEmitter:
             edges += zip(digits, firsts, next_digits(builder, digits, extents), strict=True)
         following = builder.pinned("i64", f"add nuw nsw {counter}, 1")
         is_done = builder.pinned("i1", f"icmp eq {following}, {end.name}")
+        if until := op.get("until"):
+            self._volatile.clear()
+            is_done = builder.binary("or", is_done, self._value(until.expression))
         builder.line(f"br {is_done}, label %{after}, label %{head}")
         builder.scopes.pop()
         outer = builder.scopes[-1]

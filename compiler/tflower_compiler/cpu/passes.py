@@ -24,6 +24,7 @@ from tflower_compiler.cpu.byte_tables import tabulate_bytes
 from tflower_compiler.cpu.packing import pack_contractions
 from tflower_compiler.cpu.requantization import fit_rescales
 from tflower_compiler.cpu.rescales import gather_rescales
+from tflower_compiler.cpu.routines import write_routines
 from tflower_compiler.cpu.schedules import choose_schedule, surplus_cycles
 from tflower_compiler.cpu.targets import UNITS, VectorUnit, host_target
 from tflower_compiler.cpu.winograd import use_winograd
@@ -58,8 +59,8 @@ def schedule(module: ir.Module, unit: VectorUnit, puts_off: bool = False) -> ir.
     def build_kernel(kernel: Kernel) -> dict[str, Any]:
         return {PENDING: kernel} if puts_off else _build_kernel(kernel, unit)
 
-    lowered = program.lower_to_loops(stream_attention(module, unit), build_kernel, ALIGNMENT)
-    return assert_inside(lowered, CPU_MEMORY)
+    module = write_routines(stream_attention(module, unit), unit)
+    return assert_inside(program.lower_to_loops(module, build_kernel, ALIGNMENT), CPU_MEMORY)
 
 
 def finish_kernel(pending: ir.Op, dispatches: Sequence[ir.Op], unit: VectorUnit) -> ir.Op:

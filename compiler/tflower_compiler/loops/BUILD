@@ -7,6 +7,7 @@ python_library(
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/expr",
         "//compiler/tflower_compiler/ir",
+        "//runtime/tflower_runtime",
     ],
 )
 

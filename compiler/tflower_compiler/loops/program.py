@@ -32,6 +32,7 @@ from typing import Any
 from tflower_compiler import expr, ir
 from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input_name, inputs_of
+from tflower_compiler.core.routines import ROUTINES
 from tflower_compiler.core.state import state_names
 from tflower_compiler.expr.sizes import minimum, same, typical
 from tflower_compiler.loops import statements
@@ -39,6 +40,7 @@ from tflower_compiler.loops.arena import Lifetime, plan_arena, stacking
 from tflower_compiler.loops.count_order import CountOrder
 from tflower_compiler.loops.overwrites import overwritten_runs
 from tflower_compiler.loops.storage import Storage, StoragePlan, in_place_plan
+from tflower_runtime.errors import UnsupportedError
 
 KERNEL = "loops.kernel"
 CONSTANT = "loops.constant"
@@ -247,6 +249,8 @@ class _Program:
                 self._dispatch(Kernel.of(op), [op.results[0], *inputs_of(op).values()])
             elif op.name == CALL:
                 self._call(op)
+            elif op.name in ROUTINES:
+                raise UnsupportedError(f"only the cpu backend has {op.name}")
             elif op.name == tensors.CHECK:
                 ir.emit_many(CHECK, [self._buffer(op.operands[0])], [], op.attribute_values)
             elif op.name == tensors.MEASURE:

@@ -4,6 +4,7 @@
 |---|---|
 | `loops.tasks` | runs its region for each point of `variables`, in any order or at once |
 | `loops.for` | runs its region for each value of `variable`, in order, below any `limit` |
+| | and ends early after a round in which `until` holds |
 | `loops.when` | runs its region if `condition` holds |
 | `loops.set` | gives `local` a value. It lives until the end of the region that first sets it |
 | `loops.store` | writes `value` at `position` of `buffer`, in the lanes where `valid` holds |

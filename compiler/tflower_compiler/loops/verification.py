@@ -218,6 +218,10 @@ class _KernelReader:
             scope |= {variable}
             steps *= variable.extent
         require(steps <= _MOST_TASKS, f"{op.name} takes {steps} steps")
+        for name, type_ in {"limit": expr.INDEX, "until": expr.BOOL}.items():
+            if name in op.attributes:
+                [end] = self._expressions(op, [name], scope)
+                require(end.type is type_ and end.lane is None, f"its {name} is no {type_}")
         self.read(op.blocks[0], scope)
 
     def _store(self, op: ir.Op, scope: _Scope) -> None:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from xdsl.rewriter import Rewriter
 
 from tflower_compiler import ir
-from tflower_compiler.stablehlo import chlo, from_tosa
+from tflower_compiler.stablehlo import chlo, from_tosa, hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
-from tflower_compiler.stablehlo.expand import dialects_beside_chlo, needs_expansion
+from tflower_compiler.stablehlo.expand import (
+    FROM_ROUTINES,
+    TO_ROUTINES,
+    dialects_beside_chlo,
+    needs_expansion,
+)
 
 
 @ir.register_pass("chlo-legalize-to-stablehlo")
 def legalize_chlo(module: ir.Module) -> ir.Module:
     """Lower CHLO's broadcasting ops and special functions to StableHLO."""
-    return ir.convert_module(module, ir.Rules(chlo.PATTERNS, dialects_beside_chlo(module), FOLDER))
+    patterns = chlo.PATTERNS | FROM_ROUTINES
+    return ir.convert_module(module, ir.Rules(patterns, dialects_beside_chlo(module), FOLDER))
 
 
 def tosa_rules(module: ir.Module) -> ir.Rules:
@@ -58,6 +66,11 @@ def expand(module: ir.Module) -> ir.Module:
     return FOLDER.expand(module) if needs_expansion(module) else module
 
 
-def expand_for_core(module: ir.Module) -> ir.Module:
+def expand_for_core(module: ir.Module, with_routines: bool = False) -> ir.Module:
     """As `expand`, but what is done to weights stays unfolded, for the passes of `core`."""
-    return FOLDER.expand(module, keeps_weights=True) if needs_expansion(module) else module
+    if not needs_expansion(module):
+        return module
+    if not with_routines:
+        return FOLDER.expand(module, keeps_weights=True)
+    folder = replace(FOLDER, simplifications=FOLDER.simplifications | TO_ROUTINES)
+    return folder.expand(module, hlo.ROUTINES, keeps_weights=True)

@@ -17,7 +17,7 @@ from tflower_compiler.core.lowering import call as inline_call
 from tflower_compiler.expr import sizes
 from tflower_compiler.ir.conversion import RETYPE
 from tflower_compiler.stablehlo import canonicalize as stablehlo
-from tflower_compiler.stablehlo import chlo, expand
+from tflower_compiler.stablehlo import chlo, expand, hlo
 from tflower_compiler.stablehlo.expand.table import expansion_of
 from tflower_compiler.tosa import canonicalize, from_stablehlo
 from tflower_compiler.tosa import ops as tosa
@@ -114,7 +114,7 @@ def lower_stablehlo(function: ir.Function, module: ir.Module, narrows_ends: bool
 
 def why_not(op: ir.Op) -> str | None:
     """Why an op that `lower_stablehlo` has left or made has no form in the export."""
-    if op.name.startswith(("stablehlo.", "chlo.")):
+    if op.name.startswith(("stablehlo.", "chlo.", *hlo.ROUTINES)):
         outer = op.parent_op()
         is_part = op.next_op is None or (outer is not None and DECLINED in outer.attributes)
         return None if is_part else str(op.get(DECLINED, _NO_FORM))

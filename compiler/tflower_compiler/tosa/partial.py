@@ -13,6 +13,7 @@ from typing import Any
 
 from tflower_compiler import ir
 from tflower_compiler.ir.patterns import Pattern
+from tflower_compiler.stablehlo.hlo import ROUTINES
 from tflower_compiler.tosa.dynamic_forms import TosaSizes
 from tflower_compiler.tosa.legalize import DECLINED, lower_stablehlo, why_not
 
@@ -37,7 +38,8 @@ class _Ways(ir.Patterns):
 
     def label(self, root: ir.Op, way: _Way) -> None:
         for op in ir.walk(root):
-            if op.name.startswith("stablehlo.") and op.node not in self.labels:
+            is_stablehlo = op.name.startswith("stablehlo.") or op.name in ROUTINES
+            if is_stablehlo and op.node not in self.labels:
                 self.labels[label := f"\0{len(self.labels)}"] = way, op.location
                 op.location = ir.make_op(op.name, node=label).location
 

@@ -58,7 +58,7 @@ def legalize_tf(
     rules = RULES if legalize_chlo else _KEEPING_CHLO
     if use_tf2xla_fallback:
         rules = replace(rules, patterns=rules.patterns | _fallback(module, device_type))
-    rules = replace(rules, patterns=rules.patterns | foreign_forms.PATTERNS)
+    rules = replace(rules, patterns=rules.patterns | foreign_forms.PATTERNS | expand.FROM_ROUTINES)
     from_upstream(module)
     declare_counters(module)
     members: list[ir.Op | ir.Function] = [op.clone() for op in ir.declarations(module)]

@@ -24,7 +24,7 @@ A judgement: a larger block makes each level cost more, and a smaller one makes 
 """
 
 
-def _is_general(op: ir.Op) -> bool:
+def is_general(op: ir.Op) -> bool:
     """Whether the region is more than one operation that `core` can combine with."""
     try:
         combiner = combiner_of(op.blocks[0], ordered=op.name == "stablehlo.scatter")
@@ -55,7 +55,7 @@ def map_(*operands: Value, op: ir.Op) -> list[Value]:
     return vectorized(op.blocks[0])(*operands)
 
 
-@expands("reduce", when=_is_general)
+@expands("reduce", when=is_general)
 def reduce(*operands: Value, dimensions: tuple[int, ...], op: ir.Op) -> list[Value]:
     """A tree that keeps the order of the elements."""
     inputs, initial = _halves(operands, op)
@@ -76,7 +76,7 @@ def reduce(*operands: Value, dimensions: tuple[int, ...], op: ir.Op) -> list[Val
     return [hlo.reshape(row, shape) for row in folded(rows, Window(rows[0].shape[-1]))]
 
 
-def _running_axis(op: ir.Op) -> tuple[int, bool] | None:
+def running_axis(op: ir.Op) -> tuple[int, bool] | None:
     """The axis of a long cumulative `reduce_window`, and whether it runs backward."""
     shape, windows = ir.type_of(op.operands[0]).shape, tuple(_windows(op))
     for axis, size in enumerate(shape):
@@ -103,11 +103,11 @@ def _running_in_order(
     return hlo.for_loop(last, values, step)
 
 
-@expands("reduce_window", when=lambda op: _running_axis(op) is not None)
+@expands("reduce_window", when=lambda op: running_axis(op) is not None)
 def scan(*operands: Value, op: ir.Op) -> list[Value]:
     """Scans within blocks, scans the blocks' totals, and carries those into the next blocks."""
     (inputs, initial), combine = _halves(operands, op), vectorized(op.blocks[0])
-    axis, reverse = _running_axis(op) or (0, False)
+    axis, reverse = running_axis(op) or (0, False)
     shape = inputs[0].shape
     spare = -shape[axis] % _BLOCK
     count = (shape[axis] + spare) // _BLOCK
@@ -136,7 +136,7 @@ def scan(*operands: Value, op: ir.Op) -> list[Value]:
     return [hlo.slice_axis(hlo.reshape(x, joined), axis, 0, shape[axis]) for x in results]
 
 
-@expands("reduce_window", when=lambda op: _is_general(op) and _running_axis(op) is None)
+@expands("reduce_window", when=lambda op: is_general(op) and running_axis(op) is None)
 def reduce_window(*operands: Value, op: ir.Op) -> list[Value]:
     """One step for each place in the window, for all windows at once."""
     (inputs, initial), windows, shape = _halves(operands, op), _windows(op), op.types[0].shape
@@ -186,7 +186,7 @@ def _update_in_order(
     return [hlo.reshape(hlo.pad_axis(x, 0, 0, -1, 0), inputs[0].shape) for x in results]
 
 
-@expands("scatter", when=_is_general)
+@expands("scatter", when=is_general)
 def scatter(
     *operands: Value, scatter_dimension_numbers: hlo.ScatterDimensions, op: ir.Op
 ) -> list[Value]:

@@ -9,8 +9,11 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 
 
-def vectorized(block: ir.Block) -> Callable[..., list[Value]]:
-    """A region of scalars as an elementwise function of tensors, which broadcast."""
+def vectorized(block: ir.Block, wanted: Sequence[ir.SSAValue] = ()) -> Callable[..., list[Value]]:
+    """A region of scalars as an elementwise function of tensors, which broadcast.
+
+    It gives the `wanted` values of the region, or else its results.
+    """
 
     def apply(*arguments: Value) -> list[Value]:
         shape = hlo.common_shape(*(argument.shape for argument in arguments))
@@ -29,7 +32,7 @@ def vectorized(block: ir.Block) -> Callable[..., list[Value]]:
             types = [type_.with_shape(shape if op.operands else ()) for type_ in op.types]
             results = ir.emit_many(op.name, read(op.operands), types, op.attribute_values)
             values.update(zip(op.results, (Value(result.ssa) for result in results), strict=True))
-        return read(ir.terminator(block).operands)
+        return read(wanted or ir.terminator(block).operands)
 
     return apply
 

@@ -1,4 +1,4 @@
-"""Sorting, as a bitonic network in one loop, so that its code does not grow with its input."""
+"""Sorting and selection, in loops over whole rows, so that code does not grow with its input."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import itertools
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import LARGEST, bounds, is_symbolic, maximum
+from tflower_compiler.expr.sizes import LARGEST, bounds, is_symbolic, maximum, typical
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.regions import vectorized
 from tflower_compiler.stablehlo.expand.table import expands
 from tflower_compiler.stablehlo.hlo import Value
+from tflower_compiler.stablehlo.hlo.routines import TOP_K, WHERE
 
 
 def _partner_masks(length: int) -> list[int]:
@@ -34,7 +35,7 @@ def _passes(length: int) -> Value:
 
 @expands("sort")
 def sort(*operands: Value, dimension: int = -1, op: ir.Op) -> list[Value]:
-    """Always stable: the original positions break ties."""
+    """A bitonic network. It is always stable: the original positions break ties."""
     shape, comparator = operands[0].shape, vectorized(op.blocks[0])
     axis = hlo.normalize_axis(dimension, len(shape))
     masks = _partner_masks(min(bounds(shape[axis])[1], LARGEST))
@@ -55,3 +56,46 @@ def sort(*operands: Value, dimension: int = -1, op: ir.Op) -> list[Value]:
         return [hlo.select(moves, other, x) for x, other in zip(own, others, strict=True)]
 
     return hlo.for_loop(passes, [hlo.iota(shape, axis, np.int32), *operands], exchange)[1:]
+
+
+@expands(TOP_K)
+def top_k(keys: Value, *, op: ir.Op) -> Value:
+    k, positions = op.types[0].shape[-1], hlo.iota(keys.shape, -1, np.int32)
+    # A sorting network makes about log²(n) / 2 passes over a row, each dearer than a search.
+    most, length = bounds(k)[1], typical(keys.shape[-1])
+    if most <= length.bit_length() ** 2 // 2 and most < length:
+        return _by_searching(keys, positions, k)
+    _, order = hlo.sort([keys, positions], lambda first, second, *_: first > second)
+    return hlo.slice_axis(order, -1, 0, k)
+
+
+def _by_searching(keys: Value, positions: Value, k: int) -> Value:
+    """Finds each winner among the elements that rank below the one before."""
+    *rows, length = keys.shape
+    lowest, highest = (hlo.identity(combiner, keys.dtype) for combiner in ("maximum", "minimum"))
+
+    def search(rank: Value, best: Value, last_key: Value, last_position: Value) -> list[Value]:
+        is_left = (keys < last_key) | (hlo.equal(keys, last_key) & (positions > last_position))
+        key = hlo.reduce_max(hlo.select(is_left, keys, lowest), [-1], keep_dims=True)
+        candidates = hlo.select(is_left & hlo.equal(keys, key), positions, length)
+        position = hlo.reduce_min(candidates, [-1], keep_dims=True)
+        return [hlo.with_element_at(best, -1, rank, position), key, position]
+
+    initial = [
+        hlo.full([*rows, k], 0, np.int32),
+        hlo.broadcast_to(highest, [*rows, 1]),
+        hlo.full([*rows, 1], -1, np.int32),
+    ]
+    return hlo.for_loop(k, initial, search)[0]
+
+
+@expands(WHERE)
+def where(mask: Value) -> Value:
+    positions = hlo.iota(mask.shape, 0, np.int32)
+    if mask.is_empty:
+        return positions
+    slots = hlo.select(mask, hlo.cumulative("add", hlo.convert(mask, np.int32), 0) - 1, mask.size)
+    dimensions = hlo.ScatterDimensions((), [0], (), (), [0], 1)
+    return hlo.scatter(
+        hlo.full_like(positions, 0), hlo.expand_dims(slots, 1), positions, dimensions
+    )

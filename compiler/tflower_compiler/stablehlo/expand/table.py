@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from tflower_compiler import ir
@@ -14,16 +16,22 @@ _EXPANSIONS: dict[str, list[tuple[Condition, ir.Patterns]]] = {}
 
 
 def expands(*names: str, when: Condition = lambda op: True) -> Callable[[_Function], _Function]:
-    """Registers a lowering for the StableHLO ops `names`. The first one that applies wins."""
+    """Registers a lowering for StableHLO's ops `names`, or ours. The first that applies wins."""
 
     def register(function: _Function) -> _Function:
-        for name in (f"stablehlo.{name}" for name in names):
+        for name in (name if "." in name else f"stablehlo.{name}" for name in names):
             patterns = ir.Patterns()
             patterns.lowers(name)(function)
             _EXPANSIONS.setdefault(name, []).append((when, patterns))
         return function
 
     return register
+
+
+def expansions(names: Iterable[str]) -> ir.Patterns:
+    """As lowerings, for ops that always need theirs."""
+    found = (patterns for name in names for _, patterns in _EXPANSIONS.get(name, ()))
+    return functools.reduce(operator.or_, found)
 
 
 def expansion_of(op: ir.Op) -> ir.Patterns | None:

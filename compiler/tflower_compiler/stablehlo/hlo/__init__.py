@@ -61,6 +61,13 @@ from tflower_compiler.stablehlo.hlo.reductions import (
     reduce_window,
     scatter,
 )
+from tflower_compiler.stablehlo.hlo.routines import (
+    ROUTINES,
+    first_equal,
+    positions_of_largest,
+    positions_of_true,
+    suppress,
+)
 from tflower_compiler.stablehlo.hlo.shapes import (
     concatenate,
     dynamic_slice,
@@ -151,6 +158,7 @@ __all__ = [
     "BINARY",
     "COMBINERS",
     "NO_GUESSES",
+    "ROUTINES",
     "Body",
     "ConvDimensions",
     "Counts",
@@ -200,6 +208,7 @@ __all__ = [
     "exponential",
     "exponential_minus_one",
     "fft",
+    "first_equal",
     "first_rows",
     "floor",
     "fold_windows",
@@ -236,6 +245,8 @@ __all__ = [
     "padding_attribute",
     "polynomial",
     "popcnt",
+    "positions_of_largest",
+    "positions_of_true",
     "power",
     "real",
     "reduce",
@@ -270,6 +281,7 @@ __all__ = [
     "sqrt",
     "stack",
     "subtract",
+    "suppress",
     "take",
     "take_in_rows",
     "tan",

@@ -10,6 +10,7 @@ import itertools
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
 from tflower_compiler.expr.sizes import is_at_most, maximum, same
@@ -21,13 +22,8 @@ from tflower_tf.lowerings.gathering import check_indices
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import scatter_slices, sum_along
 
-_MOST_COMPARED_IN_PAIRS = 256
-"""More elements than this are hashed to find the equal ones.
-
-A judgement, not a measurement: comparing all pairs is one kernel, where hashing is a loop of them.
-"""
-_GOLDEN = 0x9E3779B1
-"""A prime near 2³² over the golden ratio, which spreads the bits of a product well."""
+_MOST_COUNTED_APART = 16
+"""So many numbers are each counted in a pass of their own, since a vector has as many lanes."""
 
 
 def positions(count: int) -> Value:
@@ -62,19 +58,17 @@ def occurrences(indices: Value, size: int) -> Value:
     """How often each number below `size` is in the vector `indices`."""
     if same(size, 0) or indices.is_empty:
         return hlo.full([size], 0, np.int32)
+    if is_at_most(size, _MOST_COUNTED_APART):
+        is_there = hlo.equal(hlo.iota([size, 1], 0, indices.dtype), indices)
+        return hlo.reduce_sum(hlo.convert(is_there, np.int32), [1])
     return sum_along(0, size, indices, hlo.full(indices.shape, 1, np.int32))
 
 
 def sorting_order(keys: Value) -> Value:
-    """The positions that sort a vector stably, with NaN last."""
-
-    def precedes(key: Value, other: Value, *_: Value) -> Value:
-        if not ir.is_float(key.dtype):
-            return key < other
-        return (key < other) | (hlo.equal(key, key) & hlo.not_equal(other, other))
-
-    order = positions(keys.size)
-    return order if is_at_most(keys.size, 1) else hlo.sort([keys, order], precedes)[1]
+    """The positions that sort a vector of integers stably."""
+    if is_at_most(keys.size, 1):
+        return positions(keys.size)
+    return hlo.positions_of_largest(~keys, keys.size)
 
 
 def run_starts(x: Value) -> Value:
@@ -88,9 +82,7 @@ def run_starts(x: Value) -> Value:
 
 def true_positions(mask: Value) -> Value:
     """Where a vector is true."""
-    ones = hlo.convert(mask, np.int32)
-    slots = hlo.select(mask, running_sum(ones) - 1, mask.size)
-    buffer = held(placed(positions(mask.size), slots))
+    buffer, ones = held(hlo.positions_of_true(mask)), hlo.convert(mask, np.int32)
     count = ir.require_size(hlo.reduce_sum(ones), "the number of elements that are kept")
     return hlo.first_rows(buffer, count)
 
@@ -103,63 +95,29 @@ def distinct(keys: Value) -> tuple[Value, Value]:
     return ranks, rows_at(order, true_positions(is_new))
 
 
-def unravel(offsets: Value, shape: ir.Shape) -> Value:
+def unravel(offsets: Value, shape: ir.Shape, dtype: DTypeLike | None = None) -> Value:
     """The index in `shape` of each row-major offset, as the rows of a matrix."""
-    sizes = [maximum(size, 1) for size in shape]
-    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(shape))]
-    steps, ends = (hlo.constant(numbers, offsets.dtype) for numbers in (strides, sizes))
-    return hlo.remainder(hlo.divide(hlo.expand_dims(offsets, 1), steps), ends)
-
-
-def _words(rows: Value) -> Value:
-    """A matrix of uint32 with equal rows wherever `rows` has them."""
-    if rows.dtype.kind == "c":
-        rows = hlo.concatenate([hlo.real(rows), hlo.imag(rows)], 1)
-    if ir.is_float(rows.dtype):
-        one_zero = hlo.select(hlo.equal(rows, 0), 0, rows)
-        rows = hlo.bitcast_convert(one_zero, f"int{8 * rows.dtype.itemsize}")
-    halves = [rows, hlo.shift_right_logical(rows, 32)] if rows.dtype.itemsize == 8 else [rows]
-    return hlo.concatenate([hlo.convert(half, np.uint32) for half in halves], 1)
-
-
-def _hashes(words: Value, seed: Value) -> Value:
-    """One for each row. Rows that collide under one `seed` hardly do under the next."""
-    salts = (hlo.iota(words.shape, 1, np.uint32) + seed * words.shape[1] + 1) * _GOLDEN
-    mixed = words ^ salts
-    for shift in 16, 15:
-        mixed = (mixed ^ hlo.shift_right_logical(mixed, shift)) * _GOLDEN
-    return hlo.reduce_sum(mixed ^ hlo.shift_right_logical(mixed, 16), [1])
+    digits, rest = [], offsets
+    for size in reversed(shape[1:]):
+        quotient = hlo.divide(rest, maximum(size, 1))
+        digits.insert(0, rest - quotient * size)
+        rest = quotient
+    columns = [hlo.convert(digit, dtype or offsets.dtype) for digit in (rest, *digits)]
+    return hlo.slice_axis(hlo.stack(columns, 1), 1, 0, len(shape))
 
 
 def _first_equal(rows: Value) -> Value:
-    """For each row of a matrix, the position of the first that equals it."""
-    count = rows.shape[0]
-    if is_at_most(count, 1):
-        return positions(count)
-    if not is_at_most(count, _MOST_COMPARED_IN_PAIRS):
-        return _first_by_hashing(rows)
-    is_equal = hlo.reduce_all(hlo.equal(hlo.expand_dims(rows, 1), rows), [2])
-    own, other = (hlo.iota([count, count], axis, np.int32) for axis in range(2))
-    return hlo.reduce_min(hlo.select(is_equal, other, own), [1])
-
-
-def _first_by_hashing(rows: Value) -> Value:
-    """In each round, the first open row of each slot of a table settles the rows that equal it."""
-    count, words = rows.shape[0], _words(rows)
-    own, size = positions(count), 2 * count
-
-    def settle(seed: Value, first: Value) -> list[Value]:
-        slots = hlo.convert(hlo.remainder(_hashes(words, seed), size), np.int32)
-        open_slots = hlo.expand_dims(hlo.select(first < 0, slots, -1), 1)
-        table = scatter_slices(hlo.full([size], count, np.int32), open_slots, own, "minimum")
-        candidates = hlo.take(table, slots)
-        is_equal = hlo.reduce_all(hlo.equal(rows, hlo.take(rows, candidates)), [1])
-        return [seed + 1, hlo.select((first < 0) & is_equal, candidates, first)]
-
-    # A row that holds NaN equals none.
-    unsettled = hlo.select(hlo.reduce_all(hlo.equal(rows, rows), [1]), -1, own)
-    initial = [hlo.constant(0, np.uint32), unsettled]
-    return hlo.while_loop(initial, lambda _, first: hlo.reduce_any(first < 0), settle)[1]
+    """For each row of a matrix, the position of the first that equals it. NaN equals nothing."""
+    own = positions(rows.shape[0])
+    if is_at_most(own.size, 1):
+        return own
+    if rows.dtype.kind == "c":
+        rows = hlo.concatenate([hlo.real(rows), hlo.imag(rows)], 1)
+    if not ir.is_float(rows.dtype):
+        return hlo.first_equal(rows)
+    one_zero = hlo.select(hlo.equal(rows, 0), 0, rows)
+    first = hlo.first_equal(hlo.bitcast_convert(one_zero, f"int{8 * rows.dtype.itemsize}"))
+    return hlo.select(hlo.reduce_any(hlo.is_nan(rows), [1]), own, first)
 
 
 def _require_vectors(*values: Value) -> None:
@@ -170,7 +128,7 @@ def _require_vectors(*values: Value) -> None:
 @lowers("tf.Where")
 def where(x: Value) -> Value:
     mask = x if x.dtype == bool else hlo.not_equal(x, 0)
-    return hlo.convert(unravel(true_positions(hlo.reshape(mask, [x.size])), x.shape), np.int64)
+    return unravel(true_positions(hlo.reshape(mask, [x.size])), x.shape, np.int64)
 
 
 @lowers("tf.Unique", "tf.UniqueV2", "tf.UniqueWithCounts", "tf.UniqueWithCountsV2")

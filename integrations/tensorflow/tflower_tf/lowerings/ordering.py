@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import LARGEST, bounds
+from tflower_compiler.expr.sizes import LARGEST, bounds, typical
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import chlo, hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -20,18 +20,15 @@ _LONGEST_LINEAR_SEARCH = 32
 
 A judgement, not a measurement: that is one kernel, where bisecting is a loop.
 """
-
-
-def _largest(x: Value, k: int) -> tuple[Value, Value]:
-    # Adding 0 turns -0 into 0, which TensorFlow ranks alike.
-    _, positions = chlo.top_k(x + 0, k)
-    return hlo.take_in_rows(x, positions), positions
+_FEWEST_FOR_EACH_RANKED = 16
+"""`NthElement` ranks at most one element in so many. More cost more than a pass for each bit."""
 
 
 @lowers("tf.TopKV2")
 def top_k(x: Value, k: Constant[int], *, op: ir.Op) -> tuple[Value, Value]:
-    values, positions = _largest(x, k)
-    return values, hlo.convert(positions, op.types[1].dtype)
+    # Adding 0 turns -0 into 0, which TensorFlow ranks alike.
+    _, positions = chlo.top_k(x + 0, k)
+    return hlo.take_in_rows(x, positions), hlo.convert(positions, op.types[1].dtype)
 
 
 def best_positions(x: Value, count: int, axis: int, largest: bool) -> Value:
@@ -86,8 +83,31 @@ def approximate_top_k(
 def nth_element(x: Value, n: Constant[int], *, reverse: bool = False) -> Value:
     if x.rank == 0 or not 0 <= n < x.shape[-1]:
         raise InvalidModelError(f"the rows of {x.type} have no element {n}")
-    values, _ = _largest(x, n + 1 if reverse else x.shape[-1] - n)
-    return hlo.take(values, values.shape[-1] - 1, -1)
+    # It is the last of so many from one end of the order, or of the rest from the other.
+    near, far = n + 1, x.shape[-1] - n
+    count, largest = (near, reverse) if typical(near) < typical(far) else (far, not reverse)
+    if typical(count) * _FEWEST_FOR_EACH_RANKED > typical(x.shape[-1]):
+        return _by_bisecting(x, far - 1 if reverse else n)
+    last = hlo.slice_axis(best_positions(x, count, -1, largest), -1, count - 1, count)
+    return hlo.reshape(hlo.take_in_rows(x, last), x.shape[:-1])
+
+
+def _by_bisecting(x: Value, rank: int) -> Value:
+    """The largest key that at most `rank` of a row lie below, found bit by bit."""
+    keys = hlo.order_key(x)
+    limits = np.iinfo(keys.dtype.name)
+    # Turning over the highest bit of the lowest number gives the middle one, signed or not.
+    bits = hlo.constant((1 << np.arange(limits.bits, dtype=np.uint64)[::-1]).astype(keys.dtype))
+
+    def settle_bit(step: Value, found: Value) -> list[Value]:
+        guess = found ^ hlo.element_at(bits, 0, step)
+        below = hlo.reduce_sum(hlo.convert(keys < hlo.expand_dims(guess, -1), np.int32), [-1])
+        return [hlo.select(below <= rank, guess, found)]
+
+    [key] = hlo.for_loop(limits.bits, [hlo.full(x.shape[:-1], limits.min, keys.dtype)], settle_bit)
+    if not ir.is_float(x.dtype):
+        return key
+    return hlo.bitcast_convert(hlo.select(key < 0, key ^ limits.max, key), x.dtype)
 
 
 @lowers("tf.InTopKV2")

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import is_at_most, maximum, same, whole
+from tflower_compiler.expr.sizes import is_at_most, maximum, minimum, same, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -27,7 +27,7 @@ _MOST_ROWS_IN_TURN = 64
 
 A judgement: so many equal terms in one sum are off by 6e-7.
 """
-_FEWEST_PARTS = 8
+_PARTS = 8
 """TensorFlow's sparse segment sums add eight rows at a time."""
 
 
@@ -50,13 +50,15 @@ def combine_accurately(combiner: str, data: Value, ids: Value, count: int) -> Va
     """
     if combiner != "add" or data.dtype.kind in "iub" or is_at_most(ids.size, _MOST_ROWS_IN_TURN):
         return combine_segments(combiner, data, ids, count)
-    parts = maximum(ids.size // maximum(count, _MOST_ROWS_IN_TURN // 2), _FEWEST_PARTS)
-    row = hlo.reshape(hlo.iota([ids.size], 0, np.int64), ids.shape)
+    # Each band of rows has sums of its own, which are few enough to stay in the cache.
+    band = _PARTS * maximum(count, _MOST_ROWS_IN_TURN // 2)
+    row = hlo.reshape(hlo.iota([ids.size], 0, np.int32), ids.shape)
     # Each round of the deal starts one further on, or ids that repeat could keep to one part.
-    part = hlo.remainder(row + row / parts, parts)
-    slots = hlo.minimum(hlo.convert(ids, np.int64), count) * parts + part
-    sums = combine_segments(combiner, data, slots, count * parts)
-    return hlo.reduce_sum(hlo.reshape(sums, [count, parts, *sums.shape[1:]]), [1])
+    part = row / minimum(band, ids.size) * _PARTS + ((row + row / _PARTS) & (_PARTS - 1))
+    parts, wide = _PARTS * -(-ids.size // band), hlo.convert(ids, np.int64)
+    slots = hlo.select((wide >= 0) & (wide < count), hlo.convert(part, np.int64) * count + wide, -1)
+    sums = combine_segments(combiner, data, slots, parts * count)
+    return hlo.reduce_sum(hlo.reshape(sums, [parts, count, *sums.shape[1:]]), [0])
 
 
 def _extremes_in_order(combiner: str, data: Value, ids: Value, count: int, start: Value) -> Value:
@@ -96,7 +98,13 @@ def _segment_sizes(data: Value, ids: Value) -> Value:
     earlier = hlo.pad_axis(ids, 0, 0, 1, -1)
     hlo.check(ids >= earlier, "segment ids must be sorted and not negative")
     count = ir.require_sizes(hlo.maximum(hlo.reduce_max(ids), -1) + 1, "the last segment id")
-    sizes = combine_segments("add", hlo.full(ids.shape, 1, np.int32), ids, whole(count.item()))
+    # Only the last row of a run is stored, since adding up ones would wait for each sum.
+    is_last = hlo.not_equal(ids, hlo.pad_axis(ids, -1, 0, -1, 1))
+    after, zero = hlo.iota(ids.shape, 0, np.int32) + 1, hlo.constant(0, np.int32)
+    sizes = combine_segments("set", after, hlo.select(is_last, ids, -1), whole(count.item()), zero)
+    if not sizes.is_empty:
+        ends = hlo.cumulative("maximum", sizes, 0)
+        sizes = ends - hlo.pad_axis(ends, 0, 0, 1, -1)
     return hlo.reshape(sizes, [sizes.size, *[1] * (data.rank - 1)])
 
 
@@ -157,6 +165,6 @@ def histogram(values: Value, limits: Value, count: Constant[int], *, op: ir.Op) 
     hlo.check(low < high, "the range of a histogram must not be empty")
     hlo.check(~hlo.is_nan(values), "a histogram's values must not be NaN")
     width = hlo.convert(high, np.float64) / count - hlo.convert(low, np.float64) / count
-    offsets = hlo.convert(hlo.maximum(values, low) - low, np.float64)
+    offsets = hlo.convert(hlo.maximum(values, low), np.float64) - hlo.convert(low, np.float64)
     bins = hlo.convert(hlo.minimum(offsets / width, count - 1), np.int32)
     return combine_segments("add", hlo.full(bins.shape, 1, op.types[0].dtype), bins, count)

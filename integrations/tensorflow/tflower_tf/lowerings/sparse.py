@@ -54,6 +54,11 @@ def neighbours(x: Value) -> tuple[Value, Value]:
     return hlo.slice_axis(x, 0, 0, rest), hlo.slice_axis(x, 0, x.size - rest, x.size)
 
 
+def _is_sorted(keys: Value) -> Value:
+    before, after = neighbours(keys)
+    return hlo.reduce_all(before <= after)
+
+
 def check_order(indices: Value, shape: ir.Shape) -> None:
     before, after = neighbours(offsets(indices, shape))
     hlo.check(before < after, "the indices are repeated or out of order")
@@ -102,8 +107,15 @@ def reshape(indices: Value, shape: Integers, new_shape: Integers) -> list[Value]
 @lowers("tf.SparseReorder")
 def reorder(indices: Value, values: Value, shape: Integers) -> list[Value]:
     require_sparse(indices, shape, values)
-    order = sorting_order(offsets(indices, shape))
-    return [rows_at(indices, order), rows_at(values, order)]
+    keys = offsets(indices, shape)
+    if is_at_most(keys.size, 1):
+        return [indices, values]
+
+    def in_order() -> list[Value]:
+        order = sorting_order(keys)
+        return [rows_at(indices, order), rows_at(values, order)]
+
+    return hlo.if_(_is_sorted(keys), lambda: [indices, values], in_order)
 
 
 @lowers("tf.SparseSlice")
@@ -159,29 +171,35 @@ def fill_empty_rows(indices: Value, values: Value, shape: Value, default: Value)
     is_empty = hlo.equal(lengths, 0)
     ones = hlo.convert(is_empty, np.int32)
     size = ir.require_size(hlo.reduce_sum(ones) + values.size, "the number of values")
-    added = running_sum(ones)
-    destinations = _ranks(rows) + rows_at(added, rows)
-    gaps = hlo.select(is_empty, running_sum(lengths) + added - 1, -1)
-    starts = hlo.pad(hlo.iota([count, 1], 0, indices.dtype), 0, [0, 0], [0, shape.size - 1])
-    filled = scatter_slices(
-        hlo.full([size, shape.size], 0, indices.dtype), hlo.expand_dims(gaps, 1), starts, "set"
-    )
-    places = hlo.expand_dims(destinations, 1)
-    return [
-        scatter_slices(filled, places, indices, "set"),
-        scatter_slices(hlo.broadcast_to(default, [size]), places, values, "set"),
-        is_empty,
-        hlo.convert(destinations, np.int64),
-    ]
+
+    def as_they_are() -> list[Value]:
+        own = positions(size)
+        return [rows_at(indices, own), rows_at(values, own), positions(values.size)]
+
+    def spread() -> list[Value]:
+        added = running_sum(ones)
+        destinations = _ranks(rows) + rows_at(added, rows)
+        gaps = hlo.expand_dims(hlo.select(is_empty, running_sum(lengths) + added - 1, -1), 1)
+        starts = hlo.pad(hlo.iota([count, 1], 0, indices.dtype), 0, [0, 0], [0, shape.size - 1])
+        filled = scatter_slices(hlo.full([size, shape.size], 0, indices.dtype), gaps, starts, "set")
+        places = hlo.expand_dims(destinations, 1)
+        return [
+            scatter_slices(filled, places, indices, "set"),
+            scatter_slices(hlo.broadcast_to(default, [size]), places, values, "set"),
+            destinations,
+        ]
+
+    is_full = _is_sorted(rows) & ~hlo.reduce_any(is_empty)
+    *filled, destinations = hlo.if_(is_full, as_they_are, spread)
+    return [*filled, is_empty, hlo.convert(destinations, np.int64)]
 
 
 def _ranks(keys: Value) -> Value:
     """Where a stable sort puts each of a vector that is mostly sorted already."""
     if is_at_most(keys.size, 1):
         return positions(keys.size)
-    before, after = neighbours(keys)
     [ranks] = hlo.if_(
-        hlo.reduce_all(before <= after),
+        _is_sorted(keys),
         lambda: [positions(keys.size)],
         lambda: [placed(positions(keys.size), sorting_order(keys))],
     )

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
 import numpy as np
 
 from tflower_compiler import ir
@@ -16,82 +13,6 @@ from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.compaction import held
 from tflower_tf.lowerings.registry import lowers
 
-Overlaps = Callable[[Value], Value]
-"""Takes a box's position for each row, as [rows, 1], and gives its overlap with the row's boxes."""
-
-
-def _box_overlaps(boxes: Value) -> Overlaps:
-    """Intersection over union for [rows, boxes, 4], whose corners may come in either order."""
-    y1, x1, y2, x2 = (hlo.take(boxes, corner, axis=2) for corner in range(4))
-    top, bottom = hlo.minimum(y1, y2), hlo.maximum(y1, y2)
-    left, right = hlo.minimum(x1, x2), hlo.maximum(x1, x2)
-    areas = (bottom - top) * (right - left)
-
-    def overlaps(chosen: Value) -> Value:
-        def own(side: Value) -> Value:
-            return hlo.take(side, chosen, axis=1, batch_rank=1)
-
-        def shared(low: Value, high: Value) -> Value:
-            return hlo.maximum(hlo.minimum(high, own(high)) - hlo.maximum(low, own(low)), 0)
-
-        common = shared(top, bottom) * shared(left, right)
-        ratio = common / (areas + own(areas) - common)
-        return hlo.select((areas > 0) & (own(areas) > 0), ratio, 0)
-
-    return overlaps
-
-
-def _greedy(
-    overlaps: Overlaps,
-    scores: Value,
-    limit: int,
-    iou_threshold: Operand,
-    score_threshold: Operand,
-    sigma: Value | None,
-) -> tuple[Value, Value, Value]:
-    """`suppress` for a matrix of scores. A box that is out of the running scores -infinity."""
-    rows, size = scores.shape
-    indices, kept = hlo.full([rows, limit], 0, np.int32), hlo.full([rows, limit], 0, scores.dtype)
-    counts = hlo.full([rows], 0, np.int32)
-    if scores.is_empty or same(limit, 0):
-        return indices, kept, counts
-
-    def eligible(candidates: Value) -> Value:
-        return hlo.select(candidates > score_threshold, candidates, -np.inf)
-
-    def has_more(step: Value, left: Value, *_: Value) -> Value:
-        return (step < limit) & hlo.reduce_any(left > -np.inf)
-
-    def keep_best(
-        step: Value, left: Value, indices: Value, kept: Value, counts: Value
-    ) -> list[Value]:
-        place = hlo.iota([rows, size], 1, np.int32)
-        best = hlo.reduce_max(left, [1], keep_dims=True)
-        chosen = hlo.reduce_min(hlo.select(hlo.equal(left, best), place, size), [1], keep_dims=True)
-        overlap, is_found = overlaps(chosen), best > -np.inf
-        if sigma is not None:
-            scale = hlo.select(sigma > 0, -0.5 / sigma, 0)
-            left = eligible(left * hlo.exponential(scale * overlap * overlap))
-        slot = hlo.reshape(step, [1])
-
-        def put(buffer: Value, column: Value) -> Value:
-            """Unlike an update of a slice, a scatter also takes a buffer that may be empty."""
-            dimensions = hlo.ScatterDimensions([0], [1], (), (), [1], 0)
-            found = hlo.reshape(hlo.select(is_found, column, 0), [rows])
-            return hlo.scatter(buffer, slot, found, dimensions, "set", unique=True)
-
-        return [
-            step + 1,
-            hlo.select(hlo.equal(place, chosen) | (overlap > iou_threshold), -np.inf, left),
-            put(indices, chosen),
-            put(kept, best),
-            counts + hlo.convert(hlo.reshape(is_found, [rows]), np.int32),
-        ]
-
-    initial = [hlo.constant(0, np.int32), eligible(scores), indices, kept, counts]
-    *_, indices, kept, counts = hlo.while_loop(initial, has_more, keep_best)
-    return indices, kept, counts
-
 
 def suppress(
     boxes: Value,
@@ -100,22 +21,29 @@ def suppress(
     iou_threshold: Operand,
     score_threshold: Operand,
     sigma: Value | None = None,
-) -> tuple[Value, Value, Value]:
+) -> list[Value]:
     """The positions and scores of up to `limit` boxes, padded with zeros, and how many there are.
 
-    `boxes` is [..., n, 4] and `scores` is [..., n]. A box must score above `score_threshold`, and
+    `boxes` is [n, 4] and `scores` is [n]. A box must score above `score_threshold`, and
     overlap no better one by more than `iou_threshold`. The first of equal scores wins. With a
     positive `sigma`, each box that is kept also lowers the scores of those that it overlaps.
     """
-    if boxes.shape != (*scores.shape, 4) or scores.rank == 0:
+    if boxes.shape != (scores.size, 4) or scores.rank != 1:
         raise InvalidModelError(f"{boxes.type} are not the boxes for the scores {scores.type}")
-    *batch, size = scores.shape
-    rows = math.prod(batch)
-    overlaps = _box_overlaps(hlo.reshape(boxes, [rows, size, 4]))
-    matrix = hlo.reshape(scores, [rows, size])
-    indices, kept, counts = _greedy(overlaps, matrix, limit, iou_threshold, score_threshold, sigma)
-    shape = [*batch, limit]
-    return hlo.reshape(indices, shape), hlo.reshape(kept, shape), hlo.reshape(counts, batch)
+    decay = [] if sigma is None else [hlo.select(sigma > 0, -0.5 / sigma, 0)]
+    rows = hlo.reshape(boxes, [1, 1, *boxes.shape])
+    return _in_one_row(rows, scores, limit, iou_threshold, score_threshold, *decay)
+
+
+def suppress_by_class(boxes: Value, scores: Value, limit: int, *limits: Operand) -> list[Value]:
+    """As `hlo.suppress`, with `limits` of any type."""
+    scalars = (hlo.convert(hlo.as_value(x, scores.dtype), scores.dtype) for x in limits)
+    return hlo.suppress(boxes, scores, limit, *(hlo.reshape(x, ()) for x in scalars))
+
+
+def _in_one_row(boxes: Value, scores: Value, limit: int, *limits: Operand) -> list[Value]:
+    results = suppress_by_class(boxes, hlo.reshape(scores, [1, 1, scores.size]), limit, *limits)
+    return [hlo.reshape(x, x.shape[2:]) for x in results]
 
 
 def _checked(iou_threshold: Value) -> Value:
@@ -169,13 +97,8 @@ def suppression_with_overlaps(
     capacity, size = _capacity(limit, scores), scores.size
     if overlaps.shape != (size, size):
         raise InvalidModelError(f"{overlaps.type} are not the overlaps of {size} boxes")
-
-    def column(chosen: Value) -> Value:
-        return hlo.reshape(hlo.take(overlaps, chosen, axis=1), [1, size])
-
-    row = hlo.reshape(scores, [1, size])
-    indices, _, count = _greedy(column, row, capacity, threshold, score_threshold, None)
-    return _trimmed(count, hlo.reshape(indices, [capacity]))[:1]
+    indices, _, count = _in_one_row(overlaps, scores, capacity, threshold, score_threshold)
+    return _trimmed(count, indices)[:1]
 
 
 @lowers("tf.CombinedNonMaxSuppression")
@@ -200,10 +123,11 @@ def combined_suppression(
         empty = [hlo.full(shape, 0, scores.dtype) for shape in shapes]
         return [*empty, hlo.full([batch], 0, np.int32)]
     limit = minimum(class_limit, size)
-    boxes = hlo.broadcast_to(hlo.move_axis(boxes, 2, 1), [batch, classes, size, 4])
-    by_class = hlo.move_axis(scores, 2, 1)
-    indices, kept, counts = suppress(
-        boxes, by_class, limit, _checked(iou_threshold), score_threshold
+    sets, by_class = hlo.move_axis(boxes, 2, 1), hlo.move_axis(scores, 2, 1)
+    boxes = hlo.broadcast_to(sets, [batch, classes, size, 4])
+    sets = hlo.broadcast_to(sets, [batch, 1, size, 4]) if same(sets.shape[1], 1) else boxes
+    indices, kept, counts = suppress_by_class(
+        sets, by_class, limit, _checked(iou_threshold), score_threshold
     )
     is_kept = hlo.iota(indices.shape, 2, np.int32) < hlo.expand_dims(counts, 2)
     flat = [batch, classes * limit]

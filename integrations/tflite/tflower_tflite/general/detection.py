@@ -11,7 +11,7 @@ from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.suppression import suppress
+from tflower_tf.lowerings.suppression import suppress, suppress_by_class
 from tflower_tflite.general.custom import read_numbers
 from tflower_tflite.general.registry import StoredTensor, lowered_many, lowers
 
@@ -73,10 +73,16 @@ def _decode(encodings: Value, anchors: Value, options: _Options) -> Value:
 
 
 def _suppress(boxes: Value, scores: Value, limit: int, options: _Options) -> list[Value]:
-    """The indices and scores of the boxes that are kept, and which of those places are filled."""
-    iou_threshold = hlo.constant(options.nms_iou_threshold, np.float32)
+    """The indices and scores of the boxes that are kept, and which of those places are filled.
+
+    Each has a row for each row of `scores`.
+    """
+    if boxes.shape != (scores.shape[1], 4):
+        raise InvalidModelError(f"{boxes.type} are not the boxes for the scores {scores.type}")
     score_threshold = _just_below(hlo.constant(options.nms_score_threshold, np.float32))
-    indices, kept, count = suppress(boxes, scores, limit, iou_threshold, score_threshold)
+    sets, rows = hlo.reshape(boxes, [1, 1, *boxes.shape]), hlo.expand_dims(scores, 0)
+    results = suppress_by_class(sets, rows, limit, options.nms_iou_threshold, score_threshold)
+    indices, kept, count = (hlo.reshape(x, x.shape[1:]) for x in results)
     return [indices, kept, hlo.iota(indices.shape, -1, np.int32) < hlo.expand_dims(count, -1)]
 
 
@@ -89,8 +95,9 @@ def _best(scores: Value, count: int) -> list[Value]:
 
 def _across_classes(boxes: Value, scores: Value, options: _Options) -> list[Value]:
     """Suppresses once, with each box's best score, and then lists each box's best classes."""
-    best = hlo.reduce_max(scores, [1])
-    anchors, _, is_kept = _suppress(boxes, best, options.max_detections, options)
+    best = hlo.expand_dims(hlo.reduce_max(scores, [1]), 0)
+    found = _suppress(boxes, best, options.max_detections, options)
+    anchors, _, is_kept = (hlo.reshape(x, [x.size]) for x in found)
     kept_scores, classes = _best(hlo.take(scores, anchors), options.max_classes_per_detection)
     is_filled = hlo.expand_dims(is_kept, 1) & (classes < options.num_classes)
     anchors = hlo.broadcast_in_dim(anchors, classes.shape, [0])
@@ -101,8 +108,7 @@ def _across_classes(boxes: Value, scores: Value, options: _Options) -> list[Valu
 def _within_classes(boxes: Value, scores: Value, options: _Options) -> list[Value]:
     """Suppresses within each class, and then takes the best of all."""
     limit = min(options.detections_per_class, options.max_detections)
-    copies = hlo.broadcast_to(boxes, [options.num_classes, *boxes.shape])
-    anchors, kept, is_kept = _suppress(copies, hlo.transpose(scores, [1, 0]), limit, options)
+    anchors, kept, is_kept = _suppress(boxes, hlo.transpose(scores, [1, 0]), limit, options)
     candidates = hlo.reshape(hlo.select(is_kept, kept, -np.inf), [kept.size])
     kept_scores, places = _best(candidates, options.max_detections)
     is_filled = kept_scores > -np.inf
