@@ -9,8 +9,9 @@ from tflower._loading.building import build_module, compile_ahead, instance_of
 from tflower._loading.shapes import InputShape, given_spans, input_types, shaped_types
 from tflower._loading.sources import Source
 from tflower._staging.compiler import ModelCompiler
+from tflower._staging.counting import keeping_counts
 from tflower._staging.spans import ANY_SIZE, Span, Spans, example_of, is_open
-from tflower._staging.specialization import host_steps
+from tflower._staging.specialization import converted_with_counts, host_steps
 
 __all__ = [
     "ANY_SIZE",
@@ -23,12 +24,14 @@ __all__ = [
     "build_module",
     "compare_arrays",
     "compile_ahead",
+    "converted_with_counts",
     "example_of",
     "given_spans",
     "host_steps",
     "input_types",
     "instance_of",
     "is_open",
+    "keeping_counts",
     "leaves",
     "save_npz",
     "shaped_types",

@@ -128,6 +128,14 @@ def host_steps(graph: frontend.Graph, model: frontend.Model) -> list[ir.Op]:
     return [op for op in ops if context.is_host_step(op) or custom.step(op)]
 
 
+def converted_with_counts(
+    graph: frontend.Graph, model: frontend.Model, function: ir.Function, types: Sequence[ir.Type]
+) -> ir.Function:
+    """`with_counts` for an export, which guesses no more than it must."""
+    context = _context(graph, model, _Compiler(graph.module, pipeline.InterpreterBackend()))
+    return with_counts(replace(context, may_guess=False), function, types)
+
+
 def _resized(ports: Sequence[frontend.Port], types: Sequence[ir.Type]) -> str:
     """Names the inputs that have other sizes than they declare."""
     return "; ".join(

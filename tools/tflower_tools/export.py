@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -15,7 +16,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import Rewriter
 
 import tflower
-from tflower.internal import ANY_SIZE, Span, is_open
+from tflower.internal import ANY_SIZE, Span, converted_with_counts, is_open, keeping_counts
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_compiler.host import is_string
@@ -24,6 +25,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.guesses import UnprovedGuess
 from tflower_compiler.tosa import export as tosa_export
 from tflower_runtime.elements import Shapes
+from tflower_runtime.errors import MODEL_ERRORS
 from tflower_runtime.executable import State
 from tflower_runtime.inputs import describe
 from tflower_tf.host import tables
@@ -41,6 +43,10 @@ _TARGETS = {
 
 _Fixed = Mapping[int, np.ndarray]
 """The values of the inputs that become constants, by their positions."""
+
+
+class _Unconverted(tflower.UnsupportedError):
+    """Some ops do not convert, at least while every size follows from those of the inputs."""
 
 
 class _FixingConversion(open_sizes.TracingConversion):
@@ -108,24 +114,41 @@ def _span(port: Port, given: Span | None) -> Span:
 
 
 def _lowered_text(subject: Subject, target: str, fixed: _Fixed, shapes: Shapes) -> str:
+    types = [port.type.with_shape(shape) for port, shape in zip(subject.inputs, shapes)]
+    try:
+        return _text_without_doubts(subject, target, fixed, types)
+    except (_Unconverted, UnprovedGuess) as refusal:
+        if target == "stablehlo":
+            with contextlib.suppress(*MODEL_ERRORS, ir.Declined), keeping_counts():
+                return _text_with_counts(subject, fixed, types)
+        raise tflower.UnsupportedError(str(refusal)) from None
+
+
+def _text_without_doubts(
+    subject: Subject, target: str, fixed: _Fixed, types: Sequence[ir.Type]
+) -> str:
     """Without guesses, a short loop is unrolled, so that its positions are constants."""
     try:
-        return _text_of(subject, target, fixed, shapes, may_guess=True)
+        return _text_of(subject, target, fixed, types, may_guess=True)
     except UnprovedGuess as unproved:
         try:
-            return _text_of(subject, target, fixed, shapes, may_guess=False)
+            return _text_of(subject, target, fixed, types, may_guess=False)
         except tflower.UnsupportedError:
             raise unproved from None
 
 
-def _text_of(subject: Subject, target: str, fixed: _Fixed, shapes: Shapes, may_guess: bool) -> str:
-    graph, state = subject.graph, subject.model.state
-    types = [port.type.with_shape(shape) for port, shape in zip(subject.inputs, shapes)]
+def _rules(subject: Subject, target: str) -> ir.Rules:
     # StableHLO can say how weights are decoded, so there they stay as small as the source has them.
-    rules = replace(subject.model.rules, keeps_weights=target == "stablehlo")
-    rules = replace(rules, legal_dialects={*rules.legal_dialects, "stablehlo"})
+    rules = replace(subject.model.rules, keeps_weights=target == "stablehlo", guards_sizes=True)
+    return replace(rules, legal_dialects={*rules.legal_dialects, "stablehlo"})
+
+
+def _text_of(
+    subject: Subject, target: str, fixed: _Fixed, types: Sequence[ir.Type], may_guess: bool
+) -> str:
+    graph, state = subject.graph, subject.model.state
     source = ir.functions(graph.module)[graph.function]
-    conversion = _FixingConversion(rules, graph.module, source, fixed)
+    conversion = _FixingConversion(_rules(subject, target), graph.module, source, fixed)
     conversion.notes[hlo.NO_GUESSES] = not may_guess
     function = conversion.run(source, types)
     if failures := [failure for failure in conversion.failures if failure.remains]:
@@ -139,12 +162,31 @@ def _text_of(subject: Subject, target: str, fixed: _Fixed, shapes: Shapes, may_g
     return tosa_export.export_module(module, subject.source_ops)
 
 
+def _text_with_counts(subject: Subject, fixed: _Fixed, types: Sequence[ir.Type]) -> str:
+    """StableHLO whose sizes depend on data."""
+    graph, model = subject.graph, replace(subject.model, rules=_rules(subject, "stablehlo"))
+    source = ir.functions(graph.module)[graph.function]
+
+    def call(*given: ir.Value) -> list[ir.Value]:
+        others = iter(given)
+        values = [hlo.constant(fixed[n]) if n in fixed else next(others) for n in range(len(types))]
+        return ir.emit_many(
+            "func.call", values, ir.result_types(source), {"callee": graph.function}
+        )
+
+    open_types = [x.with_quantization(None) for n, x in enumerate(types) if n not in fixed]
+    with ir.Conversion(ir.Rules(ir.Patterns(), ["stablehlo"]), graph.module).active():
+        caller = ir.make_function(_ENTRY, ir.build_block(open_types, call, "func.return"))
+    function = converted_with_counts(graph, model, caller, open_types)
+    return stablehlo_export.export_module(_alone(function, graph.module, model.state))
+
+
 def _refusal(failures: list[ir.Failure], function: ir.Function, subject: Subject) -> Exception:
     error = ir.unsupported_error(failures)
     needed = {x.ssa for failure in failures for cause in failure.causes() for x in cause.needs}
     names = [port.name for port, x in zip(subject.inputs, function.body.block.args) if x in needed]
     hint = f"\nGive the input {names[0]!r} a value with --input" if names else ""
-    return tflower.UnsupportedError(f"{error}{hint}")
+    return _Unconverted(f"{error}{hint}")
 
 
 def static_type(port: Port) -> ir.Type:

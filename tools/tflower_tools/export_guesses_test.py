@@ -68,9 +68,17 @@ def test_a_guess_that_cannot_be_wrong_is_exported(command, saved, tmp_path, name
         assert np.all(exported(X, i) == RIGHT[name](tf.constant(X), tf.constant(i)))
 
 
-@pytest.mark.parametrize(
-    ("name", "target"), [*((name, "stablehlo") for name in DOUBTFUL), ("free", "tosa")]
-)
-def test_any_other_is_refused(command, saved, name, target):
-    error = command(["import", saved, "--function", name, "--to", target], status=2)
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_any_other_becomes_a_size_that_depends_on_data(command, saved, tmp_path, name):
+    command(["import", saved, "--function", name, "--to=stablehlo", "-o", tmp_path / "out.mlir"])
+    exported = tflower.compile(tmp_path / "out.mlir", backend="interpreter")
+    for i in np.int32([-1, 3, 7, 50]):
+        found, status = exported(X, i)
+        assert status == 0
+        expected = DOUBTFUL[name](tf.constant(X), tf.constant(i))
+        np.testing.assert_array_equal(found, expected.numpy(), strict=True)
+
+
+def test_tosa_has_no_such_size(command, saved):
+    error = command(["import", saved, "--function=free", "--to=tosa"], status=2)
     assert "reaches past the end of its axis" in error

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, TypeGuard
 
 import tflower
@@ -23,9 +22,6 @@ _SMALL_HINT = 7
 
 class TracingConversion(ir.Conversion):
     """Tells a refinement which op of the source asked for it."""
-
-    def __init__(self, rules: ir.Rules, module: ir.Module) -> None:
-        super().__init__(replace(rules, guards_sizes=True), module)
 
     def lower(self, op: ir.Op, operands: Sequence[Any]) -> list[Any]:
         try:
@@ -121,6 +117,7 @@ def _assumptions(names: Sequence[str], shapes: Shapes) -> Iterator[str]:
     for name, shape in zip(names, shapes, strict=True):
         if sizes.any_symbolic(shape):
             yield f"  {name!a} is {list(shape)}"
-    for symbol in sorted(sizes.symbols_of(itertools.chain(*shapes)), key=lambda x: x.order):
+    given = sizes.symbols_of(itertools.chain(*shapes))
+    for symbol in sorted(given, key=lambda x: x.order):
         yield f"  {symbol.low} <= {symbol}" + f" <= {symbol.high}" * (symbol.high < sizes.LARGEST)
-    yield from (f"  0 <= {guard}" for guard in scope.guards)
+    yield from (f"  0 <= {guard}" for guard in scope.guards if guard.symbols <= given)

@@ -222,3 +222,8 @@ def _prove(size: Size) -> bool:
         if is_at_most(1 - divisor, factor * dividend + rest * divisor):
             return True
     return is_at_most(0, factor * atom.bounds()[not is_rising] + rest)
+
+
+def is_only_a_limit(guard: int) -> bool:
+    """Whether `guard` only says that a size fits in 32 bits, as it must in the source too."""
+    return evaluate(guard, lambda symbol: 0) >= LARGEST // 2

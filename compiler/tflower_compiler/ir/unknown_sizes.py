@@ -62,7 +62,8 @@ class SizeWriter:
 
     def write(self, function: Function) -> None:
         body = function.body.block
-        if not any(type_of(value).is_sized for value in _values_in(body)):
+        has_sized_values = any(type_of(value).is_sized for value in _values_in(body))
+        if not has_sized_values and not any(map(sized_attributes, walk(body))):
             return
         remove_dead_ops(body)
         ops = list(walk(body))
@@ -73,7 +74,7 @@ class SizeWriter:
         rules = Rules(Patterns(), [self.dialect])
         for op in ops:
             self._note_places(op, op.results)
-            if not is_sized(op):
+            if not is_sized(op) and not sized_attributes(op):
                 continue
             self._block = op.parent
             with Conversion(rules, make_module([])).active() as builder:
@@ -147,8 +148,7 @@ class _Unguarded(size_scopes.Scope):
     def assume(self, size: int) -> None:
         if not sizes.is_symbolic(size) or self.proves(size):
             return
-        # This only says that a size fits in 32 bits, as it must in the source too.
-        if sizes.evaluate(size, lambda symbol: 0) < sizes.LARGEST // 2:
+        if not size_scopes.is_only_a_limit(size):
             raise Declined(_DEPENDS)
         super().assume(size)
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from tflower_compiler import expr, ir
-from tflower_compiler.outside.checks import STATUS
 from tflower_compiler.outside.entries import Entry, described
 from tflower_compiler.outside.pure import Interface, Place, pure_function
 from tflower_compiler.outside.refusals import refusal
 from tflower_compiler.stablehlo import export as stablehlo_export
+from tflower_compiler.stablehlo.recorded_checks import STATUS
 from tflower_compiler.tosa import export as tosa_export
 from tflower_runtime.errors import BackendRefusal, Error, UnsupportedError, is_users
 from tflower_runtime.executable import State, failed_check

@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tflower_compiler import core, ir
 from tflower_compiler.core.lowering import call
 from tflower_compiler.core.state import state_names, thread_state
-from tflower_compiler.outside.checks import STATUS, Check, record_checks
+from tflower_compiler.stablehlo.recorded_checks import STATUS, Check, record_checks
 
 _INLINING = ir.Patterns()
 _INLINING.lowers("func.call")(call)

@@ -6,6 +6,7 @@ TensorFlow's loops test two counters. IREE miscompiles such a loop if it carries
 from __future__ import annotations
 
 import functools
+import itertools
 
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -45,6 +46,15 @@ def counting_tests(loop: ir.Op) -> list[ir.Op]:
         courses.add((first, stride.item(), counter.type))
         tests.append(op)
     return tests if len(courses) == 1 else []
+
+
+def hoist_bounds(function: ir.Function) -> None:
+    """Moves what a condition computes of sizes alone to before its loop."""
+    for loop in [op for op in ir.walk(function) if op.name == "stablehlo.while"]:
+        for op in itertools.takewhile(lambda op: not op.has_effects, ir.body_ops(loop.blocks[0])):
+            if op.name == ir.SIZES:
+                op.detach()
+                Rewriter.insert_op(op, InsertPoint.before(loop))
 
 
 def merge_tests(loop: ir.Op) -> None:

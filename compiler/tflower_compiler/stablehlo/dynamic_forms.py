@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.core.lowering import MEASURE
 from tflower_compiler.expr import sizes
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -24,6 +25,10 @@ class StablehloSizes(ir.SizeWriter):
     dialect = "stablehlo"
     least_size = 0
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts: dict[int, Value] = {}
+
     @classmethod
     def why_not(cls, op: ir.Op) -> str | None:
         name = op.name.removeprefix("stablehlo.")
@@ -35,13 +40,16 @@ class StablehloSizes(ir.SizeWriter):
     def rewritten(self, op: ir.Op) -> Sequence[ir.Value] | None:
         name, operands = op.name.removeprefix("stablehlo."), list(map(Value, op.operands))
         attributes = op.attribute_values
+        if op.name == MEASURE:
+            self._counts[op["size"]] = _as_dimension(operands[0], op["size"])
+            return []
         if op.name == ir.SIZES:
             vector = hlo.convert(self._vector(op["values"]), op.types[0].dtype)
             return [hlo.reshape(vector, op.types[0].shape)]
         if name == "broadcast_in_dim":
             attributes |= _known_expansions(operands[0].shape, op)
         if name == "broadcast_in_dim" or (name in ("iota", "reshape") and op.types[0].is_sized):
-            shape = self._vector(op.types[0].shape)
+            shape = self._shape(op.types[0].shape)
             return ir.emit_many(
                 f"stablehlo.dynamic_{name}", [*operands, shape], op.types, attributes
             )
@@ -52,7 +60,8 @@ class StablehloSizes(ir.SizeWriter):
         if name in _WINDOWED:
             return self._padded_first(op, operands)
         dynamic, moved = _OPERANDS[name]
-        vectors = [self._vector(attributes.pop(key)) for key in moved]
+        vector = self._vector if name == "pad" else self._shape
+        vectors = [vector(attributes.pop(key)) for key in moved]
         return ir.emit_many(f"stablehlo.{dynamic}", [*operands, *vectors], op.types, attributes)
 
     def _dynamic_slice(self, x: Value, starts: Sequence[Value], shape: ir.Shape) -> Value:
@@ -73,13 +82,27 @@ class StablehloSizes(ir.SizeWriter):
         blocks = [region.detach_block(0) for region in op.regions]
         return ir.emit_many(op.name, operands, op.types, attributes, blocks)
 
-    def _vector(self, values: Sequence[int]) -> ir.Value:
+    def _vector(
+        self, values: Sequence[int], element: Callable[[int], ir.Value] | None = None
+    ) -> ir.Value:
         def make() -> Value:
             if not sizes.any_symbolic(values):
                 return hlo.constant(np.array(values, np.int64))
-            return hlo.stack(list(map(self._scalar, values)))
+            return hlo.stack(list(map(element or self._scalar, values)))
 
-        return self.once(tuple(values), make)
+        return self.once((element, *values), make)
+
+    def _shape(self, values: Sequence[int]) -> ir.Value:
+        return self._vector(values, self._dimension)
+
+    def _dimension(self, size: int) -> ir.Value:
+        """Unless IREE can bound the size of a buffer, it loses the place of the next in a loop."""
+
+        def make() -> Value:
+            most = min(sizes.bounds(size)[1], sizes.LARGEST)
+            return hlo.minimum(hlo.maximum(self._scalar(size), 0), most)
+
+        return self.once(("dimension", size), make) if sizes.is_symbolic(size) else _number(size)
 
     def _scalar(self, size: int) -> ir.Value:
         return self.once(size, lambda: sizes.computed(size, _number, self._symbol, _apply))
@@ -87,10 +110,11 @@ class StablehloSizes(ir.SizeWriter):
     def _symbol(self, symbol: sizes.Symbol) -> Value:
         def make() -> Value:
             x, axis, step, rest = self.place_of(symbol)
-            size = hlo.emit("get_dimension_size", [x], (), np.int32, dimension=axis)
-            wide = hlo.convert(size, np.int64)
+            wide = size_of(x, axis)
             return wide if (step, rest) == (1, 0) else hlo.divide(wide - rest, step)
 
+        if symbol.size in self._counts:
+            return self._counts[symbol.size]
         return Value(self.once(symbol, make).ssa)
 
 
@@ -125,6 +149,20 @@ def _known_expansions(shape: ir.Shape, op: ir.Op) -> dict[str, tuple[int, ...]]:
     return {"known_expanding_dimensions": tuple(ones), "known_nonexpanding_dimensions": tuple(kept)}
 
 
+def size_of(x: ir.Value, axis: int) -> Value:
+    size = hlo.emit("get_dimension_size", [x], (), np.int32, dimension=axis)
+    return hlo.convert(size, np.int64)
+
+
+def _as_dimension(count: Value, size: int) -> Value:
+    """IREE computes on the host, and so can bound, only what follows from a tensor's size."""
+    if count.constant is not None:
+        # It would put a constant into the types, and then find that a loop changes them.
+        count = hlo.emit("optimization_barrier", [count], (), count.dtype)
+    shape = hlo.reshape(count, [1])
+    return size_of(hlo.emit("dynamic_iota", [shape], [size], np.int32, iota_dimension=0), 0)
+
+
 def _number(number: int) -> Value:
     return hlo.constant(number, np.int64)
 
@@ -133,5 +171,5 @@ def _apply(op: str, left: Value, right: Value) -> Value:
     if op != "floordiv":
         return {"add": hlo.add, "mul": hlo.multiply, "max": hlo.maximum}[op](left, right)
     divisor = right if right.constant is not None else hlo.maximum(right, 1)
-    quotient = hlo.divide(left, divisor)
-    return hlo.select(quotient * divisor > left, quotient - 1, quotient)
+    is_negative = hlo.minimum(hlo.maximum(-left, 0), 1)
+    return hlo.divide(left - is_negative * (divisor - 1), divisor)

@@ -14,12 +14,11 @@ import numpy as np
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import maximum
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.canonicalize import FOLDER
-from tflower_compiler.stablehlo.counted_loops import merge_tests
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_compiler.stablehlo.portable_sizes import form_of
+from tflower_compiler.stablehlo.portable_loops import add_barrier_after
+from tflower_compiler.stablehlo.portable_sizes import form_of, scatter_elements
 
 _LOOKUPS = ("stablehlo.gather", "stablehlo.reverse")
 _CONVERT = "stablehlo.convert"
@@ -64,7 +63,7 @@ def _scatter(op: ir.Op, x: Value, indices: Value, updates: Value) -> Value:
     indexed = dimensions.scatter_dims_to_operand_dims
     windows = dict(zip(dimensions.as_gather().window_axes(x.rank), dimensions.update_window_dims))
     widths = [updates.shape[windows[axis]] for axis in indexed if axis in windows]
-    margin = functools.reduce(maximum, widths or [1])
+    margin = max(widths, default=1)
     margins = [margin * (axis in indexed) for axis in range(x.rank)]
     padded = hlo.pad(x, 0, margins, margins)
     axes = range(indices.rank)
@@ -109,24 +108,6 @@ def _behind_barrier(op: ir.Op, x: Value, *others: Value) -> Value:
     return Value(ir.emit_many(op.name, [x, *others], op.types, op.attribute_values)[0].ssa)
 
 
-def _add_barrier_after(op: ir.Op) -> None:
-    barrier = ir.make_op("stablehlo.optimization_barrier", [], op.types, node=op.node)
-    for result, kept in zip(op.results, barrier.results, strict=True):
-        result.replace_all_uses_with(kept)
-    barrier.operands = op.results
-    Rewriter.insert_op(barrier, InsertPoint.after(op))
-
-
-def _separate_yields(loop: ir.Op) -> None:
-    """IREE can crash on a loop whose body yields one value twice."""
-    end = ir.terminator(loop.blocks[1])
-    for position, value in enumerate(end.operands):
-        if value in end.operands[:position]:
-            twin = ir.make_op("stablehlo.optimization_barrier", [value], [ir.type_of(value)])
-            Rewriter.insert_op(twin, InsertPoint.before(end))
-            end.operands[position] = twin.results[0]
-
-
 def _has_unsigned_factor(op: ir.Op) -> bool:
     """Whether a product widens one, or takes one that has just been widened."""
     factors = list(map(Value, op.operands))
@@ -169,30 +150,25 @@ def _products_that_must_round(function: ir.Function) -> list[ir.Op]:
 def use_portable_forms(function: ir.Function) -> None:
     """Rewrites `function`, whose ops have been expanded, in place."""
     for product in _products_that_must_round(function):
-        _add_barrier_after(product)
+        add_barrier_after(product)
     for op in list(ir.walk(function)):
         if op.name in _FLOAT_FORMS and ir.is_float(op.types[0].dtype):
             _replace(op, _FLOAT_FORMS[op.name])
+        elif op.name == "stablehlo.scatter" and ir.is_sized(op):
+            _replace(op, functools.partial(scatter_elements, op), folder=None)
         elif op.name == "stablehlo.scatter":
             _replace(op, functools.partial(_scatter, op))
-        elif op.name == "stablehlo.while" and ir.is_sized(op):
-            merge_tests(op)
         elif ir.is_sized(op):
             continue  # IREE loses an unknown size at a barrier.
         elif _has_narrow_groups(op):
             _replace(op, functools.partial(_widened_first, op))
         elif op.name in _LOOKUPS and _is_view(Value(op.operands[0])):
             _replace(op, functools.partial(_behind_barrier, op))
-        elif op.name == "stablehlo.while":
-            _separate_yields(op)
-            if not all(x.first_use for x in op.blocks[1].args):
-                # IREE can crash once it has dropped a value that only the condition reads.
-                _add_barrier_after(op)
         elif op.name == "stablehlo.dot_general" and _has_unsigned_factor(op):
             _replace(op, functools.partial(_widened_apart, op))
         elif op.name == "stablehlo.slice" and max(op["strides"][-1:], default=1) > 1:
             # It may fuse any later lookup with this, and cannot gather from rows with gaps.
-            _add_barrier_after(op)
+            add_barrier_after(op)
     while forms := [(op, form) for op in ir.walk(function) if (form := form_of(op))]:
         for op, form in forms:
             # Simplifying would bring back the reshapes that these forms avoid.

@@ -32,7 +32,7 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
     name = op.name.removeprefix("stablehlo.")
     if name == "dot_general" and not _is_matrix_product(op):
         return _dot_general
-    if name == "dynamic_update_slice" and ir.type_of(op.operands[1]).is_sized:
+    if name == "dynamic_update_slice":
         return lambda op, x, update, *starts: _updated(x, update, starts)
     if name == "reshape" and op.types[0].is_sized:
         return _reshape
@@ -51,7 +51,7 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
             return None
         if not _is_pooling(op):
             return _window_by_slices
-        return _reduce_window if ir.sized_attributes(op) else None
+        return _reduce_window if "padding" in op.attribute_values else None
     return None
 
 
@@ -60,14 +60,22 @@ def _look_up(x: Value, positions: Sequence[Value]) -> Value:
     rank, count = positions[0].rank, len(positions)
     indices = positions[0]
     if count > 1:
-        columns = [hlo.broadcast_in_dim(p, (*p.shape, 1), range(rank)) for p in positions]
-        indices = hlo.concatenate(columns, rank)
+        # IREE would fuse a concatenation with its operands, and put those on its stack.
+        shape = (*indices.shape, count)
+        indices, *others = (hlo.broadcast_in_dim(p, shape, range(rank)) for p in positions)
+        for number, column in enumerate(others, 1):
+            indices = hlo.select(
+                hlo.equal(hlo.iota(shape, rank, np.int64), number), column, indices
+            )
     dimensions = GatherDimensions(
         offset_dims=range(rank, rank + x.rank - count),
         collapsed_slice_dims=range(count),
         start_index_map=range(count),
         index_vector_dim=rank,
     )
+    # A lookup needs something to find, even if it has no positions.
+    spare = [int(axis < count and not is_at_most(1, size)) for axis, size in enumerate(x.shape)]
+    x = hlo.pad(x, 0, [0] * x.rank, spare) if any(spare) else x
     return hlo.gather(x, indices, dimensions, (1,) * count + x.shape[count:])
 
 
@@ -115,7 +123,7 @@ def _reshape(op: ir.Op, x: Value) -> Value:
 def _gather(op: ir.Op, x: Value, indices: Value) -> Value:
     """Every axis up to the last that is not a whole one of fixed size gets positions."""
     numbers, lengths = op["dimension_numbers"], op["slice_sizes"]
-    shape, vector_axis = op.types[0].shape, numbers.index_vector_dim
+    shape = op.types[0].shape
     windows = dict(zip(numbers.window_axes(x.rank), numbers.offset_dims, strict=True))
     count, rank = x.rank, len(shape)
     while count > 1 and windows.get(count - 1) == rank - 1:
@@ -123,23 +131,61 @@ def _gather(op: ir.Op, x: Value, indices: Value) -> Value:
         if any_symbolic([size]) or not same(size, lengths[count - 1]):
             break
         count, rank = count - 1, rank - 1
-    outer, batch_axes = shape[:rank], other_axes(len(shape), numbers.offset_dims)
+    positions = []
+    for axis, (start, step) in enumerate(_places(numbers, x.rank, indices, shape[:rank])[:count]):
+        parts = [] if step is None else [step]
+        parts += [] if start is None else [hlo.clamp(start, 0, x.shape[axis] - lengths[axis])]
+        positions.append(sum(parts[1:], parts[0]) if parts else hlo.full(shape[:rank], 0, np.int64))
+    return _look_up(x, positions)
+
+
+def _places(
+    numbers: GatherDimensions, rank: int, indices: Value, shape: ir.Shape
+) -> list[tuple[Value | None, Value | None]]:
+    """For each axis of a gather's operand: where the slices start, and the steps from there.
+
+    Both have `shape`, which is that of the result without any number of its last slice axes.
+    """
+    vector_axis, batch_axes = numbers.index_vector_dim, other_axes(len(shape), numbers.offset_dims)
     of_indices = dict(zip(other_axes(indices.rank, [vector_axis]), batch_axes, strict=True))
     batching = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
-    counted = windows | {axis: of_indices[other] for axis, other in batching}
-    wide, positions = hlo.convert(indices, np.int64), []
-    for axis in range(count):
-        parts = [hlo.iota(outer, counted[axis], np.int64)] if axis in counted else []
-        if axis in numbers.start_index_map:
-            start = wide
-            if vector_axis < indices.rank:
-                number = list(numbers.start_index_map).index(axis)
-                column = hlo.slice_axis(wide, vector_axis, number, number + 1)
-                start = hlo.reduce_sum(column, [vector_axis])
-            start = hlo.clamp(start, 0, x.shape[axis] - lengths[axis])
-            parts.append(hlo.broadcast_in_dim(start, outer, batch_axes))
-        positions.append(sum(parts[1:], parts[0]) if parts else hlo.full(outer, 0, np.int64))
-    return _look_up(x, positions)
+    counted = dict(zip(numbers.window_axes(rank), numbers.offset_dims, strict=True))
+    counted |= {axis: of_indices[other] for axis, other in batching}
+    steps = {axis: hlo.iota(shape, n, np.int64) for axis, n in counted.items() if n < len(shape)}
+    wide, starts = hlo.convert(indices, np.int64), {}
+    for number, axis in enumerate(numbers.start_index_map):
+        start = wide
+        if vector_axis < indices.rank:
+            column = hlo.slice_axis(wide, vector_axis, number, number + 1)
+            start = hlo.reduce_sum(column, [vector_axis])
+        starts[axis] = hlo.broadcast_in_dim(start, shape, batch_axes)
+    return [(starts.get(axis), steps.get(axis)) for axis in range(rank)]
+
+
+def scatter_elements(op: ir.Op, x: Value, indices: Value, updates: Value) -> Value:
+    """IREE scatters only rows of one index each. A spare element takes what falls outside."""
+    numbers = op["scatter_dimension_numbers"].as_gather()
+    offsets, is_inside = hlo.full(updates.shape, 0, np.int64), hlo.full(updates.shape, True, bool)
+    for size, parts in zip(x.shape, _places(numbers, x.rank, indices, updates.shape), strict=True):
+        position = sum((part for part in parts if part is not None), hlo.full_like(offsets, 0))
+        offsets, is_inside = offsets * size + position, is_inside & (position >= 0)
+        is_inside &= position < size
+    targets = _reshaped(
+        hlo.convert(hlo.select(is_inside, offsets, x.size), np.int32), [updates.size]
+    )
+    # It cannot compile updates that are all one number.
+    updates = _reshaped(hlo.select(is_inside, updates, 0), [updates.size])
+    if same(updates.size, 1):
+        # It would make that a `dynamic_update_slice`.
+        targets = hlo.pad(targets, hlo.constant(x.size, np.int32), [0], [1])
+        updates = hlo.pad(updates, 0, [0], [1])
+    flat = hlo.pad(_reshaped(x, [x.size]), 0, [0], [1])
+    operands = [flat, hlo.broadcast_in_dim(targets, [updates.size, 1], [0]), updates]
+    dimensions = hlo.ScatterDimensions((), [0], (), (), [0], 1)
+    attributes = {"scatter_dimension_numbers": dimensions, "unique_indices": False}
+    combiner = op.regions[0].detach_block(0)
+    [result] = ir.emit_many(op.name, operands, [flat.type], attributes, [combiner])
+    return _reshaped(_slice(Value(result.ssa), [0], [x.size], [1]), x.shape)
 
 
 def _updated(x: Value, update: Value, starts: Sequence[Value]) -> Value:
@@ -161,10 +207,6 @@ def _updated(x: Value, update: Value, starts: Sequence[Value]) -> Value:
     is_covered = hlo.broadcast_in_dim(
         functools.reduce(operator.and_, covered), x.shape, range(count)
     )
-    # An update may be empty, and a lookup needs something to find.
-    spare = [int(not is_at_most(1, size)) for size in update.shape]
-    if any(spare):
-        update = hlo.pad(update, 0, [0] * x.rank, spare)
     return hlo.select(is_covered, _look_up(update, positions), x)
 
 

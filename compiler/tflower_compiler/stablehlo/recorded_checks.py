@@ -51,13 +51,13 @@ def record_checks(module: ir.Module, function: ir.Function) -> list[Check]:
         return []
     module.body.block.add_op(ir.variables.declare(STATUS, np.zeros((), _STATUS_TYPE.dtype)))
     _end_loops(function.body.block, may_have_failed=False)
-    with _before(next(iter(ir.walk(function.body.block)))):
+    with emitting_before(next(iter(ir.walk(function.body.block)))):
         ir.variables.store(STATUS, hlo.constant(0, _STATUS_TYPE.dtype))
     return checks
 
 
 @contextlib.contextmanager
-def _before(op: ir.Op) -> Iterator[None]:
+def emitting_before(op: ir.Op) -> Iterator[None]:
     """What is emitted inside goes before `op`, as part of its node."""
     conversion = ir.Conversion(ir.Rules(ir.Patterns(), ["stablehlo"]), ir.make_module([]))
     conversion.node = op.node
@@ -71,7 +71,7 @@ def _status() -> hlo.Value:
 
 
 def _record(check: ir.Op, number: int) -> None:
-    with _before(check):
+    with emitting_before(check):
         status, holds = _status(), hlo.reduce_all(hlo.Value(check.operands[0]))
         own = hlo.select(holds, status, number)
         ir.variables.store(STATUS, hlo.select(hlo.equal(status, 0), own, status))
@@ -81,7 +81,7 @@ def _record(check: ir.Op, number: int) -> None:
 def _make_safe(op: ir.Op) -> None:
     operand = hlo.Value(op.operands[1])
     if operand.dtype.kind in "iu" and operand.constant is None:
-        with _before(op):
+        with emitting_before(op):
             safe = _UNDEFINED_ON_BAD_OPERANDS[op.name]
             op.operands[1] = hlo.select(hlo.equal(_status(), 0), operand, safe).ssa
 
@@ -103,7 +103,7 @@ def _end_loops(block: ir.Block, may_have_failed: bool) -> None:
         elif op.name in LOOPS and (may_have_failed or may_fail):
             loop = _with_carried_condition(op) if _may_fail(op.blocks[0]) else op
             end = ir.terminator(loop.blocks[0])
-            with _before(end):
+            with emitting_before(end):
                 end.operands = [(hlo.Value(end.operands[0]) & hlo.equal(_status(), 0)).ssa]
         may_have_failed = may_have_failed or may_fail
 
@@ -111,7 +111,7 @@ def _end_loops(block: ir.Block, may_have_failed: bool) -> None:
 def _skip_after_failure(loop: ir.Op, test: ir.Op) -> None:
     """A loop that only counts stays one, which compilers do best. But its bound may be garbage."""
     if (bound := hlo.Value(test.operands[1])).constant is None:
-        with _before(loop):
+        with emitting_before(loop):
             least = np.iinfo(bound.dtype.name).min
             test.operands[1] = hlo.select(hlo.equal(_status(), 0), bound, least).ssa
 
