@@ -132,7 +132,12 @@ def with_ties(shape):
 
 class PoolingTest(FunctionTestCase):
     @parameterized.parameters(
-        (2, 2, "VALID"), (3, 2, "SAME"), ([2, 3], 1, "SAME"), (2, 3, "VALID"), ([5, 6], 1, "VALID")
+        (2, 2, "VALID"),
+        (3, 2, "SAME"),
+        ([2, 3], 1, "SAME"),
+        (2, 3, "VALID"),
+        ([5, 6], 1, "VALID"),
+        (5, 1, "SAME"),
     )
     def test_two_dimensions(self, *attributes):
         def pool(x):

@@ -26,6 +26,7 @@ class ImagesTest(TosaTestCase):
             ((2, 2), (2, 2), "VALID", "NONE"),
             ((3, 4), (2, 1), "SAME", "RELU"),
             ((10, 9), (1, 1), "VALID", "NONE"),
+            ((7, 6), (1, 1), "SAME", "NONE"),
             ((1, 12), (3, 2), "SAME", "RELU_N1_TO_1"),
         ]
         results = [

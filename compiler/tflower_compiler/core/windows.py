@@ -16,7 +16,7 @@ from tflower_compiler.core.layouts import pad, place
 from tflower_compiler.core.tensors import Tensor, compute, empty, view
 from tflower_compiler.expr import Expr
 from tflower_compiler.expr.size_ranges import Range
-from tflower_compiler.expr.sizes import any_symbolic, bounds, is_at_most, is_symbolic, maximum
+from tflower_compiler.expr.sizes import any_symbolic, bounds, is_at_most, is_symbolic, maximum, same
 from tflower_runtime.errors import InvalidModelError
 
 
@@ -60,7 +60,7 @@ def pool(kind: str, x: Tensor, windows: Sequence[Window], filler: Expr) -> Tenso
     """Reduces each window, given one `Window` for every axis of `x`."""
     padded = _padded(x, windows, filler)
     windows = [replace(window, before=0, after=0, spread=1) for window in windows]
-    if not _is_better_by_axis(windows):
+    if not _is_better_by_axis(windows, padded.shape):
         return _pooled(kind, padded, windows)
     for axis, window in enumerate(windows):
         if window != Window(1):
@@ -69,13 +69,14 @@ def pool(kind: str, x: Tensor, windows: Sequence[Window], filler: Expr) -> Tenso
     return padded
 
 
-def _is_better_by_axis(windows: Sequence[Window]) -> bool:
+def _is_better_by_axis(windows: Sequence[Window], shape: Sequence[int]) -> bool:
     """Whether windows overlap so much that one pass for each axis takes under half of the steps."""
     if any_symbolic(window.size for window in windows):
         return False
     steps = 0
-    for window in windows:
-        steps = steps * window.stride + (window.size if window != Window(1) else 0)
+    for window, size in zip(windows, shape, strict=True):
+        stride = window.size if same(window.size, size) else window.stride
+        steps = steps * stride + (window.size if window != Window(1) else 0)
     return 0 < 2 * steps < math.prod(window.size for window in windows)
 
 
