@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import sys
 import textwrap
 import time
@@ -55,6 +56,8 @@ def _judge(name: str, program: FuzzedProgram, worker: Worker, options: argparse.
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    # oneDNN's kernels, the default on some processors, give an empty image the wrong shape.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     if "vulkan" in options.backends:
         lavapipe.prepare()
     verdicts, start = [], time.monotonic()

@@ -192,8 +192,8 @@ class Translation(Builder):
             case ast.BoolOp(_, [last]):
                 return self.flag(self._truth(last))
             case ast.BoolOp(operator, [first, *rest]):
-                is_or, others = isinstance(operator, ast.Or), ast.BoolOp(operator, rest)
-                sides = (ast.Constant(1), others) if is_or else (others, ast.Constant(0))
+                is_or, later = isinstance(operator, ast.Or), ast.BoolOp(operator, rest)
+                sides = (ast.Constant(1), later) if is_or else (later, ast.Constant(0))
                 return self._evaluate(ast.IfExp(first, *sides))
             case ast.IfExp(test, yes, no):
                 return self.either(

@@ -31,7 +31,8 @@ def bytes_of_word(node: Expr) -> list[Expr]:
 def interleaved(builder: FunctionBuilder, parts: Sequence[Register]) -> Register:
     """The words whose bytes are `parts`, and then zeros."""
     lanes = parts[0].lanes
-    a, b, c, d = [*parts, *[integer(0, parts[0].type)] * (I32.size - len(parts))]
+    padded = [*parts, *[integer(0, parts[0].type)] * (I32.size - len(parts))]
+    a, b, c, d = padded
     low, high = (builder.shuffle(x, range(2 * lanes), y) for x, y in ((a, b), (c, d)))
     order = [part * lanes + lane for lane in range(lanes) for part in range(I32.size)]
     return builder.convert("bitcast", builder.shuffle(low, order, high), vector_type("i32", lanes))

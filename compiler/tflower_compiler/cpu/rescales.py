@@ -108,5 +108,5 @@ def _parsed(value: Expr) -> _Rescale | None:
             offset += amount << expr.minimum(shift, 31)
             is_safe &= abs(offset) < _LARGEST
     is_safe &= shift < 32
-    wide = (expr.cast(constant, I64) for constant in (factor, nudge))
-    return _Rescale(total, bias, *wide, bool(others), offset, shift, is_safe)
+    factor, nudge = expr.cast(factor, I64), expr.cast(nudge, I64)
+    return _Rescale(total, bias, factor, nudge, bool(others), offset, shift, is_safe)

@@ -82,8 +82,8 @@ class _Region:
             raise _Unknown
         if op.name == "stablehlo.compare":
             return self._comparison(op)
-        if op.constant is not None:
-            return lambda _: op.constant.item()
+        if (constant := op.constant) is not None:
+            return lambda _: constant.item()
         if op.name not in _LOGIC:
             raise _Unknown
         operands = list(map(self.truth, op.operands))

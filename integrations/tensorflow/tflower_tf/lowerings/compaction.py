@@ -97,7 +97,8 @@ def distinct(keys: Value) -> tuple[Value, Value]:
 
 def unravel(offsets: Value, shape: ir.Shape, dtype: DTypeLike | None = None) -> Value:
     """The index in `shape` of each row-major offset, as the rows of a matrix."""
-    digits, rest = [], offsets
+    digits: list[Value] = []
+    rest = offsets
     for size in reversed(shape[1:]):
         quotient = hlo.divide(rest, maximum(size, 1))
         digits.insert(0, rest - quotient * size)
