@@ -39,8 +39,10 @@ from tflower_compiler.ir.attributes import (
 )
 from tflower_compiler.ir.definitions import is_specified, verify_attribute_names, verify_definition
 from tflower_compiler.ir.failures import place_of
+from tflower_compiler.ir.jumps import remove_jumps
 from tflower_compiler.ir.operations import Module, Op, op_class
 from tflower_compiler.ir.quick_nodes import named_location
+from tflower_compiler.ir.tuples import remove_tuples
 from tflower_compiler.ir.types import (
     ELEMENTS,
     NONE,
@@ -104,6 +106,11 @@ def parse_module(
         adopted = _adopt(op, filename)
         if isinstance(adopted, Op) and not is_generated:
             _verify(adopted, parser.starts.get(op), filename)
+    for function in [op for op in module.walk() if isinstance(op, FuncOp)]:
+        if len(function.body.blocks) > 1:
+            remove_jumps(function)
+        if parser.has_tuples:
+            remove_tuples(function)
     tensorflow_syntax.unwrap(module)
     return module
 
@@ -122,8 +129,9 @@ def _adopt(op: Operation, filename: str) -> Operation:
     tensorflow_syntax.drop_descriptions(op)
     if isinstance(op, FuncOp) and not op.body.blocks:
         return _declaration(op)
-    for region in op.regions:
-        if op.name != "builtin.module" and (len(region.blocks) != 1 or region.block.is_empty):
+    for region in op.regions if op.name != "builtin.module" else ():
+        has_room = len(region.blocks) == 1 or isinstance(op, FuncOp)
+        if not has_room or any(block.is_empty for block in region.blocks):
             raise InvalidModelError(f"{filename}: a region of {op.name} is not one block of ops")
     if isinstance(op, ReturnOp | CallOp):
         ours = op_class(op.name)(
@@ -196,6 +204,7 @@ class _Parser(Parser):
         self._parser_state = ParserState(_Lexer(Input(text, filename)))
         self.starts: dict[Operation, Span] = {}
         """The first token of each op, for messages."""
+        self.has_tuples = False
         self._contents: dict[int, tuple[Type, str]] = {}
         """By the identity of each `variant` type, that type and what it tells of its contents."""
 
@@ -208,7 +217,7 @@ class _Parser(Parser):
         return op
 
     def parse_custom_syntax(self, name: str) -> Operation:
-        if name.startswith(("stablehlo.", "chlo.", "mhlo.")):
+        if name.startswith(("stablehlo.", "chlo.", "mhlo.", "interpreter.")):
             return stablehlo_syntax.parse_op(self, name)
         if name.startswith(("tf.", "tfl.", "tf_executor.")):
             return tensorflow_syntax.parse_op(self, name)
@@ -263,6 +272,7 @@ class _Parser(Parser):
 
     def parse_optional_type(self) -> Any:
         parsed = super().parse_optional_type()
+        self.has_tuples |= isinstance(parsed, builtin.TupleType)
         if isinstance(parsed, builtin.NoneType):
             return NONE
         if not isinstance(parsed, builtin.UnregisteredAttr):

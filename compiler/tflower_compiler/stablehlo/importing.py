@@ -12,6 +12,7 @@ from xdsl.rewriter import Rewriter
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import refine
 from tflower_compiler.stablehlo.expand.shorthands import ANNOTATIONS
+from tflower_runtime.errors import InvalidModelError
 
 __all__ = ["ALWAYS_REFINED", "from_other_tools", "own_attributes"]
 
@@ -31,6 +32,8 @@ def from_other_tools(module: ir.Module) -> None:
     Those that depend on the shapes or the sizes of a call, or are quantized, become `xla` ops.
     """
     _widen_storage(module)
+    _drop_probes(module)
+    refine.random_numbers.give_state(module)
     ops = [op for op in ir.walk(module) if op.name.startswith(("stablehlo.", "chlo."))]
     failures = [ir.Failure(op.name, op.node, reason) for op in ops for reason in _obstacles(op)]
     if failures:
@@ -76,6 +79,14 @@ def _widen_storage(module: ir.Module) -> None:
                 Rewriter.replace_value_with_new_type(value, plain)
     for function in ir.functions(module).values():
         ir.refresh_signature(function)
+
+
+def _drop_probes(module: ir.Module) -> None:
+    """StableHLO's interpreter would write each probed value to a file, and pass it on."""
+    for op in [op for op in ir.walk(module) if op.name == "interpreter.probe"]:
+        if op.result_types != op.operand_types:
+            raise InvalidModelError("interpreter.probe must have the type of its operand")
+        Rewriter.replace_op(op, [], op.operands)
 
 
 def _types(op: ir.Op) -> list[ir.Type]:

@@ -135,6 +135,7 @@ CONSTANTS = {
     "zeros": np.int32([0, 0]),
     "ones": np.int32([1, 1]),
     "picks": np.int32([[2], [0]]),
+    "first": np.int32(0),
     "two": np.int32(2),
     "edges": np.int32([[0, 0], [0, 1]]),
 }
@@ -282,6 +283,18 @@ def test_householder_reflections():
     run_alone(op, [np.float32(vectors.T), np.float32(scales)], np.linalg.qr(matrix).Q)
 
 
+def test_a_scatter_of_two_constant_inputs():
+    text = """"stablehlo.scatter"(%sizes, %ones, %first, %two, %two) ({
+        ^bb0(%a: <i32>, %b: <i32>, %c: <i32>, %d: <i32>):
+          %sum = stablehlo.add %a, %c : <i32>
+          stablehlo.return %sum, %a : <i32>, <i32>
+        }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+        scatter_dims_to_operand_dims = [0], index_vector_dim = 0>}
+        : (<2xi32>, <2xi32>, <i32>, <i32>, <i32>) -> (<2xi32>, <2xi32>)"""
+    expected = np.int32([[5, 2], [3, 1]])
+    np.testing.assert_array_equal(run(program(text, *expected)), expected)
+
+
 def test_lists_as_older_versions_wrote_them():
     text = '"stablehlo.transpose"(%x) {permutation = dense<[1, 0]> : <2xi64>} ?'
     np.testing.assert_array_equal(run(program(text, X.T)), [X.T])
@@ -298,7 +311,6 @@ def test_the_ops_of_the_spec_have_lowerings():
     ("text", "result", "message"),
     [
         ("custom_call @lapack_sgetrf(%x) ?", X, "custom_call .* 'lapack_sgetrf'"),
-        ("rng %zero, %zero, %sizes, distribution = NORMAL ?", X.T, "stablehlo.rng .* no lowering"),
         ('"stablehlo.collective_broadcast"(%x) ?', X, "stablehlo.collective_broadcast"),
         ("convert %x ?", "tensor<2x3xi4>", "stablehlo.convert .* i4"),
         ('"stablehlo.collective_broadcast"(%x) ?', "tensor<?x3xf32>", "collective_broadcast"),

@@ -38,6 +38,11 @@ class _Expander(core.Folder):
         patterns = expansion_of(op)
         return None if patterns is None else core.Folder(self.constant, patterns).simplify(op)
 
+    def evaluate(self, op: ir.Op, operands: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """The lowering to `core` of an op that needs expanding is for its other forms."""
+        is_direct = op.name in hlo.ROUTINES or expansion_of(op) is None
+        return super().evaluate(op, operands) if is_direct else None
+
 
 @dataclass(frozen=True)
 class Folder(core.Folder):

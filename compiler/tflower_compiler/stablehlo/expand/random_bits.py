@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
@@ -95,6 +97,30 @@ def _threefry_bits(key: Value, counter: Value, shape: ir.Shape, is_wide: bool) -
     words = threefry(key, counter + hlo.iota([count], 0, np.uint64))
     paired = hlo.stack([hlo.reshape(word, [outer, pairs, inner]) for word in words], 2)
     return hlo.slice_axis(hlo.reshape(paired, [outer, 2 * pairs, inner]), 1, 0, length), count
+
+
+def _evens_and_odds(x: Value) -> list[Value]:
+    return [hlo.slice_axis(x, -1, first, x.shape[-1], 2) for first in (0, 1)]
+
+
+def unit_floats(words: Value, dtype: DTypeLike) -> Value:
+    """Words as the mantissas of numbers in [0, 1). A float64 takes two, the high one first."""
+    dtype = np.dtype(dtype)
+    if dtype == np.float64:
+        words = join_words(*reversed(_evens_and_odds(words)))
+    raw = f"u{dtype.itemsize}"
+    mantissas = hlo.convert(words, raw) & (1 << ml_dtypes.finfo(dtype).nmant) - 1
+    return hlo.bitcast_convert(mantissas | np.ones((), dtype).view(raw), dtype) - 1
+
+
+def normal_floats(words: Value, dtype: DTypeLike) -> Value:
+    """Box and Muller's transform of each pair of `unit_floats`."""
+    uniforms = unit_floats(words, np.float64 if dtype == np.float64 else np.float32)
+    closeness, turns = _evens_and_odds(uniforms)
+    radius = hlo.sqrt(hlo.log(hlo.maximum(closeness, 1e-7)) * -2)
+    angle = turns * (2 * math.pi)
+    pairs = hlo.stack([hlo.sine(angle) * radius, hlo.cosine(angle) * radius], -1)
+    return hlo.reshape(pairs, uniforms.shape)
 
 
 @expands("rng_bit_generator")

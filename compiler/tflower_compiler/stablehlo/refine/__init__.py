@@ -4,7 +4,13 @@ An op `xla.<name>` is `stablehlo.<name>` with unknown dimensions or quantized ty
 it is a source op like those of `tf`, so sizes and stages work for it as they do for them.
 """
 
-from tflower_compiler.stablehlo.refine import control, custom_calls, quantized, shapes
+from tflower_compiler.stablehlo.refine import (
+    control,
+    custom_calls,
+    quantized,
+    random_numbers,
+    shapes,
+)
 from tflower_compiler.stablehlo.refine.table import PATTERNS
 
-__all__ = ["PATTERNS", "control", "custom_calls", "quantized", "shapes"]
+__all__ = ["PATTERNS", "control", "custom_calls", "quantized", "random_numbers", "shapes"]

@@ -6,13 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand import random_bits
+from tflower_compiler.stablehlo.expand.random_bits import normal_floats, unit_floats
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.ordering import count_before, is_not_after
@@ -38,30 +37,6 @@ class Stream(NamedTuple):
     def bits(self, shape: Sequence[int], is_wide: bool = False) -> Value:
         flat = random_bits.philox_bits(self.key, self.counter, math.prod(shape), is_wide)
         return hlo.reshape(flat, shape)
-
-
-def _evens_and_odds(x: Value) -> list[Value]:
-    return [hlo.slice_axis(x, -1, first, x.shape[-1], 2) for first in (0, 1)]
-
-
-def unit_floats(words: Value, dtype: DTypeLike) -> Value:
-    """Words as the mantissas of numbers in [0, 1). A float64 takes two, the high one first."""
-    dtype = np.dtype(dtype)
-    if dtype == np.float64:
-        words = random_bits.join_words(*reversed(_evens_and_odds(words)))
-    raw = f"u{dtype.itemsize}"
-    mantissas = hlo.convert(words, raw) & (1 << ml_dtypes.finfo(dtype).nmant) - 1
-    return hlo.bitcast_convert(mantissas | np.ones((), dtype).view(raw), dtype) - 1
-
-
-def normal_floats(words: Value, dtype: DTypeLike) -> Value:
-    """Box and Muller's transform of each pair of `unit_floats`."""
-    uniforms = unit_floats(words, np.float64 if dtype == np.float64 else np.float32)
-    closeness, turns = _evens_and_odds(uniforms)
-    radius = hlo.sqrt(hlo.log(hlo.maximum(closeness, 1e-7)) * -2)
-    angle = turns * (2 * math.pi)
-    pairs = hlo.stack([hlo.sine(angle) * radius, hlo.cosine(angle) * radius], -1)
-    return hlo.reshape(pairs, uniforms.shape)
 
 
 def _block_numbers(shape: Sequence[int], dtype: np.dtype) -> tuple[Value, int]:

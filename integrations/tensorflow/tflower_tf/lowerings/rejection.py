@@ -9,14 +9,10 @@ import numpy as np
 
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.chlo.gamma import log_gamma
+from tflower_compiler.stablehlo.expand.random_bits import normal_floats, unit_floats
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.distributions import (
-    RESERVED_PER_SAMPLE,
-    Stream,
-    normal_floats,
-    unit_floats,
-)
+from tflower_tf.lowerings.distributions import RESERVED_PER_SAMPLE, Stream
 
 _RESERVED_FOR_INVERSION = 42
 """How many blocks TensorFlow keeps for a binomial sample with a small mean."""
