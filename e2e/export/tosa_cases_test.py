@@ -49,6 +49,7 @@ GROUPS = {
         "layers": "values_and_gradients0 cross_entropy batch_norm4 local_response1 nudged_ranges1",
         "images": """
             types0 values_and_gradients0 values_and_gradients3 positions_on_the_edges_of_pixels hsv0
+            crop_and_resize2
         """,
         "control_flow": """
             nested case_takes_the_last_branch_for_any_other_index case_with_an_effect assertions

@@ -13,6 +13,13 @@ from tflower_compiler.tosa.ops import Multiplier, Value
 
 PATTERNS = ir.Patterns()
 
+_ROUNDINGS = ("tosa.ceil", "tosa.floor")
+_LINEAR = ("tosa.add", "tosa.mul", "tosa.reshape", "tosa.sub", "tosa.tile")
+_STEPS_TO_A_POSITION = 6
+"""`floor(start + count * step)` takes three ops, and each may come with a reshape."""
+_SPLITTER = 2**12 + 1
+"""Splits the 24 bits of a float32 into two parts of 12."""
+
 DIFFERENCES = {
     (tosa.DIVIDE,): (
         "A quotient is a product with a reciprocal, and may be off by 2 units in the last place. "
@@ -49,11 +56,43 @@ def _quotient_to_round(x: Value, y: Value) -> Value:
     return tosa.select(tosa.equal(whole * y, x) & (abs(whole) > 0), whole, quotient)
 
 
+def _is_short_count(y: ir.Value) -> bool:
+    """Whether `y` is constant and whole, has half a float's bits, and has no exact reciprocal."""
+    while y.producer and y.producer.name == "tosa.reshape":
+        y = ir.Value(y.producer.operands[0])
+    if (known := y.constant) is None or not np.all((abs(known) < _SPLITTER) & (known != 0)):
+        return False
+    return bool(np.all(known % 1 == 0) and np.any(abs(np.frexp(known)[0]) != 0.5))
+
+
+def _gives_positions(op: ir.Op) -> bool:
+    """Whether a few sums and products lead from `op` to a floor, as from a step to a pixel."""
+    ops: set[Any] = {op}
+    for _ in range(_STEPS_TO_A_POSITION):
+        ops = {use.operation for each in ops for x in each.results for use in x.uses}
+        if any(each.name in _ROUNDINGS for each in ops):
+            return True
+        ops = {each for each in ops if each.name in _LINEAR}
+    return False
+
+
+def _exact_quotient(x: Value, y: Value) -> Value:
+    """Veltkamp's split gives halves whose products with `y` are exact, and so is the remainder."""
+    reciprocal = tosa.reciprocal(y)
+    quotient = x * reciprocal
+    shifted = quotient * _SPLITTER
+    high = shifted - (shifted - quotient)
+    rest = (x - high * y) - (quotient - high) * y
+    return tosa.select(abs(rest) > 0, quotient + rest * reciprocal, quotient)
+
+
 @PATTERNS.lowers(tosa.DIVIDE)
 def divide(x: Any, y: Any, *, op: ir.Op) -> Value:
     dividend, divisor = _in_float32(x, y)
-    if any(use.operation.name in ("tosa.ceil", "tosa.floor") for use in op.results[0].uses):
+    if any(use.operation.name in _ROUNDINGS for use in op.results[0].uses):
         return tosa.cast(_quotient_to_round(dividend, divisor), x.dtype)
+    if _is_short_count(y) and _gives_positions(op):
+        return tosa.cast(_exact_quotient(dividend, divisor), x.dtype)
     return tosa.cast(dividend * tosa.reciprocal(divisor), x.dtype)
 
 
