@@ -30,7 +30,8 @@ _GROUPS = [
 # Cases of e2e/tensorflow, as FILE.CASE, whose exports are right and which IREE fails. Sorted.
 _CASE_FAILURES = {}
 
-# The models that have no export: they have host steps, or sizes that depend on data.
+# The models that a backend gets in stages. All but mtcnn, whose sizes depend on data, have host steps
+# and so no export. That of mtcnn runs in export/counts_test.py.
 _IN_STAGES = [
     "arm-kws/DS_CNN_S.pb",
     "guesslang/model",
@@ -61,11 +62,11 @@ _MANIFEST_SAMPLE = [
 ]
 
 def iree_suites(name):
-    """Makes `<name>_command_tests`, three suites for `tools/test --full`, and an enormous one.
+    """Makes `<name>_command_tests`, four suites for `tools/test --full`, and an enormous one.
 
     Args:
-      name: How the suites' names start. Those of the full run end in `_case_tests`, `_tflite_tests`
-        and `_manifest_tests`, and the last in `_more_manifest_tests`.
+      name: How the suites' names start. Those of the full run end in `_case_tests`, `_count_tests`,
+        `_tflite_tests` and `_manifest_tests`, and the last in `_more_manifest_tests`.
     """
     deps = [":support", "//tools/tflower_tools"]
     e2e_test_suite(
@@ -87,6 +88,14 @@ def iree_suites(name):
         shared_imports = ["tensorflow"],
         tags = ["extended"],
         deps = [":tensorflow_cases", IREE],
+    )
+    e2e_test_suite(
+        name = name + "_count_tests",
+        size = "large",
+        backends_to_srcs = {"iree": ["export/counts_test.py"]},
+        env = QUICK_IREE,
+        tags = ["extended"],
+        deps = deps + [IREE],
     )
     e2e_test_suite(
         name = name + "_tflite_tests",

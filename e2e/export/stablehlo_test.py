@@ -30,6 +30,17 @@ QUICK_OPTIONS = [
     "--verify=false",
 ]
 
+TRUTHS = """
+func.func @main(%x: FLAGS) -> (FLAGS, tensor<2xi1>, FLAGS) {
+  %no = stablehlo.constant dense<false> : tensor<i1>
+  %twice = stablehlo.add %x, %x : FLAGS
+  %rows = stablehlo.reduce(%x init: %no) applies stablehlo.add across dimensions = [1]
+    : (FLAGS, tensor<i1>) -> tensor<2xi1>
+  %paths = stablehlo.dot_general %x, %x, contracting_dims = [1] x [0] : (FLAGS, FLAGS) -> FLAGS
+  %none = stablehlo.not %paths : FLAGS
+  return %twice, %rows, %none : FLAGS, tensor<2xi1>, FLAGS
+}"""
+
 
 class Ranker(tf.Module):
     """Layers, a loop, a branch, lookups, a sort and a variable."""
@@ -96,6 +107,16 @@ class CommandTest(testing.TracedModuleTestCase):
             np.testing.assert_allclose(
                 exported(*inputs).to_host(), model.call(*inputs), rtol=1e-5, atol=1e-5
             )
+
+    def test_a_sum_of_truths_does_not_wrap(self):
+        source = self.create_tempfile("truths.mlir", TRUTHS.replace("FLAGS", "tensor<2x2xi1>"))
+        text = str(Path(self.create_tempdir(), "exported.mlir"))
+        self.assertEqual(cli.main(["import", source.full_path, "--to=stablehlo", "-o", text]), 0)
+        binary = compiler.compile_file(text, input_type="stablehlo", extra_args=QUICK_OPTIONS)
+        x = np.array([[True, True], [True, False]])
+        results = runtime.load_vm_flatbuffer(binary, driver="local-sync").main(x)
+        for result, expected in zip(results, [x, x.any(1), ~(x @ x)], strict=True):
+            np.testing.assert_array_equal(result.to_host(), expected)
 
     def test_a_size_that_must_be_a_number_is_refused(self):
         with contextlib.redirect_stderr(io.StringIO()) as errors:

@@ -1,5 +1,7 @@
 """A slice at a position known only at run time has a guessed size, which no export can check."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -72,11 +74,19 @@ def test_a_guess_that_cannot_be_wrong_is_exported(command, saved, tmp_path, name
 def test_any_other_becomes_a_size_that_depends_on_data(command, saved, tmp_path, name):
     command(["import", saved, "--function", name, "--to=stablehlo", "-o", tmp_path / "out.mlir"])
     exported = tflower.compile(tmp_path / "out.mlir", backend="interpreter")
-    for i in np.int32([-1, 3, 7, 50]):
+    for i in np.int32([0, 3, 7, 50]):
         found, status = exported(X, i)
         assert status == 0
         expected = DOUBTFUL[name](tf.constant(X), tf.constant(i))
         np.testing.assert_array_equal(found, expected.numpy(), strict=True)
+
+
+def test_the_last_result_tells_of_a_negative_bound(command, saved, tmp_path):
+    command(["import", saved, "--function=free", "--to=stablehlo", "-o", tmp_path / "out.mlir"])
+    _, status = tflower.compile(tmp_path / "out.mlir", backend="interpreter")(X, np.int32(-1))
+    assert re.search(
+        rf"(?m)^// {status}: .*a size is not from 0", (tmp_path / "out.mlir").read_text()
+    )
 
 
 def test_tosa_has_no_such_size(command, saved):

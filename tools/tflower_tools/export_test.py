@@ -83,12 +83,7 @@ def test_an_input_that_decides_a_size_can_be_fixed(command, exported):
     Path("model.tflite").write_bytes(
         content := model.finish(model.op("RESHAPE", [model.feed(x), sizes]))
     )
-    assert "'sizes' a value with --input" in command("import model.tflite --to tosa", status=2)
-    ours, theirs = exported(content)
-    found, status = ours(shape, x)
-    assert status == 0
-    np.testing.assert_array_equal(found, theirs(shape, x), strict=True)
-    assert ours(np.int32([-1, 2]), x)[1] != 0
+    assert "'sizes' a value with --input" in command("import model.tflite --to stablehlo", status=2)
     np.save("sizes.npy", shape)
     ours, theirs = exported(content, "--input=sizes=sizes.npy")
     np.testing.assert_array_equal(ours(x), theirs(shape, x), strict=True)

@@ -23,6 +23,7 @@ from tflower_compiler.stablehlo.portable_sizes import form_of, scatter_elements
 _LOOKUPS = ("stablehlo.gather", "stablehlo.reverse")
 _CONVERT = "stablehlo.convert"
 _MOVES = (_CONVERT, "stablehlo.reshape", "stablehlo.transpose")
+_PRODUCTS = ("stablehlo.convolution", "stablehlo.dot", "stablehlo.dot_general")
 _SUMS = ("stablehlo.add", "stablehlo.subtract")
 _EXACT = "ceil clamp divide floor multiply round_nearest_afz round_nearest_even select"
 _ROUNDING = {*_MOVES, *_SUMS, *(f"stablehlo.{name}" for name in _EXACT.split())}
@@ -125,6 +126,21 @@ def _widened_apart(op: ir.Op, *factors: Value) -> Value:
     return Value(ir.emit_many(op.name, wide, op.types, op.attribute_values)[0].ssa)
 
 
+def _counting_truths(op: ir.Op, *factors: Value) -> Value:
+    wide = [hlo.convert(x, np.int32) for x in factors]
+    types = [ir.Type(op.types[0].shape, np.int32)]
+    return Value(ir.emit_many(op.name, wide, types, op.attribute_values)[0].ssa) > 0
+
+
+def _avoid_sums_of_truths(function: ir.Function) -> None:
+    """The sum of two i1 is their `or`. IREE lets it wrap."""
+    for op in list(ir.walk(function)):
+        if op.name == "stablehlo.add" and op.types[0].dtype.kind == "b":
+            ir.replace_op(op, ir.make_op("stablehlo.or", op.operands, op.types, node=op.node))
+        elif op.name in _PRODUCTS and op.types[0].dtype.kind == "b":
+            _replace(op, functools.partial(_counting_truths, op))
+
+
 def _products_that_must_round(function: ir.Function) -> list[ir.Op]:
     """The float products in the sums that integers are made of.
 
@@ -149,6 +165,7 @@ def _products_that_must_round(function: ir.Function) -> list[ir.Op]:
 
 def use_portable_forms(function: ir.Function) -> None:
     """Rewrites `function`, whose ops have been expanded, in place."""
+    _avoid_sums_of_truths(function)
     for product in _products_that_must_round(function):
         add_barrier_after(product)
     for op in list(ir.walk(function)):

@@ -40,6 +40,8 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
         return _slice_with_gaps
     if name == "gather" and not _is_look_up(op):
         return _gather
+    if name == "concatenate" and _joins_single_slices(op):
+        return lambda op, *parts: _selected(parts, op["dimension"])
     if name == "convolution" and _needs_slices(op):
         return _convolution
     if name == "pad" and not _is_plain_pad(op):
@@ -55,18 +57,26 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
     return None
 
 
+def _joins_single_slices(op: ir.Op) -> bool:
+    return all(same(ir.type_of(x).shape[op["dimension"]], 1) for x in op.operands)
+
+
+def _selected(parts: Sequence[Value], axis: int) -> Value:
+    """IREE would fuse a concatenation with such operands, and put those on its stack."""
+    shape = replaced(parts[0].shape, axis, len(parts))
+    joined, *others = (hlo.broadcast_in_dim(x, shape, range(len(shape))) for x in parts)
+    for number, part in enumerate(others, 1):
+        joined = hlo.select(hlo.equal(hlo.iota(shape, axis, np.int64), number), part, joined)
+    return joined
+
+
 def _look_up(x: Value, positions: Sequence[Value]) -> Value:
     """`x[*positions]`, for positions of one shape. The other axes must have fixed sizes."""
     rank, count = positions[0].rank, len(positions)
     indices = positions[0]
     if count > 1:
-        # IREE would fuse a concatenation with its operands, and put those on its stack.
-        shape = (*indices.shape, count)
-        indices, *others = (hlo.broadcast_in_dim(p, shape, range(rank)) for p in positions)
-        for number, column in enumerate(others, 1):
-            indices = hlo.select(
-                hlo.equal(hlo.iota(shape, rank, np.int64), number), column, indices
-            )
+        columns = [hlo.broadcast_in_dim(p, (*p.shape, 1), range(rank)) for p in positions]
+        indices = _selected(columns, rank)
     dimensions = GatherDimensions(
         offset_dims=range(rank, rank + x.rank - count),
         collapsed_slice_dims=range(count),
