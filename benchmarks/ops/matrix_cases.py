@@ -30,8 +30,14 @@ def _one(
     return Tf(order**2, lambda n: [make(side(n))], function, tolerance=1e-3, **options)
 
 
-def _many(function: Callable[..., Any], make: Any = _general, order: int = 4, **options: Any) -> Tf:
-    return Tf(1000, lambda n: [make(n, order)], function, tolerance=1e-3, **options)
+def _many(
+    function: Callable[..., Any],
+    make: Any = _general,
+    order: int = 4,
+    count: int = 1000,
+    **options: Any,
+) -> Tf:
+    return Tf(count, lambda n: [make(n, order)], function, tolerance=1e-3, **options)
 
 
 def _system(function: Callable[..., Any]) -> Tf:
@@ -82,6 +88,11 @@ FAMILIES = {
             lambda n: [floats(3, n) + np.float32([[0], [4], [0]]), floats(n)],
             _linalg.tridiagonal_solve,
         ),
+        "banded_solve": Tf(
+            10_000,
+            lambda n: [floats(4, n) + np.float32([[4], [0], [0], [0]]), floats(n, 1)],
+            _linalg.banded_triangular_solve,
+        ),
         "expm": _one(_linalg.expm),
         "sqrtm": _one(_linalg.sqrtm, order=50),
     },
@@ -89,11 +100,14 @@ FAMILIES = {
         "eigvalsh": _one(_linalg.eigvalsh, _positive),
         "eigh": _one(_linalg.eigh, _positive, view=_from_eigenvectors),
         "small_eighs": _many(_linalg.eigh, _positive, 3, view=_from_eigenvectors),
+        "medium_eighs": _many(_linalg.eigh, _positive, 12, 30, view=_from_eigenvectors),
         "singular_values": _one(lambda x: _linalg.svd(x, compute_uv=False)),
         "svd": _one(_linalg.svd, view=_from_singular_vectors),
         "tall_svd": Tf(1000, lambda n: [floats(n, 32)], _linalg.svd, view=_from_singular_vectors),
         "small_svds": _many(_linalg.svd, order=3, view=_from_singular_vectors),
+        "medium_svds": _many(_linalg.svd, _general, 12, 30, view=_from_singular_vectors),
         "eigvals": _one(_linalg.eigvals, order=50, view=_parts_in_order),
+        "small_eigvals": _many(_linalg.eigvals, count=300, view=_parts_in_order),
         "eig": _one(_linalg.eig, order=50, view=_from_eigenvectors),
     },
     "spectra": {

@@ -32,6 +32,15 @@ def _photo(function: Callable[..., Any], **options: Any) -> Tf:
     return Tf(100_000, lambda n: [floats(1, side(n), side(n), 3, low=0)], function, **options)
 
 
+def _product(convert: Callable[..., Any], **options: Any) -> Tf:
+    return Tf(
+        100,
+        lambda n: [floats(n, 256), floats(256, 256)],
+        lambda a, b: convert(a) @ convert(b),
+        **options,
+    )
+
+
 def _gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     def gradients(*inputs: Any) -> Any:
         result = function(*inputs)
@@ -51,6 +60,24 @@ def _adam(gradient: Any, variables: list[Any]) -> Any:
         beta2=0.99, epsilon=1e-7, grad=gradient,
     )  # fmt: skip
     return variables[0][:100]
+
+
+def _sparse_adagrad(table: Any, ids: Any, variables: list[Any]) -> Any:
+    weights, squares = (variable.handle for variable in variables)
+    _raw.ResourceSparseApplyAdagrad(
+        var=weights, accum=squares, lr=0.1, grad=table[: ids.shape[0]], indices=ids
+    )
+    return variables[0][:100]
+
+
+def _batch_norm(x: Any, scale: Any, offset: Any) -> Any:
+    return tf.compat.v1.nn.fused_batch_norm(x, scale, offset)[0]
+
+
+def _greedy_search(logits: Any) -> Any:
+    lengths = tf.fill([logits.shape[1]], logits.shape[0])
+    [best], scores = tf.nn.ctc_greedy_decoder(logits, lengths)
+    return best.values, scores
 
 
 def _with_variables(function: Callable[..., Any], count: int) -> Callable[..., Any]:
@@ -97,6 +124,10 @@ def _crops(image: Any, boxes: Any) -> Any:
     return tf.image.crop_and_resize(image, boxes, tf.zeros(boxes.shape[0], tf.int32), [14, 14])
 
 
+def _repeat(x: Any, counts: Any) -> Any:
+    return tf.repeat(x, counts, 0)
+
+
 def _warp(x: Any) -> Any:
     return _raw.ImageProjectiveTransformV3(
         images=x, transforms=[[0.9, 0.1, 3, -0.1, 0.9, 5, 0, 0]], output_shape=x.shape[1:3],
@@ -140,12 +171,29 @@ FAMILIES = {
         "asinh": _each(tf.asinh),
         "erf": _each(tf.math.erf),
         "softplus": _each(tf.nn.softplus),
-        "exp_float64": _each(tf.exp, dtype=np.float64),
+        "acos": _each(tf.acos),
+        "cosh": _each(tf.cosh),
+        "ndtri": _each(tf.math.ndtri, n=50_000, low=0.01, high=0.99),
+        "digamma": _each(tf.math.digamma, n=50_000, low=0.1, high=9),
         "lgamma": _each(tf.math.lgamma, n=50_000, low=0.1, high=9),
         "igamma": _each(tf.math.igamma, 2, n=10_000, low=0.1, high=9),
         "betainc": _each(lambda a, b: tf.math.betainc(a, b, a / 9), 2, n=10_000, low=0.1, high=9),
         "zeta": _each(tf.math.zeta, 2, n=10_000, low=1.5, high=9),
         "bessel": _each(tf.math.bessel_i0e, low=-20, high=20),
+    },
+    "other_types": {
+        "exp_float64": _each(tf.exp, dtype=np.float64),
+        "log_float64": _each(tf.math.log, low=0.1, high=9, dtype=np.float64),
+        "tanh_float64": _each(tf.tanh, dtype=np.float64),
+        "sigmoid_float64": _each(tf.sigmoid, dtype=np.float64),
+        "cos_float64": _each(tf.cos, low=-9, high=9, dtype=np.float64),
+        "atan2_float64": _each(tf.atan2, 2, dtype=np.float64),
+        "erf_float64": _each(tf.math.erf, dtype=np.float64),
+        "complex_exp": _each(lambda a, b: tf.exp(tf.complex(a, b)), 2),
+        "complex_angle": _each(lambda a, b: tf.math.angle(tf.complex(a, b)), 2),
+        "complex_matmul": _product(lambda x: tf.complex(x, -x)),
+        "integer_matmul": _product(lambda x: tf.cast(x * 99, tf.int32)),
+        "half_matmul": _product(lambda x: tf.cast(x, tf.float16), tolerance=1e-2),
     },
     "reductions": {
         "sum_rows": _rows(lambda x: tf.reduce_sum(x, 1)),
@@ -156,6 +204,7 @@ FAMILIES = {
         "softmax": _rows(tf.nn.softmax),
         "cross_entropy": _rows(lambda x: tf.nn.softmax_cross_entropy_with_logits(x * x, x)),
         "moments": _maps(lambda x: tf.nn.moments(x, [0, 1, 2]), tolerance=1e-3),
+        "batch_norm_gradients": _maps(_gradient(_batch_norm), (64,), (64,), tolerance=1e-3),
         "lrn": _maps(tf.nn.local_response_normalization),
     },
     "products": {
@@ -191,6 +240,9 @@ FAMILIES = {
         "avg_pool_gradient": _maps(_gradient(lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"))),
         "wide_avg_pool": _maps(lambda x: tf.nn.avg_pool2d(x, 15, 1, "SAME")),
         "pool_with_argmax": _maps(lambda x: tf.nn.max_pool_with_argmax(x, 2, 2, "SAME")),
+        "fractional_pool": _maps(
+            lambda x: tf.nn.fractional_max_pool(x, [1, 1.4, 1.4, 1], True, seed=1)[0]
+        ),
         "patches": _photo(
             lambda x: tf.image.extract_patches(x, [1, 8, 8, 1], [1, 4, 4, 1], [1] * 4, "SAME")
         ),
@@ -212,6 +264,12 @@ FAMILIES = {
         "gather_nd": Tf(
             50_000, lambda n: [floats(500, 500), integers(n, 2, high=500)], tf.gather_nd
         ),
+        "repeat": Tf(5000, lambda n: [floats(n, 16), integers(n, high=8)], _repeat),
+        "update_rows": Tf(
+            5000,
+            lambda n: [floats(4 * n, 32), np.arange(n)[::-1, None] * 4, floats(n, 32)],
+            tf.tensor_scatter_nd_update,
+        ),
         "one_hot": Tf(300, lambda n: [integers(n, high=1000)], lambda x: tf.one_hot(x, 1000)),
         "band_part": _rows(lambda x: tf.linalg.band_part(x, 20, 5)),
         "diag": Tf(30, lambda n: [floats(n, 100)], tf.linalg.diag),
@@ -230,6 +288,13 @@ FAMILIES = {
         "crop_and_resize": Tf(30, lambda n: [floats(1, 56, 56, 64), floats(n, 4, low=0)], _crops),
         "warp": _photo(_warp, tolerance=1e-3),
         "adjust_hue": _photo(lambda x: tf.image.adjust_hue(x, 0.2)),
+        "rgb_to_hsv": _photo(tf.image.rgb_to_hsv),
+        "ssim": _photo(lambda x: tf.image.ssim(x, x * x, 1)),
+        "draw_boxes": Tf(
+            20,
+            lambda n: [floats(1, 300, 300, 3), floats(1, n, 4, low=0), floats(4, 3)],
+            tf.image.draw_bounding_boxes,
+        ),
         "adjust_contrast": _photo(lambda x: tf.image.adjust_contrast(x, 1.5)),
     },
     "random": {
@@ -242,6 +307,7 @@ FAMILIES = {
         "poisson": _drawn(
             lambda *x: tf.random.stateless_poisson(*x, 6.0), 20_000, view=_moments, tolerance=0.03
         ),
+        "shuffle": Tf(100_000, lambda n: [floats(n)], tf.random.shuffle, view=np.sort),
         "categorical": Tf(
             4,
             lambda n: [floats(n, 30_000), np.int32([1, 2])],
@@ -252,6 +318,7 @@ FAMILIES = {
         "ctc_loss": Tf(
             4, lambda n: [floats(100, n, 30), integers(n, 20, low=1, high=29)], _ctc_loss
         ),
+        "ctc_greedy_search": Tf(200, lambda n: [floats(n, 8, 30)], _greedy_search),
         "ctc_beam_search": Tf(50, lambda n: [floats(n, 2, 30)], _beam_search),
         "edit_distance": Tf(
             30,
@@ -261,6 +328,11 @@ FAMILIES = {
     },
     "state": {
         "adam": _each(_with_variables(_adam, 3)),
+        "sparse_adagrad": Tf(
+            1000,
+            lambda n: [floats(20_000, 64), integers(n, high=20_000)],
+            _with_variables(_sparse_adagrad, 2),
+        ),
         "map_fn": _rows(lambda x: tf.map_fn(tf.nn.softmax, x)),
         "growing_list": _rows(_growing_list),
     },

@@ -26,6 +26,25 @@ def definite(shape, dtype=np.float32):
     return root @ root.conj().swapaxes(-1, -2)
 
 
+def hard_matrices(size, dtype):
+    """Of low rank, defective, or with values that repeat or nearly vanish. No norm is above 1."""
+    turn, eye = np.linalg.qr(uniform([size, size], dtype))[0], np.eye(size)
+    spectra = np.arange(size) % 3 / 2, np.logspace(0, -12, size)
+    others = 0 * eye, eye, 0 * eye + 1 / size, np.roll(eye, 1, 0), np.eye(size, k=1), turn
+    return np.stack([*(turn * row @ turn.conj().T for row in spectra), *others]).astype(dtype)
+
+
+def from_spectra(a):
+    """What `svd` and `eigh` define, which the signs of their vectors are not."""
+    (values, u, v), (roots, w) = ops.Svd(input=a), tf.linalg.eigh(a)
+    return [
+        [values, tf.linalg.svd(a, compute_uv=False), roots, tf.linalg.eigvalsh(a)],
+        tf.matmul(u * values[..., None, :], v, adjoint_b=True),
+        tf.matmul(w * roots[..., None, :], w, adjoint_b=True),
+        [tf.matmul(x, x, adjoint_a=True) for x in (u, v, w)],
+    ]
+
+
 class ProductsTest(FunctionTestCase):
     @parameterized.parameters(*MATRIX_TYPES, np.int32, np.int64)
     def test_matmul(self, dtype):
@@ -113,9 +132,10 @@ class FactorizationTest(FunctionTestCase):
 
     def test_empty(self):
         def compute(a):
-            return [tf.linalg.inv(a), tf.linalg.det(a), tf.linalg.cholesky(a)]
+            spectra = [tf.linalg.svd(a, compute_uv=False), tf.linalg.eigh(a), tf.linalg.eig(a)]
+            return [tf.linalg.inv(a), tf.linalg.det(a), tf.linalg.cholesky(a), spectra]
 
-        self.compare_calls(compute, [[uniform([0, 0])], [uniform([0, 2, 2])]])
+        self.compare_calls(compute, [[uniform(shape)] for shape in ([0, 0], [0, 2, 2], [0, 9, 9])])
 
     @parameterized.parameters(([2, 5, 3], np.float32), ([3, 4], np.float64), ([4, 4], np.complex64))
     def test_qr(self, shape, dtype):
@@ -163,6 +183,34 @@ class FactorizationTest(FunctionTestCase):
 
         cycle = np.roll(np.eye(3, dtype=dtype), 1, 0)
         self.compare(compute, np.stack([uniform([3, 3], dtype), cycle, np.eye(3, dtype=dtype)]))
+
+    @parameterized.parameters((1, np.float32), (11, np.float32), (9, np.complex128))
+    def test_spectra_of_hard_matrices(self, size, dtype):
+        self.compare(from_spectra, hard_matrices(size, dtype), tolerance=1e-5)
+
+    def test_eigenvectors_of_hard_matrices(self):
+        def compute(a):
+            values, vectors = tf.linalg.eig(a)
+            residual = tf.cast(a, values.dtype) @ vectors - vectors * values[..., None, :]
+            trace = tf.reduce_sum(tf.linalg.eigvals(a), -1)
+            return 1 + abs(residual), tf.norm(vectors, axis=-2), trace
+
+        hard = hard_matrices(9, np.float32)
+        self.compare_calls(compute, [[hard]], [[hard * np.nan]], tolerance=1e-5)
+
+    def test_nan_stays_in_its_matrix(self):
+        a = uniform([2, 10, 10])
+        a[0, 3, 2] = np.nan
+        self.compare(lambda a: tf.linalg.svd(a, compute_uv=False), a)
+
+    def test_matrices_that_go_by_blocks(self):
+        def compute(a, b):
+            factor = tf.linalg.cholesky(b)
+            solved = tf.linalg.cholesky_solve(factor, a)
+            return [factor, solved, tf.linalg.inv(a), tuple(tf.linalg.lu(a)), from_spectra(a)]
+
+        a = invertible([130, 130], np.float64) + 9 * np.roll(np.eye(130), 1, 0)
+        self.compare(compute, a, a @ a.T, tolerance=1e-9)
 
     def test_square_root(self):
         self.compare(tf.linalg.sqrtm, uniform([2, 3, 3]) + 3 * np.eye(3, dtype=np.float32))

@@ -10,6 +10,7 @@ namesakes in the dialect `tflower` expand into StableHLO. The functions here def
 | `core.where` | booleans [n] | int32 [n]: the positions of those that are true, and then any |
 | `core.first_equal` | integers [n, width] | int32 [n]: the first row that equals each |
 | `core.suppress` | see `_suppress` | the positions and scores of the kept boxes, and how many |
+| `core.schur` | floats [batch, 2 or 4, n, n] | the same: see `_schur` |
 """
 
 from __future__ import annotations
@@ -28,6 +29,14 @@ SCAN = "core.scan"
 WHERE = "core.where"
 FIRST_EQUAL = "core.first_equal"
 SUPPRESS = "core.suppress"
+SCHUR = "core.schur"
+
+MOST_SWEEPS = 30
+"""Ends an iteration that has not converged after so many steps for each row, as LAPACK does."""
+SWEEPS_BETWEEN_ODD_SHIFTS = 10
+"""How often the QR algorithm takes an exceptional shift. LAPACK has the same period."""
+ODD_SHIFT = 0.4 + 0.3j
+"""Any such number will do. Some matrices, such as permutations, resist the usual shift."""
 
 
 def _top_k(op: ir.Op, keys: np.ndarray) -> list[np.ndarray]:
@@ -93,12 +102,38 @@ def _overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.where((areas[0] > 0) & (areas[1:] > 0), common / (areas[0] + areas[1:] - common), 0)
 
 
+def _schur(op: ir.Op, planes: np.ndarray) -> list[np.ndarray]:
+    """The real and imaginary parts of a Hessenberg matrix `h`, and perhaps those of another, `b`.
+
+    They become those of a triangle `q* h q` and of `q* b`, for any unitary `q` that does that.
+    Without `b`, the elements above the diagonal may be anything. No element of `h` is much above
+    `n`. One that is left below the diagonal shows that the iteration failed.
+    """
+    matrices, eps = planes[:, ::2] + planes[:, 1::2] * np.complex128(1j), np.finfo(planes.dtype).eps
+    for both in matrices:
+        h, last = both[0], both.shape[-1] - 1
+        for sweep in range(1, MOST_SWEEPS * len(h)):
+            while last and not abs(h[last, last - 1]) > eps:
+                h[last, last - 1], last = 0, last - 1
+            if not last:
+                break
+            near = np.linalg.eigvals(h[last - 1 : last + 1, last - 1 : last + 1])
+            shift = near[abs(near - h[last, last]).argmin()]
+            shift += 0 if sweep % SWEEPS_BETWEEN_ODD_SHIFTS else ODD_SHIFT
+            part = slice(last + 1)
+            q, _ = np.linalg.qr(h[part, part] - shift * np.eye(last + 1))
+            both[:, part] = q.conj().T @ both[:, part]
+            h[:, part] = np.triu(h[:, part] @ q, -1)
+    return [np.stack([matrices.real, matrices.imag], 2).reshape(planes.shape)]
+
+
 ROUTINES: dict[str, Callable[..., list[np.ndarray]]] = {
     TOP_K: _top_k,
     SCAN: _scan,
     WHERE: _where,
     FIRST_EQUAL: _first_equal,
     SUPPRESS: _suppress,
+    SCHUR: _schur,
 }
 
 
@@ -122,6 +157,10 @@ def is_well_formed(op: ir.Op) -> bool:
         return (
             is_known and not is_half and len(x.shape) == 3 and _are([*operands, *op.types], [x, x])
         )
+    if op.name == SCHUR:
+        forms = (ir.Type((*x.shape[:1], planes, *kept, *kept), x.dtype) for planes in (2, 4))
+        is_known = x.dtype in (np.float32, np.float64) and len(x.shape) == 4
+        return is_known and any(_are([*operands, *op.types], [form] * 2) for form in forms)
     if op.name == WHERE:
         return _are([*operands, *op.types], [ir.Type(kept, each) for each in (bool, np.int32)])
     shape = x.shape[:1] + kept if op.name == TOP_K else x.shape[:1]

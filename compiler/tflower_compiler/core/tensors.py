@@ -14,7 +14,7 @@
 | `core.if` | what one of its two regions yields |
 | `core.while` | the carried values, once the first region yields false |
 
-Regions read values from above, and end with `core.yield`. `routines` has five more ops, for `cpu`.
+Regions read values from above, and end with `core.yield`. `routines` has six more ops, for `cpu`.
 """
 
 from __future__ import annotations

@@ -12,6 +12,7 @@ from tflower_compiler.expr import Expr
 from tflower_compiler.expr.sizes import typical
 from tflower_compiler.loops import program, scans, statements
 from tflower_compiler.loops.ranking import build_top_k
+from tflower_compiler.loops.schur import build_schur
 from tflower_compiler.loops.sequential import WORD, Code
 from tflower_compiler.loops.suppression import build_suppression
 
@@ -37,6 +38,7 @@ _LOOPS = {
     routines.WHERE: _Loops(lambda op, _: 1, scans.build_where),
     routines.FIRST_EQUAL: _Loops(lambda op, _: 1, scans.build_first_equal),
     routines.SUPPRESS: _Loops(lambda op, _: op.types[2].size, build_suppression),
+    routines.SCHUR: _Loops(lambda op, _: op.types[0].shape[0], build_schur),
 }
 
 

@@ -1,4 +1,4 @@
-"""Sorting, scans, hashing and suppression, at each kind of size, against NumPy and StableHLO."""
+"""Each routine, at each kind of size, against NumPy and StableHLO."""
 
 import itertools
 from dataclasses import replace
@@ -209,6 +209,35 @@ def test_suppression_of_any_number(random, unit):
         module = trace_module(function, list(map(ir.Type.of, arrays)))
         defined = Interpreter(pipeline.entry_function(pipeline.lower_to_core(module, True)))
         assert_equal(run(*arrays), defined.run(arrays, {}))
+
+
+def hessenberg_planes(random, size):
+    """A random matrix, a cycle and zeros, each with the identity."""
+    planes = np.zeros([3, 4, size, size], np.float32)
+    planes[0, :2] = np.triu(random.uniform(-1, 1, [2, size, size]), -1)
+    planes[1, 0], planes[:, 2] = np.roll(np.eye(size), 1, 0), np.eye(size)
+    return planes
+
+
+def assert_schur_form(planes, result):
+    h, _, t, adjoint = (x[:, n] + 1j * x[:, n + 1] for x in (planes, result) for n in (0, 2))
+    np.testing.assert_array_equal(t, np.triu(t))
+    np.testing.assert_allclose(adjoint.conj().mT @ t @ adjoint, h, atol=2e-5)
+    np.testing.assert_allclose(adjoint.conj().mT @ adjoint - np.eye(h.shape[-1]), 0, atol=2e-5)
+
+
+def test_the_schur_form_each_way(random):
+    planes = hessenberg_planes(random, 5)
+    for [result] in three_ways(hlo.schur_of_hessenberg, planes):
+        assert_schur_form(planes, result)
+
+
+@on_each_unit
+def test_the_schur_form_of_any_size(random, unit):
+    size = Scope().symbol(20, 1)
+    run = for_any_size(hlo.schur_of_hessenberg, [ir.Type([3, 4, size, size], np.float32)], unit)
+    for planes in (hessenberg_planes(random, count) for count in (1, 2, 16, 17, 33)):
+        assert_schur_form(planes, *run(planes))
 
 
 def test_the_loops_are_proved_to_stay_inside_as_text_too(random):

@@ -66,6 +66,7 @@ from tflower_compiler.stablehlo.hlo.routines import (
     first_equal,
     positions_of_largest,
     positions_of_true,
+    schur_of_hessenberg,
     suppress,
 )
 from tflower_compiler.stablehlo.hlo.shapes import (
@@ -80,6 +81,7 @@ from tflower_compiler.stablehlo.hlo.shapes import (
     normalize_axis,
     pad,
     pad_axis,
+    part_at,
     reshape,
     reverse,
     slice_,
@@ -243,6 +245,7 @@ __all__ = [
     "pad",
     "pad_axis",
     "padding_attribute",
+    "part_at",
     "polynomial",
     "popcnt",
     "positions_of_largest",
@@ -269,6 +272,7 @@ __all__ = [
     "rsqrt",
     "running_windows",
     "scatter",
+    "schur_of_hessenberg",
     "select",
     "shift_left",
     "shift_right_arithmetic",

@@ -21,7 +21,8 @@ SCAN = "tflower.scan"
 WHERE = "tflower.where"
 FIRST_EQUAL = "tflower.first_equal"
 SUPPRESS = "tflower.suppress"
-ROUTINES = (TOP_K, SCAN, WHERE, FIRST_EQUAL, SUPPRESS)
+SCHUR = "tflower.schur"
+ROUTINES = (TOP_K, SCAN, WHERE, FIRST_EQUAL, SUPPRESS, SCHUR)
 
 
 def _emit(
@@ -54,6 +55,11 @@ def positions_of_true(mask: Value) -> Value:
 def first_equal(rows: Value) -> Value:
     """For each row of a matrix of integers, the position of the first that equals it."""
     return _emit(FIRST_EQUAL, [rows], [ir.Type(rows.shape[:1], np.int32)])[0]
+
+
+def schur_of_hessenberg(planes: Value) -> Value:
+    """Each matrix has a real and an imaginary plane, and may have two more for a basis."""
+    return _emit(SCHUR, [planes], [planes.type])[0]
 
 
 def suppress(boxes: Value, scores: Value, count: int, *limits: Value) -> list[Value]:

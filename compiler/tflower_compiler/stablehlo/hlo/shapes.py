@@ -144,10 +144,14 @@ def dynamic_update_slice(x: ir.Value, update: ir.Value, starts: Sequence[Operand
     return emit("dynamic_update_slice", [x, update, *_start_indices(starts)], x.shape, x.dtype)
 
 
-def element_at(x: ir.Value, axis: int, position: Operand) -> Value:
-    """The slice of length 1 at a run-time `position` of `axis`."""
+def part_at(x: ir.Value, axis: int, position: Operand, length: int) -> Value:
+    """The slice of `length` at a run-time `position` of `axis`."""
     axis = normalize_axis(axis, x.rank)
-    return dynamic_slice(x, replaced([0] * x.rank, axis, position), replaced(x.shape, axis, 1))
+    return dynamic_slice(x, replaced([0] * x.rank, axis, position), replaced(x.shape, axis, length))
+
+
+def element_at(x: ir.Value, axis: int, position: Operand) -> Value:
+    return part_at(x, axis, position, 1)
 
 
 def with_element_at(x: ir.Value, axis: int, position: Operand, element: ir.Value) -> Value:

@@ -11,10 +11,10 @@ from tflower_compiler import ir
 from tflower_compiler.expr.sizes import maximum, minimum, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.expand.matrices import coordinates
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
 from tflower_tf.lowerings.filling import zeros
-from tflower_tf.lowerings.linear_algebra import coordinates
 from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.shapes import Integers
 

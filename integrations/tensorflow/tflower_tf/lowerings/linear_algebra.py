@@ -7,35 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import typical
 from tflower_compiler.stablehlo import hlo
+from tflower_compiler.stablehlo.expand.matrices import (
+    adjoint_of,
+    coordinates,
+    diagonal,
+    identity_like,
+    matrix_size,
+)
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.reflections import triangularized
 from tflower_tf.lowerings.registry import lowers
 
+_PANEL = 32
+"""How many columns a large elimination clears before one product brings the rest up to date.
 
-def coordinates(height: int, width: int) -> tuple[Value, Value]:
-    """The row numbers as a column, and the column numbers as a row."""
-    return hlo.iota([height, 1], 0, np.int32), hlo.iota([1, width], 1, np.int32)
-
-
-def identity_like(x: Value, height: int, width: int) -> Value:
-    """An identity matrix for each matrix of `x`."""
-    ones = hlo.convert(hlo.equal(*coordinates(height, width)), x.dtype)
-    return hlo.broadcast_to(ones, (*x.shape[:-2], height, width))
-
-
-def diagonal(x: Value) -> Value:
-    return hlo.reduce_sum(hlo.select(hlo.equal(*coordinates(*x.shape[-2:])), x, 0), [-1])
-
-
-def adjoint_of(x: Value) -> Value:
-    return hlo.conjugate(hlo.transpose_matrices(x))
-
-
-def matrix_size(x: Value) -> tuple[int, int]:
-    if x.rank < 2:
-        raise InvalidModelError(f"{x.type} does not hold matrices")
-    return x.shape[-2], x.shape[-1]
+A judgement: the panel of a few thousand rows then stays in a second-level cache.
+"""
 
 
 def _take_rows(x: Value, rows: Value) -> Value:
@@ -67,31 +57,59 @@ class _Elimination(NamedTuple):
     sign: Value
 
 
-def _eliminate(a: Value) -> _Elimination:
-    """Gaussian elimination with partial pivoting."""
-    size = hlo.require_square(a)
-    rows, columns = coordinates(size, size)
+def _eliminate_panel(panel: Value, first: Value | int, sign: Value) -> _Elimination:
+    """Gaussian elimination with partial pivoting. The diagonal starts in the row `first`."""
+    height, width = matrix_size(panel)
+    rows, columns = coordinates(height, width)
 
     def clear_column(number: Value, matrix: Value, order: Value, sign: Value) -> list[Value]:
-        weights = hlo.select(rows < number, -1, abs(hlo.element_at(matrix, -1, number)))
+        top = number + first
+        weights = hlo.select(rows < top, -1, abs(hlo.element_at(matrix, -1, number)))
         is_passed_over = weights < hlo.reduce_max(weights, [-2], keep_dims=True)
-        best = hlo.reduce_min(hlo.select(is_passed_over | (rows < number), size, rows), [-2])
-        places = hlo.iota([size], 0, np.int32)
-        swap = hlo.select(hlo.equal(places, best), number, places)
-        swap = hlo.select(hlo.equal(places, number), best, swap)
+        best = hlo.reduce_min(hlo.select(is_passed_over | (rows < top), height, rows), [-2])
+        places = hlo.iota([height], 0, np.int32)
+        swap = hlo.select(hlo.equal(places, best), top, places)
+        swap = hlo.select(hlo.equal(places, top), best, swap)
         matrix = _take_rows(matrix, swap)
-        row = hlo.element_at(matrix, -2, number)
+        row = hlo.element_at(matrix, -2, top)
         pivot = hlo.element_at(row, -1, number)
         ratios = hlo.element_at(matrix, -1, number) / hlo.select(hlo.equal(pivot, 0), 1, pivot)
         cleared = hlo.select(columns > number, matrix - ratios * row, ratios)
         return [
-            hlo.select((rows > number) & (columns >= number), cleared, matrix),
+            hlo.select((rows > top) & (columns >= number), cleared, matrix),
             hlo.take_in_rows(order, swap),
-            hlo.select(hlo.reshape(hlo.equal(best, number), sign.shape), sign, -sign),
+            hlo.select(hlo.reshape(hlo.equal(best, top), sign.shape), sign, -sign),
         ]
 
-    initial = [a, hlo.iota(a.shape[:-1], -1, np.int32), hlo.full(a.shape[:-2], 1, a.dtype)]
-    return _Elimination(*hlo.for_loop(size, initial, clear_column))
+    initial = [panel, hlo.iota(panel.shape[:-1], -1, np.int32), sign]
+    return _Elimination(*hlo.for_loop(width, initial, clear_column))
+
+
+def _eliminate(a: Value) -> _Elimination:
+    size, sign = hlo.require_square(a), hlo.full(a.shape[:-2], 1, a.dtype)
+    if typical(size) <= 3 * _PANEL:
+        return _eliminate_panel(a, 0, sign)
+    count = (size + _PANEL - 1) // _PANEL
+    rows, columns = coordinates(whole := count * _PANEL, whole)
+    for axis in -2, -1:
+        a = hlo.pad_axis(a, 0, axis, 0, whole - size)
+
+    def clear_panel(number: Value, matrix: Value, order: Value, sign: Value) -> list[Value]:
+        first, end = number * _PANEL, (number + 1) * _PANEL
+        panel, swap, sign = _eliminate_panel(hlo.part_at(matrix, -1, first, _PANEL), first, sign)
+        matrix = hlo.with_element_at(_take_rows(matrix, swap), -1, first, panel)
+        corner, old = (hlo.part_at(x, -2, first, _PANEL) for x in (panel, matrix))
+        upper = hlo.triangular_solve(corner, old, lower=True, unit_diagonal=True)
+        matrix = hlo.with_element_at(matrix, -2, first, hlo.select(columns >= end, upper, old))
+        cleared = matrix - hlo.matmul(panel, upper)
+        is_open = (rows >= end) & (columns >= end)
+        return [hlo.select(is_open, cleared, matrix), hlo.take_in_rows(order, swap), sign]
+
+    padded = hlo.select(hlo.equal(rows, columns) & (rows >= size), 1, a)
+    initial = [padded, hlo.iota(a.shape[:-1], -1, np.int32), sign]
+    factors, order, sign = hlo.for_loop(count, initial, clear_panel)
+    factors = hlo.slice_axis(hlo.slice_axis(factors, -2, 0, size), -1, 0, size)
+    return _Elimination(factors, hlo.slice_axis(order, -1, 0, size), sign)
 
 
 def _eliminate_invertible(a: Value) -> _Elimination:
@@ -142,37 +160,8 @@ def log_determinant(a: Value) -> list[Value]:
 @hlo.widened
 def qr(a: Value, *, full_matrices: bool = False) -> list[Value]:
     """Householder's reflections, with the signs that LAPACK and Eigen choose."""
-    height, width = matrix_size(a)
-    rank, (rows, columns) = min(height, width), coordinates(height, width)
-
-    def reflect(number: Value, vectors: Value, weights: Value, r: Value) -> list[Value]:
-        column = hlo.element_at(r, -1, number)
-        head, tail = hlo.element_at(column, -2, number), hlo.select(rows > number, column, 0)
-        rest = hlo.reduce_sum(hlo.real(tail * hlo.conjugate(tail)), [-2], keep_dims=True)
-        is_done = hlo.equal(rest, 0) & hlo.equal(hlo.imag(head), 0)
-        length = hlo.sqrt(rest + abs(head) * abs(head))
-        target = hlo.convert(hlo.select(hlo.real(head) < 0, length, -length), a.dtype)
-        vector = hlo.select(is_done, 0, tail / (head - target))
-        vector = hlo.select(hlo.equal(rows, number), 1, vector)
-        weight = hlo.select(is_done, 0, (target - head) / target)
-        return [
-            hlo.with_element_at(vectors, -1, number, vector),
-            hlo.with_element_at(weights, -1, number, weight),
-            _reflected(r, vector, hlo.conjugate(weight)),
-        ]
-
-    blanks = [hlo.full((*a.shape[:-2], size, rank), 0, a.dtype) for size in (height, 1)]
-    vectors, weights, r = hlo.for_loop(rank, [*blanks, a], reflect)
-
-    def undo(step: Value, q: Value) -> list[Value]:
-        return [
-            _reflected(q, *(hlo.element_at(x, -1, rank - 1 - step) for x in (vectors, weights)))
-        ]
-
-    kept = height if full_matrices else rank
-    [q] = hlo.for_loop(rank, [identity_like(a, height, kept)], undo)
-    return [q, hlo.slice_axis(hlo.select(rows <= columns, r, 0), -2, 0, kept)]
-
-
-def _reflected(x: Value, vector: Value, weight: Value) -> Value:
-    return x - (vector * weight) * hlo.matmul(adjoint_of(vector), x)
+    height, _ = matrix_size(a)
+    reflections, r = triangularized(a)
+    kept = height if full_matrices else r.shape[-2]
+    q = reflections.times(identity_like(a, height, kept))
+    return [q, hlo.pad_axis(r, 0, -2, 0, kept - r.shape[-2])]

@@ -6,17 +6,16 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
-from tflower_compiler.stablehlo.hlo import Value
-from tflower_runtime.errors import InvalidModelError
-from tflower_tf.lowerings.eigenvalues import schur, svd
-from tflower_tf.lowerings.linear_algebra import (
+from tflower_compiler.stablehlo.expand.matrices import (
     adjoint_of,
     coordinates,
     diagonal,
     identity_like,
     matrix_size,
-    triangular_solve,
 )
+from tflower_compiler.stablehlo.hlo import Value
+from tflower_runtime.errors import InvalidModelError
+from tflower_tf.lowerings.eigenvalues import schur, svd
 from tflower_tf.lowerings.registry import lowers
 
 
@@ -49,11 +48,33 @@ def least_squares(a: Value, b: Value, penalty: Value, *, fast: bool = True) -> V
 def banded_solve(bands: Value, b: Value, *, lower: bool = True, adjoint: bool = False) -> Value:
     """The highest band comes first. Each element stands in the column of its row in the matrix."""
     count, size = matrix_size(bands)
-    rows, columns = coordinates(size, size)
-    band = rows - columns if lower else rows - columns + (count - 1)
+    if b.rank < 2 or b.shape[-2] != size:
+        raise InvalidModelError(f"cannot solve {bands.type} for {b.type}")
+    is_falling, reach = lower == adjoint, count - 1
+    rows, steps = coordinates(size, count)
+    # Each row's window of unknowns ends with its own, or starts with it if the solving goes up.
+    columns = rows + steps - (0 if is_falling else reach)
+    is_inside = (columns >= 0) & (columns < size)
+    rows, columns = (columns, rows) if adjoint else (rows, columns)
+    band = rows - columns + (0 if lower else reach)
     flat = hlo.reshape(bands, [*bands.shape[:-2], count * size])
-    a = hlo.select((band >= 0) & (band < count), hlo.take(flat, band * size + rows, -1), 0)
-    return triangular_solve(a, b, lower=lower, adjoint=adjoint)
+    a = hlo.select(is_inside, hlo.take(flat, band * size + rows, -1), 0)
+    a, own = hlo.conjugate(a) if adjoint else a, 0 if is_falling else reach
+
+    def substitute(step: Value, x: Value) -> list[Value]:
+        number = size - 1 - step if is_falling else step
+        row = hlo.element_at(a, -2, number)
+        known = hlo.matmul(
+            hlo.select(hlo.equal(steps, own), 0, row), hlo.part_at(x, -2, number, count)
+        )
+        found = (hlo.element_at(b, -2, number) - known) / hlo.slice_axis(row, -1, own, own + 1)
+        return [hlo.with_element_at(x, -2, number + own, found)]
+
+    batch = hlo.common_shape(bands.shape[:-2], b.shape[:-2])
+    [x] = hlo.for_loop(
+        size, [hlo.full([*batch, size + reach, b.shape[-1]], 0, b.dtype)], substitute
+    )
+    return hlo.slice_axis(x, -2, own, own + size)
 
 
 @lowers("tf.TridiagonalSolve")
@@ -114,13 +135,22 @@ def square_root(a: Value) -> Value:
     roots = hlo.sqrt(diagonal(triangle))
     sums = hlo.expand_dims(roots, -1) + hlo.expand_dims(roots, -2)
 
-    def add_diagonal(number: Value, root: Value) -> list[Value]:
-        rest = triangle - hlo.matmul(root, root)
-        is_found = hlo.equal(columns - rows, number + 1) & hlo.not_equal(rest, 0)
-        return [hlo.select(is_found, rest / sums, root)]
+    def add_diagonal(number: Value, root: Value, flipped: Value) -> list[Value]:
+        """Needs one diagonal of the square. `flipped` has each column's elements side by side."""
+        partners = hlo.iota([size], 0, np.int32) + number + 1
+        known = hlo.reduce_sum(root * hlo.take(flipped, partners, -2), [-1], keep_dims=True)
+        places = hlo.broadcast_to(hlo.expand_dims(partners, -1), known.shape)
+        rest = hlo.take_in_rows(triangle, places) - known
+        found = hlo.select(hlo.equal(rest, 0), 0, rest / hlo.take_in_rows(sums, places))
+        return [
+            hlo.select(hlo.equal(columns - rows, number + 1), found, root),
+            hlo.select(
+                hlo.equal(rows - columns, number + 1), hlo.transpose_matrices(found), flipped
+            ),
+        ]
 
     first = hlo.select(hlo.equal(rows, columns), hlo.expand_dims(roots, -1), 0)
-    [root] = hlo.for_loop(size - 1, [first], add_diagonal)
+    root, _ = hlo.for_loop(size - 1, [first, first], add_diagonal)
     root = hlo.matmul(basis, hlo.matmul(root, adjoint_of(basis)))
     if a.dtype.kind == "c":
         return root
