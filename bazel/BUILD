@@ -22,6 +22,7 @@ python_library(
     srcs = [],
     deps = [
         "//tflower",
+        "//tflower/litert",
         "//tflower/testing",
     ],
 )

@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tflower._module import Module
 from tflower._staging.custom_ops import has_custom_ops
+
+if TYPE_CHECKING:
+    from tflower._loading.sources import Source
 
 _Shape = Sequence[int | range | None]
 
@@ -55,19 +58,32 @@ def compile(
     options = {"exported_names": exported_names, "inputs": inputs, "outputs": outputs, "tags": tags}
     with compiling(), building_support():
         from tflower._loading.sources import Source
-        from tflower_runtime.cache import Cache
 
-        known = Source.of(source, **options)
+        return compile_source(Source.of(source, **options), backend, threads, input_shapes, device)
+
+
+def compile_source(
+    source: Source,
+    backend: str,
+    threads: int | None,
+    input_shapes: Sequence[_Shape] | Mapping[str, _Shape] | None,
+    device: int | str | None = None,
+) -> Module:
+    """Takes the module from the disk cache, if it may."""
+    from tflower_runtime.cache import Cache
+    from tflower_runtime.locks import compiling
+
+    with compiling():
         # A module keeps the custom ops that are registered now, which a cached one could not.
-        is_plain = (known.format, backend, device) == ("tflite", "cpu", None)
+        is_plain = (source.format, backend, device) == ("tflite", "cpu", None)
         if is_plain and not has_custom_ops() and (cache := Cache.configured()):
             from tflower._loading.model_cache import cached_module
 
-            return cached_module(cache, known, threads, input_shapes)
+            return cached_module(cache, source, threads, input_shapes)
 
         from tflower._loading.building import build_module
 
-        return build_module(known, backend, threads, input_shapes, device=device)
+        return build_module(source, backend, threads, input_shapes, device=device)
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Module:

@@ -8,6 +8,7 @@ from tflower._comparison import Tolerance, compare_arrays, leaves
 from tflower._loading.building import build_module, compile_ahead, instance_of
 from tflower._loading.shapes import InputShape, given_spans, input_types, shaped_types
 from tflower._loading.sources import Source
+from tflower._saved.metadata import read_metadata
 from tflower._staging.compiler import ModelCompiler
 from tflower._staging.counting import keeping_counts
 from tflower._staging.spans import ANY_SIZE, Span, Spans, example_of, is_open
@@ -33,6 +34,7 @@ __all__ = [
     "is_open",
     "keeping_counts",
     "leaves",
+    "read_metadata",
     "save_npz",
     "shaped_types",
 ]

@@ -8,6 +8,7 @@ python_library(
     visibility = ["//visibility:public"],
     deps = [
         "//tflower",
+        "//tflower/litert",
         "//tflower/testing",
         "//tools/tflower_tools",
     ],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.host import Host
 from tflower_runtime.calling import Parameters, flat_template
+from tflower_runtime.elements import Shapes
+from tflower_runtime.encoding import Document
 from tflower_runtime.errors import Refusal
 from tflower_runtime.executable import State
 from tflower_runtime.saved_code import Versions
@@ -27,6 +29,20 @@ class Port:
     """The sizes that the file suggests for unknown dimensions."""
     is_resizable: bool = False
     """Whether this input takes any sizes that the graph's ops fit, whatever its type says."""
+
+
+def with_implied_shapes(
+    outputs: Sequence[Port],
+    inputs: Sequence[ir.Type],
+    infer: Callable[[Shapes], Sequence[ir.Shape | None]],
+) -> Sequence[Port]:
+    """`outputs`, with the shapes that their source leaves out but static `inputs` decide."""
+    if all(port.type.is_static for port in outputs) or not all(t.is_static for t in inputs):
+        return outputs
+    return [
+        port if shape is None else replace(port, type=port.type.with_shape(shape))
+        for port, shape in zip(outputs, infer(tuple(type_.shape for type_ in inputs)))
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +152,8 @@ class Model:
     """What calls had made of the variables when the source was saved."""
     saved_code: Mapping[Graph, Versions] = field(default_factory=dict)
     """The native code that a `.tflower` file has for its graphs."""
+    metadata: Document | None = None
+    """What a `.tflite` file says about itself, in the form that a `.tflower` file keeps."""
 
     @property
     def is_source(self) -> bool:

@@ -50,6 +50,13 @@ class NativeExecutable:
         return {piece.ctypes.data: piece.nbytes for piece in pieces}
 
     @property
+    def result_shapes(self) -> Shapes | None:
+        """Of what `run` returns, unless the code guesses sizes or finds them in its data."""
+        if self.program.signature.guesses or (self.layout and self.layout.counted):
+            return None
+        return tuple(shape for shape, _ in self._forms[: len(self._forms) - len(self._written)])
+
+    @property
     def layout(self) -> Layout | None:
         return self.program.signature.layout
 

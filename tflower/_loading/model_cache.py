@@ -1,7 +1,7 @@
 """Keeps whole TFLite modules in the disk cache, where a hit needs neither reader nor compiler.
 
 An entry has no IR, and so no second copy of the weights. A hit holds on to the model's bytes,
-which it had to hash, and reads its IR from those if that is ever needed.
+which it had to hash, and reads its IR and its metadata from those if they are ever needed.
 """
 
 from __future__ import annotations
@@ -58,6 +58,7 @@ def cached_module(
         record = cache.get(key)
     if record:
         record |= {"name": source.name, "modules": [Document(functools.partial(_ir_of, source))]}
+        record["metadata"] = source.value.metadata()
         return Module(from_saved(SavedModule.from_record(record), threads))
 
     from tflower._loading.building import compile_ahead, instance_of
@@ -69,7 +70,7 @@ def cached_module(
     instance = instance_of(compile_ahead(source, backend, input_shapes), threads)
     backend.caches_programs = True
     put = cache.put_meanwhile if is_large else cache.put
-    put(key, replace(instance.snapshot(), modules=[]).to_record())
+    put(key, replace(instance.snapshot(), modules=[], metadata=None).to_record())
     return Module(instance)
 
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tflower._module.instance import Instance
     from tflower_compiler.frontend import Port
+    from tflower_tflite.format.metadata import Metadata
 
 
 class Function:
@@ -58,7 +59,8 @@ class Module:
         self.functions: Mapping[str, Function] = MappingProxyType(
             {name: Function(instance, name) for name in instance.code.functions}
         )
-        taken = {*vars(self), *dir(Module)}
+        # A function named `metadata`, which several published models have, keeps that attribute.
+        taken = {*vars(self), *dir(Module)} - {"metadata"}
         vars(self).update(item for item in self.functions.items() if item[0] not in taken)
 
     @property
@@ -70,6 +72,11 @@ class Module:
     def outputs(self) -> Sequence[Port] | None:
         """Those of the function that calling the module calls, or None if there is none."""
         return self._instance.code.ports(None, "outputs")
+
+    @functools.cached_property
+    def metadata(self) -> Metadata | None:
+        """A `.tflite` file's own description, labels and input normalisation, if it has any."""
+        return self._instance.code.metadata
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls the only function, or the one that the source makes its default."""

@@ -132,6 +132,16 @@ class Instance:
         with self._lock:
             self._state = self._initial | entropy.drawn(self._initial)
 
+    def variable(self, name: str) -> np.ndarray | None:
+        """A copy of its value, or None if no code has such a variable."""
+        with self._lock:
+            return np.array(self._state[name]) if name in self._state else None
+
+    def assign(self, values: State) -> None:
+        """The caller vouches for their types and shapes, and never writes to them."""
+        with self._lock:
+            self._state = self._state | values
+
     def save(self, path: Path) -> None:
         files.write(path, self.snapshot)
 

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tflower._saved.contents import SavedModule, SavedVariant
+from tflower._saved.contents import SavedModule, SavedPort, SavedVariant
 from tflower._staging.ready import Ready
 from tflower._staging.turns import turn_aside
 from tflower_runtime import archive
-from tflower_runtime.elements import Shapes
+from tflower_runtime.elements import Shape, Shapes
 from tflower_runtime.errors import named_in_errors
 from tflower_runtime.executable import Guessing, State
 from tflower_runtime.locks import COMPILER_LOCK
@@ -27,6 +27,7 @@ from tflower_runtime.workspaces import Workspaces
 if TYPE_CHECKING:
     from tflower._staging.compiler import ModelCompiler
     from tflower_compiler.frontend import Graph, Port
+    from tflower_tflite.format.metadata import Metadata
 
 
 class SharedCode:
@@ -50,6 +51,7 @@ class SharedCode:
         self._origin = origin
         self._graphs: Mapping[SavedVariant, Graph] = {}
         """Once a file's IR has been read, what the compiler calls each of the file's graphs."""
+        self._outputs: dict[Any, Sequence[Port]] = {}
         # Linking takes a lock that compiles hold, so it cannot wait until the first call.
         link = functools.cache(self._link)
         self._fixed: dict[tuple[Any, Shapes], NativeExecutable] = {}
@@ -85,13 +87,38 @@ class SharedCode:
     def ports(self, function: str | None, side: str) -> Sequence[Port] | None:
         """The `inputs` or `outputs` of a function, or of the default one."""
         entry = self.default if function is None else self.functions[function]
-        graph = entry and entry.graph
-        if not isinstance(graph, SavedVariant):
-            return getattr(graph, side) if graph else None
+        if not (graph := entry and entry.graph):
+            return None
+        if side == "inputs":
+            return self._declared(graph.inputs)
+        if graph not in self._outputs:
+            from tflower_compiler.frontend import with_implied_shapes
+
+            types = [port.type for port in self._declared(graph.inputs)]
+            infer = functools.partial(self.result_shapes, graph)
+            self._outputs[graph] = with_implied_shapes(self._declared(graph.outputs), types, infer)
+        return self._outputs[graph]
+
+    def _declared(self, ports: Sequence[Any]) -> Sequence[Port]:
+        if not any(isinstance(port, SavedPort) for port in ports):
+            return ports
         from tflower_compiler.portable import port_from
 
         with named_in_errors(self.name), archive.checked_structure():
-            return [port_from(port.record) for port in getattr(graph, side)]
+            return [port_from(port.record) for port in ports]
+
+    def result_shapes(self, graph: Any, shapes: Shapes) -> Sequence[Shape | None]:
+        """Those that follow from the `shapes` of the inputs, and None for the others."""
+        linked = self._fixed.get((graph, shapes)) or self._fitted(graph, shapes)
+        if linked and (known := linked.result_shapes):
+            return known
+        return self._compiler().result_shapes(self._graphs.get(graph, graph), shapes)
+
+    @functools.cached_property
+    def metadata(self) -> Metadata | None:
+        from tflower._saved.metadata import read_metadata
+
+        return read_metadata(self._origin.metadata)
 
     def function_names(self) -> str:
         return ", ".join(self.functions) or "none by name"
@@ -116,9 +143,11 @@ class SharedCode:
         return None
 
     def _compiled(self, graph: Any, shapes: Shapes) -> Ready:
+        return self._compiler().ready(self._graphs.get(graph, graph), shapes)
+
+    def _compiler(self) -> ModelCompiler:
         origin = self._origin
-        compiler = self._read_ir() if isinstance(origin, SavedModule) else origin
-        return compiler.ready(self._graphs.get(graph, graph), shapes)
+        return self._read_ir() if isinstance(origin, SavedModule) else origin
 
     def _read_ir(self) -> ModelCompiler:
         with COMPILER_LOCK, named_in_errors(self.name):

@@ -11,6 +11,7 @@ python_library(
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tensorflow/tflower_tf/lowerings",
         "//integrations/tflite/tflower_tflite",
+        "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime",
         "//tflower/_staging",
     ],

@@ -190,6 +190,7 @@ class SavedModule:
     functions: Mapping[str, SavedEntry]
     initial_state: State
     state: State
+    metadata: Document | None = None
 
     @property
     def variants(self) -> list[SavedVariant]:
@@ -235,6 +236,7 @@ class SavedModule:
                 {name: entry(name, item) for name, item in record["functions"].items()},
                 dict(record["initial_state"]),
                 dict(record["state"]),
+                found if isinstance(found := record.get("metadata"), Document) else None,
             )
             programs = [
                 SavedProgram.from_record(item, functools.partial(saved._seal, number))

@@ -62,9 +62,9 @@ def to_saved(compiler: ModelCompiler) -> SavedModule:
             f"{compiler.name}: there is nothing to save yet: call each function that has no "
             "input signature with the kinds of arguments that it must take"
         )
-    name, initial = compiler.name, compiler.initial_state
+    name, initial, metadata = compiler.name, compiler.initial_state, model.metadata
     return SavedModule(
-        name, model.level, backend, modules, programs, default, functions, initial, {}
+        name, model.level, backend, modules, programs, default, functions, initial, {}, metadata
     )
 
 
@@ -94,8 +94,8 @@ def to_model(saved: SavedModule) -> tuple[Model, Mapping[SavedVariant, Graph]]:
     functions = {name: entry(stored) for name, stored in saved.functions.items()}
     model = levels.model_at(saved.level, modules, default, functions)
     code = {graphs[variant]: versions for variant, versions in saved.saved_code.items()}
-    initial, state = saved.initial_state, saved.state
-    return replace(model, initial_state=initial, state=state, saved_code=code), graphs
+    model = replace(model, initial_state=saved.initial_state, state=saved.state)
+    return replace(model, saved_code=code, metadata=saved.metadata), graphs
 
 
 def _verify_ports(

@@ -13,14 +13,14 @@ from tflower._staging.lowered import LoweredFunction
 from tflower._staging.ready import Ready
 from tflower._staging.recent import Recent
 from tflower._staging.spans import Spans, shape_of
-from tflower._staging.specialization import Specializer
+from tflower._staging.specialization import Specializer, result_shapes
 from tflower_compiler import ir, pipeline
 from tflower_compiler.cpu.targets import host_target
 from tflower_compiler.frontend import Entry, Graph, Model, RefusedEntry
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import MODEL_ERRORS, Refusal, faults_as_internal
 from tflower_runtime.executable import State
-from tflower_runtime.locks import COMPILER_LOCK
+from tflower_runtime.locks import COMPILER_LOCK, compiling
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import ForeignExecutable, SavedCode, Versions
 
@@ -47,7 +47,7 @@ class ModelCompiler:
         observe: pipeline.Observer | None = None,
     ) -> None:
         self.name, self.model, self.backend = name, model, backend
-        self.default, self.functions = model.default, model.functions
+        self.default, self.functions, self.metadata = model.default, model.functions, model.metadata
         self.initial_state: State = model.initial_state
         """The variables of the graphs so far. When it gains one it is replaced, never changed."""
         is_usual = type(backend) is pipeline.CpuBackend and backend.target is host_target()
@@ -76,6 +76,14 @@ class ModelCompiler:
     def failures(self, graph: Graph, types: Sequence[ir.Type]) -> list[ir.Failure]:
         """The ops of `graph` that cannot run on inputs of `types`."""
         return self._function(graph).failures(types)
+
+    def result_shapes(self, graph: Graph, shapes: Shapes) -> Sequence[ir.Shape | None]:
+        """The shape of each result of `graph` that follows from the `shapes` of its inputs."""
+        function = self._known_function(graph)
+        if isinstance(function, Specializer) and (known := function.native_result_shapes(shapes)):
+            return known
+        with compiling(), faults_as_internal():
+            return result_shapes(graph, self.model, shapes)
 
     def refusal(self, entry: Entry) -> Refusal | None:
         """Why `entry` could not be read or compiled."""

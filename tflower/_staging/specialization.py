@@ -136,6 +136,21 @@ def converted_with_counts(
     return with_counts(replace(context, may_guess=False), function, types)
 
 
+def result_shapes(
+    graph: frontend.Graph, model: frontend.Model, shapes: Shapes
+) -> list[ir.Shape | None]:
+    """For inputs of `shapes`, without making code. None for a shape that only a call tells."""
+    context = _context(graph, model, _Compiler(graph.module, pipeline.InterpreterBackend()))
+    rules = replace(model.rules, keeps_weights=True)
+    conversion = BackendConversion(replace(context, rules=rules, may_guess=False))
+    types = [ir.Type(shape, port.type.dtype) for shape, port in zip(shapes, graph.inputs)]
+    try:
+        function = conversion.run(ir.functions(graph.module)[graph.function], types)
+    except (InputError, *MODEL_ERRORS):
+        return [None] * len(graph.outputs)
+    return [type_.shape if type_.is_static else None for type_ in ir.result_types(function)]
+
+
 def _resized(ports: Sequence[frontend.Port], types: Sequence[ir.Type]) -> str:
     """Names the inputs that have other sizes than they declare."""
     return "; ".join(
@@ -244,6 +259,11 @@ class Specializer:
             self._checked = {shapes: self._legalize(*shapes)}
             return [*self._checked[shapes].failures]
         return without_lowering(self._context, [self._function.body.block])
+
+    def native_result_shapes(self, shapes: Shapes) -> Shapes | None:
+        """Those of the machine code that there is for `shapes`, if it is sure of them."""
+        ready = self._known(shapes)
+        return getattr(ready and ready.executable, "result_shapes", None)
 
     def ready(self, shapes: Shapes) -> Ready:
         """The code for inputs of `shapes`, which may take no others. Compiles it if need be."""

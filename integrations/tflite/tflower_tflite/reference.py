@@ -38,7 +38,7 @@ class Reference:
         if file.model.externalBuffers:
             # LiteRT's interpreter opens no other file.
             file = open_file(serialize(file, file.model))
-        self._content = _with_valid_bias_axes(file)
+        self._content = with_valid_bias_axes(file)
         self._resolvers = resolvers
         self._threads = threads
         self._interpreter: Any = None
@@ -144,7 +144,7 @@ def _as_input(value: Any, details: dict[str, Any]) -> np.ndarray:
     return np.ndarray((), f"S{len(content)}", content)
 
 
-def _with_valid_bias_axes(file: File) -> bytes:
+def with_valid_bias_axes(file: File) -> bytes:
     """LiteRT refuses the quantized dimension that old converters gave to biases."""
     stale = [
         (subgraph_index, tensor_index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Callable
 
@@ -21,18 +22,22 @@ from tflower_tflite.rewrites.halves import widen_halves
 def load(source: Source, check_custom_op: Callable[[str], None] | None = None) -> frontend.Model:
     """Reads a .tflite file, given its path or its bytes."""
     try:
-        file = open_file(Held.of(source))
+        file = open_file(held := Held.of(source))
         # A part that was cut out of a compiled model still lists the codes of the whole.
         graphs = file.model.subgraphs or ()
         used = {operator.opcodeIndex for graph in graphs for operator in graph.operators or ()}
         for number, code in enumerate(file.model.operatorCodes or ()):
             if check_custom_op and code.customCode and number in used:
                 check_custom_op(code.customCode.decode(errors="replace"))
-        signatures = read_signatures(file)
-        names = {signature.subgraph: _function_name(signature) for signature in signatures}
-        module, refusals = _read_what_is_sound(file, names)
+        return dataclasses.replace(model_of(file), metadata=held.metadata())
     except MODEL_ERRORS as error:
         raise type(error)(f"{describe(source)}: {error}") from None
+
+
+def model_of(file: File) -> frontend.Model:
+    signatures = read_signatures(file)
+    names = {signature.subgraph: _function_name(signature) for signature in signatures}
+    module, refusals = _read_what_is_sound(file, names)
     entries: dict[str | None, frontend.Entry] = {
         found.key: frontend.RefusedEntry(refusals[found.subgraph])
         if found.subgraph in refusals

@@ -13,7 +13,6 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tflower_compiler.ir import limits
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tflite.format.operators import text
 from tflower_tflite.format.storage import (
@@ -30,6 +29,8 @@ ABSENT = -1
 
 _REFERENCE_BYTES = 4
 _TABLES_PER_OP = 8
+_FEW_TABLES = 100_000
+"""So many are within all limits, so a usual model opens without the compiler, which has those."""
 _ALIGNMENT = 64
 """Enough for any of LiteRT's kernels to read a buffer where it lies."""
 
@@ -114,14 +115,18 @@ def _unpack(content: Content) -> File:
 
 def _check_table_counts(model: Any, size: int) -> None:
     """Unpacking copies a table for each use, so lists that share tables would multiply them."""
-    most = min(size // _REFERENCE_BYTES, _TABLES_PER_OP * limits.OPS)
+    most = size // _REFERENCE_BYTES
     count = model.SubgraphsLength() + model.BuffersLength() + model.OperatorCodesLength()
     count += model.ExternalBuffersLength() + model.ExternalBufferGroupsLength()
     for subgraph in map(model.Subgraphs, range(model.SubgraphsLength())):
         if count > most:
             break
-        limits.check_ops(min(subgraph.OperatorsLength(), most), "a subgraph")
         count += subgraph.TensorsLength() + subgraph.OperatorsLength()
+        if count > _FEW_TABLES:
+            from tflower_compiler.ir import limits
+
+            most = min(most, _TABLES_PER_OP * limits.OPS)
+            limits.check_ops(min(subgraph.OperatorsLength(), most), "a subgraph")
     if count > most:
         raise InvalidModelError(
             f"the file is truncated or damaged: it lists {count} tables in {size} bytes"

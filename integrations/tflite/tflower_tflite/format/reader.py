@@ -15,6 +15,7 @@ from tflower_runtime.errors import InvalidModelError, UnsupportedError
 from tflower_tflite.format import operators, tensors
 from tflower_tflite.format.flatbuffer import ABSENT, File, integers, item
 from tflower_tflite.format.operators import text
+from tflower_tflite.format.signatures import variable_name
 
 RESOURCE = ir.Type.of_special("!tf_type.resource")
 
@@ -207,7 +208,7 @@ class _SubgraphReader:
         )
 
     def variable_handle(self, index: int) -> ir.Value:
-        name = f"subgraph{self.index}/tensor{index}"
+        name = variable_name(self.index, index)
         self.shared.variables.setdefault(name, self.variable_initial(index))
         node = text(self.tensor(index).name)
         return self.emit("tfl.var_handle", node, [], RESOURCE, container="", shared_name=name)

@@ -35,6 +35,11 @@ class Signature:
         return results[0] if len(results) == 1 else tuple(results)
 
 
+def variable_name(subgraph: int, tensor: int) -> str:
+    """What a module's state calls a variable tensor."""
+    return f"subgraph{subgraph}/tensor{tensor}"
+
+
 def read_signatures(file: File) -> list[Signature]:
     """The plain call of the first subgraph, then each signature of the file."""
     first = file.subgraph(0)

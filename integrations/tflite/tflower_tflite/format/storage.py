@@ -7,12 +7,14 @@ to import.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tflower_runtime.encoding import Document
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.private_copies import private_copy
 
@@ -98,6 +100,14 @@ class Held:
         }
         return cls(describe(source), model, weights)
 
+    def metadata(self) -> Document:
+        """The record of the model's metadata, or None. Nothing is read until that is asked for."""
+
+        def read() -> object:
+            return importlib.import_module("tflower_tflite.format.metadata").extract(self.model)
+
+        return Document(read)
+
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Bundled | Held
 
@@ -144,11 +154,21 @@ class Table:
         start, count = self._vector(place)
         return (Table.at(self.span, start + 4 * n) for n in range(count))
 
-    def name(self, place: int) -> str:
+    def table_in(self, place: int, index: int) -> Table:
         start, count = self._vector(place)
-        if count > _LONGEST_NAME:
-            raise InvalidModelError(f"it has a name of {count} bytes")
-        return bytes(self.span.part(start, start + count).read()).decode(errors="replace")
+        if index >= count:
+            raise InvalidModelError(f"it refers to entry {index} in a list of {count}")
+        return Table.at(self.span, start + 4 * index)
+
+    def items(self, place: int, item_size: int = 1) -> Span:
+        """The bytes of a string or of a vector."""
+        start, count = self._vector(place)
+        return self.span.part(start, start + count * item_size)
+
+    def name(self, place: int) -> str:
+        if (size := self._vector(place)[1]) > _LONGEST_NAME:
+            raise InvalidModelError(f"it has a name of {size} bytes")
+        return bytes(self.items(place).read()).decode(errors="replace")
 
 
 def model_span(source: Source) -> Span:
