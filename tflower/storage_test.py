@@ -3,7 +3,6 @@
 import re
 import struct
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -11,6 +10,7 @@ from ai_edge_litert.compiled_model import CompiledModel
 
 import tflower
 from tflower._loading.sources import Source
+from tflower_tflite.format.extras_writer import bundle as litertlm
 from tflower_tflite.format.writer import ModelWriter, Spec
 
 X = np.float32([[1, -2, 3]])
@@ -34,36 +34,6 @@ def layer(group=None, **fields):
 
 def stored(weights):
     return bytes(64) + weights.tobytes()
-
-
-def litertlm(*sections, version=1):
-    """Each section is a data type, a model type and bytes."""
-    builder, objects, body, start = flatbuffers.Builder(), [], b"", 4096
-
-    def table(*fields):
-        builder.StartObject(len(fields))
-        for place, (kind, value) in enumerate(fields):
-            getattr(builder, f"Prepend{kind}Slot")(place, value, 0)
-        return "UOffsetTRelative", builder.EndObject()
-
-    def vector(tables):
-        builder.StartVector(4, len(tables), 4)
-        for _, offset in reversed(tables):
-            builder.PrependUOffsetTRelative(offset)
-        return "UOffsetTRelative", builder.EndVector()
-
-    def string(text):
-        return "UOffsetTRelative", builder.CreateString(text)
-
-    for kind, name, content in sections:
-        items = vector([table(string("model_type"), ("Uint8", 9), table(string(name)))])
-        ends = [("Uint64", start + len(body) + size) for size in (0, len(content))]
-        objects.append(table(items, *ends, ("Uint8", kind)))
-        body += content + bytes(-len(content) % 64)
-    builder.Finish(table(table(), table(vector(objects)))[1])
-    header = builder.Output()
-    preamble = struct.pack("<8s4IQ", b"LITERTLM", version, 7, 0, 0, 32 + len(header))
-    return (preamble + header).ljust(start, b"\0") + body
 
 
 def check(source, weights=WEIGHTS):

@@ -96,8 +96,10 @@ def _parser() -> argparse.ArgumentParser:
 
     running = (_call_options, _report_options)
     add = command("run", "run", "Compile a model and run it once.", _backend_option, *running)
-    add("--labels", type=Path, metavar="FILE", help="class names; prints the top classes")
-    add("--top", type=_positive, default=5, metavar="N", help="how many of those (default: 5)")
+    add("--labels", type=Path, metavar="FILE", help="class names (default: the model's own)")
+    add("--locale", metavar="LANGUAGE", help="which translation of the model's own labels")
+    add("--top", type=_positive, default=5, metavar="N", help="how many classes (default: 5)")
+    add("--min-score", type=_finite, metavar="S", help="default: the model's threshold, or none")
     add("--output", type=Path, metavar="OUT.npz", help="where to save the outputs")
 
     add = command("compare", "compare", "Compare results with TensorFlow or LiteRT.", *running)
@@ -174,14 +176,20 @@ def _call_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="a .npy, a .npz, an image, or any file for a string input (default: random values)",
+        help="a .npy, .npz, image or WAV file, or any for a string input (default: random values)",
     )
     add(
         "--pixel-range",
         nargs=2,
         type=_finite,
         metavar=("BLACK", "WHITE"),
-        help="the real values that pixels map to (default: 0 1, or all of an 8-bit type)",
+        help="the real values of pixels (default: the model's own, 0 1, or all of an 8-bit type)",
+    )
+    add(
+        "--sample-rate",
+        type=_positive,
+        metavar="HZ",
+        help="what a WAV file is resampled to (default: the model's own rate, or else the file's)",
     )
     add("--seed", type=_natural, default=0, help="for the random inputs (default: 0)")
     add("--threads", type=_threads, metavar="N", help="default: as many as the process may use")

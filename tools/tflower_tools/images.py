@@ -14,22 +14,36 @@ from tflower.internal import Span
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_runtime.inputs import describe
+from tflower_tflite.format.metadata import TensorMetadata
+from tflower_tools import reports
+from tflower_tools.numerics import stored_values
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LAYOUTS = ("NHWC", "NCHW", "HWC", "NHW", "CHW", "HW")
 """An input has the first of these that its shape allows."""
+_FEWEST_SHADES = 64
+"""A judgement: a normalisation that fits an 8-bit input uses well over half of its values."""
+_MOST_SUGGESTED_PIXELS = 4096 * 4096
+"""A judgement: a larger size in a model's metadata is damage, and would take all memory."""
 
 
 def read_image(
-    file: Path | BinaryIO, port: Port, pixel_range: Sequence[float] | None, span: Span | None = None
+    file: Path | BinaryIO,
+    port: Port,
+    pixel_range: Sequence[float] | None,
+    span: Span | None = None,
+    metadata: TensorMetadata | None = None,
 ) -> np.ndarray:
     """Upright, resized without cropping, and scaled for the input's type.
 
-    An unknown height or width is the image's own, or the nearest to that in `span`.
+    An unknown height or width is the one that `metadata` suggests or else the image's own, or the
+    nearest to that in `span`.
     """
+    metadata = metadata or TensorMetadata()
     image = _decode(file)
     layout, sizes = _layout(port)
-    channels = 3 if sizes.get("C") == ir.UNKNOWN else sizes.get("C", 1)
+    if (channels := sizes.get("C", 1)) == ir.UNKNOWN:
+        channels = 1 if metadata.color_space == "grayscale" else 3
     if image.has_transparency_data and channels != 4:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -40,10 +54,13 @@ def read_image(
             return min(max(own, within[0]), within[-1])
         return own if sizes[axis] == ir.UNKNOWN else sizes[axis]
 
-    width, height = side("W", image.width), side("H", image.height)
+    suggested = metadata.image_size
+    is_usable = suggested and suggested[0] * suggested[1] <= _MOST_SUGGESTED_PIXELS
+    width, height = map(side, "WH", suggested if suggested and is_usable else image.size)
     image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(image).reshape(1, height, width, channels)
-    return _scaled(np.einsum(f"NHWC->{layout}", pixels), port.type, pixel_range)
+    levels = _levels(port.type, channels, pixel_range, metadata)
+    return np.asarray(np.einsum(f"NHWC->{layout}", levels[pixels, np.arange(channels)]))
 
 
 def _decode(file: Path | BinaryIO) -> Image.Image:
@@ -51,7 +68,7 @@ def _decode(file: Path | BinaryIO) -> Image.Image:
         with Image.open(file) as stored:
             image = ImageOps.exif_transpose(stored)
     except Image.UnidentifiedImageError:
-        raise InputError("not an image, a .npy or a .npz file") from None
+        raise InputError("not an image, a .npy or a .npz file, nor a WAV file") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"the image cannot be read: {error}") from None
     if image.mode == "F" or (image.mode, stored.format) == ("I", "TIFF"):
@@ -81,15 +98,29 @@ def _layout(port: Port) -> tuple[str, dict[str, int]]:
     raise InputError(f"the input {port.name!r} is {describe(port.type)}, which is not one image")
 
 
-def _scaled(pixels: np.ndarray, type_: ir.Type, pixel_range: Sequence[float] | None) -> np.ndarray:
-    dtype, quantization = type_.dtype, type_.quantization
-    if pixel_range is None and dtype == np.int8:
-        return (pixels.astype(np.int16) - 128).astype(np.int8)
-    if pixel_range is None and dtype.kind in "iu" and (dtype == np.uint8 or not quantization):
-        return pixels.astype(dtype)
-    black, white = pixel_range or (0.0, 1.0)
-    real = black + pixels / 255 * (white - black)
+def _levels(
+    type_: ir.Type, channels: int, pixel_range: Sequence[float] | None, metadata: TensorMetadata
+) -> np.ndarray:
+    """What the input holds for each of a pixel's 256 values, with a column for each channel."""
+    dtype, pixels = type_.dtype, np.arange(256)[:, None].repeat(channels, 1)
+    if pixel_range:
+        black, white = pixel_range
+        return stored_values(black + pixels / 255 * (white - black), type_)
+    if dtype == np.int8:
+        plain = (pixels - 128).astype(dtype)
+    elif dtype.kind in "iu" and (dtype == np.uint8 or not type_.quantization):
+        plain = pixels.astype(dtype)
+    else:
+        plain = stored_values(pixels / 255, type_)
+    if not (metadata.mean and (ir.is_float(dtype) or type_.quantization)):
+        return plain
+    if not {len(metadata.mean), len(metadata.std)} <= {1, channels}:
+        reports.note(f"ignoring the model's normalisation, which is not for {channels} channels")
+        return plain
+    normalized = stored_values((pixels - np.array(metadata.mean)) / metadata.std, type_)
     if ir.is_float(dtype):
-        return real.astype(dtype)
-    stored = real / quantization.scale + quantization.zero_point if quantization else real
-    return np.asarray(np.rint(stored).clip(np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+        return normalized
+    # Quantizing mostly just undoes the normalisation, but for its rounding. A model that does its
+    # own has the metadata of its float form all the same, which would leave a few shades.
+    is_undone = np.abs(normalized.astype(np.float64) - plain).max() <= 1
+    return plain if is_undone or len(np.unique(normalized)) < _FEWEST_SHADES else normalized

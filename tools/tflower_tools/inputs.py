@@ -22,6 +22,7 @@ from tflower.internal import Span, example_of
 from tflower_compiler import ir
 from tflower_compiler.frontend import Port
 from tflower_runtime.inputs import convert, describe
+from tflower_tflite.format.metadata import TensorMetadata
 from tflower_tools import images, reports
 
 _NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
@@ -45,6 +46,13 @@ class OptionalPort(Port):
     default: Any = None
 
 
+@dataclasses.dataclass(frozen=True)
+class DescribedPort(Port):
+    """An input of a model that has metadata."""
+
+    metadata: TensorMetadata = dataclasses.field(default_factory=TensorMetadata)
+
+
 def gather(
     ports: Sequence[Port], options: Namespace, spans: Sequence[Span | None] = ()
 ) -> list[np.ndarray]:
@@ -52,27 +60,38 @@ def gather(
 
     `spans` are the sizes that `--input-shape` allows each.
     """
+    return gather_calls(ports, options, spans)[0]
+
+
+def gather_calls(
+    ports: Sequence[Port], options: Namespace, spans: Sequence[Span | None] = ()
+) -> list[list[np.ndarray]]:
+    """As `gather`, for each of the calls that it takes to get through a long sound."""
     assigned = _assign(ports, options)
     missing = [p.name for p in ports if p.name not in assigned and not isinstance(p, OptionalPort)]
     if assigned and missing:
         reports.note(f"using random values for {', '.join(missing)}")
     generator = np.random.default_rng(options.seed)
 
-    def value(port: Port, span: Span | None) -> np.ndarray:
+    def values(port: Port, span: Span | None) -> list[np.ndarray]:
         if port.name in assigned:
-            return _value(assigned[port.name], port, options, span)
+            return _values(assigned[port.name], port, options, span)
         if isinstance(port, OptionalPort):
-            return convert(port.default, port)
-        return random_input(port, generator)
+            return [convert(port.default, port)]
+        return [random_input(port, generator)]
 
-    return list(itertools.starmap(value, itertools.zip_longest(ports, spans)))
+    columns = list(itertools.starmap(values, itertools.zip_longest(ports, spans)))
+    if len(counts := {len(column) for column in columns} - {1}) > 1:
+        raise InputError("the sounds are of different lengths")
+    calls = range(max(counts, default=1))
+    return [[column[call % len(column)] for column in columns] for call in calls]
 
 
 def given_values(ports: Sequence[Port], options: Namespace) -> dict[int, np.ndarray]:
     """The values that `--input` has, by the positions of their ports."""
     assigned = _assign(ports, options)
     chosen = [(n, port) for n, port in enumerate(ports) if port.name in assigned]
-    return {n: _value(assigned[port.name], port, options) for n, port in chosen}
+    return {n: _values(assigned[port.name], port, options)[0] for n, port in chosen}
 
 
 def misfit(ports: Sequence[Port], options: Namespace) -> float:
@@ -81,7 +100,8 @@ def misfit(ports: Sequence[Port], options: Namespace) -> float:
         return 0
     try:
         assigned = _assign(ports, options)
-        values = {p.name: _value(assigned[p.name], p, options) for p in ports if p.name in assigned}
+        given = [port for port in ports if port.name in assigned]
+        values = {port.name: _values(assigned[port.name], port, options)[0] for port in given}
     except InputError:
         return math.inf
     return sum(
@@ -153,21 +173,31 @@ def _load(path: Path) -> bytes | np.ndarray | dict[str, np.ndarray]:
     return content
 
 
-def _value(given: _Given, port: Port, options: Namespace, span: Span | None = None) -> np.ndarray:
+def _values(
+    given: _Given, port: Port, options: Namespace, span: Span | None = None
+) -> list[np.ndarray]:
+    """One, or for a sound one for each window."""
     try:
         if isinstance(given.content, np.ndarray):
             array = convert(given.content, port)
             for size, allowed in zip(array.shape, span or ()):
                 if isinstance(allowed, range) and size not in allowed:
                     raise InputError(f"the size {size} is outside {allowed[0]}..{allowed[-1]}")
-            return array
+            return [array]
         if port.type.dtype == ir.STRING:
             strings = np.empty(example_of(span) if span else _smallest_shape(port.type), object)
             strings.fill(given.content)
-            return strings
+            return [strings]
+        file = io.BytesIO(given.content)
+        metadata = port.metadata if isinstance(port, DescribedPort) else None
+        if given.content[8:12] == b"WAVE":
+            # Its libraries are slow to import.
+            from tflower_tools.sounds import read_sound
+
+            rate = getattr(options, "sample_rate", None)
+            return [convert(one, port) for one in read_sound(file, port, rate, span, metadata)]
         pixel_range = getattr(options, "pixel_range", None)
-        pixels = images.read_image(io.BytesIO(given.content), port, pixel_range, span)
-        return convert(pixels, port)
+        return [convert(images.read_image(file, port, pixel_range, span, metadata), port)]
     except InputError as error:
         raise InputError(f"{given.path}: {error}") from None
 

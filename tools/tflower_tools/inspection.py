@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tflower.internal import ModelCompiler, Source, host_steps, input_types
+from tflower.internal import ModelCompiler, Source, host_steps, input_types, read_metadata
 from tflower_compiler import ir, pipeline
-from tflower_compiler.frontend import Entry, Model, Port, RefusedEntry
+from tflower_compiler.frontend import Entry, Graph, Model, Port, RefusedEntry, with_implied_shapes
 from tflower_compiler.ir.weights import is_weight, name_of
-from tflower_runtime.inputs import describe
-from tflower_tools import reports
+from tflower_runtime.inputs import allows, describe
+from tflower_tflite.format.metadata import Metadata
+from tflower_tools import metadata_report, reports
 from tflower_tools.numerics import describe_arithmetic, numerics_of
 from tflower_tools.obstacles import Obstacles, find_obstacles
 from tflower_tools.subject import Subject, named_shapes, read_model
@@ -33,11 +35,13 @@ def main(options: Namespace) -> int:
     modules = list({id(graph.module): graph.module for graph in model.graphs()}.values())
     ops = [op for module in modules for op in ir.walk(module) if not _is_structure(op)]
     variables = [op for module in modules for op in ir.declarations(module)]
+    metadata = read_metadata(model.metadata)
     report: dict[str, Any] = {
         "model": source.name,
         "level": model.level,
         "numerics": sorted({numerics_of(module).value for module in modules}),
         "arithmetic": sorted(set(map(describe_arithmetic, modules))),
+        "metadata": metadata and metadata_report.as_json(metadata),
         "functions": functions,
         "ops": dict(Counter(_op_name(op) for op in ops if op.constant is None).most_common()),
         "constant_bytes": _constant_bytes(ops),
@@ -53,7 +57,7 @@ def main(options: Namespace) -> int:
     if options.json:
         reports.print_json(report)
     else:
-        _print(report, failures)
+        _print(report, failures, metadata)
     return reports.SUCCESS
 
 
@@ -75,19 +79,30 @@ class _Checker:
         if graph is None:
             return {}
         key = id(graph.module), graph.function
+        types = self._types[graph]
         if key not in self._obstacles:
-            types = self._types[graph]
             failures = self._compiler.failures(graph, types)
             self.failures += failures
             shapes = [(p.name, t.shape) for p, t in zip(graph.inputs, types) if t.is_static]
             alone = dataclasses.replace(self._model, default=entry)
             subject = Subject(Namespace(function=None, input_shape=shapes), (self._source, alone))
             self._obstacles[key] = find_obstacles(subject, failures)
+        pairs = list(zip(graph.inputs, types, strict=True))
         return {
-            "inputs": [_port(port) for port in graph.inputs],
-            "outputs": [_port(port) for port in graph.outputs],
+            "inputs": [
+                _port(p) | {"type": describe(t), "declared": describe(p.type)} for p, t in pairs
+            ],
+            "outputs": list(map(_port, self._outputs(graph, types))),
             **self._obstacles[key],
         }
+
+    def _outputs(self, graph: Graph, types: Sequence[ir.Type]) -> Sequence[Port]:
+        """What a file says of their shapes holds only for the sizes that it gives its inputs."""
+        outputs, pairs = graph.outputs, zip(graph.inputs, types, strict=True)
+        if any(type_.is_ranked and not allows(port.type, type_.shape) for port, type_ in pairs):
+            outputs = [dataclasses.replace(p, type=p.type.with_shape(None)) for p in outputs]
+        infer = functools.partial(self._compiler.result_shapes, graph)
+        return with_implied_shapes(outputs, types, infer)
 
 
 def _host_steps(model: Model) -> list[ir.Op]:
@@ -117,6 +132,11 @@ def _port(port: Port) -> dict[str, Any]:
     return {"name": port.name, "type": describe(port.type), "quantization": quantization}
 
 
+def _type(port: dict[str, Any]) -> str:
+    declared = port.get("declared", port["type"])
+    return str(port["type"]) + f", declared {declared}" * (declared != port["type"])
+
+
 def _quantization(parameters: dict[str, Any] | None) -> str:
     if parameters is None:
         return ""
@@ -133,7 +153,7 @@ def _obstacle_rows(function: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
             yield from (("", "", line) for line in others)
 
 
-def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
+def _print(report: dict[str, Any], failures: list[ir.Failure], metadata: Metadata | None) -> None:
     def section(title: str, rows: list[Any], if_empty: str = "none") -> None:
         print(f"\n{reports.printable(title)}")
         reports.print_table(rows or [(if_empty,)], "  ")
@@ -146,12 +166,14 @@ def _print(report: dict[str, Any], failures: list[ir.Failure]) -> None:
             ("constants", f"{report['constant_bytes']:,} bytes"),
         ]
     )
+    if metadata:
+        section("metadata", list(metadata_report.rows(metadata)))
     for name, function in report["functions"].items():
         rows: list[tuple[str, ...]] = [
             (
                 side.removesuffix("s"),
                 port["name"],
-                port["type"],
+                _type(port),
                 _quantization(port["quantization"]),
             )
             for side in ("inputs", "outputs")

@@ -135,3 +135,12 @@ def real_values(array: np.ndarray, type_: ir.Type) -> np.ndarray:
     return np.asarray(
         (array.astype(np.float64) - zero_points) * np.reshape(quantization.scales, shape)
     )
+
+
+def stored_values(real: np.ndarray, type_: ir.Type) -> np.ndarray:
+    """The nearest that a tensor with one scale, or none, can hold."""
+    dtype, quantization = type_.dtype, type_.quantization
+    if ir.is_float(dtype):
+        return real.astype(dtype)
+    stored = real / quantization.scale + quantization.zero_point if quantization else real
+    return np.asarray(np.rint(stored).clip(np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)

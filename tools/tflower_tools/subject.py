@@ -19,11 +19,13 @@ from tflower.internal import (
     given_spans,
     is_open,
     leaves,
+    read_metadata,
     shaped_types,
 )
 from tflower_compiler import ir, pipeline
 from tflower_compiler.frontend import Entry, Graph, Model, Port, RefusedEntry, Variant
 from tflower_runtime.calling import Parameters
+from tflower_tflite.format.metadata import Metadata, TensorMetadata
 from tflower_tools import inputs, reports
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
@@ -110,6 +112,18 @@ def named_shapes(ports: Sequence[Port], options: Namespace) -> dict[str, InputSh
     return shapes | {port.name: shape for port, shape in zip(takers, unnamed)}
 
 
+def _fitted(metadata: Metadata, graph: Graph) -> Metadata:
+    """Entries go by position, so none can be trusted if their number is wrong."""
+    fields: dict[str, Any] = {"problems": metadata.problems}
+    for side in ("inputs", "outputs"):
+        described, count = getattr(metadata, side), len(getattr(graph, side))
+        if len(described) != count:
+            fields[side] = (TensorMetadata(),) * count
+            fact = f"it describes {len(described)} {side}, and the model has {count}"
+            fields["problems"] += (fact,) * bool(described)
+    return dataclasses.replace(metadata, **fields)
+
+
 class Subject:
     """What MODEL, `--function` and `--input-shape` name."""
 
@@ -144,6 +158,13 @@ class Subject:
             _shaped_port(port, type_, span)
             for port, type_, span in zip(self.graph.inputs, types, self.spans, strict=True)
         ]
+        # Metadata describes the first subgraph, which the reader calls `main`.
+        found = read_metadata(model.metadata) if self.graph.function == "main" else None
+        self.metadata = _fitted(found or Metadata(), self.graph)
+        """It has an entry for each input and output, which may be empty."""
+        if found:
+            pairs = zip(ports, self.metadata.inputs, strict=True)
+            ports = [inputs.DescribedPort(**vars(port), metadata=one) for port, one in pairs]
         self.inputs = _with_defaults(ports, self._parameters)
         """The inputs, with the shapes that were given for them. An open one records an example."""
 
