@@ -78,6 +78,9 @@ class StatelessTest(FunctionTestCase):
         logits[0, :30] = -np.inf
         self.compare_calls(sample, [[logits, *seed] for seed in SEEDS])
 
+    def test_a_long_shuffle(self):
+        self.compare(tf.random.experimental.stateless_shuffle, np.arange(3000), np.int32([1, 2]))
+
     def test_rejection(self):
         def sample(parameters, seed):
             shape = [30, *parameters.shape]

@@ -92,12 +92,19 @@ def draw_boxes(images: Value, boxes: Value, colors: Value | None) -> Value:
         usual = [[*(int(digit) / 2 for digit in color), 1] for color in _BOX_COLORS.split()]
         colors = hlo.constant([[1]] if depth == 1 else usual, np.float32)
     corners = hlo.convert(boxes * np.subtract([height, width] * 2, 1), np.int32)
-    top, left, bottom, right = (
-        hlo.reshape(hlo.take(corners, n, 2), [batch, 1, 1, boxes.shape[1]]) for n in range(4)
-    )
-    y, x = hlo.iota([height, 1, 1], 0, np.int32), hlo.iota([width, 1], 0, np.int32)
-    is_inside = (y >= top) & (y <= bottom) & (x >= left) & (x <= right)
-    is_drawn = is_inside & ~((y > top) & (y < bottom) & (x > left) & (x < right))
-    last = hlo.reduce_max(hlo.select(is_drawn, hlo.iota(is_drawn.shape, 3, np.int32), -1), [3])
+    top, left, bottom, right = (hlo.slice_axis(corners, 2, n, n + 1) for n in range(4))
+    last = hlo.full([batch * height * width], -1, np.int32)
+    image, numbers = (hlo.iota(top.shape, axis, np.int32) for axis in range(2))
+    rows, columns = (hlo.iota([length, 1, 1, 1, 1], 0, np.int32) for length in (height, width))
+    for y, x in (hlo.stack([top, bottom], 0), columns), (rows, hlo.stack([left, right], 0)):
+        is_drawn = (y >= top) & (y <= bottom) & (x >= left) & (x <= right)
+        is_drawn &= (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        places = hlo.select(is_drawn, (image * height + y) * width + x, -1)
+        updates = hlo.reshape(hlo.broadcast_to(numbers, places.shape), [places.size])
+        dimensions = hlo.ScatterDimensions((), [0], (), (), [0], 1)
+        last = hlo.scatter(
+            last, hlo.reshape(places, [places.size, 1]), updates, dimensions, "maximum"
+        )
+    last = hlo.reshape(last, [batch, height, width])
     ink = hlo.take(hlo.slice_axis(colors, 1, 0, depth), hlo.remainder(last, colors.shape[0]))
     return hlo.select(hlo.expand_dims(last >= 0, 3), hlo.convert(ink, images.dtype), images)
