@@ -111,7 +111,9 @@ def _continued_fraction(
         upper, lower = nonzero(b + a / upper), 1 / nonzero(b + a * lower)
         # One term that changes nothing proves little: odd and even terms may differ greatly.
         is_open = is_needed & (abs(upper * lower - 1) + change > 2 * limits.eps)
-        return [is_open, value * (upper * lower), upper, lower, abs(upper * lower - 1)]
+        # What has converged stays so, or the noise of some element would always go on.
+        value = hlo.select(change < 0, value, value * (upper * lower))
+        return [is_open, value, upper, lower, hlo.select(is_open, abs(upper * lower - 1), -np.inf)]
 
     initial = [nonzero(first), nonzero(first), hlo.full_like(first, 0), hlo.full_like(first, 1)]
     return _iterate(initial, step)[0]

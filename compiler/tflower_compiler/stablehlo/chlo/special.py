@@ -23,6 +23,11 @@ A judgement: it only has to exceed the degree that float64 needs.
 """
 _NOISE = 1e-15
 """The relative error of the curves below, a few roundings in float64. No fit should chase it."""
+_LONGEST_CHAIN = 20
+"""A longer polynomial is summed as four, which do not wait for each other.
+
+A judgement: a processor overlaps the steps of neighbouring vectors only while they are few.
+"""
 
 
 @functools.cache
@@ -41,7 +46,12 @@ def _coefficients(curve: _Curve, low: float, high: float, dtype: np.dtype) -> li
 def _fitted(curve: _Curve, x: Value, low: float, high: float) -> Value:
     """`curve(x)`, for a curve that is smooth from `low` to `high`."""
     unit = x * (2 / (high - low)) - (high + low) / (high - low)
-    return hlo.polynomial(unit, _coefficients(curve, low, high, x.dtype))
+    terms = _coefficients(curve, low, high, x.dtype)
+    if len(terms) <= _LONGEST_CHAIN:
+        return hlo.polynomial(unit, terms)
+    fourth = (square := unit * unit) * square
+    strands = [hlo.polynomial(fourth, terms[::-1][power::4][::-1]) for power in range(4)]
+    return hlo.polynomial(unit, strands[::-1])
 
 
 def _erfc_decay(x: float) -> float:
