@@ -240,9 +240,6 @@ FAMILIES = {
         "avg_pool_gradient": _maps(_gradient(lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"))),
         "wide_avg_pool": _maps(lambda x: tf.nn.avg_pool2d(x, 15, 1, "SAME")),
         "pool_with_argmax": _maps(lambda x: tf.nn.max_pool_with_argmax(x, 2, 2, "SAME")),
-        "fractional_pool": _maps(
-            lambda x: tf.nn.fractional_max_pool(x, [1, 1.4, 1.4, 1], True, seed=1)[0]
-        ),
         "patches": _photo(
             lambda x: tf.image.extract_patches(x, [1, 8, 8, 1], [1, 4, 4, 1], [1] * 4, "SAME")
         ),

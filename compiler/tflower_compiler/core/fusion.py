@@ -31,9 +31,11 @@ _DEEPEST = 120
 
 Code generation takes up to 5 of Python's 1,000 frames for each level.
 """
-_POLYNOMIALS = frozenset(["exp", "expm1", "log", "log1p", "logistic", "tanh"])
-_POLYNOMIAL_DEPTH = 20
-"""About how many levels each of `_POLYNOMIALS` has, once `loops.elementary` has expanded it."""
+_POLYNOMIAL_DEPTHS = {
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos", "tan"], 5),
+    "atan2": 8,
+}
+"""About how many levels `loops.elementary` makes of each, for each byte of its type."""
 _MOST_NESTED_DIVISIONS = 4
 """How deep the divisions in a fused index may nest: as deep as two reshapes that do not cancel.
 
@@ -97,7 +99,7 @@ def _depths(kernel: Kernel) -> tuple[int, int]:
                 level = levels[arg]
             if divisions[arg] > division:
                 division = divisions[arg]
-        levels[node] = level + (_POLYNOMIAL_DEPTH if node.op in _POLYNOMIALS else 1)
+        levels[node] = level + (_POLYNOMIAL_DEPTHS.get(node.op, 0) * node.type.size or 1)
         divisions[node] = division + (node.op in ("floordiv", "mod"))
     return max(levels.values()), max(divisions.values())
 

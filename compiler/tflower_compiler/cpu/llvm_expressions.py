@@ -17,7 +17,7 @@ from tflower_compiler.cpu.llvm_builder import (
 )
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.expr import F32, F64, Expr, Scalar
-from tflower_compiler.loops.elementary import POLYNOMIALS
+from tflower_compiler.loops.elementary import has_polynomial
 
 # Each row has the form for floats, for signed integers and for unsigned ones.
 _INSTRUCTIONS = {
@@ -44,7 +44,7 @@ _INTRINSICS = {
     "fma": "fmuladd",
     "popcount": "ctpop",
 }
-_LIBRARY = {"cbrt", "sin", "cos", "tan", "pow", "atan2", *POLYNOMIALS}
+_LIBRARY = {"cbrt", "sin", "cos", "tan", "pow"}
 _FALSE = Register("i1", "false")
 
 
@@ -52,7 +52,11 @@ def is_library_call(node: Expr) -> bool:
     """Whether `node` calls libm, one element at a time."""
     if node.op == "rem":
         return node.type.is_float
-    return node.op in _LIBRARY and not (node.op in POLYNOMIALS and node.type is F32)
+    return node.op in _LIBRARY and not has_polynomial(node)
+
+
+def library_name(op: str, scalar: Scalar) -> str:
+    return op + "f" * (scalar is F32)
 
 
 def element_type(scalar: Scalar) -> str:
@@ -84,7 +88,7 @@ class Arithmetic:
         if op in _INTRINSICS:
             return builder.intrinsic(_INTRINSICS[op], *args)
         if op in _LIBRARY:
-            function = op + "f" * (scalar is F32)
+            function = library_name(op, scalar)
             # libm finds a subnormal number by its bits, and goes wrong if arithmetic flushes it.
             args = [builder.intrinsic("canonicalize", arg) for arg in args]
             lanes = [[builder.extract(arg, lane) for arg in args] for lane in range(first.lanes)]

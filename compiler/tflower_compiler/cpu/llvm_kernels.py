@@ -20,14 +20,15 @@ from tflower_compiler.cpu.llvm_builder import (
     vector_type,
 )
 from tflower_compiler.cpu.llvm_bytes import Narrowing, bytes_of_word, has_packs, interleaved
-from tflower_compiler.cpu.llvm_expressions import Arithmetic, constant, element_type
+from tflower_compiler.cpu.llvm_expressions import Arithmetic, constant, element_type, library_name
+from tflower_compiler.cpu.llvm_rare_calls import patched
 from tflower_compiler.cpu.llvm_sizes import KernelSizes, digits_of, floor_divided, next_digits
 from tflower_compiler.cpu.llvm_tables import entry_of, looked_up
 from tflower_compiler.cpu.llvm_transposes import neighbours, transposed
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.expr import BOOL, INDEX, TRUE, Expr
 from tflower_compiler.expr.sizes import any_symbolic, is_at_most, is_symbolic
-from tflower_compiler.loops import statements
+from tflower_compiler.loops import angles, statements
 
 ZEROS = "@zeros"
 """A global that an invalid load reads instead. It is as large as the widest load."""
@@ -49,6 +50,7 @@ _MOST_STORES_IN_LOCKSTEP = 4
 
 When this came in, GELU after a matrix product took a third less time.
 """
+_NOT_IN_LOCKSTEP = frozenset(["load", *angles.FUNCTIONS])
 _COMPUTING = (statements.SET, statements.STORE)
 
 
@@ -307,6 +309,11 @@ class _KernelEmitter:
                 return self._arithmetic.dot(dot.op, left, right, first)
             case "or" if lanes > 1 and len(parts := bytes_of_word(node)) > 1:
                 return interleaved(builder, [self._operand(part, lanes) for part in parts])
+            case "select" if (call := node.args[1]).op in angles.FUNCTIONS:
+                is_rare, x, usual = (
+                    self._operand(arg, lanes) for arg in (node.args[0], *call.args, node.args[2])
+                )
+                return patched(builder, usual, is_rare, library_name(call.op, call.type), x)
         args = [self._operand(arg, lanes) for arg in node.args]
         source = node.args[0].type
         match node.op:
@@ -457,7 +464,7 @@ class _KernelEmitter:
         """
         chains = [expr.walk(op["value"].expression) for op in group]
         for node in itertools.chain(*itertools.zip_longest(*chains)):
-            if node is not None and node.type.is_float and node.op != "load":
+            if node is not None and node.type.is_float and node.op not in _NOT_IN_LOCKSTEP:
                 self._value(node)
         self._narrow_together([op["value"].expression for op in group])
         for op in group:

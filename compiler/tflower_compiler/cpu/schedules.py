@@ -24,7 +24,7 @@ from tflower_compiler.expr.sizes import (
     typical,
 )
 from tflower_compiler.loops import statements
-from tflower_compiler.loops.elementary import POLYNOMIALS
+from tflower_compiler.loops.elementary import has_polynomial
 from tflower_compiler.loops.nests import SMALL_TILE
 from tflower_compiler.loops.reductions import outermost_reductions
 from tflower_compiler.loops.schedule import SQUARE, STEP, Schedule, counters
@@ -119,7 +119,7 @@ def _instructions(node: Expr) -> int:
     """A rough count of the instructions of `node`, for a vector: libm takes one lane at a time."""
     if not node.args or node.type is expr.INDEX:
         return 0
-    return 200 if is_library_call(node) else 16 if node.op in POLYNOMIALS else 1
+    return 200 if is_library_call(node) else 16 if has_polynomial(node) else 1
 
 
 def estimated_cycles(kernel: Kernel, unit: VectorUnit) -> int:

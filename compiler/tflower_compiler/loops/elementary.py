@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from tflower_compiler import expr
-from tflower_compiler.expr import BF16, F32, I32, U16, U32, Expr
+from tflower_compiler.expr import BF16, F32, F64, I32, U16, U32, Expr
+from tflower_compiler.loops import angles, taylor
 
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
@@ -110,20 +111,28 @@ def _log(x: Expr) -> Expr:
     return expr.select((x > 0) & (x < math.inf), _fma(whole, _LN2_HIGH, small), special)
 
 
-def _log1p(x: Expr) -> Expr:
-    rounded = x + 1
-    corrected = _log(rounded) * (x / (rounded - 1))
-    return expr.select(rounded.eq(1) | x.eq(math.inf), x, corrected)
-
-
 POLYNOMIALS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
     "logistic": _logistic,
     "log": _log,
-    "log1p": _log1p,
+    "log1p": lambda x: taylor.log1p(x, _log),
 }
+_FOR_BOTH = angles.FUNCTIONS | {"atan2": taylor.atan2}
+_EXPANSIONS: dict[expr.Scalar, dict[str, Callable[..., Expr]]] = {
+    F32: _FOR_BOTH | POLYNOMIALS,
+    F64: _FOR_BOTH
+    | taylor.FOR_F64
+    | {
+        "log1p": lambda x: taylor.log1p(x, taylor.FOR_F64["log"]),
+        "logistic": lambda x: 1 / (1 + taylor.exp(-x)),
+    },
+}
+
+
+def has_polynomial(node: Expr) -> bool:
+    return node.op in _EXPANSIONS.get(node.type, ())
 
 
 def _to_bfloat16(x: Expr) -> Expr:
@@ -133,10 +142,8 @@ def _to_bfloat16(x: Expr) -> Expr:
 
 
 def _expand(node: Expr) -> Expr | None:
-    if node.op in POLYNOMIALS and node.type is F32:
-        return POLYNOMIALS[node.op](node.args[0])
-    if node.op == "logistic":
-        return 1 / (1 + expr.apply("exp", -node.args[0]))
+    if has_polynomial(node):
+        return _EXPANSIONS[node.type][node.op](*node.args)
     if node.op == "cast" and node.type is BF16:
         return _to_bfloat16(node.args[0])
     if node.op == "cast" and node.args[0].type is BF16:
@@ -145,5 +152,5 @@ def _expand(node: Expr) -> Expr | None:
 
 
 def expander() -> Callable[[Expr], Expr]:
-    """Rewrites `POLYNOMIALS` and bfloat16 conversions into plain arithmetic."""
+    """Rewrites elementary functions and bfloat16 conversions into plain arithmetic."""
     return expr.rewriter(_expand)

@@ -15,14 +15,14 @@ import numpy as np
 from tflower_compiler import expr
 from tflower_compiler.expr import BF16, F16, F32, F64, I32, U16, U32, U64, Expr, Scalar
 from tflower_compiler.loops.elementary import expander
-from tflower_compiler.vulkan.elementary import (
-    FUNCTIONS,
+from tflower_compiler.loops.taylor import (
     bits_of,
     is_nan,
     magnitude_bits,
     quotient,
     with_sign_of,
 )
+from tflower_compiler.vulkan.elementary import FUNCTIONS
 
 Definition = Callable[..., Expr]
 

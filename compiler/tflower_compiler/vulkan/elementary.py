@@ -1,160 +1,26 @@
-"""Elementary functions of f32 and f64. WGSL's own are too rough for f32, and absent for f64.
-
-Pairs `(high, low)` stand for their sum, and carry about twice the precision of their type.
-WGSL's `fma` may round its product, so nothing here relies on it for more than speed.
-"""
+"""Elementary functions of f32 and f64. WGSL's own are too rough for f32, and absent for f64."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable
 
 from tflower_compiler import expr
-from tflower_compiler.expr import F32, F64, I32, Expr
+from tflower_compiler.expr import F32, F64, Expr
 from tflower_compiler.loops.elementary import POLYNOMIALS
+from tflower_compiler.loops.taylor import (
+    FOR_F64,
+    atan2,
+    exact_product,
+    exp,
+    is_finite,
+    is_nan,
+    log1p,
+    log_pair,
+    sine,
+    with_sign_of,
+)
 from tflower_compiler.vulkan.turns import quarter_turns
-
-_Pair = tuple[Expr, Expr]
-
-# The high part has so few bits that its product with an exponent is exact.
-_LN2 = {
-    F32: (355 / 512, math.log(2) - 355 / 512),
-    F64: (2977044471 / 2**32, 1.9082149292705877e-10),
-}
-
-
-def mantissa_bits(x: Expr) -> int:
-    return int(np.finfo(x.type.dtype).nmant)
-
-
-def _bias(x: Expr) -> int:
-    return int(np.finfo(x.type.dtype).maxexp) - 1
-
-
-def bits_of(x: Expr) -> Expr:
-    return expr.bitcast(x, f"i{x.type.size}")
-
-
-def magnitude_bits(x: Expr) -> Expr:
-    bits = bits_of(x)
-    return bits & bits.type.high
-
-
-def _infinity_bits(x: Expr) -> int:
-    return (2 * _bias(x) + 1) << mantissa_bits(x)
-
-
-def is_nan(x: Expr) -> Expr:
-    """By its bits, since a shader compiler may take every float for a number."""
-    return (
-        expr.const(math.isnan(x.data), expr.BOOL)
-        if x.is_const
-        else (magnitude_bits(x) > _infinity_bits(x))
-    )
-
-
-def is_finite(x: Expr) -> Expr:
-    return magnitude_bits(x) < _infinity_bits(x)
-
-
-def with_sign_of(source: Expr, x: Expr) -> Expr:
-    """`x`, negated if the sign bit of `source` is set."""
-    sign = bits_of(source)
-    return expr.bitcast(bits_of(x) ^ (sign & sign.type.low), x.type)
-
-
-def quotient(a: Expr, b: Expr) -> Expr:
-    """For any `b`. A device may multiply by its reciprocal, and take a subnormal one for zero."""
-    scale = expr.select(abs(b) > 2.0 ** (_bias(b) - 1), expr.const(0.25, b.type), 1)
-    return (a * scale) / (b * scale)
-
-
-def _series(x: Expr, coefficient: Callable[[int], float], terms: Sequence[int]) -> Expr:
-    """`terms` has the number that f32 needs, and the number that f64 does."""
-    *lower, highest = map(coefficient, range(terms[x.type is F64]))
-    total = expr.const(highest, x.type)
-    for value in reversed(lower):
-        total = expr.apply("fma", total, x, value)
-    return total
-
-
-def _exact_sum(larger: Expr, smaller: Expr) -> _Pair:
-    total = larger + smaller
-    return total, smaller - (total - larger)
-
-
-def _halves(x: Expr) -> _Pair:
-    high = expr.bitcast(bits_of(x) & -(1 << (mantissa_bits(x) + 2) // 2), x.type)
-    return high, x - high
-
-
-def _exact_product(a: Expr, b: Expr) -> _Pair:
-    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
-    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def _power_of_two(exponent: Expr, like: Expr) -> Expr:
-    biased = expr.cast(exponent + _bias(like), bits_of(like).type)
-    return expr.bitcast(biased << mantissa_bits(like), like.type)
-
-
-def _reduced(x: Expr, low: Expr | float = -0.0) -> _Pair:
-    """`n` and `p`, with `exp(x + low) = 2**n * (1 + p)`."""
-    ln2_high, ln2_low = _LN2[x.type]
-    whole = expr.apply("round_even", x * (1 / math.log(2)))
-    rest = (x - whole * ln2_high) + (low - whole * ln2_low)
-    series = _series(rest, lambda n: 1 / math.factorial(n + 2), (7, 12))
-    return expr.cast(whole, I32), expr.apply("fma", series, rest * rest, rest)
-
-
-def _exp(x: Expr, low: Expr | float = -0.0) -> Expr:
-    limit = (_bias(x) + mantissa_bits(x) + 4) * math.log(2)
-    exponent, fraction = _reduced(expr.clamp(x, -limit, limit), low)
-    # Two factors, so that the result can overflow and vanish as it should.
-    first, second = exponent >> 1, exponent - (exponent >> 1)
-    return (fraction + 1) * _power_of_two(first, x) * _power_of_two(second, x)
-
-
-def _expm1(x: Expr) -> Expr:
-    exponent, fraction = _reduced(expr.clamp(x, -40, 40))
-    scale = _power_of_two(exponent, x)
-    return expr.select(x > 40, _exp(x), expr.select(x.eq(0), x, fraction * scale + (scale - 1)))
-
-
-def _tanh(x: Expr) -> Expr:
-    grown = _expm1(2 * expr.minimum(abs(x), 20))
-    return with_sign_of(x, grown / (grown + 2))
-
-
-def _log_pair(x: Expr) -> _Pair:
-    """For a positive finite `x`."""
-    width, (ln2_high, ln2_low) = mantissa_bits(x), _LN2[x.type]
-    is_subnormal = x < 2.0 ** (1 - _bias(x))
-    bits = bits_of(expr.select(is_subnormal, x * 2.0**width, x))
-    exponent = (bits - bits_of(expr.const(math.sqrt(0.5), x.type))) >> width
-    mantissa = expr.bitcast(bits - (exponent << width), x.type)
-    whole = expr.cast(expr.select(is_subnormal, exponent - width, exponent), x.type)
-    below, (above, above_low) = mantissa - 1, _exact_sum(expr.const(1, x.type), mantissa)
-    ratio = below / above
-    product, error = _exact_product(ratio, above)
-    ratio_low = (below - product - error - ratio * above_low) / above
-    square = ratio * ratio
-    series = _series(square, lambda n: 2 / (2 * n + 3), (5, 11)) * square * ratio
-    high, low = _exact_sum(whole * ln2_high, 2 * ratio)
-    return _exact_sum(high, low + (2 * ratio_low + series) + whole * ln2_low)
-
-
-def _log(x: Expr) -> Expr:
-    special = expr.select(x.eq(0), -math.inf, expr.select(x < 0, math.nan, x))
-    return expr.select((x > 0) & is_finite(x), _log_pair(x)[0], special)
-
-
-def _log1p(x: Expr) -> Expr:
-    rounded = x + 1
-    corrected = expr.apply("log", rounded) * quotient(x, rounded - 1)
-    return expr.select(rounded.eq(1) | x.eq(math.inf), x, corrected)
 
 
 def _is_whole(x: Expr) -> Expr:
@@ -163,9 +29,9 @@ def _is_whole(x: Expr) -> Expr:
 
 def _pow(x: Expr, y: Expr) -> Expr:
     size = abs(x)
-    high, low = _log_pair(size)
-    product, error = _exact_product(y, high)
-    ordinary = _exp(product, expr.select(abs(product) < 1000, error + y * low, 0))
+    high, low = log_pair(size)
+    product, error = exact_product(y, high)
+    ordinary = exp(product, expr.select(abs(product) < 1000, error + y * low, 0))
     extreme = expr.select((size > 1).eq(y > 0), expr.const(math.inf, x.type), 0)
     result = expr.select(is_finite(x) & is_finite(y) & size.ne(0), ordinary, extreme)
     result = expr.select(size.eq(1), 1, result)
@@ -176,7 +42,7 @@ def _pow(x: Expr, y: Expr) -> Expr:
 
 def _cbrt(x: Expr) -> Expr:
     size = abs(x)
-    guess = _exp(_log_pair(size)[0] * (1 / 3))
+    guess = exp(log_pair(size)[0] * (1 / 3))
     root = guess + (size / (guess * guess) - guess) * (1 / 3)
     return expr.select(is_finite(x) & x.ne(0), with_sign_of(x, root), x)
 
@@ -186,46 +52,20 @@ def _sine(size: Expr, quarters_ahead: int) -> Expr:
     quarter, rest = quarter_turns(size)
     is_small = size < math.pi / 4
     quarter = expr.select(is_small, 0, quarter) + quarters_ahead
-    rest = expr.select(is_small, size, rest)
-    square = rest * rest
-    odd = _series(square, lambda n: -((-1) ** n) / math.factorial(2 * n + 3), (4, 8))
-    even = _series(square, lambda n: (-1) ** n / math.factorial(2 * n), (6, 10))
-    value = expr.select((quarter & 1).eq(0), expr.apply("fma", odd * square, rest, rest), even)
-    return expr.select(is_finite(size), expr.select((quarter & 2).eq(0), value, -value), math.nan)
-
-
-def _atan2(y: Expr, x: Expr) -> Expr:
-    is_steep = abs(y) > abs(x)
-    smaller, larger = expr.select(is_steep, abs(x), abs(y)), expr.select(is_steep, abs(y), abs(x))
-    ratio = expr.select(smaller.eq(larger), 1, quotient(smaller, larger))
-    ratio = expr.select(smaller.eq(0), 0, ratio)
-    is_turned = ratio > math.tan(math.pi / 8)
-    ratio = expr.select(is_turned, (ratio - 1) / (ratio + 1), ratio)
-    square = ratio * ratio
-    series = _series(square, lambda n: -((-1) ** n) / (2 * n + 3), (8, 20))
-    angle = expr.apply("fma", series * square, ratio, ratio)
-    angle = expr.select(is_turned, angle + math.pi / 4, angle)
-    angle = expr.select(is_steep, math.pi / 2 - angle, angle)
-    angle = expr.select(bits_of(x) < 0, math.pi - angle, angle)
-    return expr.select(is_nan(x) | is_nan(y), math.nan, with_sign_of(y, angle))
+    value = sine(quarter, expr.select(is_small, size, rest))
+    return expr.select(is_finite(size), value, math.nan)
 
 
 _FOR_BOTH: dict[str, Callable[..., Expr]] = {
     "sin": lambda x: with_sign_of(x, _sine(abs(x), 0)),
     "cos": lambda x: _sine(abs(x), 1),
     "tan": lambda x: with_sign_of(x, _sine(abs(x), 0) / _sine(abs(x), 1)),
-    "atan2": _atan2,
+    "atan2": atan2,
     "cbrt": _cbrt,
-    "log1p": _log1p,
+    "log1p": lambda x: log1p(x, lambda y: expr.apply("log", y)),
     "pow": _pow,
     # The shorter one of `POLYNOMIALS` needs a product that is not rounded.
     "logistic": lambda x: 1 / (1 + expr.apply("exp", -x)),
 }
-_FOR_F64: dict[str, Callable[..., Expr]] = {
-    "exp": _exp,
-    "expm1": _expm1,
-    "tanh": _tanh,
-    "log": _log,
-}
 
-FUNCTIONS = {F32: POLYNOMIALS | _FOR_BOTH, F64: _FOR_BOTH | _FOR_F64}
+FUNCTIONS = {F32: POLYNOMIALS | _FOR_BOTH, F64: _FOR_BOTH | FOR_F64}

@@ -10,7 +10,7 @@ from tflower_compiler import expr, ir
 from tflower_compiler.core.kernels import Formula
 from tflower_compiler.expr import F32, I32, I64, INDEX, U32, U64, Expr, Scalar
 from tflower_compiler.loops import statements
-from tflower_compiler.vulkan.elementary import is_nan
+from tflower_compiler.loops.taylor import is_nan
 
 _WIDE = (I64, U64)
 _DIVISION_ROUNDS = 4
