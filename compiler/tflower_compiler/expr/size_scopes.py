@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
 
 from tflower_compiler.expr.sizes import (
     LARGEST,
     Atom,
     Derived,
-    Monomial,
     Refinement,
     Size,
     Symbol,
-    Terms,
+    SymbolTable,
     bounds,
     content,
     descending,
@@ -26,59 +23,18 @@ from tflower_compiler.expr.sizes import (
     is_always_zero,
     is_at_most,
     is_symbolic,
-    new_size,
     same,
     symbols_of,
     terms_of,
 )
 
 
-class Scope:
+class Scope(SymbolTable):
     """The symbols of one function, and all that its code assumes of them."""
 
     def __init__(self) -> None:
-        self.symbols: list[Symbol] = []
-        self.guards: dict[Size, None] = {}
-        """None of these may be negative."""
-        self.counts: set[Symbol] = set()
-        """The symbols that code finds in its data as it runs. Their hints are made up."""
-        self.capacities: list[Symbol] = []
-        """Those that the runtime chooses, and raises when a loop's value outgrows one."""
-        self.differences: list[Size] = []
-        """The sizes that were assumed not to be zero, in their order."""
-        self.is_guarding = False
-        self._atoms: dict[Any, Atom] = {}
-        self._sizes: dict[frozenset[tuple[Monomial, int]], Size] = {}
+        super().__init__()
         self._proofs: dict[Size, bool] = {}
-        self.results: dict[tuple[Any, ...], Any] = {}
-        """What functions of sizes have given, under the present ranges and guards."""
-
-    def symbol(self, hint: int, low: int = 1, high: int = LARGEST) -> int:
-        symbol = Symbol(self, len(self._atoms), f"${len(self.symbols)}", hint, low, high)
-        self._atoms[symbol.name] = symbol
-        self.symbols.append(symbol)
-        return symbol.size
-
-    @contextmanager
-    def guarding(self, is_guarding: bool = True) -> Iterator[None]:
-        before, self.is_guarding = self.is_guarding, is_guarding
-        try:
-            yield
-        finally:
-            self.is_guarding = before
-
-    def size(self, terms: Terms) -> int:
-        kept = frozenset(pair for pair in terms.items() if pair[1])
-        if not any(monomial for monomial, _ in kept):
-            return terms.get((), 0)
-        if kept not in self._sizes:
-            self._sizes[kept] = new_size(self, kept)
-        return self._sizes[kept]
-
-    def atom(self, op: str, left: int, right: int) -> int:
-        if (op, left, right) not in self._atoms:
-            self._atoms[op, left, right] = Derived(self, len(self._atoms), op, left, right)
-        return self._atoms[op, left, right].size
 
     def proves(self, size: Size) -> bool:
         if size not in self._proofs:
@@ -87,19 +43,16 @@ class Scope:
         return self._proofs[size]
 
     def assume(self, size: int) -> None:
-        """Makes the code valid only where `size`, as at the hints, is not negative."""
         if is_symbolic(size) and not (self.proves(size) or self._narrow(size)):
             self.guards[size] = None
             self._forget_failures()
 
     def assume_nonzero(self, size: Size) -> None:
-        """Makes the code valid only where `size`, as at the hints, is not zero."""
         self.differences.append(size)
         positive = size if size.hint > 0 else -size
         self.assume(positive - 1 if is_at_most(0, positive) else size * size - 1)
 
     def is_zero(self, size: int) -> bool:
-        """The answer for the hints. "No" becomes a guard, and "yes" by chance a refinement."""
         if not is_symbolic(size):
             return size == 0
         if size.hint == 0:
@@ -109,10 +62,6 @@ class Scope:
         if size.terms.get((), 0) % content(size - size.terms.get((), 0)) == 0:
             self.assume_nonzero(size)
         return False
-
-    def broadcast(self, first: int, second: int) -> int | None:
-        """What two sizes broadcast to, if the code can find out by itself which of them is 1."""
-        return None
 
     def _forget_failures(self) -> None:
         self._proofs = {size: True for size, is_proved in self._proofs.items() if is_proved}

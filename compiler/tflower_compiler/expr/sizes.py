@@ -17,16 +17,15 @@ specialise asks `same`, `is_at_most` or `typical`.
 
 from __future__ import annotations
 
+import abc
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard, TypeVar, cast
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from tflower_compiler.expr.size_scopes import Scope
 
 LARGEST = 2**31 - 1
 """The most that a dimension can be. TFLite's shapes are int32, and so are most of TensorFlow's."""
@@ -69,13 +68,80 @@ def _remembered(function: _Function) -> _Function:
     return cast(_Function, remembering)
 
 
+class SymbolTable(abc.ABC):
+    """The symbols and sizes of one function. `size_scopes.Scope` reasons about them."""
+
+    def __init__(self) -> None:
+        self.symbols: list[Symbol] = []
+        self.guards: dict[Size, None] = {}
+        """None of these may be negative."""
+        self.counts: set[Symbol] = set()
+        """The symbols that code finds in its data as it runs. Their hints are made up."""
+        self.capacities: list[Symbol] = []
+        """Those that the runtime chooses, and raises when a loop's value outgrows one."""
+        self.differences: list[Size] = []
+        """The sizes that were assumed not to be zero, in their order."""
+        self.is_guarding = False
+        self._atoms: dict[Any, Atom] = {}
+        self._sizes: dict[frozenset[tuple[Monomial, int]], Size] = {}
+        self.results: dict[tuple[Any, ...], Any] = {}
+        """What functions of sizes have given, under the present ranges and guards."""
+
+    def symbol(self, hint: int, low: int = 1, high: int = LARGEST) -> int:
+        symbol = Symbol(self, len(self._atoms), f"${len(self.symbols)}", hint, low, high)
+        self._atoms[symbol.name] = symbol
+        self.symbols.append(symbol)
+        return symbol.size
+
+    @contextmanager
+    def guarding(self, is_guarding: bool = True) -> Iterator[None]:
+        before, self.is_guarding = self.is_guarding, is_guarding
+        try:
+            yield
+        finally:
+            self.is_guarding = before
+
+    def size(self, terms: Terms) -> int:
+        kept = frozenset(pair for pair in terms.items() if pair[1])
+        if not any(monomial for monomial, _ in kept):
+            return terms.get((), 0)
+        if kept not in self._sizes:
+            self._sizes[kept] = _new_size(self, kept)
+        return self._sizes[kept]
+
+    def atom(self, op: str, left: int, right: int) -> int:
+        if (op, left, right) not in self._atoms:
+            self._atoms[op, left, right] = Derived(self, len(self._atoms), op, left, right)
+        return self._atoms[op, left, right].size
+
+    def broadcast(self, first: int, second: int) -> int | None:
+        """What two sizes broadcast to, if the code can find out by itself which of them is 1."""
+        return None
+
+    @abc.abstractmethod
+    def proves(self, size: Size) -> bool:
+        """Whether `size` is never negative."""
+
+    @abc.abstractmethod
+    def assume(self, size: int) -> None:
+        """Makes the code valid only where `size`, as at the hints, is not negative."""
+
+    @abc.abstractmethod
+    def assume_nonzero(self, size: Size) -> None:
+        """Makes the code valid only where `size`, as at the hints, is not zero."""
+
+    @abc.abstractmethod
+    def is_zero(self, size: int) -> bool:
+        """The answer for the hints. "No" becomes a guard, and "yes" by chance a refinement."""
+
+
 class Atom:
     """A factor of a polynomial. Its `order` is above those of all that it is made from."""
 
     hint: int
     symbols: frozenset[Symbol]
 
-    def __init__(self, scope: Scope, order: int) -> None:
+    def __init__(self, scope: SymbolTable, order: int) -> None:
         self.scope, self.order = scope, order
 
     @functools.cached_property
@@ -89,7 +155,9 @@ class Atom:
 class Symbol(Atom):
     """A whole number from `low` to `high`, which is `hint` in the call that is being compiled."""
 
-    def __init__(self, scope: Scope, order: int, name: str, hint: int, low: int, high: int) -> None:
+    def __init__(
+        self, scope: SymbolTable, order: int, name: str, hint: int, low: int, high: int
+    ) -> None:
         super().__init__(scope, order)
         self.name, self.hint, self.low, self.high = name, hint, low, high
         self.symbols = frozenset([self])
@@ -104,7 +172,7 @@ class Symbol(Atom):
 class Derived(Atom):
     """`op` is "max", or "floordiv" by a number that is positive."""
 
-    def __init__(self, scope: Scope, order: int, op: str, left: int, right: int) -> None:
+    def __init__(self, scope: SymbolTable, order: int, op: str, left: int, right: int) -> None:
         super().__init__(scope, order)
         self.op, self.left, self.right = op, left, right
         self.hint = OPERATIONS[op](hint(left), hint(right))
@@ -141,7 +209,7 @@ class Size(_Whole):
 
     __array_ufunc__ = None
 
-    scope: Scope
+    scope: SymbolTable
     terms: Terms
     """From the highest monomial down."""
     hint: int
@@ -268,7 +336,7 @@ def _rank(monomial: Monomial) -> list[int]:
     return [atom.order for atom in monomial]
 
 
-def new_size(scope: Scope, terms: Iterable[tuple[Monomial, int]]) -> Size:
+def _new_size(scope: SymbolTable, terms: Iterable[tuple[Monomial, int]]) -> Size:
     size = Size()
     size.scope = scope
     size.terms = dict(sorted(terms, key=lambda term: _rank(term[0]), reverse=True))
@@ -512,5 +580,5 @@ def is_always_zero(size: int) -> bool:
     return is_at_most(0, size) and is_at_most(size, 0)
 
 
-def scope_of(values: Iterable[object]) -> Scope | None:
+def scope_of(values: Iterable[object]) -> SymbolTable | None:
     return next((value.scope for value in values if is_symbolic(value)), None)

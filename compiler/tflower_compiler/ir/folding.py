@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 from xdsl.ir import SSAValue
 
-from tflower_compiler.expr import size_scopes, sizes
+from tflower_compiler.expr import sizes
 from tflower_compiler.ir import limits, weights
 from tflower_compiler.ir.attributes import Elided, identity
 from tflower_compiler.ir.builder import Builder, Value, current_builder, emit
@@ -59,7 +59,7 @@ class Folding(Builder):
         super().__init__()
         self._known: dict[SSAValue, np.ndarray | None] = {}
         self._sizes: dict[SSAValue, np.ndarray | None] = {}
-        self._symbols: size_scopes.Scope | None = None
+        self._symbols: sizes.SymbolTable | None = None
         self._recipes: set[SSAValue] = set()
         """What was left unfolded under `keeps_weights`."""
         self._evaluated: dict[Hashable, list[np.ndarray] | None] = {}

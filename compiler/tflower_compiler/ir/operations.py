@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp, NameLoc
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
 
-from tflower_compiler.expr import size_scopes, sizes
+from tflower_compiler.expr import sizes
 from tflower_compiler.ir.attributes import Dense, Literal
 from tflower_compiler.ir.quick_nodes import QuickOperation, named_location
 from tflower_compiler.ir.types import Type
@@ -283,7 +283,7 @@ def result_types(function: Function) -> list[Type]:
     return [type_of(result) for result in terminator(function.body.block).operands]
 
 
-def scope_of(function: Function) -> size_scopes.Scope | None:
+def scope_of(function: Function) -> sizes.SymbolTable | None:
     """That of the symbols in the shapes of its arguments, and of its counts, if there are any."""
     shapes = [type_.shape_if_ranked or () for type_ in argument_types(function)]
     return sizes.scope_of(size for shape in [*shapes, counts_of(function)] for size in shape)

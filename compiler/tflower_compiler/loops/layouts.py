@@ -71,7 +71,7 @@ def calculation(
 
 class _Writer:
     def __init__(
-        self, inputs: Sequence[ir.Shape], scope: size_scopes.Scope | None, capacities: int = 0
+        self, inputs: Sequence[ir.Shape], scope: sizes.SymbolTable | None, capacities: int = 0
     ) -> None:
         """The first so many constants are `capacities`."""
         self._ranks = list(map(len, inputs))
@@ -81,7 +81,7 @@ class _Writer:
         self.steps: dict[tuple[str, _Number, _Number], int] = {}
         self.conditions = self._write_conditions(scope or size_scopes.Scope())
 
-    def _write_conditions(self, scope: size_scopes.Scope) -> list[_Number]:
+    def _write_conditions(self, scope: sizes.SymbolTable) -> list[_Number]:
         ranges = [x for s in scope.symbols for x in (s.size - s.low, s.high - s.size)]
         unknown = scope.counts | {*scope.capacities[self._capacities :]}
         known = [x for x in [*scope.guards, *ranges] if unknown.isdisjoint(sizes.symbols_of([x]))]

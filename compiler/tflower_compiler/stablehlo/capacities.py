@@ -14,7 +14,7 @@ import numpy as np
 
 from tflower_compiler import core, ir
 from tflower_compiler.core.lowering import MEASURE, RESERVE, RESIZE
-from tflower_compiler.expr import size_scopes, sizes
+from tflower_compiler.expr import sizes
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.dynamic_forms import size_of
 from tflower_compiler.stablehlo.hlo import Value
@@ -47,7 +47,7 @@ def without_capacities(function: ir.Function) -> ir.Function:
 
 
 class _Growing:
-    def __init__(self, scope: size_scopes.Scope) -> None:
+    def __init__(self, scope: sizes.SymbolTable) -> None:
         self._scope, self._capacities = scope, frozenset(scope.capacities)
         self._lengths: _Lengths = {}
         self._made: dict[ir.SSAValue, _Made] = {}

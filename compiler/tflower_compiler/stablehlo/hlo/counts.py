@@ -9,7 +9,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import lowering
-from tflower_compiler.expr import size_scopes, sizes
+from tflower_compiler.expr import sizes
 from tflower_compiler.stablehlo.hlo.control import guess
 from tflower_compiler.stablehlo.hlo.shapes import reshape, slice_axis
 from tflower_compiler.stablehlo.hlo.values import Value, convert, equal
@@ -25,7 +25,7 @@ class Counts:
     then equal, and the next attempt takes one for the other.
     """
 
-    def __init__(self, scope: size_scopes.Scope, hint: int) -> None:
+    def __init__(self, scope: sizes.SymbolTable, hint: int) -> None:
         self.scope, self._hint = scope, hint
         self._symbols: list[sizes.Symbol] = []
         self._equals: dict[sizes.Symbol, int] = {}
