@@ -138,4 +138,13 @@ python_tests(
     deps = [":build_tools"],
 )
 
+# Asks the package index.
+python_tests(
+    name = "wheels_test",
+    srcs = ["wheels_test.py"],
+    data = ["//:contents"],
+    tags = ["extended"],
+    deps = [":build_tools"],
+)
+
 folder_contents()

@@ -8,11 +8,14 @@ import hashlib
 import os
 import subprocess
 import sys
+import tempfile
 import venv
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PYTHON_MINORS = range(11, 15)
+"""The releases of Python 3 that the lock files have wheels for."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,12 @@ PARTS = {
     "quantizer": (QUANTIZER, ["--group=quantizer"]),
     "tosa": (TOSA, ["--group=tosa"]),
 }
+
+# uv locks a release by the metadata of one wheel, but TensorFlow's for Python 3.14 has its own.
+_LOCK_OVERRIDES = """
+h5py>=3.11,<3.15; python_version < '3.14'
+h5py>=3.15.1,<3.16; python_version >= '3.14'
+"""
 
 
 def run_uv(*arguments: str, home: Environment = MAIN, folder: Path = ROOT) -> None:
@@ -107,15 +116,12 @@ def update_locks() -> None:
         QUANTIZER: ["--group=quantizer"],
         TOSA: ["--group=tosa"],
     }
-    for environment, selection in selections.items():
-        options = [
-            "--quiet",
-            "--universal",
-            "--python-version=3.11",
-            "--no-header",
-            "--no-annotate",
-        ]
-        run_uv("pip", "compile", *options, *selection, f"--output-file={environment.lock}")
+    options = ["--quiet", "--universal", "--python-version=3.11", "--no-header", "--no-annotate"]
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as overrides:
+        print(_LOCK_OVERRIDES, file=overrides, flush=True)
+        options.append(f"--overrides={Path(overrides.name).as_uri()}")
+        for environment, selection in selections.items():
+            run_uv("pip", "compile", *options, *selection, f"--output-file={environment.lock}")
 
 
 def main() -> None:
@@ -129,8 +135,11 @@ def main() -> None:
     creator.add_argument("--requirements", type=Path, help="a file of further packages")
     commands.add_parser("lock", help="update the lock files after a change to pyproject.toml")
     arguments = parser.parse_args()
-    if sys.version_info < (3, 11):  # noqa: UP036 (this is what tells the user)
-        sys.exit("tflower needs Python 3.11 or later: set PYTHON to such an interpreter.")
+    if sys.version_info[1] not in PYTHON_MINORS:
+        releases = f"3.{PYTHON_MINORS[0]} to 3.{PYTHON_MINORS[-1]}"
+        sys.exit(f"The scripts need Python {releases}: set PYTHON to such an interpreter.")
+    if sys.platform != "linux":
+        sys.exit("The scripts need Linux. On other systems, install tflower with: pip install .")
     try:
         if arguments.command == "lock":
             update_locks()
