@@ -17,7 +17,7 @@ from tflower_compiler.cpu import passes as cpu_passes
 from tflower_compiler.cpu.codegen import native_program
 from tflower_compiler.cpu.kernel_objects import KernelCache
 from tflower_compiler.cpu.program_cache import ProgramCache
-from tflower_compiler.cpu.targets import Target, VectorUnit, host_target
+from tflower_compiler.cpu.targets import Target, VectorUnit, target_for
 from tflower_compiler.cpu.weights import WeightStore
 from tflower_compiler.expr.sizes import hint
 from tflower_compiler.layers.rolling import once_for_equal_layers
@@ -143,7 +143,7 @@ class CpuBackend(PacksWeights):
     """
 
     def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
-        self.target = target or host_target()
+        self.target = target or target_for(None, None)
         self.processor = Processor(self.target.architecture, self.target.features)
         self.workspaces = Workspaces(threads)
         self.cache: Cache | None = None

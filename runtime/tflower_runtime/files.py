@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
+import ctypes
 import os
 import re
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from tflower_runtime.host import IS_LINUX
+
+if sys.platform != "win32":
+    import fcntl
+
 _PARTIAL_NAME = re.compile(r"\.tflower-[0-9a-f]{16}\.partial")
 _ACCESS_LIST = "system.posix_acl_access"
 _DESCRIPTORS = "/proc/self/fd"
+_SECONDS_UNTIL_RENAMED = 600
+"""On Windows a file is closed for a moment before it is renamed. A judgement with room to spare."""
 
 
 @contextlib.contextmanager
@@ -37,9 +46,10 @@ def replacing(
     if tidies:
         _remove_abandoned(target.parent)
     partial = target.with_name(f".tflower-{os.urandom(8).hex()}.partial")
+    is_windows = sys.platform == "win32"
     with open(_create_locked(partial, 0o600 if old else mode), "wb") as file:
         try:
-            if old:
+            if old and not is_windows:
                 _copy_permissions(target, old, file.fileno())
             yield file
             file.flush()
@@ -48,19 +58,38 @@ def replacing(
             if not partial.exists():
                 # Python follows the link in /proc only if it is given some folder's descriptor.
                 os.link(f"{_DESCRIPTORS}/{file.fileno()}", partial, src_dir_fd=file.fileno())
-            partial.replace(target)
+            if is_windows:
+                file.close()
+            _rename(partial, target)
         finally:
+            if is_windows:
+                with contextlib.suppress(OSError):
+                    file.close()
             partial.unlink(missing_ok=True)
+
+
+def _rename(partial: Path, target: Path) -> None:
+    if sys.platform == "win32" and target.exists():
+        # Unlike a plain rename, this keeps the access list of the old file.
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        if not kernel.ReplaceFileW(str(target), str(partial), None, 0, None, None):
+            raise ctypes.WinError(ctypes.get_last_error())
+    else:
+        partial.replace(target)
 
 
 def _create_locked(partial: Path, mode: int) -> int:
     """A new file in the folder of `partial`, with no name or else with that one."""
-    if os.path.isdir(_DESCRIPTORS):
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    if sys.platform == "win32":
+        # There an open file is as good as locked: it can be neither removed nor renamed.
+        return os.open(partial, flags | os.O_BINARY, mode)
+    if IS_LINUX and os.path.isdir(_DESCRIPTORS):
         # NFS, FAT and most FUSE file systems have no unnamed files.
         with contextlib.suppress(OSError):
             return _locked(os.open(partial.parent, os.O_WRONLY | os.O_TMPFILE, mode))
     while True:
-        descriptor = _locked(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+        descriptor = _locked(os.open(partial, flags, mode))
         # Until it was locked, another writer could take it for abandoned.
         if partial.exists():
             return descriptor
@@ -78,12 +107,20 @@ def _remove_abandoned(folder: Path) -> None:
     with contextlib.suppress(OSError):
         for name in filter(_PARTIAL_NAME.fullmatch, os.listdir(folder)):
             with contextlib.suppress(OSError):
-                descriptor = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    os.unlink(folder / name)
-                finally:
-                    os.close(descriptor)
+                _remove_unless_locked(folder / name)
+
+
+def _remove_unless_locked(partial: Path) -> None:
+    if sys.platform == "win32":
+        if time.time() - partial.stat().st_mtime > _SECONDS_UNTIL_RENAMED:
+            partial.unlink()
+        return
+    descriptor = os.open(partial, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        os.unlink(partial)
+    finally:
+        os.close(descriptor)
 
 
 def _copy_permissions(source: Path, old: os.stat_result, descriptor: int) -> None:
@@ -93,8 +130,9 @@ def _copy_permissions(source: Path, old: os.stat_result, descriptor: int) -> Non
             os.fchown(descriptor, owner, group)
     has_group = os.fstat(descriptor).st_gid == old.st_gid
     # The folder may have handed down an access list that the old file did not have.
-    with contextlib.suppress(OSError):
-        os.removexattr(descriptor, _ACCESS_LIST)
+    if _ACCESS_LIST in _attribute_names(descriptor):
+        with contextlib.suppress(OSError):
+            os.removexattr(descriptor, _ACCESS_LIST)
     names = _attribute_names(source)
     for name in names if has_group else names - {_ACCESS_LIST}:
         with contextlib.suppress(OSError):
@@ -112,6 +150,6 @@ def _copy_permissions(source: Path, old: os.stat_result, descriptor: int) -> Non
 
 def _attribute_names(file: Path | int) -> set[str]:
     try:
-        return set(os.listxattr(file))
+        return set(os.listxattr(file) if IS_LINUX else ())
     except OSError:
         return set()

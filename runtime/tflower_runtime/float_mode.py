@@ -48,6 +48,7 @@ _REGISTERS = {
         flush_bits=1 << 24,
     ),
 }
+_REGISTERS["arm64"] = _REGISTERS["aarch64"]  # Apple's name for it.
 _NO_REGISTER = _Register("", "%mode = add i64 0, 0", "", standard=0, flush_bits=0)
 """TensorFlow flushes nothing on other architectures either."""
 

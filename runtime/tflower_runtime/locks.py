@@ -8,12 +8,13 @@ import concurrent.futures.thread  # noqa: F401
 import contextlib
 import gc
 import logging  # noqa: F401
-import os
 import sys
 import threading
 from collections.abc import Iterator
 
 from llvmlite.binding import ffi
+
+from tflower_runtime.host import at_fork
 
 COMPILER_LOCK = threading.RLock()
 """Held while the compiler is imported or at work, since the IR is not thread-safe.
@@ -53,6 +54,4 @@ def compiling() -> Iterator[None]:
 
 
 for _lock in (LLVM_LOCK, COMPILER_LOCK):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+    at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

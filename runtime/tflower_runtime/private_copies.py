@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tflower_runtime.host import IS_LINUX
 from tflower_runtime.native import aligned_bytes
 
 _SMALLEST_MAPPED = 1 << 20
@@ -23,12 +24,13 @@ thousands of small cache entries. The size is a judgement."""
 _PIECE_BYTES = 8 << 20
 """A judgement: little beside a model that needs pieces, and milliseconds of work for a thread."""
 
-# Python's own mapping holds a file descriptor for as long as it lasts.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_void_p
-_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
-_libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
-_libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+if IS_LINUX:
+    # Python's own mapping holds a file descriptor for as long as it lasts.
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.mmap.restype = ctypes.c_void_p
+    _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
+    _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+    _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
@@ -39,10 +41,10 @@ class _Mapping:
 def private_copy(file: BinaryIO, size: int, start: int = 0) -> np.ndarray:
     """The `size` bytes of `file` from `start`, or as many as it has, aligned and read-only.
 
-    A large copy is an unnamed temporary file, so that the parts that nothing reads, such as the
-    source's weights beside those of the code, take no memory that the system cannot reclaim.
+    On Linux a large copy is an unnamed temporary file, so that the parts that nothing reads, such
+    as the source's weights beside those of the code, take no memory that the system cannot reclaim.
     """
-    if size >= _SMALLEST_MAPPED:
+    if size >= _SMALLEST_MAPPED and IS_LINUX:
         # The temporary folder may be full or read-only, as in many containers.
         with contextlib.suppress(OSError), tempfile.TemporaryFile() as copy:
             copied = 0

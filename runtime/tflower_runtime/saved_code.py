@@ -15,6 +15,8 @@ from tflower_runtime import native
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.executable import State
+from tflower_runtime.host import IS_LINUX, require_linux
+from tflower_runtime.host_features import host_features
 from tflower_runtime.layout import Layout
 
 
@@ -28,12 +30,13 @@ class Processor:
     @property
     def is_here(self) -> bool:
         host = host_processor()
-        return self.architecture == host.architecture and self.features <= host.features
+        is_alike = self.architecture == host.architecture and self.features <= host.features
+        return IS_LINUX and is_alike
 
 
 @functools.cache
 def host_processor() -> Processor:
-    features = (name for name, is_present in llvm.get_host_cpu_features().items() if is_present)
+    features = (name for name, is_present in host_features().items() if is_present)
     return Processor(llvm.get_process_triple().partition("-")[0], frozenset(features))
 
 
@@ -111,4 +114,5 @@ class ForeignExecutable:
         return self if self.layout and self.layout.fit(shapes) else None
 
     def run(self, inputs: Sequence[np.ndarray], state: State) -> list[np.ndarray]:
+        require_linux("cpu")
         raise UnsupportedError("the module was compiled for another processor")

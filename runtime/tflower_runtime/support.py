@@ -9,15 +9,16 @@ import re
 import string
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from tflower_runtime import float_mode, journal, linker, native
 from tflower_runtime.elements import Shape
+from tflower_runtime.host import IS_LINUX, require_linux
 from tflower_runtime.locks import LLVM_LOCK
 
 Form = tuple[Shape, np.dtype]
@@ -41,7 +42,7 @@ class _PyMethodDef(ctypes.Structure):
 
 
 def _text_of(name: str, **values: object) -> str:
-    source = resources.files(__package__).joinpath(name).read_text()
+    source = resources.files(__package__).joinpath(name).read_text("utf-8")
     return string.Template(source).substitute(values)
 
 
@@ -85,33 +86,46 @@ def _python_symbols(text: str) -> dict[str, int]:
     return symbols
 
 
-class Support:
-    """The functions of `thread_pool.ll`, `journal.ll`, `python_calls.ll` and `float_mode`."""
+def _have_forms(values: tuple[Any, ...], forms: tuple[Form, ...]) -> bool:
+    return len(values) == len(forms) and all(
+        type(value) is np.ndarray
+        and (value.shape, value.dtype) == form
+        and (value.flags.c_contiguous and value.flags.aligned)
+        for value, form in zip(values, forms)
+    )
 
-    call: Callable[..., Any]
-    have_forms: Callable[[tuple[Any, ...], tuple[Form, ...]], bool]
-    addresses: Callable[[tuple[np.ndarray, ...]], list[int]]
 
-    def __init__(self) -> None:
-        machine, address = linker.host_machine(), ctypes.c_void_p
-        text = thread_pool_text(machine.triple) + journal_text() + _python_calls_text()
+def _addresses(arrays: tuple[np.ndarray, ...]) -> list[int]:
+    return [array.ctypes.data for array in arrays]
+
+
+class Basics:
+    """What any backend needs, on any system: the functions of `float_mode`, and two on arrays."""
+
+    def __init__(self, text: str, exports: Sequence[str] = ()) -> None:
+        machine = linker.host_machine()
         with llvm.parse_assembly(text) as module:
             code = machine.emit_object(module)
-        functions = "pool_start", "pool_stop", "call", "have_forms", "addresses"
-        names = [f"tflower_{name}" for name in functions]
-        exports = [
-            *names,
-            native.RUN_TASKS,
-            journal.KEEP,
-            journal.UNDO,
-            float_mode.GET,
-            float_mode.SET,
-        ]
-        self._library = linker.link(code, exports, _python_symbols(text))
+        names = [*exports, float_mode.GET, float_mode.SET]
+        self._library = linker.link(code, names, _python_symbols(text))
         self.get_float_mode = ctypes.PYFUNCTYPE(ctypes.c_int64)(self._library[float_mode.GET])
         self.set_float_mode = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(self._library[float_mode.SET])
         self.float_modes = [float_mode.mode_for(machine.triple, flush) for flush in (False, True)]
         """The mode that keeps subnormal numbers, and the one that flushes them."""
+        self.have_forms, self.addresses = _have_forms, _addresses
+
+
+class Support(Basics):
+    """Adds the functions of `thread_pool.ll`, `journal.ll` and `python_calls.ll`, for Linux."""
+
+    call: Callable[..., Any]
+
+    def __init__(self) -> None:
+        triple, address = linker.host_machine().triple, ctypes.c_void_p
+        text = thread_pool_text(triple) + journal_text() + _python_calls_text()
+        functions = "pool_start", "pool_stop", "call", "have_forms", "addresses"
+        names = [f"tflower_{name}" for name in functions]
+        super().__init__(text, [*names, native.RUN_TASKS, journal.KEEP, journal.UNDO])
         self.imports = {name: self._library[name] for name in (native.RUN_TASKS, journal.KEEP)}
         """What a program is linked against."""
         undo = self._library[journal.UNDO]
@@ -132,11 +146,15 @@ def _built_in(name: bytes, address: int) -> Any:
     return create(ctypes.addressof(definition), definition, None)
 
 
-_build_once = functools.cache(Support)
+@functools.cache
+def _build_once() -> Basics:
+    return (
+        Support() if IS_LINUX else Basics(float_mode.functions_text(linker.host_machine().triple))
+    )
 
 
 @functools.cache
-def support() -> Support:
+def basics() -> Basics:
     """Threads that race must get the same one, since the code of any other would be unloaded.
 
     The outer cache spares later callers the lock, which a compile holds for long.
@@ -145,10 +163,16 @@ def support() -> Support:
         return _build_once()
 
 
+@functools.cache
+def support() -> Support:
+    require_linux("cpu")
+    return cast(Support, basics())
+
+
 @contextlib.contextmanager
 def building_support() -> Iterator[None]:
     """Has another thread build it meanwhile, which takes LLVM some 40 ms without the GIL."""
-    builder = threading.Thread(target=support)
+    builder = threading.Thread(target=basics)
     builder.start()
     try:
         yield

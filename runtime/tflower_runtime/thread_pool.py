@@ -12,6 +12,7 @@ import numpy as np
 
 from tflower_runtime.cpu_quota import quota_in_cores
 from tflower_runtime.errors import InputError
+from tflower_runtime.host import IS_LINUX, at_fork
 from tflower_runtime.native import aligned_bytes
 from tflower_runtime.support import Support, support
 
@@ -31,6 +32,8 @@ _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
 
 def available_threads() -> int:
     """The cores that this process may run on, or as many as its quota keeps busy."""
+    if not IS_LINUX:
+        return min(os.cpu_count() or 1, MOST_THREADS)
     return min(len(os.sched_getaffinity(0)), quota_in_cores() or MOST_THREADS)
 
 
@@ -81,4 +84,4 @@ def _restart_pools() -> None:
         pool._start()
 
 
-os.register_at_fork(after_in_child=_restart_pools)
+at_fork(after_in_child=_restart_pools)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Iterator
 
 import numpy as np
 
 from tflower_runtime import native
+from tflower_runtime.host import at_fork
 from tflower_runtime.thread_pool import ThreadPool, available_threads
 
 _RECORD_BYTES = 2 * native.ALIGNMENT
@@ -73,4 +73,4 @@ def _after_fork() -> None:
         workspace.clear()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

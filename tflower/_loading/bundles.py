@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, NamedTuple
 
 from tflower_runtime.errors import InvalidModelError
@@ -161,7 +161,9 @@ class Bundle:
 
 def _is_content(path: PurePosixPath) -> bool:
     """Leaves out what would land outside the folder, and the notes that macOS adds to each file."""
-    is_inside = not path.is_absolute() and ".." not in path.parts
+    # Windows also takes a backslash for a separator, and a letter with a colon for a drive.
+    local = PurePath(*path.parts)
+    is_inside = not local.anchor and ".." not in local.parts
     return is_inside and bool(path.name) and not path.name.startswith("._")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tflower_runtime.executable import Reusing, State
-from tflower_runtime.support import support
+from tflower_runtime.support import basics
 
 _IS_WRITABLE = operator.attrgetter("flags.writeable")
 
@@ -52,7 +52,7 @@ class Habit:
             return None
         names = itertools.repeat("given")
         arrays: tuple[Any, ...] = tuple(map(getattr, arguments, names, arguments))
-        native = support()
+        native = basics()
         if not native.have_forms(arrays, self._forms):
             return None
         starts = native.addresses(arrays)

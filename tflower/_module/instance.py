@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -24,10 +23,11 @@ from tflower_runtime import entropy
 from tflower_runtime.elements import STRING
 from tflower_runtime.errors import InputError, exhausted
 from tflower_runtime.executable import Executable, State, is_generated, is_reusing
+from tflower_runtime.host import at_fork
 from tflower_runtime.in_place import Version
 from tflower_runtime.inputs import convert
 from tflower_runtime.keras_inputs import Batched
-from tflower_runtime.support import Form, support
+from tflower_runtime.support import Form, basics
 from tflower_runtime.versioned import VersionedDict
 
 _MOST_RESTARTS = 64
@@ -77,7 +77,7 @@ class Instance:
         self._initial = code.initial_state
         self._state = self._initial | state | entropy.drawn(self._initial)
         self._routes: dict[str | None, _Route] = {}
-        self._have_forms = support().have_forms
+        self._have_forms = basics().have_forms
         _instances.add(self)
 
     def call(self, function: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -242,4 +242,4 @@ def _after_fork() -> None:
         instance._after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

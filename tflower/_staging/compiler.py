@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from tflower_compiler.frontend import Entry, Graph, Model, RefusedEntry
 from tflower_runtime.elements import Shapes
 from tflower_runtime.errors import MODEL_ERRORS, Refusal, faults_as_internal
 from tflower_runtime.executable import State
+from tflower_runtime.host import at_fork
 from tflower_runtime.locks import COMPILER_LOCK, compiling
 from tflower_runtime.native_executable import NativeExecutable
 from tflower_runtime.saved_code import ForeignExecutable, SavedCode, Versions
@@ -204,4 +204,4 @@ def _after_fork() -> None:
         compiler._forget_code()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

@@ -22,6 +22,8 @@ from tflower_tools import reports
 
 _SIGNAL_STATUS = 128
 """A shell reports a command that a signal ended as this plus the signal's number."""
+_SIGPIPE = 13
+"""Windows has no such signal."""
 _MOST_ELEMENTS = 2**48
 """More bytes than a process can address."""
 
@@ -44,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # Python flushes once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _SIGNAL_STATUS + signal.SIGPIPE
+        return _SIGNAL_STATUS + _SIGPIPE
     except KeyboardInterrupt:
         return _SIGNAL_STATUS + signal.SIGINT
     except tflower.InternalError as error:

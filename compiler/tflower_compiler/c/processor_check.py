@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tflower_compiler.cpu.processors import features_of
 from tflower_compiler.cpu.targets import Target
+from tflower_runtime.host_features import ARM_FEATURES
 
 BASELINES = {
     "x86_64": '"target-cpu"="x86-64" "target-features"="+sse2"',
@@ -106,14 +107,10 @@ none:
 }
 """
 
-# The bits are those of Linux's <asm/hwcap.h>.
-_HWCAP, _HWCAP2 = "@getauxval(i64 16)", "@getauxval(i64 26)"
 _ARM = {
-    **_rows(_HWCAP, {"neon": 1, "lse": 8, "fullfp16": 10, "rdm": 12, "complxnum": 14, "rcpc": 15}),
-    **_rows(_HWCAP, {"sha3": 17, "dotprod": 20, "sve": 22, "fp16fml": 23, "rcpc-immo": 26}),
-    **_rows(_HWCAP, {"cmpbr": 33, "fprcvt": 34}),
-    **_rows(_HWCAP2, {"sve2": 1, "fptoint": 8, "i8mm": 13, "bf16": 14, "cssc": 34, "sve2p1": 36}),
-    **_rows(_HWCAP2, {"mops": 43, "sve-b16b16": 45, "rcpc3": 46, "faminmax": 50}),
+    feature: tests
+    for kind, bits in ARM_FEATURES.items()
+    for feature, tests in _rows(f"@getauxval(i64 {kind})", bits).items()
 }
 _ARM_FUNCTIONS = "declare i64 @getauxval(i64)"
 

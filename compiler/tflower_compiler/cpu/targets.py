@@ -11,11 +11,13 @@ import llvmlite.binding as llvm
 
 from tflower_compiler.cpu.processors import features_of
 from tflower_runtime.errors import InputError
+from tflower_runtime.host import require_linux
+from tflower_runtime.host_features import ARM_FEATURES, host_features
 
 _TRIPLE = re.compile(r"(x86_64|aarch64)(-\w+)?-linux(-gnu)?")
 _BASELINES = {
     "x86_64": ("x86-64", ("sse2", "f16c", "avx2", "avx512bw", "avx512vl", "avx512vnni", "avxvnni")),
-    "aarch64": ("generic", ("neon", "dotprod", "lse", "sve", "sve2")),
+    "aarch64": ("generic", tuple(name for bits in ARM_FEATURES.values() for name in bits)),
 }
 """For each architecture, the processor that all others extend, and the features to ask about."""
 
@@ -147,7 +149,7 @@ def unit_for(features: frozenset[str]) -> VectorUnit:
 
 @functools.cache
 def host_target() -> Target:
-    reported = llvm.get_host_cpu_features()
+    reported = host_features()
     features = frozenset(name for name, is_present in reported.items() if is_present)
     missing = frozenset(reported) - features
     cpu = llvm.get_host_cpu_name()
@@ -157,6 +159,8 @@ def host_target() -> Target:
 @functools.cache
 def target_for(triple: str | None, cpu: str | None) -> Target:
     """The processor `cpu` under `triple`: by default, any that it covers, or else this machine."""
+    if triple is None:
+        require_linux("cpu")
     host = host_target()
     if triple is None and cpu is None:
         return host
@@ -166,7 +170,7 @@ def target_for(triple: str | None, cpu: str | None) -> Target:
         raise InputError(f"there is no target {triple!r}; choose {choices}")
     baseline, asked = _BASELINES[match[1]]
     candidates = set(asked)
-    if match[1] == host.architecture:
+    if match[1] == host.architecture == "x86_64":
         # All that a machine reports of itself, so that it can tell whether the code runs on it.
         candidates |= host.features | host.missing_features
     triple, cpu = f"{match[1]}-unknown-linux-gnu", baseline if cpu is None else cpu

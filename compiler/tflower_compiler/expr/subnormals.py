@@ -11,14 +11,14 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from tflower_runtime.support import support
+from tflower_runtime.support import basics
 
 _FLUSHES = ContextVar("flushes_subnormals", default=False)
 
 
 @contextmanager
 def _processor_mode(flushes: bool) -> Iterator[None]:
-    functions = support()
+    functions = basics()
     callers = functions.get_float_mode()
     try:
         functions.set_float_mode(functions.float_modes[flushes])

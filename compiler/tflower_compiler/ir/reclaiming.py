@@ -9,6 +9,8 @@ from __future__ import annotations
 import ctypes
 import gc
 
+from tflower_runtime.host import IS_LINUX
+
 _BYTES_WORTH_A_COLLECTION = 128 << 20
 """So many bytes of dropped constants start a full collection in the middle of a model.
 
@@ -71,5 +73,6 @@ def _collect() -> None:
 
 
 def return_free_memory() -> None:
-    """The C library keeps what is freed in the middle of its heap, unless it is asked not to."""
-    ctypes.CDLL(None).malloc_trim(0)
+    """GNU's C library keeps what is freed in the middle of its heap, unless it is asked not to."""
+    if IS_LINUX:
+        ctypes.CDLL(None).malloc_trim(0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,10 +18,11 @@ from tflower_compiler.stablehlo.recorded_checks import STATUS
 from tflower_compiler.tosa import export as tosa_export
 from tflower_runtime.errors import BackendRefusal, Error, UnsupportedError, is_users
 from tflower_runtime.executable import State, failed_check
+from tflower_runtime.host import at_fork
 
 _locks: dict[str, threading.RLock] = {}
 """For each backend, held during a call: its functions may share a device or buffers."""
-os.register_at_fork(after_in_child=_locks.clear)
+at_fork(after_in_child=_locks.clear)
 
 
 def compile_outside(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
+from tflower_runtime.host import at_fork
 from tflower_runtime.locks import COMPILER_LOCK
 from tflower_runtime.vulkan.client import Handle, Worker, running_worker
 from tflower_runtime.vulkan.program import buffer_size
@@ -103,7 +103,7 @@ def _unread(worker: Worker) -> list[DeviceArray]:
 
 
 _inheritance = _Inheritance()
-os.register_at_fork(
+at_fork(
     before=_inheritance.prepare,
     after_in_parent=lambda: _inheritance.finish(is_child=False),
     after_in_child=lambda: _inheritance.finish(is_child=True),

@@ -223,7 +223,7 @@ _links = functools.cache(tempfile.TemporaryDirectory)
 
 def _without_wildcards(folder: Path) -> Path:
     """TensorFlow takes a checkpoint's path for a pattern, so it needs a link to `model [1]`."""
-    if not re.search(r"[][*?\\]", str(folder.absolute())):
+    if not re.search(r"[][*?\\]", folder.absolute().as_posix()):
         return folder
     link = Path(_links().name, uuid.uuid4().hex)
     link.symlink_to(folder.absolute())
