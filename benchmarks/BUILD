@@ -10,6 +10,7 @@ python_library(
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
         "//compiler/tflower_compiler/profiling",
+        "//compiler/tflower_compiler/vulkan",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tflite/tflower_tflite",
         "//integrations/tflite/tflower_tflite/format",

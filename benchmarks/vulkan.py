@@ -1,21 +1,25 @@
-"""Races the vulkan backend against IREE's on one device, and prints a Markdown table.
+"""Races the vulkan backend against IREE's on one device, tunes it, and prints Markdown tables.
 
-    tools/python -m benchmarks.vulkan [MODEL]... [--device NAME] [--iree-target ampere]
+    tools/python -m benchmarks.vulkan [MODEL]... [--device NAME] [--iree-target T] [--no-tuning]
 
 Each engine has a process of its own, and they take turns. A call takes NumPy arrays and gives NumPy
 arrays, so its time includes both transfers. IREE compiles tflower's export, and its binary
 is kept in the cache. Both results are checked against LiteRT's plain kernels.
+
+Tuning compiles each model again with one number of `vulkan/targets.py` changed at a time.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import os
 import statistics
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +27,9 @@ import numpy as np
 
 from benchmarks import conversions, models, reference, workers
 from benchmarks.engines import OURS, Call, Setting
+from tflower_compiler.vulkan.targets import Target
 from tflower_runtime.vulkan import client
+from tflower_runtime.vulkan.program import Adapter
 
 _PEER = "IREE"
 
@@ -100,8 +106,71 @@ def compare(name: str, device: str, iree_target: str) -> bool:
     medians = {engine: statistics.median(values) * 1e3 for engine, values in times.items()}
     cells = [Path(name).stem, *(f"{medians[e]:.4g}" if e in medians else "–" for e in ENGINES)]
     cells.append(f"{medians[_PEER] / medians[OURS]:.2f}" if len(medians) == 2 else "–")
-    print("|", " | ".join([*cells, *verdicts.values()]), "|", flush=True)
+    _print_row([*cells, *verdicts.values()])
     return verdicts[OURS] == "right"
+
+
+def variants(adapter: Adapter) -> dict[str, Target]:
+    """The adapter's own target comes first."""
+    own = Target.of(adapter)
+    found, work = {"as it is": own}, own.pace.work
+    for field, factor in ("invocations", 4), ("workgroup_size", 2):
+        value = getattr(own.processor, field)
+        for other in value // factor, value * factor:
+            processor = replace(own.processor, **{field: other})
+            found[f"{field} {other}"] = replace(own, processor=processor)
+    for other in work // 8, work * 4:
+        found[f"pace 2^{other.bit_length() - 1}"] = replace(own, pace=own.pace._replace(work=other))
+    return found
+
+
+def _try_variants(
+    path: Path, device: int, targets: Sequence[Target], inputs: Sequence[np.ndarray]
+) -> list[tuple[Any, float]]:
+    """For each target, the model's result and its median seconds. They take turns."""
+    import tflower
+    from tflower.internal import Source, compile_ahead, instance_of
+    from tflower_compiler.pipeline import VulkanBackend
+
+    calls = []
+    for target in targets:
+        backend = VulkanBackend(device=device)
+        backend.device.target = target
+        module = tflower.Module(instance_of(compile_ahead(Source.of(path), backend, None)))
+        calls.append(functools.partial(module, *inputs))
+    results, times = [call() for call in calls], [list[float]() for _ in calls]
+    for call, own in [*zip(calls, times)] * workers.TURNS:
+        workers.loaded["call"] = call
+        own += workers.take_turn()
+    return [*zip(results, map(statistics.median, times))]
+
+
+def tune(name: str, adapter: Adapter) -> bool:
+    """Prints the model's speed-up under each variant, and says whether all results were right."""
+    path, expected, targets = (
+        models.tflite_file(name),
+        reference.expected_of(name),
+        variants(adapter),
+    )
+    inputs = reference.inputs_for(path)
+    trials = workers.apart(_try_variants, path, adapter.number, [*targets.values()], inputs)
+    cells = [
+        f"{trials[0][1] / seconds:.2f}"
+        if expected.deviation(result) <= expected.tolerance
+        else "WRONG"
+        for result, seconds in trials
+    ]
+    _print_row([Path(name).stem, *cells])
+    return "WRONG" not in cells
+
+
+def _print_row(cells: Sequence[str]) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def _print_head(columns: Sequence[str]) -> None:
+    _print_row(columns)
+    print("|---" * len(columns) + "|")
 
 
 def main() -> int:
@@ -110,14 +179,20 @@ def main() -> int:
     add("models", nargs="*", default=["MobileNetV2", "encoder"], help="names or .tflite files")
     add("--device", help="a number or part of a name from `tflower devices`")
     add("--iree-target", default="vp_android_baseline_2022", help="IREE's name for the device")
+    add("--no-tuning", action="store_true", help="only race")
     arguments = parser.parse_args()
     adapter = client.choose_adapter(client.current_worker().adapters, arguments.device)
     # IREE's process has to find the same drivers.
     os.environ.update(client.worker_environment())
     print(f"{adapter.name}, {adapter.driver}\n")
     columns = ["model", "tflower, ms", "IREE, ms", "speed-up", "tflower's result", "IREE's result"]
-    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    _print_head(columns)
     verdicts = [compare(name, adapter.name, arguments.iree_target) for name in arguments.models]
+    if not arguments.no_tuning:
+        print("\nSpeed-ups with one number of the device's target changed:\n")
+        _print_head(["model", *variants(adapter)])
+        right = [name for name, is_right in zip(arguments.models, verdicts) if is_right]
+        verdicts += [tune(name, adapter) for name in right]
     return 0 if all(verdicts) else 1
 
 

@@ -231,9 +231,9 @@ def test_a_device_compiles_ahead_for_open_sizes_also_from_a_file(span, tmp_path,
     module = tflower.compile(model.finish(product, places), "vulkan", input_shapes=[(span, 3)])
     module.save(path := tmp_path / "file.tflower")
     modules = [module, tflower.compile(path, "vulkan", input_shapes=[(span, 3)])]
-    modules += [loaded := tflower.load(path)]
+    modules += (copies := [tflower.load(path), pickle.loads(pickle.dumps(module))])
     counts = span or (3, 0, 1, 500)
-    for count in {counts[0], counts[1]}:
+    for loaded, count in itertools.product(copies, {counts[0], counts[1]}):
         loaded(ramp(count, 3))
     monkeypatch.setattr(pipeline.VulkanBackend, "compile", lambda *_: pytest.fail("it compiled"))
     for module, count in itertools.product(modules, counts):

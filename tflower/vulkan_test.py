@@ -3,9 +3,11 @@
 import contextlib
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,6 +32,30 @@ func.func @main(%x: tensor<f32>) -> tensor<f32> {
     "stablehlo.return"(%twice) : (tensor<f32>) -> ()
   }) : (tensor<f32>) -> tensor<f32>
   return %0 : tensor<f32>
+}
+"""
+
+CONVOLVES = """
+!handle = tensor<!tf_type.resource>
+!image = tensor<1x?x?x1xf32>
+!filter = tensor<?x?x1x1xf32>
+!i32 = tensor<i32>
+"ml_program.global"() {sym_name = "calls", is_mutable, type = tensor<16384xf32>,
+  value = dense<1.0> : tensor<16384xf32>} : () -> ()
+
+// Adds 1 to a count, in place. Returns it times the largest sum of a convolution.
+func.func @main(%x: !image, %y: !filter) -> tensor<f32> {
+  %zero = "tf.Const"() {value = dense<0> : !i32} : () -> !i32
+  %step = "tf.Const"() {value = dense<1.0> : tensor<f32>} : () -> tensor<f32>
+  %calls = "tf.VarHandleOp"() {shared_name = "calls"} : () -> !handle
+  "tf.ResourceScatterAdd"(%calls, %zero, %step) {dtype = f32} : (!handle, !i32, tensor<f32>) -> ()
+  %count = "tf.ResourceGather"(%calls, %zero) {dtype = f32} : (!handle, !i32) -> tensor<f32>
+  %sums = "tf.Conv2D"(%x, %y) {strides = [1, 1, 1, 1], padding = "VALID"}
+    : (!image, !filter) -> !image
+  %axes = "tf.Const"() {value = dense<[0, 1, 2, 3]> : tensor<4xi32>} : () -> tensor<4xi32>
+  %largest = "tf.Max"(%sums, %axes) : (!image, tensor<4xi32>) -> tensor<f32>
+  %result = "tf.Mul"(%largest, %count) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  return %result : tensor<f32>
 }
 """
 
@@ -88,9 +114,105 @@ def test_a_lost_device_is_an_error_and_the_next_module_works(model, tmp_path, mo
     monkeypatch.setattr(client, "_current", None)
     module = tflower.compile(model, backend="vulkan")
     client.current_worker().process.send_signal(signal.SIGUSR1)
-    with pytest.raises(tflower.Error, match="compile the model again"):
+    with pytest.raises(tflower.Error, match="compile the model again: the driver has reset it"):
         module(3.0)
     assert tflower.compile(model, backend="vulkan")(3.0) == 192
+
+
+class SmallDevice:
+    """The numbers of small_device.c, and a module that was there before the trouble."""
+
+    def __init__(self, state, model):
+        self.numbers = np.memmap(state, np.uint64, "w+", shape=3)
+        self.numbers[0] = 1 << 40
+        self.bystander = tflower.compile(model, backend="vulkan")
+        assert self.bystander(3.0) == 192
+
+    def give_no_more(self):
+        self.numbers[0] = self.numbers[1]
+
+
+@pytest.fixture
+def small_device(model, tmp_path, monkeypatch):
+    if not (prefix := os.environ.get(client.LAVAPIPE_VARIABLE)) or not shutil.which("cc"):
+        pytest.skip("it needs a C compiler, and the loader that comes with lavapipe")
+    source, state = Path(__file__).parent / "testdata" / "small_device.c", tmp_path / "state"
+    names = [f'-DLOADER="{prefix}/lib/libvulkan.so.1"', f'-DSTATE="{state}"']
+    output = tmp_path / "libvulkan.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", *names, source, "-ldl", "-o", output], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setattr(client, "_current", None)
+    return SmallDevice(state, model)
+
+
+def tables(count):
+    """Looks a row up in each of so many weights of 32 MB."""
+    model = ModelWriter()
+    row = model.input([1], np.int32)
+    weights = (np.eye(1 << 13, 1 << 10, n, np.float32) for n in range(count))
+    return model.finish(*(model.op("GATHER", [table, row]) for table in weights))
+
+
+def test_weights_that_do_not_fit_fail_one_compile_and_are_freed(small_device):
+    # wgpu takes memory in blocks, of which the first has room for one such weight.
+    small_device.give_no_more()
+    with pytest.raises(tflower.Error, match="out of memory: the Vulkan device has no room") as held:
+        tflower.compile(tables(2), backend="vulkan")
+    assert small_device.bystander(3.0) == 192
+    assert tflower.compile(tables(1), backend="vulkan")([5]).argmax() == 5, held
+
+
+def test_a_call_that_does_not_fit_fails_alone_however_little_is_missing(small_device):
+    model = ModelWriter()
+    content = model.finish(model.op("SUM", [model.input([-1, 64]), np.int32([1])]))
+    sums, outcomes = tflower.compile(content, "vulkan", input_shapes=[(None, 64)]), set()
+    small_device.give_no_more()
+    for megabytes in [*range(8, 72, 8), 1]:
+        try:
+            outcomes.add(sums(np.ones((megabytes << 12, 64), np.float32))[-1].item())
+        except tflower.Error as error:
+            outcomes.add(str(error).partition(":")[0])
+        assert small_device.bystander(3.0) == 192
+    assert outcomes == {64, "out of memory"}
+    assert sums(np.ones((2, 64), np.float32)).tolist() == [64, 64]
+
+
+def test_after_a_watchdog_the_error_says_so_and_the_next_module_works(small_device, model):
+    small_device.numbers[2] = 1
+    with pytest.raises(tflower.Error, match=r"compile the model again: the driver has reset it$"):
+        small_device.bystander(3.0)
+    small_device.numbers[2] = 0
+    assert tflower.compile(model, backend="vulkan")(3.0) == 192
+
+
+def test_an_interrupt_ends_one_huge_dispatch_and_takes_its_writes_back(
+    model, tmp_path, monkeypatch
+):
+    (path := tmp_path / "convolves.mlir").write_text(CONVOLVES)
+    module, other = (tflower.compile(source, "vulkan") for source in (path, model))
+
+    def call(side, window):
+        return module(np.ones((1, side, side, 1), "f4"), np.ones((window, window, 1, 1), "f4"))
+
+    assert call(3, 2) == 2 * 4
+    request = client.current_worker().request
+
+    def interrupted(method, *arguments):
+        signal.setitimer(signal.ITIMER_REAL, 0.3 * (method == "call"))
+        return request(method, *arguments)
+
+    monkeypatch.setattr(client.current_worker(), "request", interrupted)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        # Whole, it would take lavapipe far longer than the time limit of any test.
+        with pytest.raises(KeyboardInterrupt):
+            call(3000, 1000)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+        monkeypatch.undo()
+    assert other(3.0) == 192
+    assert call(3, 2) == 3 * 4
 
 
 def test_a_call_is_one_request_and_its_state_stays_on_the_device(monkeypatch):

@@ -8,7 +8,7 @@ from tflower_compiler.vulkan import passes
 from tflower_compiler.vulkan.codegen import device_program
 from tflower_compiler.vulkan.targets import Target
 from tflower_runtime.vulkan.arrays import DeviceValue
-from tflower_runtime.vulkan.client import choose_adapter, current_worker
+from tflower_runtime.vulkan.client import OutOfDeviceMemory, choose_adapter, current_worker
 from tflower_runtime.vulkan.executable import ModuleMemory, VulkanExecutable
 
 
@@ -34,12 +34,21 @@ class Device:
         if self._memory is None or self._memory.worker is not current_worker():
             self._memory = ModuleMemory(current_worker(), self._adapter.number)
         memory = self._memory
-        values = {buffer: _on_device(weight, memory) for buffer, weight in weights.items()}
-        return VulkanExecutable(memory, program, signature, values)
+        added: dict[str, DeviceValue] = {}
+        try:
+            values = {buffer: _on_device(x, memory, added) for buffer, x in weights.items()}
+            executable = VulkanExecutable(memory, program, signature, values)
+        except OutOfDeviceMemory:
+            # The traceback would hold them for as long as the user holds the error.
+            memory.worker.free(added.values())
+            raise
+        memory.weights.update(added)
+        return executable
 
 
-def _on_device(weight: Weight, memory: ModuleMemory) -> DeviceValue:
+def _on_device(weight: Weight, memory: ModuleMemory, added: dict[str, DeviceValue]) -> DeviceValue:
+    """Each weight has one buffer in a program."""
     if (value := memory.weights.get(weight.name)) is None:
-        value = memory.weights[weight.name] = memory.upload(weight.contents())
+        value = added[weight.name] = memory.upload(weight.contents())
         page_out_sources(weight)
     return value

@@ -138,6 +138,7 @@ class _ProgramBuilder:
             frozenset([*unchanged, *self._journals]),
             self._journals,
             self._shared.get("status"),
+            self._target.pace,
             call_sizes.sizings(self._tables),
             call_sizes.capacities(),
         )
@@ -279,6 +280,8 @@ class _ProgramBuilder:
             tuple(binding for parts in bindings.values() for binding in parts),
             len(bindings[OUTPUT]),
             shader.workgroups,
+            shader.work,
+            shader.takes_start,
         )
         copies = [
             Copy(buffers[n], self._shared[_GATHERED], at, padded(sizes[n]))

@@ -35,6 +35,12 @@ from tflower_compiler.vulkan.trip_counts import trip_count
 from tflower_runtime.errors import InputError
 from tflower_runtime.vulkan.program import BUFFER_UNIT
 
+_MOST_ITERATIONS = 1 << 22
+"""Of one invocation, which no slice of its dispatch can shorten. Loops aim for a quarter of it.
+
+A judgement: if each of those waits 200 ns for memory, a GPU's watchdog is still far off.
+"""
+
 
 def optimize(module: ir.Module) -> ir.Module:
     module = compute_demand(fuse(name_weights(find_updates(module))))
@@ -54,8 +60,7 @@ def schedule(module: ir.Module, target: Target) -> ir.Module:
             build_teams(ordered, chosen)
         return {}
 
-    if target.loop_iterations is not None:
-        module = within_iterations(module, target.loop_iterations)
+    module = within_iterations(module, target.loop_iterations or _MOST_ITERATIONS)
     counts = [trip_count(op) for op in ir.walk(module) if op.name == tensors.WHILE]
     lowered = program.lower_to_loops(module, build_kernel, BUFFER_UNIT)
     loops = [op for op in ir.walk(lowered) if op.name == program.WHILE]

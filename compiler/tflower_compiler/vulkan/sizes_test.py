@@ -10,6 +10,7 @@ from tflower_compiler import core, expr, ir
 from tflower_compiler.expr.size_scopes import Scope
 from tflower_compiler.vulkan.targets import GPU, Processor
 from tflower_runtime.errors import UnsupportedError
+from tflower_runtime.vulkan.program import Pace
 
 
 def whole_numbers(*shape, dtype=np.float32):
@@ -51,6 +52,17 @@ def test_product_of_any_rows_through_workgroup_memory(run):
     code = run.general(lambda a: matmul(a, core.constant(b)), f32(Scope().symbol(130), 64))
     for a in whole_numbers(1, 64), whole_numbers(129, 64):
         np.testing.assert_array_equal(results(code, a)[0], a @ b, strict=True)
+
+
+@pytest.mark.parametrize(("work", "columns"), [(1, 65535), (1 << 21, 3)])
+def test_a_product_in_slices(run, work, columns):
+    run.restrict(pace=Pace(work, workgroups=1), workgroups_per_dimension=columns)
+    b = whole_numbers(64, 68)
+    code = run.general(lambda a: matmul(a, core.constant(b)), f32(Scope().symbol(130), 64))
+    for a in whole_numbers(1, 64), whole_numbers(700, 64), whole_numbers(2, 64):
+        np.testing.assert_array_equal(results(code, a)[0], a @ b, strict=True)
+    a = whole_numbers(500, 64)
+    np.testing.assert_array_equal(run(matmul, a, b), a @ b, strict=True)
 
 
 def test_a_sum_is_split_once_it_is_long(run):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tflower_runtime.vulkan.program import Adapter, mesa_release
+from tflower_runtime.vulkan.program import Adapter, Pace, mesa_release
 
 INT64 = "shader-int64"
 FLOAT64 = "shader-f64"
@@ -47,6 +47,15 @@ SOFTWARE = Processor(
 """Judgements for lavapipe, whose invocations are lanes: 32 of them are four AVX2 vectors."""
 PROCESSORS = {processor.name: processor for processor in (GPU, SOFTWARE)}
 
+_SMALL_GPU = Pace(1 << 34, workgroups=32)
+_PACES = {"discrete GPU": Pace(1 << 37, workgroups=256), "software": Pace(1 << 30, workgroups=1)}
+"""By the kind of adapter. A piece should take well under the 2 s of the strictest watchdogs, and
+far longer than the 0.1 ms of a submission.
+
+Those of the GPUs are judgements from peak rates: 0.5 to 30 TFLOPS for a discrete one, and 0.05 to 4
+for any other. `benchmarks.vulkan` shows what shorter and longer pieces cost on a device.
+"""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -63,6 +72,7 @@ class Target:
     buffer_bytes: int = 1 << 30
     loop_iterations: int | None = None
     """After so many in one invocation, the driver leaves every loop, and reports nothing."""
+    pace: Pace = _SMALL_GPU
 
     @property
     def is_old_lavapipe(self) -> bool:
@@ -89,6 +99,7 @@ class Target:
             # Shaders index with 32 bits.
             min(limits["max-buffer-size"], 2**31 - 1),
             _LAVAPIPE_LOOP_ITERATIONS if _is_old_lavapipe(adapter) else None,
+            _PACES.get(adapter.kind, _SMALL_GPU),
         )
 
 

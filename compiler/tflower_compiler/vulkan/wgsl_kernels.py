@@ -7,6 +7,7 @@ four. Loads of the same four then share one instruction.
 from __future__ import annotations
 
 import itertools
+import re
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from tflower_compiler import expr, ir
 from tflower_compiler.expr import TRUE, Expr
 from tflower_compiler.expr.size_bounds import span
-from tflower_compiler.expr.sizes import is_symbolic, minimum
+from tflower_compiler.expr.sizes import is_at_most, is_symbolic, minimum
 from tflower_compiler.loops import statements as loops
 from tflower_compiler.vulkan import statements
 from tflower_compiler.vulkan.limbs import in_limbs
@@ -25,6 +26,13 @@ from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.vulkan.program import WORD_BYTES
 
 _QUAD_TYPE = "vec4<u32>"
+_CALL = re.compile(r"(\w+)\(")
+_WORK_OF_A_WORD = 16
+"""Of loading one, where any other line of a shader counts 1.
+
+A judgement: a device's memory delivers a word in the time of some 100 operations, and caches
+spare it most.
+"""
 
 
 class Place(NamedTuple):
@@ -42,6 +50,9 @@ class Shader(NamedTuple):
     workgroups: tuple[int, int]
     sizes: list[int]
     """The symbolic ones. If it has any, it reads them from a further binding, in this order."""
+    work: int
+    takes_start: bool
+    """Both as in a `Dispatch`."""
 
 
 def part_bytes(target: Target) -> int:
@@ -81,11 +92,14 @@ def _iterations(op: ir.Op) -> int:
     """How many all the loops in a statement take together. The test that ends one counts too."""
     inner = sum(_iterations(child) for block in op.blocks for child in ir.body_ops(block))
     if op.name == loops.FOR:
-        trips: int = op["variable"].expression.extent
-        if limit := op.get("limit"):
-            trips = minimum(trips, span(limit.expression)[1])
-        return (trips + 1) * (inner + 1)
+        return (_trips(op) + 1) * (inner + 1)
     return inner + (op.name == statements.UPDATE)
+
+
+def _trips(loop: ir.Op) -> int:
+    """At most."""
+    trips: int = loop["variable"].expression.extent
+    return minimum(trips, span(limit.expression)[1]) if (limit := loop.get("limit")) else trips
 
 
 def _within_features(kernel: ir.Op, target: Target) -> ir.Op:
@@ -111,6 +125,8 @@ class _Printer:
         self._arithmetic = Arithmetic(target.processor.is_software, flushes)
         self._in_words = expr.rewriter(load_as_words)
         self._lines: list[str] = []
+        self._work = 0
+        """Of an invocation, in the lines so far of the innermost loop."""
         self._numbers = itertools.count()
         self._known: ChainMap[object, str] = ChainMap()
         self._readers: dict[str, list[object]] = defaultdict(list)
@@ -140,11 +156,15 @@ class _Printer:
         columns, rows = _workgroup_grid(group.extent, self._target)
         self._line(f"{ZERO} = id.z;")
         width = f"u32({self._count(columns)})" if is_symbolic(columns) else f"{columns}u"
-        self._line(f"let group = i32(id.x + id.y * {width});")
+        numbering = len(self._lines)
         self._line("let thread = i32(index);")
         if is_symbolic(group.extent) or columns * rows > group.extent:
             self._line(f"if group >= {self._count(group.extent)} {{ return; }}")
         self._block(invocations.blocks[0])
+        work = self._work * thread.extent
+        takes_start = not is_at_most(work * group.extent, self._target.pace.work)
+        start = "first_group + " * takes_start
+        self._lines.insert(numbering, f"  let group = i32({start}id.x + id.y * {width});")
         parameters = (
             "@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) index: u32"
         )
@@ -152,13 +172,13 @@ class _Printer:
         functions = self._arithmetic.functions.values()
         sizes = self._arithmetic.sizes
         main += [f"  let {name} = sizes[{number}];" for number, name in enumerate(sizes.values())]
-        text = "\n".join([*self._variables(), *functions, *main, *self._lines, "}"])
-        return Shader(text, (columns, rows), list(sizes))
+        text = "\n".join([*self._variables(takes_start), *functions, *main, *self._lines, "}"])
+        return Shader(text, (columns, rows), list(sizes), work, takes_start)
 
     def _count(self, count: int) -> str:
         return self._arithmetic.size(count) if is_symbolic(count) else str(count)
 
-    def _variables(self) -> list[str]:
+    def _variables(self, takes_start: bool) -> list[str]:
         lines, slots = [f"var<private> {ZERO}: u32;"], itertools.count()
         parts = {place.variable: place.parts for place in self._places.values()}
         for op in self._declarations:
@@ -175,12 +195,15 @@ class _Printer:
             ]
         if self._arithmetic.sizes:
             lines.append(f"@group(0) @binding({next(slots)}) var<storage, read> sizes: array<i32>;")
+        if takes_start:
+            lines.append(f"@group(0) @binding({next(slots)}) var<uniform> first_group: u32;")
         return lines
 
     def _words_in(self, variable: str) -> int:
         return QUAD if self._elements[variable] == _QUAD_TYPE else 1
 
     def _line(self, text: str) -> None:
+        self._work += 1
         self._lines.append("  " * len(self._known.maps) + text)
 
     def _nested(self, header: str, op: ir.Op) -> None:
@@ -227,7 +250,9 @@ class _Printer:
             end = f"min({end}, {self._attribute(op, 'limit')})"
         if self._kernel.get("sized"):
             self._divide_before(op)
+        before, self._work = self._work, 0
         self._nested(f"for (var {name} = 0; {name} < {end}; {name}++)", op)
+        self._work = before + self._work * _trips(op)
 
     def _divide_before(self, loop: ir.Op) -> None:
         """Dividing by a symbolic size is slow, and a driver may leave it inside the loop."""
@@ -259,7 +284,10 @@ class _Printer:
                 return self._load(node)
         if node in self._known:
             return self._known[node]
-        return self._bind(node, self._arithmetic.text(node, self._value), self._reads_of(node))
+        text = self._arithmetic.text(node, self._value)
+        called = (self._arithmetic.functions.get(name, "") for name in _CALL.findall(text))
+        self._work += sum(function.count(";") for function in called)
+        return self._bind(node, text, self._reads_of(node))
 
     def _reads_of(self, node: Expr) -> frozenset[str]:
         if node not in self._reads:
@@ -285,6 +313,7 @@ class _Printer:
         words = self._words_in(variable)
         key = node.data, position // words, valid
         if key not in self._known:
+            self._work += _WORK_OF_A_WORD * words
             (text, _), *others = elements = self._elements_at(node.data, position, valid)
             form = "atomicLoad(&{})" if self._elements[variable].startswith("atomic") else "{}"
             if others:

@@ -1,18 +1,18 @@
-"""Runs a program on its device, submitting as much at once as its control flow and counts allow."""
+"""Runs a program on its device, and waits for it only where control flow or a count must."""
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tflower_runtime.vulkan.device import Buffer, Transfer
+from tflower_runtime.vulkan.pieces import Batch, Part, pieces_of
 from tflower_runtime.vulkan.plans import (
     FLAGS,
     MOST_SIZES,
-    Batch,
     Choice,
     Fit,
     Plan,
@@ -74,7 +74,7 @@ class LoadedProgram:
         """Returns the new state, and `numbers` with the counts that the call has found.
 
         The inputs lie between `offsets` of `memory`, and the results take their place.
-        `poll` runs at each read-back but the last, and may raise to end the call.
+        `poll` runs between any two submissions, and may raise to end the call.
         """
         capacities = self._capacities
         while True:
@@ -191,8 +191,10 @@ class _Call:
             self._device.write(self._buffers[table], self._fits[sizing].table)
 
     def _copy(self, copies: Sequence[tuple[Buffer, Buffer, int]]) -> None:
-        if transfers := [Transfer(source, target, 0, size) for source, target, size in copies]:
-            self._waiting.append(Batch([*transfers], is_reused=False))
+        if copies:
+            self._waiting.append(batch := Batch(self._program.pace, is_reused=False))
+            for source, target, size in copies:
+                batch.copy(Transfer(source, target, 0, size))
 
     def _value_in(self, content: Any) -> int:
         """The condition or the count among the flags, unless a check has failed."""
@@ -208,16 +210,32 @@ class _Call:
             return self._value_in(content)
 
     def _submit(self) -> None:
+        """Stays one piece ahead of the device, which so never waits, and soon stops if asked."""
         batches, self._waiting = self._waiting, []
-        keeps = defaultdict(list)
-        for keep in itertools.chain.from_iterable(batch.keeps for batch in batches):
+        submitted: collections.deque[int] = collections.deque(maxlen=2)
+        for piece in pieces_of(batches, self._program.pace):
+            if len(submitted) == 2:
+                self._device.wait_for(submitted[0])
+            if submitted:
+                self._poll()
+            submitted.append(self._submit_piece(piece))
+
+    def _submit_piece(self, piece: Sequence[Part]) -> int:
+        device, keeps = self._device, collections.defaultdict(list)
+        for keep in itertools.chain.from_iterable(part.keeps for part in piece):
             keeps[self._storages[keep.variable]].append(keep)
         for storage, own in keeps.items():
             storage.make_room(own)
-        record = self._device.record
-        self._device.submit([batch.recording or record(batch.commands) for batch in batches])
+        recordings = []
+        for part in piece:
+            if part.start is not None:
+                device.start_slice_at(part.start)
+            recordings.append(part.recording or device.record(part.commands))
+            part.recording = None
+        number = device.submit(recordings)
         for storage, own in keeps.items():
             storage.note(own)
         # A recording runs only once. Making the next one now overlaps with the device's work.
-        for batch in batches:
-            batch.recording = record(batch.commands) if batch.is_reused else None
+        for part in piece:
+            part.recording = device.record(part.commands) if part.is_reused else None
+        return number

@@ -1,21 +1,34 @@
 """What a call asks of its device."""
 
+import itertools
+import math
 from unittest import mock
 
 import pytest
 
 from tflower_runtime.vulkan import journal
 from tflower_runtime.vulkan.calls import LoadedProgram
-from tflower_runtime.vulkan.device import Device, Transfer
-from tflower_runtime.vulkan.program import Binding, Branch, Copy, DeviceProgram, Dispatch, Measure
+from tflower_runtime.vulkan.device import Device, Launch, Transfer
+from tflower_runtime.vulkan.program import (
+    Binding,
+    Branch,
+    Copy,
+    DeviceProgram,
+    Dispatch,
+    Measure,
+    Pace,
+)
 from tflower_runtime.vulkan.variables import Storage, Version
 from tflower_runtime.vulkan.workspace import Workspace
 
 STEPS = [
     Dispatch(f"shader {n}", (Binding(n + 1, 0, 16), Binding(n, 0, 16)), 1, (1, 1)) for n in (0, 1)
 ]
+PACE = Pace(1 << 20, workgroups=4)
 RESULTS = [Copy(2, 3, 16, 16)]
-PLAIN = DeviceProgram([16, 16, 16, 32], {}, STEPS, [0], RESULTS, 3, [], [], frozenset(), {}, None)
+PLAIN = DeviceProgram(
+    [16, 16, 16, 32], {}, STEPS, [0], RESULTS, 3, [], [], frozenset(), {}, None, PACE
+)
 
 
 @pytest.fixture
@@ -48,6 +61,20 @@ def test_one_submission_and_read_back_and_one_more_for_each_decision_or_count(de
     assert (device.submit.call_count, device.reading.call_count) == (trips, trips)
     assert device.write.call_count == 1, "only the input goes to the device"
     assert not (device.pipelines.called or device.launch.called or device.buffer.called)
+
+
+def test_pieces_hold_all_the_work_in_order_and_none_holds_too_much(device):
+    light = [STEPS[0]._replace(work=PACE.work // 50, workgroups=(n, 1)) for n in range(1, 30)]
+    heavy = STEPS[1]._replace(work=PACE.work // 50, workgroups=(20, 7), takes_start=True)
+    device.launch.side_effect = lambda one, *_: Launch(None, None, one.workgroups)
+    device.record.side_effect = lambda commands: [x for x in commands if type(x) is Launch]
+    program = LoadedProgram(Workspace(device), PLAIN._replace(steps=[*light, heavy, *light]), {})
+    call(program)
+    pieces = [[*itertools.chain(*made.args[0])] for made in device.submit.call_args_list]
+    groups = [[math.prod(launch.workgroups) for launch in piece] for piece in pieces]
+    assert [*itertools.chain(*groups)] == [*range(1, 30), 40, 40, 40, 20, *range(1, 30)]
+    assert max(map(sum, groups)) <= 50
+    assert [made.args[0] for made in device.start_slice_at.call_args_list] == [0, 40, 80, 120]
 
 
 def test_working_memory_follows_the_largest_program(device):

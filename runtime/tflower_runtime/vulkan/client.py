@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import gc
 import importlib.util
 import itertools
 import os
@@ -15,12 +16,14 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from tflower_runtime.errors import Error, InputError, UnsupportedError
-from tflower_runtime.vulkan.program import Adapter
+from tflower_runtime.host import at_fork, require_linux
+from tflower_runtime.vulkan.program import LOST, Adapter, Failure
 from tflower_runtime.vulkan.shared_memory import SharedMemory
 
 LAVAPIPE_VARIABLE = "TFLOWER_LAVAPIPE"
@@ -48,6 +51,10 @@ def worker_environment() -> dict[str, str]:
     return environment
 
 
+class OutOfDeviceMemory(Error):
+    """A request needed more than the device has left. All that was there is still usable."""
+
+
 class _Reference(weakref.ref["Handle"]):
     number: int
 
@@ -56,6 +63,7 @@ class Worker:
     """Hold `lock` around a request and the use of `memory` that goes with it."""
 
     def __init__(self) -> None:
+        require_linux("vulkan")
         if importlib.util.find_spec("wgpu") is None:
             raise UnsupportedError("the vulkan backend needs wgpu: pip install 'tflower[vulkan]'")
         self.lock = threading.RLock()
@@ -100,7 +108,27 @@ class Worker:
         return [handle for handle in found if handle is not None]
 
     def request(self, method: str, *arguments: Any) -> Any:
-        """Calls a method of `worker.Server`."""
+        """Calls a method of `worker.Server`. If memory runs out, it frees some and asks again."""
+        with self.lock:
+            result, failure = self._ask(method, arguments)
+            if failure is not None and failure.is_out_of_memory:
+                # Modules that their user has discarded may still be waiting for the collector.
+                gc.collect()
+                self.free()
+                result, failure = self._ask(method, arguments)
+            if failure is None:
+                return result
+            if not failure.is_out_of_memory:
+                raise Error(f"the Vulkan device failed: {failure.message}")
+            self.free()
+            self.memory.clear()
+        raise OutOfDeviceMemory(f"out of memory: the Vulkan device has {failure.message}")
+
+    def free(self, handles: Iterable[Handle] = ()) -> None:
+        """Frees `handles` now, and all memory of the device that holds nothing between calls."""
+        self._ask("free", ([handle.number for handle in handles],))
+
+    def _ask(self, method: str, arguments: tuple[Any, ...]) -> tuple[Any, Failure | None]:
         with self.lock:
             if self._ending is not None:
                 raise Error(self._ending)
@@ -111,9 +139,7 @@ class Worker:
                 result, failure = self._exchange((method, arguments, dropped))
             except (EOFError, ConnectionError):
                 raise Error(self._end(self._cause_of_death())) from None
-        if failure is not None:
-            raise Error(f"the Vulkan device failed: {failure}")
-        return result
+        return result, failure
 
     def _exchange(self, message: Any) -> Any:
         """A signal handler may raise at any point. That cancels the request, and harms no other."""
@@ -158,7 +184,10 @@ class Worker:
     def _cause_of_death(self) -> str:
         code = self.process.wait()
         self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()[-_LOG_LINES:]
+        log = self._log.read().decode(errors="replace")
+        if LOST in log:
+            return "the driver has reset it"
+        lines = log.strip().splitlines()[-_LOG_LINES:]
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return "\n  ".join([f"its process ended ({cause})", *lines])
 
@@ -215,7 +244,7 @@ def _after_fork() -> None:
         _current.disown()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)
 
 
 def choose_adapter(adapters: list[Adapter], device: int | str | None) -> Adapter:

@@ -21,7 +21,14 @@ import wgpu
 from wgpu.backends.wgpu_native import GPUShaderModule, extras
 
 from tflower_runtime.vulkan.c_interface import checked, ffi, lib
-from tflower_runtime.vulkan.program import Adapter, Dispatch, mesa_release
+from tflower_runtime.vulkan.program import (
+    BUFFER_UNIT,
+    LOST,
+    WORD_BYTES,
+    Adapter,
+    Dispatch,
+    mesa_release,
+)
 
 _WANTED_FEATURES = frozenset(["shader-int64", "shader-f64"]).difference(
     os.environ.get("TFLOWER_VULKAN_WITHOUT", "").split(",")
@@ -36,6 +43,15 @@ _KINDS = {
 """wgpu's kinds of adapter, the most wanted first."""
 _SPARE_PIPELINES = 512
 """How many of the most recent pipelines outlive their programs, since many models share them."""
+
+_STAGED_BYTES = 4 << 20
+"""The most that is on its way to the device at once. A judgement: a millisecond's copying."""
+_SPARE_BYTES = 4 * _STAGED_BYTES
+"""So much memory stays free, less the small buffers since it was last seen to be.
+
+wgpu survives a buffer that it cannot make for us, but gives the device up if it cannot make one
+for itself, as it does for each write.
+"""
 
 Buffer = Any
 
@@ -91,7 +107,7 @@ class Device:
         features = sorted(_WANTED_FEATURES.intersection(adapter.features))
         self._device = adapter.request_device_sync(required_features=features)
         self._queue = self._device.queue
-        self._layouts: dict[tuple[int, int], Any] = {}
+        self._layouts: dict[tuple[int, int, bool], Any] = {}
         self._pipelines: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._recent: collections.deque[Any] = collections.deque(maxlen=_SPARE_PIPELINES)
         self._map_statuses: list[int] = []
@@ -103,24 +119,38 @@ class Device:
             "WGPUBufferMapCallbackInfo *",
             {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._on_mapped},
         )
+        self._staged = self._unproven = 0
+        """The bytes written since the device was last idle, and those taken since a `_probe`."""
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+        self._zero, self._start = (self._allocate(BUFFER_UNIT, usage) for _ in range(2))
 
     def buffer(self, size: int) -> Buffer:
         usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
-        return self._device.create_buffer(size=size, usage=usage)
+        return self._allocate(size, usage)
 
     def readable_buffer(self, size: int) -> Buffer:
-        usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
-        return self._device.create_buffer(size=size, usage=usage)
+        return self._allocate(size, wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST)
 
     def write(self, buffer: Buffer, data: bytes | memoryview, offset: int = 0) -> None:
-        """Takes effect at the start of the next submission."""
+        """Takes effect after what was submitted so far, and before the next submission."""
         queue, content = self._queue._internal, ffi.from_buffer(data)
-        checked.wgpuQueueWriteBuffer(queue, buffer._internal, offset, content, len(data))
+        for start in range(0, len(data), _STAGED_BYTES):
+            size = min(len(data) - start, _STAGED_BYTES)
+            if self._staged + size > _STAGED_BYTES:
+                self.finish()
+            self._staged += size
+            at = offset + start
+            checked.wgpuQueueWriteBuffer(queue, buffer._internal, at, content + start, size)
+
+    def start_slice_at(self, workgroup: int) -> None:
+        """For the sliced launch of the next submission."""
+        self.write(self._start, workgroup.to_bytes(WORD_BYTES, "little"))
 
     def finish(self) -> None:
         """Carries out the writes so far, and frees the memory that they passed through."""
         self.submit([])
         checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+        self._staged = 0
 
     @contextlib.contextmanager
     def reading(self, buffer: Buffer, size: int) -> Iterator[Any]:
@@ -130,7 +160,8 @@ class Device:
         while not self._map_statuses:
             checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
         if self._map_statuses.pop() != lib.WGPUMapAsyncStatus_Success:
-            raise ConnectionError("the device was lost")
+            raise ConnectionError(f"the {LOST}")
+        self._staged = 0
         try:
             yield ffi.buffer(lib.wgpuBufferGetConstMappedRange(handle, 0, size), size)
         finally:
@@ -144,11 +175,20 @@ class Device:
         self._recent.extend(pipelines.values())
         return pipelines
 
-    def launch(self, dispatch: Dispatch, pipeline: Any, buffers: Mapping[int, Buffer]) -> Launch:
+    def launch(
+        self,
+        dispatch: Dispatch,
+        pipeline: Any,
+        buffers: Mapping[int, Buffer],
+        is_sliced: bool = False,
+    ) -> Launch:
         entries = [
             {"binding": slot, "resource": {"buffer": buffers[number], "offset": at, "size": size}}
             for slot, (number, at, size) in enumerate(dispatch.bindings)
         ]
+        if dispatch.takes_start:
+            start = self._start if is_sliced else self._zero
+            entries.append({"binding": len(entries), "resource": {"buffer": start}})
         group = self._device.create_bind_group(layout=self._layout(dispatch), entries=entries)
         return Launch(pipeline, group, dispatch.workgroups)
 
@@ -170,14 +210,43 @@ class Device:
             compute_pass.end()
         return encoder.finish()
 
-    def submit(self, recordings: Sequence[Any]) -> None:
+    def submit(self, recordings: Sequence[Any]) -> int:
+        """Returns a number to `wait_for`."""
         handles = [recording._internal for recording in recordings]
-        checked.wgpuQueueSubmit(self._queue._internal, len(handles), handles)
+        return int(checked.wgpuQueueSubmitForIndex(self._queue._internal, len(handles), handles))
+
+    def wait_for(self, submission: int) -> None:
+        checked.wgpuDevicePoll(self._device._internal, True, ffi.new("uint64_t *", submission))
+
+    def _allocate(self, size: int, usage: int) -> Buffer:
+        """Raises MemoryError, and then leaves the device as it was."""
+        try:
+            buffer = self._device.create_buffer(size=size, usage=usage)
+            self._unproven += size
+            if self._unproven > _STAGED_BYTES:
+                self._probe(buffer)
+        except wgpu.GPUError as error:
+            if isinstance(error, wgpu.GPUOutOfMemoryError) or "enough memory" in str(error):
+                raise MemoryError(f"no room for another {size:,} bytes") from None
+            raise
+        return buffer
+
+    def _probe(self, newest: Buffer) -> None:
+        """Frees the `newest` buffer again, unless it leaves `_SPARE_BYTES` for writes."""
+        usage = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
+        try:
+            self._device.create_buffer(size=_SPARE_BYTES, usage=usage).destroy()
+        except wgpu.GPUError:
+            newest.destroy()
+            raise
+        self._unproven = 0
 
     def _layout(self, dispatch: Dispatch) -> Any:
-        key = count, written = len(dispatch.bindings), dispatch.written
+        count, written = len(dispatch.bindings), dispatch.written
+        key = count, written, dispatch.takes_start
         if key not in self._layouts:
             kinds = ["storage"] * written + ["read-only-storage"] * (count - written)
+            kinds += ["uniform"] * dispatch.takes_start
             entries = [
                 {"binding": slot, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
                 for slot, kind in enumerate(kinds)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tflower_runtime.vulkan.device import Buffer, Device, Launch, Transfer
+from tflower_runtime.vulkan.pieces import Batch, is_sliced
 from tflower_runtime.vulkan.program import (
     WORD_BYTES,
     Branch,
@@ -19,6 +20,7 @@ from tflower_runtime.vulkan.program import (
     Loop,
     Measure,
     Numbers,
+    Pace,
     Reserve,
     Step,
     buffer_size,
@@ -62,21 +64,13 @@ def number_in(fits: Mapping[int, Fit], number: int | Entry) -> int:
     return fits[number.sizing].entries[number.place] if isinstance(number, Entry) else number
 
 
-@dataclass
-class Batch:
-    """Commands with no decision between them, recorded ahead of their next use."""
-
-    commands: list[Launch | Transfer]
-    keeps: list[Keep] = field(default_factory=list)
-    is_reused: bool = True
-    recording: Any = None
-
-
 class Run:
     """Dispatches and copies that follow one another, whose sizes a call may have yet to find."""
 
-    def __init__(self, steps: list[Step], device: Device, pipelines: Mapping[str, Any]) -> None:
-        self._steps, self._device, self._pipelines = steps, device, pipelines
+    def __init__(
+        self, steps: list[Step], device: Device, pipelines: Mapping[str, Any], pace: Pace
+    ) -> None:
+        self._steps, self._device, self._pipelines, self._pace = steps, device, pipelines, pace
         self._sizings: set[int] = set()
         renumbered(steps, self._note)
         copied = [n for step in steps if isinstance(step, Copy) for n in step[:2]]
@@ -106,19 +100,18 @@ class Run:
         for one in set(dispatches_in(steps)):
             key = one, *(buffers[binding.buffer] for binding in one.bindings)
             launch = earlier.get(key) or self._device.launch(
-                one, self._pipelines[one.shader], buffers
+                one, self._pipelines[one.shader], buffers, is_sliced(one, self._pace)
             )
             launches[one] = self._launches[key] = launch
-        batch = Batch([])
+        batch = Batch(self._pace)
         for step in steps:
             match step:
                 case Dispatch():
-                    batch.commands.append(launches[step])
+                    batch.dispatch(step, launches[step])
                 case Keep(_, dispatch):
-                    batch.keeps.append(step)
-                    batch.commands += [launches[dispatch]] if dispatch else []
+                    batch.keep(step, launches[dispatch] if dispatch else None)
                 case Copy(source, target, offset, size):
-                    batch.commands.append(Transfer(buffers[source], buffers[target], offset, size))
+                    batch.copy(Transfer(buffers[source], buffers[target], offset, size))
         return batch
 
 
@@ -157,7 +150,7 @@ def plan_of(program: DeviceProgram, device: Device) -> Plan:
         straight: list[Step] = []
 
         def end_run(*following: Run | Choice | Measure | Reserve) -> None:
-            plan.extend([Run([*straight], device, pipelines)] if straight else [])
+            plan.extend([Run([*straight], device, pipelines, program.pace)] if straight else [])
             plan.extend(following)
             straight.clear()
 

@@ -16,6 +16,8 @@ BINDING_ALIGNMENT = 256
 """Vulkan may require a binding to start at a multiple of so many bytes."""
 MISFIT = -1
 """The status of a call that finds a count, or needs a capacity, which its code is not for."""
+LOST = "device is lost"
+"""How wgpu's errors say that the driver has given the device up. Such an error ends the worker."""
 
 
 class Adapter(NamedTuple):
@@ -27,6 +29,13 @@ class Adapter(NamedTuple):
     driver: str
     features: frozenset[str]
     limits: dict[str, int]
+
+
+class Failure(NamedTuple):
+    """Why the worker could not serve a request. It has changed nothing that the parent holds."""
+
+    message: str
+    is_out_of_memory: bool = False
 
 
 def mesa_release(driver: str) -> tuple[int, ...] | None:
@@ -73,6 +82,18 @@ class Dispatch(NamedTuple):
     bindings: tuple[Binding, ...]
     written: int
     workgroups: tuple[int, int]
+    work: int = 0
+    """Of one workgroup: about how many scalar operations its invocations take together."""
+    takes_start: bool = False
+    """Whether it can run in slices. A last, uniform binding then numbers the first workgroup."""
+
+
+class Pace(NamedTuple):
+    """How much a device gets through in a small part of a second, in the units of a `Dispatch`."""
+
+    work: int
+    workgroups: int
+    """How many it runs at once. A dispatch of fewer takes no less time."""
 
 
 class Copy(NamedTuple):
@@ -150,6 +171,7 @@ class DeviceProgram(NamedTuple):
     """For each of those that is updated in place, its journal."""
     status: int | None
     """The buffer whose first word numbers the first check that failed, if there are checks."""
+    pace: Pace
     sizings: Sequence[Sizing] = (Sizing(),)
     """The first is for the start of a call."""
     capacities: Mapping[int, int] = {}
@@ -162,7 +184,7 @@ def renumbered(steps: list[Step], change: Callable[[int], int]) -> list[Step]:
     def dispatch(one: Dispatch) -> Dispatch:
         bindings = tuple(Binding(buffer, at, change(size)) for buffer, at, size in one.bindings)
         columns, rows = map(change, one.workgroups)
-        return Dispatch(one.shader, bindings, one.written, (columns, rows))
+        return one._replace(bindings=bindings, workgroups=(columns, rows), work=change(one.work))
 
     def changed(step: Step) -> Step:
         match step:

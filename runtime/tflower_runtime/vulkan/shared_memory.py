@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
 
@@ -18,8 +19,18 @@ class SharedMemory:
         if size > len(self._view):
             if size > os.fstat(self.descriptor).st_size:
                 os.ftruncate(self.descriptor, size)
-            self._view = memoryview(mmap.mmap(self.descriptor, size))
+            try:
+                self._view = memoryview(mmap.mmap(self.descriptor, size))
+            except OSError as error:
+                if error.errno != errno.ENOMEM:
+                    raise
+                raise MemoryError(f"no room for a call's {size:,} bytes") from None
         return self._view
+
+    def clear(self) -> None:
+        """Gives its pages back, in both processes."""
+        if isinstance(pages := self._view.obj, mmap.mmap):
+            pages.madvise(mmap.MADV_REMOVE)
 
     def __del__(self) -> None:
         os.close(self.descriptor)

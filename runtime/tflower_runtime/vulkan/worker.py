@@ -1,12 +1,12 @@
 """The process that holds the devices. It answers requests until its parent's socket closes.
 
 A request is the name of a method of `Server`, its arguments, and the handles that the parent has
-dropped. A reply is a result, and the text of a failure or None.
+dropped. A reply is a result, and a `Failure` or None.
 """
 
 from __future__ import annotations
 
-import functools
+import gc
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ import wgpu
 
 from tflower_runtime.vulkan import device
 from tflower_runtime.vulkan.calls import CheckFailed, LoadedProgram
-from tflower_runtime.vulkan.program import Adapter, DeviceProgram, Numbers
+from tflower_runtime.vulkan.program import LOST, Adapter, DeviceProgram, Failure, Numbers
 from tflower_runtime.vulkan.shared_memory import SharedMemory
 from tflower_runtime.vulkan.variables import Storage, Version
 from tflower_runtime.vulkan.workspace import Workspace
@@ -28,7 +28,7 @@ class Server:
 
     def __init__(self, connection: Connection, memory: SharedMemory) -> None:
         self._connection, self._memory = connection, memory
-        self._device = functools.cache(device.Device)
+        self._devices: dict[int, device.Device] = {}
         self._objects: dict[int, Any] = {}
 
     def serve(self) -> None:
@@ -36,15 +36,28 @@ class Server:
             method, arguments, dropped = self._connection.recv()
             for handle in dropped:
                 self._objects.pop(handle, None)
-            reply: tuple[Any, str | None]
+            reply: tuple[Any, Failure | None]
             try:
                 reply = getattr(self, method)(*arguments), None
             except (wgpu.GPUError, InterruptedError) as error:
                 # wgpu reports this as any other error, but only a new worker gets past it.
-                if "device is lost" in str(error):
+                if LOST in str(error):
                     raise
-                reply = None, str(error)
+                reply = None, Failure(str(error))
+            except MemoryError as error:
+                reply = None, Failure(str(error), is_out_of_memory=True)
             self._connection.send(reply)
+
+    def free(self, handles: Sequence[int]) -> None:
+        """Gives back the memory of `handles`, of those that were dropped, and of all workspaces."""
+        for handle in handles:
+            self._objects.pop(handle, None)
+        for item in self._objects.values():
+            if isinstance(item, Workspace):
+                item.clear()
+        gc.collect()
+        for opened in self._devices.values():
+            opened.finish()
 
     def adapters(self) -> list[Adapter]:
         return device.adapters()
@@ -95,6 +108,11 @@ class Server:
     def cancel(self, token: bytes) -> bytes:
         """Does its work by arriving during a call."""
         return token
+
+    def _device(self, adapter: int) -> device.Device:
+        if adapter not in self._devices:
+            self._devices[adapter] = device.Device(adapter)
+        return self._devices[adapter]
 
     def _poll(self) -> None:
         if self._connection.poll():

@@ -27,6 +27,12 @@ class Workspace:
         outgrown.destroy()
         return buffer
 
+    def clear(self) -> None:
+        """Frees them all, between calls."""
+        for buffers in self._buffers, self._readable:
+            while buffers:
+                buffers.pop().destroy()
+
     def read_back(self, size: int) -> Buffer:
         return _grown(self._readable, [size], self.device.readable_buffer)[0]
 
