@@ -246,6 +246,14 @@ def _outside_backend(name: str) -> OutsideBackend:
     return OutsideBackend(name, entries.load(name, offered[name]))
 
 
+def outside_backends() -> dict[str, str]:
+    """The name of each that a package offers, and its entry point. None of them is imported."""
+    from tflower_compiler.outside import entries
+
+    offered = sorted(entries.offered().items())
+    return {name: " and ".join(places) for name, places in offered if name not in BACKENDS}
+
+
 def backend_name(backend: Backend) -> str | None:
     """The name under which `open_backend` gives one like it."""
     if isinstance(backend, OutsideBackend):

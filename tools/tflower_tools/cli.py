@@ -141,7 +141,7 @@ def _parser() -> argparse.ArgumentParser:
 
     summary = "Show a model's functions, ops and state, and what tflower lacks for it."
     command("inspect", "inspection", summary, _report_options)
-    summary = "List the devices of the vulkan backend."
+    summary = "List the devices of the vulkan backend, and the backends of other packages."
     devices = commands.add_parser("devices", help=summary, description=summary)
     devices.set_defaults(module="devices")
     _report_options(devices)

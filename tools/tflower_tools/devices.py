@@ -1,15 +1,19 @@
-"""`tflower devices`: lists what the vulkan backend can run on."""
+"""`tflower devices`: lists what the vulkan backend can run on, and the backends of other packages."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 
 import tflower
+from tflower_compiler import pipeline
 from tflower_runtime.vulkan.client import NO_DEVICE, current_worker
 from tflower_tools import reports
 
 
 def main(options: Namespace) -> int:
+    if not options.json and (outside := pipeline.outside_backends()):
+        reports.print_table([("backend", "entry point"), *outside.items()])
+        print()
     adapters = current_worker().adapters
     if not adapters:
         raise tflower.UnsupportedError(NO_DEVICE)

@@ -70,6 +70,7 @@ class _Checker:
         self._types = input_types(model, named_shapes(list(ports.values()), options))
         self._compiler = ModelCompiler(source.name, model, pipeline.InterpreterBackend())
         self._obstacles: dict[tuple[int, str], Obstacles] = {}
+        self._outside = pipeline.outside_backends()
         self.failures: list[ir.Failure] = []
 
     def describe(self, entry: Entry) -> dict[str, Any]:
@@ -94,6 +95,7 @@ class _Checker:
             ],
             "outputs": list(map(_port, self._outputs(graph, types))),
             **self._obstacles[key],
+            "outside_backends": self._outside,
         }
 
     def _outputs(self, graph: Graph, types: Sequence[ir.Type]) -> Sequence[Port]:
@@ -146,6 +148,8 @@ def _quantization(parameters: dict[str, Any] | None) -> str:
 
 
 def _obstacle_rows(function: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    for name, place in function.get("outside_backends", {}).items():
+        yield "backend", name, f"from {place}: `tflower compare --backends {name}` tries it"
     for kind in ("backend", "export"):
         for name, obstacle in function.get(f"{kind}s", {}).items():
             first, *others = (obstacle or "supported").split("\n")
