@@ -132,16 +132,27 @@ def test_many_blocks_in_a_row():
     assert [list(op.operands) for op in block.ops] == [list(block.args)]
 
 
+TESTED_LAST = " ".join(
+    [
+        *(f"cf.br ^loop{n} ^loop{n}: %y{n} = stablehlo.abs %x : I" for n in range(30)),
+        *(f"{jump_if(f'LT, %x, %y{n}', f'^loop{n}, ^end{n}')} ^end{n}:" for n in range(29, -1, -1)),
+        "return %x : I",
+    ]
+)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
         ("cf.br ^a ^a: cf.br ^a", "loops with one exit each"),
+        (TESTED_LAST, "over 6 deep"),
         ("cf.br ^a ^a(%y: I): return %y : I", "does not fit its target"),
         ("cf.br ^a ^a: %y = stablehlo.abs %x : I", "ends with stablehlo.abs"),
         ('%c = "my.test"() : () -> i1 cf.cond_br %c, ^a, ^a ^a: return %x : I', "tensor.extract"),
         ("%t = stablehlo.tuple %x : tuple<B> return %x : I", "does not fit its operands"),
         ("%y = stablehlo.get_tuple_element %x[0] : (I) -> I return %y : I", "no tuple with"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_bad_jumps_and_tuples_are_named(compiled, body, message):
     with pytest.raises(tflower.Error, match=message) as caught:

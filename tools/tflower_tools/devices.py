@@ -1,4 +1,4 @@
-"""`tflower devices`: lists what the vulkan backend can run on, and the backends of other packages."""
+"""`tflower devices`: lists the vulkan backend's devices, and the backends of other packages."""
 
 from __future__ import annotations
 

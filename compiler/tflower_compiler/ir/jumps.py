@@ -22,7 +22,6 @@ from tflower_compiler.ir.operations import (
     make_op,
     terminator,
     type_of,
-    walk,
 )
 from tflower_compiler.ir.types import Type
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
@@ -31,6 +30,8 @@ _YIELD = "stablehlo.return"
 _TRUTH = Type((), np.bool_)
 _SWEEPS_PER_LEVEL = 3
 """Undoing a level of nesting may take a sweep over the blocks for each rule."""
+_MOST_DOUBLINGS = 6
+"""A judgement. A loop doubles the ops before its test, and any loops among them."""
 
 
 @dataclass(eq=False)
@@ -44,6 +45,7 @@ class _Node:
     targets: list[_Node] = field(default_factory=list)
     entries: int = 0
     """How many jumps reach it."""
+    doublings: int = 0
 
 
 def remove_jumps(function: Function) -> None:
@@ -123,6 +125,7 @@ def _join(node: _Node) -> bool:
     node.block.erase_op(terminator(node.block))
     Rewriter.inline_block(target.block, InsertPoint.at_end(node.block), values)
     node.targets, target.entries = target.targets, 0
+    node.doublings = max(node.doublings, target.doublings)
     return True
 
 
@@ -136,6 +139,7 @@ def _branch(node: _Node) -> bool:
     _append(node.block, op).operands = op.results
     sides[0].entries = sides[1].entries = 0
     target.entries -= 1
+    node.doublings = max(each.doublings for each in (node, *sides))
     return True
 
 
@@ -145,7 +149,12 @@ def _loop(node: _Node, what: str) -> bool:
     if len(node.targets) != 2 or step is None:
         return False
     head, [test] = node.block, terminator(node.block).operands
-    limits.check_ops(2 * sum(1 for _ in walk(head)), f"with its jumps made into loops, {what}")
+    node.doublings = max(node.doublings + 1, step.doublings)
+    if node.doublings > _MOST_DOUBLINGS:
+        raise UnsupportedError(
+            f"{what} nests loops before the tests of loops over {_MOST_DOUBLINGS} deep, "
+            "which is the limit"
+        )
     ops = [op for op in body_ops(head) if op.constant is None]
     made = [*head.args, *(result for op in ops for result in op.results)]
     shared = [x for x in made if any(not head.is_ancestor(use.operation) for use in x.uses)]

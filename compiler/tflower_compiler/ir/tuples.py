@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import TupleType
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
 from tflower_compiler.ir import limits
 from tflower_compiler.ir.failures import place_of
@@ -18,9 +18,8 @@ _Tree = SSAValue | list["_Tree"]
 
 def remove_tuples(function: Function) -> None:
     """Changes `function` in place. Nested tuples give their tensors in the order of the text."""
-    _Flattening(f"with its tuples taken apart, the function {function.sym_name.data!r}").block(
-        function.body.block
-    )
+    what = f"with its tuples taken apart, the function {function.sym_name.data!r}"
+    _Flattening(what).region(function.body)
     refresh_signature(function)
 
 
@@ -29,21 +28,21 @@ class _Flattening:
         self._what, self._steps = what, 0
         self._trees: dict[SSAValue, _Tree] = {}
 
-    def block(self, block: Block) -> None:
-        gone = [x for x in block.args if isinstance(x.type, TupleType)]
-        for argument in gone:
-            types = self._leaves([self._nested(argument.type)])
-            parts = [block.insert_arg(type_, argument.index) for type_ in types]
-            self._trees[argument] = self._filled(argument.type, iter(parts))
-        replaced = [op for op in list(block.ops) if isinstance(op, Op) and self._replaces(op)]
+    def region(self, region: Region) -> None:
+        old = region.block
+        if any(isinstance(type_, TupleType) for type_ in old.arg_types):
+            new = Block(arg_types=self._leaves(list(map(self._nested, old.arg_types))))
+            self._assign(old.args, self._trees_of(old.arg_types, iter(new.args)))
+            new.add_ops([old.detach_op(op) for op in list(old.ops)])
+            region.detach_block(old)
+            region.add_block(new)
+        replaced = [op for op in list(region.ops) if isinstance(op, Op) and self._replaces(op)]
         for op in reversed(replaced):
-            block.erase_op(op, safe_erase=False)
-        for argument in gone:
-            block.erase_arg(argument, safe_erase=False)
+            region.block.erase_op(op, safe_erase=False)
 
     def _replaces(self, op: Op) -> bool:
-        for block in op.blocks:
-            self.block(block)
+        for region in op.regions:
+            self.region(region)
         if any(isinstance(x.type, TupleType) and x not in self._trees for x in op.operands):
             raise InvalidModelError(f"{place_of(op)} uses a value before it is defined")
         operands = [self._trees.get(operand, operand) for operand in op.operands]
@@ -66,16 +65,18 @@ class _Flattening:
             )
             assert op.parent
             op.parent.insert_op_before(flat, op)
-            leaves = iter(flat.results)
-            results = [self._filled(type_, leaves) for type_ in op.result_types]
+            results = self._trees_of(op.result_types, iter(flat.results))
         else:
             return False
-        for old, new in zip(op.results, results, strict=True):
+        self._assign(op.results, results)
+        return True
+
+    def _assign(self, values: Sequence[SSAValue], trees: Sequence[_Tree]) -> None:
+        for old, new in zip(values, trees, strict=True):
             if isinstance(new, list):
                 self._trees[old] = new
             else:
                 old.replace_all_uses_with(new)
-        return True
 
     def _count(self, depth: int) -> None:
         """With aliases, a short text can name a type of any size."""
@@ -95,10 +96,11 @@ class _Flattening:
         nested = (self._leaves(x, depth + 1) if isinstance(x, list) else [x] for x in trees)
         return [leaf for leaves in nested for leaf in leaves]
 
-    def _filled(self, type_: Any, leaves: Iterator[SSAValue]) -> _Tree:
-        if isinstance(type_, TupleType):
-            return [self._filled(part, leaves) for part in type_.types]
-        return next(leaves)
+    def _trees_of(self, types: Iterable[Any], leaves: Iterator[SSAValue]) -> list[_Tree]:
+        return [
+            self._trees_of(x.types, leaves) if isinstance(x, TupleType) else next(leaves)
+            for x in types
+        ]
 
 
 def _require_types(op: Op, types: Sequence[Any]) -> None:
