@@ -11,6 +11,7 @@ python_library(
         "//integrations/tflite/tflower_tflite/format",
         "//runtime/tflower_runtime",
         "//tflower",
+        "//tools/tflower_tools",
     ],
 )
 

@@ -1,7 +1,7 @@
 """Spoils sound models, and checks that each ends in a result or an error that explains it.
 
 A crash, an InternalError, any exception that is no tflower.Error, and a hang before the first call
-are findings.
+are findings. So is any error from a model whose metadata alone is damaged.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib
+import io
 import logging
 import random
 import resource
@@ -32,9 +33,14 @@ from fuzz.damage_samples import write_samples
 from fuzz.seeds import seed_range
 from fuzz.spoiling import spoil
 from fuzz.worker import Worker, WorkerLost
+from tflower_tools import cli, reports
 
-FORMATS = (".tflite", ".mlir", ".savedmodel", ".tflower", ".tflite", ".mlir", ".savedmodel", ".pb")
-"""Seeds take these in turn."""
+FORMATS = (
+    *(".tflite", ".mlir", ".savedmodel", ".tflower", ".tflite", ".mlir", ".savedmodel", ".pb"),
+    *(".metadata", ".task", ".metadata", ".litertlm"),
+)
+"""Seeds take these in turn. In a `.metadata` file, the model itself is sound."""
+_WITHOUT_TENSORFLOW = {".tflite", ".metadata", ".task", ".litertlm"}
 ACCEPTED = ("refused", "ran", "failed in a call", "still running")
 
 _SHARE_ON_CPU = 0.25
@@ -90,13 +96,19 @@ def _outcome(path: Path, backend: str) -> str:
     except tflower.InternalError:
         raise
     except tflower.Error:
+        if path.suffix == ".metadata":
+            raise
         return "refused"
+    with _time_limit(_SECONDS_TO_LOAD):
+        repr(module.metadata)
     try:
         with _time_limit(_SECONDS_TO_RUN):
             _call_all(module)
     except tflower.InternalError:
         raise
     except tflower.Error:
+        if path.suffix == ".metadata":
+            raise
         return "failed in a call"
     except _OutOfTime:
         return "still running"
@@ -130,6 +142,26 @@ def _try_spoiled(
 ) -> Iterator[str]:
     spoil(sample, damaged, chance)
     yield from try_model(damaged, backends)
+    if sample.suffix == ".metadata":
+        given = sample.with_name("sound.wav" if sample.stem.startswith("sound") else "photo.png")
+        yield from _command_faults(damaged, given)
+
+
+def _command_faults(model: Path, given: Path) -> Iterator[str]:
+    """The commands act on the metadata. They may find that it does not fit the `given` input."""
+    run = ["run", str(model), "--backend", "interpreter", "--input", str(given)]
+    for line in (run, ["inspect", str(model)], ["inspect", str(model), "--json"]):
+        printed = io.StringIO()
+        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+            try:
+                with _time_limit(_SECONDS_TO_LOAD):
+                    status = cli.main(line)
+            except _OutOfTime:
+                status = -1
+        text = printed.getvalue()
+        is_misfit = status == reports.BAD_INPUT and f"error: {given}" in text
+        if (status and not is_misfit) or not text.replace("\n", "").isprintable():
+            yield f"`{line[0]}` ends with {status}: {text[-1000:]!a}"
 
 
 @dataclass(frozen=True)
@@ -153,7 +185,7 @@ def run_trials(seeds: Sequence[int], folder: Path, formats: Sequence[str]) -> It
     """Skips the seeds of other `formats`. A damaged model lasts until the next is made."""
     (folder / "samples").mkdir()
     with contextlib.closing(Worker(patience=60)) as worker:
-        needs_tensorflow = set(formats) != {".tflite"}
+        needs_tensorflow = not _WITHOUT_TENSORFLOW.issuperset(formats)
         samples = list(worker.run(write_samples, folder / "samples", needs_tensorflow))
         for seed in seeds:
             chance, suffix = random.Random(seed), FORMATS[seed % len(FORMATS)]

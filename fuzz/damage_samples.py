@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
 from ai_edge_litert import schema_py_generated as schema
+from PIL import Image
 
 import tflower
 from tflower.internal import Source, build_module
 from tflower_compiler import ir
+from tflower_tflite.format import extras_writer as extras
 from tflower_tflite.format.writer import ModelWriter, Spec
 
 
@@ -106,6 +110,75 @@ def _write_tflite(folder: Path) -> None:
         (folder / f"{make.__name__[1:]}.tflite").write_bytes(make())
 
 
+def _described() -> dict[str, bytes]:
+    """A classifier, a detector and a sound model, with all kinds of metadata."""
+    files = {
+        "en": b"a\nb\nc\nd\n",
+        "de": b"\xef\xbb\xbfw\r\nx\r\ny\r\nz",
+        "fit": b"1,2,0\n\n1,1,1,.5",
+    }
+    labels = [extras.associated_file(name, locale=name) for name in ("en", "de")]
+    scores = extras.tensor(
+        "scores",
+        [*labels, extras.associated_file("fit", "calibration")],
+        calibration=[np.int8(1), np.float32(0.25)],
+        threshold=[np.float32(0.125)],
+    )
+    image = extras.tensor(
+        "image",
+        image=[np.int8(1), {0: np.uint32(4), 1: np.uint32(4)}],
+        normalization=[np.array([1, 2, 3], np.float32), np.array([128], np.float32)],
+    )
+    boxes = extras.tensor("boxes", boxes=[np.array([1, 0, 3, 2], np.uint32), np.int8(1)])
+    classes = extras.tensor("classes", [extras.associated_file("en", "value_labels")])
+    sound = extras.tensor("sound", audio=[np.uint32(4000), np.uint32(2)])
+
+    def model(shape: list[int], *results: tuple[int, ...]) -> bytes:
+        writer = ModelWriter()
+        mean = writer.op("MEAN", [writer.input(shape), list(range(len(shape)))])
+        return writer.finish(*(writer.op("ADD", [mean, _weights(*one)]) for one in results))
+
+    parts = {
+        "photo_classifier": (model([1, -1, -1, 3], (1, 4)), image, [scores]),
+        "photo_detector": (
+            model([1, 4, 4, 3], (1, 4, 4), (1, 4), (1, 4)),
+            image,
+            [boxes, classes, scores],
+        ),
+        "sound_classifier": (model([1, 64], (1, 4)), sound, [scores]),
+    }
+    return {
+        name: extras.with_metadata(
+            content, extras.description([given], outputs, name=name), files, zipfile.ZIP_DEFLATED
+        )
+        for name, (content, given, outputs) in parts.items()
+    }
+
+
+def _write_extras(folder: Path) -> None:
+    """Models with metadata, alone and in bundles, and the files that `tflower run` gives them."""
+    for name, content in (described := _described()).items():
+        (folder / f"{name}.metadata").write_bytes(content)
+        tflower.compile(content, "interpreter").save(folder / f"{name}.tflower")
+    Image.new("RGB", (5, 4), "teal").save(folder / "photo.png")
+    soundfile.write(folder / "sound.wav", np.linspace(-1, 1, 200), 8000)
+    members = {"model.tflite": described["photo_classifier"], "notes.txt": b"a"}
+    (folder / "flat.task").write_bytes(flat := extras.zipped(members))
+    nested = extras.zipped({"inner.task": flat}, method=zipfile.ZIP_DEFLATED)
+    (folder / "nested.task").write_bytes(nested)
+    outside = ModelWriter()
+    weights = outside.constant(_weights(2))
+    weights.table.buffer, weights.table.externalBuffer = 0, 1
+    outside.model.externalBuffers = [schema.ExternalBufferT(id=1, offset=0, length=8)]
+    outside.model.externalBufferGroups = [schema.ExternalBufferGroupT("weights")]
+    apart = outside.finish(outside.op("ADD", [outside.input([2]), weights]))
+    for name, sections in {
+        "whole": [(3, "a", described["sound_classifier"]), (4, "tokens", b"a")],
+        "apart": [(3, "a", apart), (7, "a", _weights(2).tobytes())],
+    }.items():
+        (folder / f"{name}.litertlm").write_bytes(extras.bundle(*sections))
+
+
 def _write_saved_models(folder: Path) -> None:
     import tensorflow as tf
 
@@ -183,4 +256,5 @@ def write_samples(folder: Path, with_tensorflow: bool) -> Iterator[Path]:
     for source in sorted(folder.iterdir()):
         if source.suffix != ".pb":
             _write_levels(source)
+    _write_extras(folder)
     yield from sorted(folder.iterdir())

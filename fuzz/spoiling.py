@@ -18,6 +18,8 @@ from ai_edge_litert import schema_py_generated as schema
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from tflower_runtime import archive
+from tflower_tflite.format import extras_writer, litertlm, metadata
+from tflower_tflite.format.storage import Span
 
 _EDGES = (0, 1, 2, 0x7F, 0x80, 0xFF)
 _UNREAD_FIELDS = (
@@ -165,6 +167,32 @@ def _resealed(content: bytes, chance: random.Random) -> bytes:
     return content[:16] + xxhash.xxh3_128_digest(body) + body
 
 
+def _misdescribed(content: bytes, chance: random.Random) -> bytes:
+    """A sound model with damage in its metadata, in one of its files, or in their archive."""
+    record = metadata.extract(Span.whole(content)) or {}
+    described, start = record["flatbuffer"].tobytes(), content.index(b"PK\x03\x04")
+    files = {name: data.tobytes() for name, data in record["files"].items()}
+    if (kind := chance.random()) < 0.25:
+        return content[:start] + _spoiled(content[start:], chance)
+    if kind < 0.45:
+        name = chance.choice(sorted(files))
+        files[name] = _edited(files[name], chance)
+    else:
+        described = _spoiled(described, chance)
+    return extras_writer.with_metadata(content, described, files)
+
+
+def _misbundled(content: bytes, chance: random.Random) -> bytes:
+    """Mostly with damage in its lists, which are a small part of a bundle."""
+    if chance.random() < 0.25:
+        return _spoiled(content, chance)
+    if content.startswith(litertlm.MAGIC):
+        start, end = 0, struct.unpack_from("<Q", content, 24)[0]
+    else:
+        start, end = chance.choice([(0, 48), (content.rindex(b"PK\x01\x02") - 64, len(content))])
+    return content[:start] + _spoiled(content[start:end], chance) + content[end:]
+
+
 def spoil(sample: Path, target: Path, chance: random.Random) -> None:
     """Writes a damaged copy of a file, or of a folder with one file damaged."""
     if sample.is_dir():
@@ -176,6 +204,10 @@ def spoil(sample: Path, target: Path, chance: random.Random) -> None:
         target.write_bytes(_resealed(content, chance))
     elif sample.suffix == ".pb" and sample.name != "fingerprint.pb" and chance.random() < 0.6:
         target.write_bytes(_inconsistent(content, sample.name == "saved_model.pb", chance))
+    elif sample.suffix == ".metadata":
+        target.write_bytes(_misdescribed(content, chance))
+    elif sample.suffix in (".task", ".litertlm"):
+        target.write_bytes(_misbundled(content, chance))
     elif sample.suffix == ".tflite" and chance.random() < 0.5:
         target.write_bytes(_contradicting(content, chance))
     else:
