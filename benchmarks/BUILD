@@ -17,6 +17,7 @@ python_library(
         "//runtime/tflower_runtime",
         "//runtime/tflower_runtime/vulkan",
         "//tflower",
+        "//tflower/litert",
         "//tools/tflower_tools",
     ],
 )

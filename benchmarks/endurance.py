@@ -1,10 +1,10 @@
 """The cost of a call, a large compile, a copy and a row of state, and memory over long use.
 
-tools/python -m benchmarks.endurance calls|rounds|large|copies|rows [--backend B] [--count N]
-    [--megabytes N]
+tools/python -m benchmarks.endurance calls|app|rounds|large|copies|rows [--backend B]
+    [--count N] [--megabytes N]
 
-Each row comes from a new process, and LiteRT is the peer. Memory is resident memory, that of a
-Vulkan worker included.
+Each row but those of `app` comes from a new process, and LiteRT is the peer. Memory is resident
+memory, that of a Vulkan worker included.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import copy
 import gc
+import importlib
 import math
 import os
 import tempfile
@@ -95,6 +96,26 @@ def _calls(engine: str, path: Path, x: np.ndarray, count: int) -> list[str]:
     sizes = _memory_at_quarters(lambda _: call(x), count)
     seconds = min(timeit.repeat("call(x)", number=100, repeat=count // 1000, globals=locals()))
     return [f"{seconds / 100 * 1e6:.2f}", *sizes]
+
+
+def _app_calls(path: Path, x: np.ndarray, count: int) -> list[list[str]]:
+    """`invoke` alone, and with the copies that an app makes. The two classes take turns."""
+    timers = {}
+    for module in ("tflower.litert", "ai_edge_litert.interpreter"):
+        app = importlib.import_module(module).Interpreter(path)
+        app.allocate_tensors()
+        given, result = app.get_input_details()[0]["index"], app.get_output_details()[0]["index"]
+        codes = (
+            "app.invoke()",
+            f"app.set_tensor({given}, x); app.invoke(); app.get_tensor({result})",
+        )
+        timers[module] = [timeit.Timer(code, globals={"app": app, "x": x}) for code in codes]
+    turns = [
+        [[timer.timeit(100) for timer in pair] for pair in timers.values()]
+        for _ in range(count // 100)
+    ]
+    microseconds = np.median(turns, axis=0) / 100 * 1e6
+    return [[name, *map("{:.2f}".format, row)] for name, row in zip(timers, microseconds)]
 
 
 def _rounds(engine: str, path: Path, count: int) -> list[str]:
@@ -214,6 +235,9 @@ def _table(options: argparse.Namespace, path: Path) -> Iterator[list[str]]:
         x = _write_layers(path, 4, 1)
         for engine in rivals:
             yield [engine, *apart(_calls, engine, path, x, options.count or 100_000)]
+    elif options.subject == "app":
+        yield ["Interpreter of", "µs an invoke", "with set_tensor and get_tensor"]
+        yield from _app_calls(path, _write_layers(path, 4, 1), options.count or 100_000)
     elif options.subject == "rounds":
         yield ["engine", *quarters]
         for engine in rivals:
@@ -250,7 +274,7 @@ def _table(options: argparse.Namespace, path: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measures calls, and memory under load.")
-    parser.add_argument("subject", choices=["calls", "rounds", "large", "copies", "rows"])
+    parser.add_argument("subject", choices=["calls", "app", "rounds", "large", "copies", "rows"])
     parser.add_argument("--backend", default="cpu")
     parser.add_argument(
         "--count",

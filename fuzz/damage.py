@@ -17,6 +17,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import traceback
 import warnings
 from collections import Counter
@@ -149,6 +150,8 @@ def _try_spoiled(
 
 def _command_faults(model: Path, given: Path) -> Iterator[str]:
     """The commands act on the metadata. They may find that it does not fit the `given` input."""
+    # Its own lock is a semaphore, which a worker that is ended would leave behind.
+    tqdm.set_lock(threading.RLock())
     run = ["run", str(model), "--backend", "interpreter", "--input", str(given)]
     for line in (run, ["inspect", str(model)], ["inspect", str(model), "--json"]):
         printed = io.StringIO()

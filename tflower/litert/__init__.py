@@ -123,7 +123,8 @@ class Interpreter:
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of an input, an output, a variable or a constant."""
         subgraph = self._subgraph(subgraph_index) if subgraph_index else self._first
-        return _copied(subgraph.array(tensor_index))
+        array = subgraph.array(tensor_index)
+        return array.copy() if array.ndim else _copied(array)
 
     def tensor(self, tensor_index: int) -> Callable[[], Any]:
         """A function that gives a view of the tensor. Keep the function, and not the view."""

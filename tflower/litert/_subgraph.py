@@ -242,7 +242,7 @@ class Subgraph:
         if (
             array is None
             or type(value) is not np.ndarray
-            or value.dtype is not array.dtype
+            or value.dtype != array.dtype
             or value.shape != array.shape
             or array.dtype is STRING
         ):

@@ -14,6 +14,7 @@ from ai_edge_litert import interpreter as theirs
 import tflower
 from tflower import litert as ours
 from tflower_tflite import reference
+from tflower_tflite.format.details import computed_tensors
 from tflower_tflite.format.flatbuffer import open_file
 from tflower_tflite.format.writer import ModelWriter, Spec
 
@@ -364,6 +365,16 @@ interpreter.invoke()
         assert subprocess.check_output(command, cwd=tmp_path, env=settings, text=True) == printed
 
 
+@pytest.mark.parametrize("name", ["micro-wake-word/vad", "tflite-micro/trained_lstm"])
+def test_the_inner_tensors_of_a_real_model(models, name):
+    content = (models / f"{name}.tflite").read_bytes()
+    both = Both.of(content, experimental_preserve_all_tensors=True)
+    both.allocate_tensors()
+    both.run(sample(both.get_input_details()[0], np.random.default_rng(0)))
+    inner = computed_tensors(open_file(content).subgraph(0))
+    assert len([both.get_tensor(index) for index in inner]) > 2
+
+
 def real_models():
     """Without the folder, one row that the fixture skips."""
     manifest = Path(os.environ.get("TFLOWER_MODELS", ""), "manifest.tsv")
@@ -395,6 +406,7 @@ def test_a_real_model(models, row):
     both = Both(ours.Interpreter(model_content=content), other, tolerance)
     for number in range(both.num_subgraphs()):
         both.do(lambda one, number=number: one.get_tensor_details(number))
+    both.allocate_tensors()
     for details in both.get_input_details():
         # The file records 1 for a size that may vary, which is too small for some models.
         shape = np.where(details["shape_signature"] < 0, 9, details["shape"])

@@ -299,7 +299,7 @@ def test_inspect_tells_backends_and_exports_apart(command):
     double, where = obstacles("double"), obstacles("where")
     assert list(double) == ["vulkan", "tosa"] and "shader-f64" in double["vulkan"]
     assert "double" in double["vulkan"] and "tfl.cast" in double["tosa"]
-    assert list(where) == ["stablehlo", "tosa", "c"] and "depends on data" in where["c"]
+    assert list(where) == ["tosa", "c"] and "depends on data" in where["c"]
 
 
 def test_inspect_counts_a_host_step_once_and_asks_for_no_useless_shape(command, models):
