@@ -11,7 +11,7 @@ from xdsl.ir import Block, Region, SSAValue
 from tflower_compiler.ir import limits
 from tflower_compiler.ir.failures import place_of
 from tflower_compiler.ir.operations import Function, Op, op_class, refresh_signature
-from tflower_runtime.errors import InvalidModelError
+from tflower_runtime.errors import InvalidModelError, UnsupportedError
 
 _Tree = SSAValue | list["_Tree"]
 
@@ -83,7 +83,9 @@ class _Flattening:
         self._steps += 1
         limits.check_ops(self._steps, self._what)
         if depth > limits.NESTING:
-            raise InvalidModelError(f"tuples are nested over {limits.NESTING} deep")
+            raise UnsupportedError(
+                f"tuples are nested over {limits.NESTING} deep, which is the limit"
+            )
 
     def _nested(self, type_: Any, depth: int = 0) -> Any:
         self._count(depth)
