@@ -48,7 +48,8 @@ class _Flattening:
         operands = [self._trees.get(operand, operand) for operand in op.operands]
         results: Sequence[_Tree]
         if op.name == "stablehlo.tuple":
-            _require_types(op, [TupleType(op.operand_types)])
+            part_types: Any = op.operand_types
+            _require_types(op, [TupleType(part_types)])
             results = [operands]
         elif op.name == "stablehlo.get_tuple_element":
             parts = operands[0] if len(operands) == 1 else None

@@ -60,8 +60,8 @@ class StablehloSizes(ir.SizeWriter):
         if name in _WINDOWED:
             return self._padded_first(op, operands)
         dynamic, moved = _OPERANDS[name]
-        vector = self._vector if name == "pad" else self._shape
-        vectors = [vector(attributes.pop(key)) for key in moved]
+        make = self._vector if name == "pad" else self._shape
+        vectors = [make(attributes.pop(key)) for key in moved]
         return ir.emit_many(f"stablehlo.{dynamic}", [*operands, *vectors], op.types, attributes)
 
     def _dynamic_slice(self, x: Value, starts: Sequence[Value], shape: ir.Shape) -> Value:
