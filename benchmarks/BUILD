@@ -4,6 +4,7 @@ python_library(
     name = "benchmarks",
     visibility = ["//benchmarks:__subpackages__"],
     deps = [
+        "//build_tools:boards",
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/cpu",

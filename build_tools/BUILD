@@ -17,6 +17,21 @@ python_library(
 )
 
 python_library(
+    name = "boards",
+    srcs = [
+        "__init__.py",
+        "boards.py",
+        "micro_arenas.py",
+    ],
+    data = ["firmware.c"],
+    visibility = [
+        "//benchmarks:__pkg__",
+        "//compiler/tflower_compiler/c:__pkg__",
+        "//fuzz:__pkg__",
+    ],
+)
+
+python_library(
     name = "environment",
     srcs = [
         "__init__.py",

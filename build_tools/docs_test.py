@@ -40,7 +40,10 @@ NOT_RUN = (
     # It needs a file that describes the inputs. //e2e:tosa_export_tests runs it.
     "tosa_reference_model",
 )
-MAY_BE_MISSING = ["aarch64-linux-gnu-gcc", "cc", "qemu-aarch64", "tosa-opt", "tosa-translate"]
+MAY_BE_MISSING = [
+    *("aarch64-linux-gnu-gcc", "arm-none-eabi-gcc", "cc", "qemu-aarch64", "qemu-system-arm"),
+    *("tosa-opt", "tosa-translate"),
+]
 LABELS = ["red", "green", "blue"]
 
 

@@ -16,11 +16,26 @@ python_library(
 )
 
 python_tests(
+    srcs = glob(
+        ["*_test.py"],
+        exclude = ["microcontrollers_test.py"],
+    ),
     data = glob(["cases/*.txt"]),
     deps = [
         ":fuzz",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
+        "//tools:everything",
+    ],
+)
+
+python_tests(
+    name = "microcontrollers_test",
+    srcs = ["microcontrollers_test.py"],
+    tags = ["extended"],
+    deps = [
+        ":fuzz",
+        "//build_tools:boards",
         "//tools:everything",
     ],
 )

@@ -22,6 +22,7 @@ python_library(
         "//compiler/tflower_compiler/core",
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
+        "//compiler/tflower_compiler/micro",
         "//compiler/tflower_compiler/profiling",
         "//compiler/tflower_compiler/stablehlo",
         "//compiler/tflower_compiler/stablehlo/hlo",

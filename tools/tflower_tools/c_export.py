@@ -12,13 +12,15 @@ import numpy as np
 import tflower
 from tflower.internal import ANY_SIZE, Spans, compile_ahead, host_steps, is_open
 from tflower_compiler import ir, pipeline
-from tflower_compiler.c.capacities import Extent, capacities_of
+from tflower_compiler.c.capacities import Extent, Span, capacities_of
+from tflower_compiler.c.firmware import firmware_of
 from tflower_compiler.c.header import Tensor, header_text, require_identifier
 from tflower_compiler.c.object_file import object_code, status_messages
 from tflower_compiler.c.versions import Version
 from tflower_compiler.cpu.targets import Target, target_for
 from tflower_compiler.frontend import Graph, Model, Port
 from tflower_compiler.host import is_string
+from tflower_compiler.micro.cores import Core, core_for
 from tflower_runtime.elements import Shapes
 from tflower_runtime.executable import State
 from tflower_runtime.layout import Layout
@@ -36,8 +38,23 @@ def main(options: Namespace) -> int:
         raise tflower.InputError(f"--emit c is for the cpu backend, not {options.backend}")
     if options.output.exists() and not options.output.is_dir():
         raise tflower.InputError(f"{options.output} is a file, but --emit c writes to a folder")
-    target = target_for(options.target, options.cpu)
-    subject = Subject(options)
+    if core := core_for(options.target, options.cpu):
+        with ir.weights.saving_space():
+            code, header = _for_microcontroller(name, Subject(options), core)
+    else:
+        target = target_for(options.target, options.cpu)
+        code, header = _for_linux(name, Subject(options), target)
+    options.output.mkdir(parents=True, exist_ok=True)
+    # Nested, so that a failed write cannot leave a new object beside an old header.
+    with outputs.replacing(options.output / f"{name}.o") as object_file:
+        object_file.write(code)
+        object_file.flush()
+        outputs.write_text(options.output / f"{name}.h", header)
+    return reports.SUCCESS
+
+
+def _for_linux(name: str, subject: Subject, target: Target) -> tuple[bytearray, str]:
+    """The object and the header."""
     with reports.progress(f"Compiling {subject.source.name} for {target.cpu}"):
         spans = _spans(subject)
         versions, declared = _versions(subject, spans, target)
@@ -47,20 +64,40 @@ def main(options: Namespace) -> int:
             arena_bytes, extents = capacities_of(versions, spans)
             code = object_code(name, versions, spans, arena_bytes, state, initial, target)
     inputs = [Tensor(port, Extent.of(span), span) for port, span in zip(subject.inputs, spans)]
-    results = [
-        Tensor(Port(output_name, ir.Type(None, dtype, port.type.quantization)), extent)
-        for output_name, port, (_, dtype), extent in zip(
-            subject.output_names, subject.graph.outputs, versions[0].signature.results, extents
-        )
+    ports = _result_ports(subject, [dtype for _, dtype in versions[0].signature.results])
+    results = list(map(Tensor, ports, extents))
+    return code, header_text(name, target, inputs, results, status_messages(versions, spans))
+
+
+def _for_microcontroller(name: str, subject: Subject, core: Core) -> tuple[bytearray, str]:
+    for port, span in zip(subject.inputs, subject.spans):
+        if is_open((span or (),)):
+            raise tflower.InputError(
+                f"the input {port.name!r} has a size that varies, but code for {core.cpu} "
+                "takes one shape: give each size as a number"
+            )
+    with reports.progress(f"Compiling {subject.source.name} for {core.cpu}"):
+        shapes = cast(Shapes, _spans(subject))
+        module = _whole_at(subject, shapes)
+        initial = ir.variables.initial_values(module) | subject.model.initial_state
+        with subject.source.named_in_errors():
+            firmware = firmware_of(name, module, initial | subject.model.state, initial, core)
+
+    def tensor(port: Port, shape: Span, offset: int) -> Tensor:
+        return Tensor(port, Extent.of(shape), shape, offset)
+
+    inputs = list(map(tensor, subject.inputs, shapes, firmware.input_offsets))
+    ports = _result_ports(subject, [type_.dtype for type_ in firmware.results])
+    result_shapes = [type_.shape for type_ in firmware.results]
+    results = list(map(tensor, ports, result_shapes, firmware.output_offsets))
+    return firmware.code, header_text(name, core, inputs, results, firmware.messages, firmware)
+
+
+def _result_ports(subject: Subject, dtypes: Sequence[np.dtype]) -> list[Port]:
+    return [
+        Port(name, ir.Type(None, dtype, port.type.quantization))
+        for name, port, dtype in zip(subject.output_names, subject.graph.outputs, dtypes)
     ]
-    header = header_text(name, target, inputs, results, status_messages(versions, spans))
-    options.output.mkdir(parents=True, exist_ok=True)
-    # Nested, so that a failed write cannot leave a new object beside an old header.
-    with outputs.replacing(options.output / f"{name}.o") as object_file:
-        object_file.write(code)
-        object_file.flush()
-        outputs.write_text(options.output / f"{name}.h", header)
-    return reports.SUCCESS
 
 
 def _spans(subject: Subject) -> Spans:

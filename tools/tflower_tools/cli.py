@@ -125,8 +125,12 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="a file; for C, a folder")
     add("--emit", choices=["c"], help="write a header and an object file instead")
     add("--name", help="for C: names the files and the functions (default: model)")
-    add("--target", metavar="TRIPLE", help="such as aarch64-linux-gnu (default: this machine)")
-    add("--cpu", metavar="NAME", help="LLVM's name for a processor, such as znver3 or neoverse-n1")
+    add(
+        "--target",
+        metavar="TRIPLE",
+        help="such as aarch64-linux-gnu or thumbv7em-none-eabihf (default: this machine)",
+    )
+    add("--cpu", metavar="NAME", help="such as znver3, neoverse-n1, cortex-m4 or rv32imc")
 
     add = command("import", "export", "Write a model as MLIR text.")
     add("--to", required=True, choices=["tf", "tfl", "stablehlo", "tosa"])

@@ -10,6 +10,7 @@ from tflower.internal import InputShape, compile_ahead, instance_of
 from tflower_compiler import pipeline
 from tflower_compiler.cpu.targets import target_for
 from tflower_compiler.frontend import Model
+from tflower_compiler.micro.cores import core_for
 from tflower_runtime.cache import Cache
 from tflower_tools import c_export, outputs, reports
 from tflower_tools.subject import named_shapes, read_model
@@ -54,6 +55,8 @@ def _backend(options: Namespace) -> pipeline.Backend:
         if options.target is not None or options.cpu is not None:
             raise tflower.InputError(f"--target and --cpu are not for {options.backend}")
         return pipeline.open_backend(options.backend, None)
+    if core := core_for(options.target, options.cpu):
+        raise tflower.InputError(f"{core.cpu} runs no Python to load a saved module: add --emit c")
     backend = pipeline.CpuBackend(1, target_for(options.target, options.cpu))
     backend.cache = Cache.configured()
     return backend

@@ -19,6 +19,7 @@ python_library(
         "//compiler/tflower_compiler/cpu",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/loops",
+        "//compiler/tflower_compiler/micro",
         "//runtime/tflower_runtime",
     ],
 )
@@ -31,11 +32,15 @@ HARNESS = [
 python_tests(
     srcs = [
         "export_test.py",
+        "firmware_test.py",
         "machines_test.py",
         "ranges_test.py",
     ],
     data = HARNESS,
-    deps = ["//tools:everything"],
+    deps = [
+        "//build_tools:boards",
+        "//tools:everything",
+    ],
 )
 
 python_tests(
@@ -44,7 +49,10 @@ python_tests(
     srcs = ["models_test.py"],
     data = HARNESS,
     tags = ["extended"],
-    deps = ["//tools:everything"],
+    deps = [
+        "//build_tools:boards",
+        "//tools:everything",
+    ],
 )
 
 folder_contents()

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from build_tools.boards import BOARDS, Export
 from tflower.internal import Tolerance, compare_arrays
 from tflower_compiler.cpu.targets import host_target, target_for
 from tflower_tflite import reference
@@ -26,6 +27,7 @@ MACHINES = {
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 # Without the compiler's own libraries, which an export must not need.
 LIBRARIES = ["-nodefaultlibs", "-Wl,--fatal-warnings", "-lm", "-lpthread", "-lc"]
+LIBRARY_STACK_BYTES = 256
 
 
 def require_programs(*names):
@@ -37,6 +39,27 @@ def output_of(*command, **options):
     result = subprocess.run(command, capture_output=True, timeout=250, **options)
     assert result.returncode == 0, (result.returncode, result.stderr.decode(errors="replace"))
     return result.stdout
+
+
+def file_of(model, folder):
+    if isinstance(model, Path):
+        return model
+    path = folder / ("m.mlir" if isinstance(model, str) else "m.tflite")
+    path.write_bytes(model.encode() if isinstance(model, str) else model)
+    return path
+
+
+def litert_results(model, calls):
+    litert = reference.load(model)
+    returned = [litert(*call) for call in calls]
+    return [x for each in returned for x in (each if isinstance(each, tuple) else [each])]
+
+
+def assert_close(expected, results, of_largest, where):
+    actual = [x for outputs in results for x in outputs]
+    for number, pair in enumerate(zip(expected, actual, strict=True)):
+        verdict = compare_arrays(*pair, Tolerance(of_largest=of_largest), str(number))
+        assert not verdict.problem, f"{verdict} {where}"
 
 
 @dataclass
@@ -60,10 +83,7 @@ class Machine:
 
     def export(self, model, *flags):
         """`model` is a path, MLIR text or the bytes of a TFLite model. Returns the exit status."""
-        if not isinstance(model, Path):
-            path = self.folder / ("m.mlir" if isinstance(model, str) else "m.tflite")
-            path.write_bytes(model.encode() if isinstance(model, str) else model)
-            model = path
+        model = file_of(model, self.folder)
         flags += ("--target", self.triple) if self.triple else ()
         flags += ("--cpu", self.cpu) if self.cpu else ()
         return cli.main(["compile", str(model), "--emit", "c", "-o", str(self.folder), *flags])
@@ -103,19 +123,41 @@ class Machine:
     def expect_litert(self, model, calls, threads=(1, 3), of_largest=1e-3):
         """Makes the calls in a row, so that state counts. Integers must be equal."""
         self.load(model)
-        litert = reference.load(model)
-        returned = [litert(*call) for call in calls]
-        expected = [x for each in returned for x in (each if isinstance(each, tuple) else [each])]
+        expected = litert_results(model, calls)
         for count in threads:
-            actual = [x for outputs in self.call(*calls, threads=count) for x in outputs]
-            for number, pair in enumerate(zip(expected, actual, strict=True)):
-                verdict = compare_arrays(*pair, Tolerance(of_largest=of_largest), str(number))
-                assert not verdict.problem, f"{verdict} on {count} threads"
+            results = self.call(*calls, threads=count)
+            assert_close(expected, results, of_largest, f"on {count} threads")
+
+
+class Microcontroller(Export):
+    """A board to export for."""
+
+    def export(self, model, *flags):
+        return cli.main(["compile", str(file_of(model, self.folder)), *self.flags, *flags])
+
+    def call(self, *calls):
+        """Each gives its outputs or its status. It also holds the header to its word on memory."""
+        results = self.run(calls)
+        assert self.sizes()[1] == 0
+        libraries = LIBRARY_STACK_BYTES if self.imports() else 0
+        assert max(x.stack_bytes for x in results) <= self.number("STACK_BYTES") + libraries
+        return [result.status or result.outputs for result in results]
+
+    def expect_litert(self, model, calls):
+        assert self.export(model) == 0
+        assert_close(litert_results(model, calls), self.call(*calls), 1e-5, self.board.cpu)
 
 
 @pytest.fixture(params=MACHINES)
 def machine(request, tmp_path):
     return Machine(*MACHINES[request.param], tmp_path)
+
+
+@pytest.fixture(params=BOARDS)
+def board(request, tmp_path):
+    if missing := BOARDS[request.param].missing:
+        pytest.skip(f"{' and '.join(missing)} must be installed")
+    return Microcontroller(BOARDS[request.param], tmp_path)
 
 
 @pytest.fixture

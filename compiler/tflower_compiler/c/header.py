@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tflower_compiler.c.capacities import Extent, Span, as_range
+from tflower_compiler.c.firmware import Firmware
 from tflower_compiler.cpu.targets import Target
 from tflower_compiler.frontend import Port
+from tflower_compiler.micro.memory import ALIGNMENT
 from tflower_runtime.elements import UNKNOWN
 from tflower_runtime.errors import InputError
 
@@ -55,6 +57,8 @@ class Tensor(NamedTuple):
     extent: Extent
     span: Span = ()
     """The sizes that an input may have."""
+    offset: int | None = None
+    """Of its buffer in a model, if that has one."""
 
 
 def header_text(
@@ -63,15 +67,29 @@ def header_text(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     messages: Sequence[str],
+    firmware: Firmware | None = None,
 ) -> str:
-    """`messages` are those of the statuses from 1 on."""
+    """`messages` are those of the statuses from 1 on. A microcontroller has `firmware`."""
     is_sized = any(UNKNOWN in tensor.extent.shape for tensor in inputs)
-    running = _template("sized.h.in" if is_sized else "fixed.h.in")
+    names = {"name": name, "NAME": name.upper()}
+    if firmware is None:
+        running = _template("sized.h.in" if is_sized else "fixed.h.in").substitute(names)
+        functions = _template("hosted.h.in").substitute(names, running=running)
+    else:
+        functions = _template("firmware.h.in").substitute(
+            names,
+            # One byte says that it is in use, and the others let it start at any address.
+            ram_bytes=firmware.memory_bytes + ALIGNMENT,
+            memory_bytes=firmware.memory_bytes,
+            stack_bytes=firmware.stack_bytes,
+            alignment=ALIGNMENT,
+        )
     return _template("header.h.in").substitute(
         name=name,
         cpu=target.cpu,
         triple=target.triple,
-        running=running.substitute(name=name, NAME=name.upper()),
+        libraries=", libgcc and, for functions of floats, -lm" if firmware else " -lm -lpthread",
+        functions=functions,
         inputs=_side(name, "input", inputs, is_sized),
         outputs=_side(name, "output", outputs, is_sized),
         errors="\n".join(f"    {_literal(message)}," for message in ["success", *messages]),
@@ -94,7 +112,13 @@ def _side(name: str, side: str, tensors: Sequence[Tensor], is_sized: bool) -> st
     lines = [f"#define {name.upper()}_{side.upper()}_COUNT {len(tensors)}", ""]
     rows = []
     for number, tensor in enumerate(tensors):
-        declarations, fields = _tensor(f"{name}_{side}_{number}", tensor, is_sized)
+        declarations, fields = _tensor(prefix := f"{name}_{side}_{number}", tensor, is_sized)
+        if tensor.offset is not None:
+            declarations += [
+                f"static inline {prefix}_t *{prefix}({name}_t *model) {{",
+                f"  return ({prefix}_t *)(void *)((unsigned char *)model + {tensor.offset});",
+                "}",
+            ]
         lines += [*declarations, ""]
         rows.append(f"    {{{', '.join(fields)}}},")
     # The last row also keeps the array from being empty, which C forbids.
@@ -104,7 +128,7 @@ def _side(name: str, side: str, tensors: Sequence[Tensor], is_sized: bool) -> st
 
 def _tensor(prefix: str, tensor: Tensor, is_sized: bool) -> tuple[list[str], list[str]]:
     """The declarations of one input or output, and the fields of its row."""
-    port, (shape, size), span = tensor
+    port, (shape, size), span, _ = tensor
     type_, quantization = port.type, port.type.quantization
     declarations = [
         f"typedef {_ELEMENTS[type_.dtype.name].format(f'{prefix}_t')};",

@@ -284,13 +284,13 @@ def _compile(name: str, programs: Sequence[str], others: Sequence[str], target: 
         for text in others:
             module.link_in(llvm.parse_assembly(text, context))
         module.name = name
-        _name_symbols(module, name)
+        name_symbols(module, name)
         module.verify()
         code: bytes = target.machine().emit_object(module)
     return code
 
 
-def _name_symbols(module: llvm.ModuleRef, name: str) -> None:
+def name_symbols(module: llvm.ModuleRef, name: str) -> None:
     """Hides all but the header's functions, so that any number of objects link together."""
     defined = [function for function in module.functions if not function.is_declaration]
     public = [function for function in defined if function.name.startswith(_PUBLIC)]

@@ -144,7 +144,7 @@ def _evaluations(kernel: Kernel, load: Expr, reduction: Expr | None) -> int:
     return math.prod(kernel.extents[:depth]) * math.prod(points(node.args[1:]) for node in inner)
 
 
-def _substituted(kernel: Kernel, source: ir.SSAValue, producer: Kernel) -> Kernel:
+def substituted(kernel: Kernel, source: ir.SSAValue, producer: Kernel) -> Kernel:
     """`kernel` with the dense `producer`'s expression in place of each load from `source`."""
     done: dict[Expr, Expr] = {}
     merged = cache(lambda: merge_axes(producer))
@@ -355,16 +355,16 @@ class _Fusion:
             if has_contraction(producer.value) or has_contraction(kernel.value):
                 return None
             is_fusible = is_once and _is_plain(load) and producer.is_dense
-            return _substituted(kernel, result, producer) if is_fusible else None
+            return substituted(kernel, result, producer) if is_fusible else None
         cost = _cost(producer.value)
         if any(reduction is not None and has_contraction(reduction) for _, reduction in uses):
             if cost or not self._into_contractions:
                 return None
-            fused = _substituted(kernel, result, producer)
+            fused = substituted(kernel, result, producer)
             loads = (load for load, reduction in _uses(fused) if reduction is not None)
             return fused if all(map(_is_plain, loads)) else None
         is_cheap = cost == 0 or (cost <= _CHEAP_COST and source.parent is op.parent)
         is_repeated = any(typical(_evaluations(kernel, *use) - producer.size) > 0 for use in uses)
         if (is_only_reader and is_once) or (is_cheap and not (cost and is_reduced and is_repeated)):
-            return _substituted(kernel, result, producer)
+            return substituted(kernel, result, producer)
         return None

@@ -89,8 +89,7 @@ class Arithmetic:
             return builder.intrinsic(_INTRINSICS[op], *args)
         if op in _LIBRARY:
             function = library_name(op, scalar)
-            # libm finds a subnormal number by its bits, and goes wrong if arithmetic flushes it.
-            args = [builder.intrinsic("canonicalize", arg) for arg in args]
+            args = list(map(self._library_operand, args))
             lanes = [[builder.extract(arg, lane) for arg in args] for lane in range(first.lanes)]
             return builder.gather_lanes([builder.call(function, first.element, *x) for x in lanes])
         if op in expr.PACKED_DOTS:
@@ -115,6 +114,10 @@ class Arithmetic:
             case "mul_add_high":
                 return self._multiply_high(first, args[1], args[2], args[3], 32)
         raise NotImplementedError(op)
+
+    def _library_operand(self, value: Register) -> Register:
+        """libm finds a subnormal number by its bits, and goes wrong if arithmetic flushes it."""
+        return self._builder.intrinsic("canonicalize", value)
 
     def _float_extreme(self, op: str, left: Register, right: Register) -> Register:
         """This order of operands is one instruction on x86, and keeps a NaN on the left."""

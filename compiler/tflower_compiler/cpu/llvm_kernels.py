@@ -60,7 +60,7 @@ def task_count(kernel: ir.Op) -> int:
 
 
 def kernel_text(kernel: ir.Op, name: str, target: Target, declarations: set[str]) -> str:
-    emitter = _KernelEmitter(kernel, target, declarations)
+    emitter = KernelEmitter(kernel, target, declarations)
     emitter.emit_block(kernel.blocks[0])
     body = "\n".join([*emitter.sizes.lines, *emitter.builder.scopes[0].lines])
     header = f"define internal void @{name}(ptr %buffers, i64 %begin, i64 %end)"
@@ -108,7 +108,9 @@ def _may_join(group: list[ir.Op], op: ir.Op) -> bool:
     return read.isdisjoint(store["buffer"] for store in group)
 
 
-class _KernelEmitter:
+class KernelEmitter:
+    """Prints statements with its `builder`."""
+
     def __init__(self, kernel: ir.Op, target: Target, declarations: set[str]) -> None:
         self.builder = builder = FunctionBuilder(declarations)
         self._target, self._arithmetic = target, Arithmetic(builder, target)
@@ -129,12 +131,17 @@ class _KernelEmitter:
             if node.op == "local" or is_written or not self._changing.isdisjoint(node.args):
                 self._changing.add(node)
         if size := statements.tile_bytes(kernel):
-            self._buffers[statements.TILE] = builder.pinned(
-                "ptr", f"alloca i8, i64 {size}, align 64"
-            )
+            self._buffers[statements.TILE] = self._tile(size)
         indices = (node for node in nodes if node.type is INDEX)
         is_narrow = all(expr.I32.low <= node.low and node.high <= expr.I32.high for node in indices)
         self._vector_index = "i32" if is_narrow else "i64"
+
+    def _tile(self, size: int) -> Register:
+        return self.builder.pinned("ptr", f"alloca i8, i64 {size}, align 64")
+
+    def _alignment(self, buffer: str, type_: expr.Scalar) -> int:
+        """What the code may assume of an element of `buffer`."""
+        return type_.size
 
     def emit_block(self, block: ir.Block) -> None:
         ops = ir.body_ops(block)
@@ -167,10 +174,10 @@ class _KernelEmitter:
         """Runs what `emit` writes only if `condition` holds. No load moves out of it."""
         builder, before = self.builder, dict(self._locals)
         inside, after, outer = builder.name("then"), builder.name("after"), builder.scopes[-1]
-        builder.line(f"br {condition}, label %{inside}, label %{after}")
         builder.scopes.append(Scope(inside, floor=builder.level + 1))
         emit()
         scope, skipping = builder.scopes.pop(), outer.label
+        outer.lines.append(f"br {condition}, label %{inside}, label %{after}")
         outer.lines += [f"{inside}:", *scope.lines, f"br label %{after}"]
         builder.start_block(after)
         changed, self._locals = self._locals, before
@@ -187,10 +194,11 @@ class _KernelEmitter:
         end = self._size(variable.extent)
         if limit := op.get("limit"):
             end = builder.intrinsic("smin", end, self._value(limit.expression))
+        begin = integer(0, end.type)
         if is_at_most(1, variable.extent):
-            return self._loop(op, integer(0), end, [variable])
+            return self._loop(op, begin, end, [variable])
         runs = builder.binary("icmp sgt", end, 0)
-        self._guarded(runs, lambda: self._loop(op, integer(0), end, [variable]))
+        self._guarded(runs, lambda: self._loop(op, begin, end, [variable]))
 
     def _loop(self, op: ir.Op, begin: Register, end: Register, variables: list[Expr]) -> None:
         """A loop that runs at least once. Its counter's digits are `variables`."""
@@ -204,7 +212,7 @@ class _KernelEmitter:
         carried = [local for local in dict.fromkeys(assigned) if local in before]
         phis = {key: Register(before[key].type, builder.name(), builder.level) for key in carried}
         self._locals |= phis
-        counter = rest = Register("i64", builder.name(), builder.level)
+        counter = rest = Register(end.type, builder.name(), builder.level)
         if not carried and _is_long(op):
             # This hides the counter from loop strength reduction, which is slow on long bodies.
             rest = builder.intrinsic("expect", counter, counter)
@@ -221,7 +229,7 @@ class _KernelEmitter:
         if is_counted:
             firsts = digits_of(builder, begin, extents)
             edges += zip(digits, firsts, next_digits(builder, digits, extents), strict=True)
-        following = builder.pinned("i64", f"add nuw nsw {counter}, 1")
+        following = builder.pinned(end.type, f"add nuw nsw {counter}, 1")
         is_done = builder.pinned("i1", f"icmp eq {following}, {end.name}")
         if until := op.get("until"):
             self._volatile.clear()
@@ -424,6 +432,7 @@ class _KernelEmitter:
         element, lane = _memory_element(node.type), node.lane
         stride = 0 if lane is None else _fixed_stride(index, lane)
         pointer = self._address(node.data, element, index, lane)
+        alignment = self._alignment(node.data, node.type)
 
         def read(type_: str, text: str, *operands: Register) -> Register:
             if node.data in statements.WRITTEN:
@@ -438,7 +447,7 @@ class _KernelEmitter:
             if valid is not TRUE:
                 pointer = builder.select(self._value(valid), pointer, Register("ptr", ZEROS))
             type_ = vector_type(element, span)
-            value = read(type_, f"load {type_}, {pointer}, align {node.type.size}", pointer)
+            value = read(type_, f"load {type_}, {pointer}, align {alignment}", pointer)
             if stride not in (0, 1):
                 value = builder.shuffle(value, range(span)[::stride])
         else:
@@ -447,7 +456,7 @@ class _KernelEmitter:
                 pointer, name = self._addresses(pointer, element, stride, lanes), "masked.gather"
             operands = [pointer, self._operand(valid, lanes), Register(type_, "zeroinitializer")]
             text = builder.call_text(overloaded(name, type_, pointer.type), type_, operands)
-            value = read(type_, _aligned(text, pointer, node.type.size), *operands)
+            value = read(type_, _aligned(text, pointer, alignment), *operands)
         return builder.binary("icmp ne", value, 0) if node.type is BOOL else value
 
     def _prefetch(self, load: Expr) -> None:
@@ -483,7 +492,7 @@ class _KernelEmitter:
                 self._volatile.update(zip(part, results, strict=True))
 
     def _store(self, buffer: str, position: Expr, node: Expr, valid: Expr) -> None:
-        builder, lane, size = self.builder, position.lane, node.type.size
+        builder, lane, size = self.builder, position.lane, self._alignment(buffer, node.type)
         element, lanes = _memory_element(node.type), max(map(_lanes, (position, node, valid)))
         value = builder.convert("zext", self._operand(node, lanes), vector_type(element, lanes))
         stride = int(lanes == 1) if lane is None else _fixed_stride(position, lane)

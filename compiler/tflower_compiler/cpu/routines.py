@@ -42,13 +42,13 @@ _LOOPS = {
 }
 
 
-def write_routines(module: ir.Module, unit: VectorUnit) -> ir.Module:
+def write_routines(module: ir.Module, unit: VectorUnit, most_tasks: int = _MOST_TASKS) -> ir.Module:
     """Replaces each routine by a `loops.call`, and by maps that part its results from its work."""
     kernels: dict[Hashable, tuple[ir.Op, Code]] = {}
     for op in [op for op in ir.walk(module) if op.name in _LOOPS]:
         key = (op.name, *op.operand_types, *op.types, *op.attributes.items())
         if key not in kernels:
-            kernels[key] = _kernel(op, f"{PREFIX}{len(kernels)}", unit)
+            kernels[key] = _kernel(op, f"{PREFIX}{len(kernels)}", unit, most_tasks)
         with rewriting.before(op):
             results = _call(op, *kernels[key])
         for old, new in zip(op.results, results, strict=True):
@@ -62,13 +62,13 @@ def write_routines(module: ir.Module, unit: VectorUnit) -> ir.Module:
     return module
 
 
-def _kernel(op: ir.Op, name: str, unit: VectorUnit) -> tuple[ir.Op, Code]:
+def _kernel(op: ir.Op, name: str, unit: VectorUnit, most_tasks: int) -> tuple[ir.Op, Code]:
     loops, code = _LOOPS[op.name], Code()
     types = [*map(ir.type_of, op.operands), *op.types]
     is_long = max(typical(type_.size) for type_ in types) >= _FEWEST_PARALLEL_ELEMENTS
 
     def body() -> None:
-        with code.rows(loops.rows(op, unit.bytes), _MOST_TASKS if is_long else 1) as row:
+        with code.rows(loops.rows(op, unit.bytes), most_tasks if is_long else 1) as row:
             loops.build(code, op, row, unit.bytes)
 
     with ir.Builder().active():

@@ -128,6 +128,12 @@ class Target:
         fields = vars(self).values()
         return [sorted(value) if isinstance(value, frozenset) else repr(value) for value in fields]
 
+    @property
+    def switches(self) -> str:
+        """The features, as LLVM takes them."""
+        switches = [f"+{name}" for name in sorted(self.features)]
+        return ",".join([*switches, *(f"-{name}" for name in sorted(self.missing_features))])
+
     def dot_instruction(self, op: str, lanes: int) -> DotInstruction | None:
         """The narrowest instruction for `op` that has at least `lanes` lanes."""
         usable = (i for i in _DOT_INSTRUCTIONS if i.op == op and i.feature in self.features)
@@ -136,10 +142,8 @@ class Target:
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        switches = [f"+{name}" for name in sorted(self.features)]
-        switches += [f"-{name}" for name in sorted(self.missing_features)]
         return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.cpu, ",".join(switches), opt=2, reloc="pic", codemodel="small"
+            self.cpu, self.switches, opt=2, reloc="pic", codemodel="small"
         )
 
 
@@ -167,7 +171,10 @@ def target_for(triple: str | None, cpu: str | None) -> Target:
     match = _TRIPLE.fullmatch(host.triple if triple is None else triple)
     if match is None:
         choices = " or ".join(f"{architecture}-linux-gnu" for architecture in _BASELINES)
-        raise InputError(f"there is no target {triple!r}; choose {choices}")
+        raise InputError(
+            f"there is no target {triple!r}; choose {choices}, or with --emit c one for a "
+            "microcontroller, such as thumbv7em-none-eabihf or riscv32-unknown-elf"
+        )
     baseline, asked = _BASELINES[match[1]]
     candidates = set(asked)
     if match[1] == host.architecture == "x86_64":

@@ -21,11 +21,11 @@ _FUNCTIONS = """
 """
 _ON_FLOATS = frozenset(_FUNCTIONS.split())
 _ON_INTEGERS = frozenset(["and", "or", "xor", "shl", "shr", "popcount", "leading_zeros"])
-_ON_WORDS = frozenset(["mul_high", "mul_add_high", *PACKED_DOTS])
+_ON_WORDS = frozenset(["mul_high", "mul_add_high", "even_bytes", "odd_bytes", *PACKED_DOTS])
 _ON_BOOLEANS = frozenset(["and", "or", "xor", *COMPARISONS])
 _ARITIES = {name: getattr(function, "nin", 0) for name, function in OPERATIONS.items()} | {
     **dict.fromkeys(["popcount", "leading_zeros", "logistic"], 1),
-    **dict.fromkeys(["div", *PACKED_DOTS], 2),
+    **dict.fromkeys(["div", "even_bytes", "odd_bytes", *PACKED_DOTS], 2),
     **dict.fromkeys(["fma", "mul_high"], 3),
     "mul_add_high": 4,
 }

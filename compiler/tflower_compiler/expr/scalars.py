@@ -104,6 +104,14 @@ def _packed_dot(left: DTypeLike, right: DTypeLike) -> Callable[[Any, Any], Any]:
     return dot
 
 
+def _widened_bytes(first: int) -> Callable[[Any, Any], Any]:
+    def widened(word: Any, pair: Any) -> Any:
+        chosen = np.array(word)[..., None].view(np.int8)[..., first::2]
+        return (np.array(pair)[..., None].view(np.int16) + chosen).view(np.int32)[..., 0]
+
+    return widened
+
+
 PACKED_DOTS = {
     "dot_s16": (I16, I16),
     "dot_u8s8": (U8, I8),
@@ -157,6 +165,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "mul_add_high": lambda a, b, low, high: (
         (a.astype(np.int64) * b + _unsigned(low) >> 32).astype(np.int32) + high
     ),
+    # Adds the signed bytes 0 and 2, or 1 and 3, of one s32 to the two halves of another.
+    "even_bytes": _widened_bytes(0),
+    "odd_bytes": _widened_bytes(1),
     **{name: _packed_dot(left.dtype, right.dtype) for name, (left, right) in PACKED_DOTS.items()},
     **COMPARISONS,
 }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeGuard
 
@@ -15,6 +17,9 @@ from tflower_runtime.private_copies import page_out
 
 _MOST_PLAIN_BYTES = 4096
 """A constant up to one page is no weight: passes look at it, and each program has its own copy."""
+_MOST_PLAIN_BYTES_IN_FLASH = 64
+"""The same when `saving_space`. The code that decodes a weight takes about so many bytes."""
+_IS_SAVING_SPACE = ContextVar("is_saving_space", default=False)
 
 UNPACK = "tflower.unpack_bits"
 """Gives a byte for each element of so many `bits` in a constant. It is for `keeps_weights` only."""
@@ -131,13 +136,31 @@ def page_out_sources(value: np.ndarray | Weight) -> None:
             page_out_sources(item)
 
 
+@contextmanager
+def saving_space() -> Iterator[None]:
+    """For a microcontroller. Small weights keep their encoding too, and lowerings spare memory."""
+    token = _IS_SAVING_SPACE.set(True)
+    try:
+        yield
+    finally:
+        _IS_SAVING_SPACE.reset(token)
+
+
+def is_saving_space() -> bool:
+    return _IS_SAVING_SPACE.get()
+
+
+def _most_plain_bytes() -> int:
+    return _MOST_PLAIN_BYTES_IN_FLASH if is_saving_space() else _MOST_PLAIN_BYTES
+
+
 def is_large(type_: Type) -> bool:
-    return type_.dtype != STRING and type_.nbytes > _MOST_PLAIN_BYTES
+    return type_.dtype != STRING and type_.nbytes > _most_plain_bytes()
 
 
 def is_weight(array: np.ndarray | None) -> TypeGuard[np.ndarray]:
     """Whether a constant is large, and no broadcast of a smaller one."""
-    if array is None or array.nbytes <= _MOST_PLAIN_BYTES or array.dtype == STRING:
+    if array is None or array.nbytes <= _most_plain_bytes() or array.dtype == STRING:
         return False
     return all(stride or size == 1 for size, stride in zip(array.shape, array.strides))
 

@@ -7,10 +7,15 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tflower_compiler.stablehlo import hlo
 from tflower_tflite.lowerings.fixed_point import as_in_c
+
+_Array = TypeVar("_Array", np.ndarray, hlo.Value)
+"""The series fill tables, or become code where a table would take too much memory."""
 
 ONE = 2**15 - 1
 _INPUTS = np.arange(-(2**15), 2**15, dtype=np.int32)
@@ -22,18 +27,28 @@ def _fixed(real: float, integer_bits: int = 0) -> int:
     return round(real * 2 ** (15 - integer_bits))
 
 
-def _times(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
-    return np.minimum((a * b + 2**14) >> 15, ONE)
+def _where(condition: _Array, if_true: _Array | int, if_false: _Array | int) -> _Array:
+    choose: Any = np.where if isinstance(condition, np.ndarray) else hlo.select
+    return cast(_Array, choose(condition, if_true, if_false))
 
 
-def _scaled(a: np.ndarray, exponent: int) -> np.ndarray:
+def _saturated(a: _Array) -> _Array:
+    clamp: Any = np.clip if isinstance(a, np.ndarray) else hlo.clamp
+    return cast(_Array, clamp(a, -ONE - 1, ONE))
+
+
+def _times(a: _Array, b: _Array | int) -> _Array:
+    return _saturated((a * b + 2**14) >> 15)
+
+
+def _scaled(a: _Array, exponent: int) -> _Array:
     """`a * 2**exponent`, saturated or rounded away from zero."""
     if exponent >= 0:
-        return np.clip(a << exponent, -ONE - 1, ONE)
-    return np.sign(a) * ((np.abs(a) + (1 << (-exponent - 1))) >> -exponent)
+        return _saturated(a << exponent)
+    return (a + (a >> 31) + (1 << (-exponent - 1))) >> -exponent
 
 
-def _exp_of_negative(a: np.ndarray, integer_bits: int) -> np.ndarray:
+def _exp_of_negative(a: _Array, integer_bits: int) -> _Array:
     """A Taylor series around -1/8 covers the last quarter, and each higher bit is a factor."""
     quarter = _fixed(1 / 4, integer_bits)
     rest = (a & (quarter - 1)) - quarter
@@ -42,15 +57,15 @@ def _exp_of_negative(a: np.ndarray, integer_bits: int) -> np.ndarray:
     higher = _scaled(_times(square, square), -2) + _times(square, x)
     series = x + _scaled(_times(higher, _fixed(1 / 3)) + square, -1)
     center = _fixed(math.exp(-1 / 8))
-    result = np.minimum(center + _times(series, center), ONE)
+    result = _saturated(center + _times(series, center))
     for exponent in range(-2, min(integer_bits, 5)):
-        is_set = (rest - a) & _fixed(2.0**exponent, integer_bits)
-        result = np.where(is_set, _times(result, _fixed(math.exp(-(2.0**exponent)))), result)
-    result = np.where(a < _fixed(-32, integer_bits), 0, result)
-    return np.where(a == 0, ONE, result)
+        is_set = ((rest - a) & _fixed(2.0**exponent, integer_bits)) > 0
+        result = _where(is_set, _times(result, _fixed(math.exp(-(2.0**exponent)))), result)
+    result = _where(a < _fixed(-32, integer_bits), 0, result)
+    return _where(a < 0, result, ONE)
 
 
-def _two_over_one_plus(a: np.ndarray) -> np.ndarray:
+def _two_over_one_plus(a: _Array) -> _Array:
     """By Newton's method, with two integer bits."""
     half = (a + ONE + 1) >> 1
     x = _fixed(48 / 17, 2) + _times(half, _fixed(-32 / 17, 2))
@@ -59,19 +74,27 @@ def _two_over_one_plus(a: np.ndarray) -> np.ndarray:
     return x
 
 
+def logistic_of(x: _Array) -> _Array:
+    """gemmlowp's logistic of numbers with three integer bits, which are held as int32."""
+    positive = _scaled(_two_over_one_plus(_exp_of_negative(-abs(x), 3)), 1)
+    return _where(x > 0, positive, _where(x < 0, ONE - positive, _fixed(1 / 2)))
+
+
+def tanh_of(x: _Array, integer_bits: int) -> _Array:
+    exponential = _exp_of_negative(-abs(x), integer_bits + 1)
+    size = _scaled(_two_over_one_plus(exponential) - _fixed(1, 2), 2)
+    return _where(x > 0, size, _where(x < 0, -size, 0))
+
+
 @functools.cache
 def logistic_table() -> np.ndarray:
-    """gemmlowp's logistic of every int16 with three integer bits, from the lowest up."""
-    positive = _scaled(_two_over_one_plus(_exp_of_negative(-np.abs(_INPUTS), 3)), 1)
-    table = np.select([_INPUTS > 0, _INPUTS < 0], [positive, ONE - positive], _fixed(1 / 2))
-    return table.astype(np.int16)
+    """`logistic_of` every int16, from the lowest up."""
+    return logistic_of(_INPUTS).astype(np.int16)
 
 
 @functools.cache
 def tanh_table(integer_bits: int) -> np.ndarray:
-    exponential = _exp_of_negative(-np.abs(_INPUTS), integer_bits + 1)
-    size = _scaled(_two_over_one_plus(exponential) - _fixed(1, 2), 2)
-    return (np.sign(_INPUTS) * size).astype(np.int16)
+    return tanh_of(_INPUTS, integer_bits).astype(np.int16)
 
 
 def _truncated(reals: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
-from tflower_tflite.general.gate_tables import ONE, logistic_table, tanh_table
+from tflower_tflite.general.gate_tables import ONE, logistic_of, logistic_table, tanh_of, tanh_table
 from tflower_tflite.general.integers import (
     clamp_to,
     divide_by_root,
@@ -27,7 +27,7 @@ from tflower_tflite.general.integers import (
 )
 from tflower_tflite.general.lstm_operands import GATES, Gate, Layer
 from tflower_tflite.general.registry import StoredTensor, scale_of
-from tflower_tflite.general.sequences import recur, split
+from tflower_tflite.general.sequences import projection, recur, split
 from tflower_tflite.lowerings.operands import UNSIGNED_OFFSET
 
 _GATE_SCALE = np.float32(2**-12)
@@ -41,10 +41,13 @@ def look_up(table: np.ndarray, x: Value) -> Value:
 
 
 def _logistic(x: Value) -> Value:
-    return look_up(logistic_table(), x)
+    """A table takes 128 KiB."""
+    return logistic_of(widen(x)) if ir.weights.is_saving_space() else look_up(logistic_table(), x)
 
 
 def _tanh(x: Value, integer_bits: int = 3) -> Value:
+    if ir.weights.is_saving_space():
+        return tanh_of(widen(x), integer_bits)
     return look_up(tanh_table(integer_bits), x)
 
 
@@ -108,7 +111,13 @@ def run(layer: Layer, x: StoredTensor, states: list[StoredTensor], op: ir.Op) ->
     def early_bias(gate: Gate) -> Value:
         return gate.bias if gate.norm is None else hlo.full_like(gate.bias, 0)
 
-    def step(projected: Value, hidden: Value, cell: Value) -> list[Value]:
+    def project(source: Value) -> Value:
+        bias = hlo.concatenate([early_bias(gate) for gate in gates.values()], 0)
+        products = gate_products(source, x, (gate.weights for gate in gates.values()), bias)
+        return saturate(products, np.int16)
+
+    def step(part: Value, hidden: Value, cell: Value) -> list[Value]:
+        projected = finish(part)
         recurrent = gate_products(hidden, hidden_state, (gate.recurrent for gate in gates.values()))
         parts = dict(
             zip(gates, split(clamp_to(widen(projected) + recurrent, np.int16), len(gates)))
@@ -132,9 +141,8 @@ def run(layer: Layer, x: StoredTensor, states: list[StoredTensor], op: ir.Op) ->
         hidden = _output(layer, revealed, intermediates[-1], hidden_state, op)
         return [hidden, hlo.convert(cell, np.int16)]
 
-    bias = hlo.concatenate([early_bias(gate) for gate in gates.values()], 0)
-    projected = gate_products(x, x, (gate.weights for gate in gates.values()), bias)
-    return recur(step, saturate(projected, np.int16), states, time_major)
+    inputs, finish = projection(project, x)
+    return recur(step, inputs, states, time_major)
 
 
 def _output(

@@ -20,7 +20,7 @@ from tflower_tflite.general.lstm_operands import (
     required,
 )
 from tflower_tflite.general.registry import StoredTensor, lowers, require_real
-from tflower_tflite.general.sequences import activate, both_directions, recur, split
+from tflower_tflite.general.sequences import activate, both_directions, projection, recur, split
 from tflower_tflite.general.weights import as_float, stacked_as_float
 
 _VARIANCE_FLOOR = 1e-8
@@ -63,14 +63,18 @@ def _run(
     backward: bool = False,
 ) -> list[Value]:
     gates, activation = layer.gates.values(), op["fused_activation_function"]
-    projected = hlo.matmul(x, _stacked(gate.weights for gate in gates), transpose_rhs=True)
+
+    def project(x: Value) -> Value:
+        return hlo.matmul(x, _stacked(gate.weights for gate in gates), transpose_rhs=True)
+
+    inputs, finish = projection(project, x) if auxiliary is None else (project(x), lambda x: x)
     if auxiliary is not None:
         weights = _stacked(required(gate.auxiliary, "auxiliary weights") for gate in gates)
-        projected = projected + hlo.matmul(auxiliary, weights, transpose_rhs=True)
+        inputs = inputs + hlo.matmul(auxiliary, weights, transpose_rhs=True)
     recurrent = _stacked(gate.recurrent for gate in gates)
 
     def step(x: Value, hidden: Value, cell: Value) -> list[Value]:
-        products = x + hlo.matmul(hidden, recurrent, transpose_rhs=True)
+        products = finish(x) + hlo.matmul(hidden, recurrent, transpose_rhs=True)
         parts = dict(zip(layer.gates, split(products, len(gates))))
 
         def gate(name: str, cell: Value) -> Value:
@@ -87,7 +91,7 @@ def _run(
             hidden = _clipped(hidden, op["proj_clip"])
         return [hidden, cell]
 
-    return recur(step, projected, states, op.get("time_major", True), backward)
+    return recur(step, inputs, states, op.get("time_major", True), backward)
 
 
 def _states(operands: Iterable[StoredTensor | None]) -> list[StoredTensor]:

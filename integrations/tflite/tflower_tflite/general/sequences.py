@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -27,6 +28,16 @@ def split(x: Value, count: int) -> list[Value]:
     """Equal parts of the last axis."""
     size = x.shape[-1] // count
     return [hlo.slice_axis(x, -1, part * size, (part + 1) * size) for part in range(count)]
+
+
+def projection(
+    project: Callable[[Value], Value], x: Value
+) -> tuple[Value, Callable[[Value], Value]]:
+    """The inputs for `recur`, and what a step has yet to do to its part of them.
+
+    One product for all steps is faster, but its result is the layer's largest tensor.
+    """
+    return (x, project) if ir.weights.is_saving_space() else (project(x), lambda part: part)
 
 
 def recur(
