@@ -15,8 +15,15 @@ from tflower_runtime.host import require_linux
 from tflower_runtime.host_features import ARM_FEATURES, host_features
 
 _TRIPLE = re.compile(r"(x86_64|aarch64)(-\w+)?-linux(-gnu)?")
+_X86_FEATURES = """
+sse2 sse3 ssse3 sse4.1 sse4.2 sse4a movbe popcnt lzcnt bmi bmi2 tbm xop fma fma4 f16c gfni avx avx2
+avxvnni avxifma avxvnniint8 avxvnniint16 avxneconvert avx512f avx512dq avx512ifma avx512cd avx512bw
+avx512vl avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq avx512fp16 avx512bf16
+avx10.2 ccmp cf egpr ndd nf ppx push2pop2 zu
+"""
+"""Those whose instructions LLVM picks by itself or that we ask it for."""
 _BASELINES = {
-    "x86_64": ("x86-64", ("sse2", "f16c", "avx2", "avx512bw", "avx512vl", "avx512vnni", "avxvnni")),
+    "x86_64": ("x86-64", tuple(_X86_FEATURES.split())),
     "aarch64": ("generic", tuple(name for bits in ARM_FEATURES.values() for name in bits)),
 }
 """For each architecture, the processor that all others extend, and the features to ask about."""
@@ -176,13 +183,9 @@ def target_for(triple: str | None, cpu: str | None) -> Target:
             "microcontroller, such as thumbv7em-none-eabihf or riscv32-unknown-elf"
         )
     baseline, asked = _BASELINES[match[1]]
-    candidates = set(asked)
-    if match[1] == host.architecture == "x86_64":
-        # All that a machine reports of itself, so that it can tell whether the code runs on it.
-        candidates |= host.features | host.missing_features
     triple, cpu = f"{match[1]}-unknown-linux-gnu", baseline if cpu is None else cpu
     try:
-        features = features_of(triple, cpu, candidates)
+        features = features_of(triple, cpu, asked)
     except LookupError as error:
         raise InputError(str(error)) from None
     return Target(triple, cpu, features, unit_for(features))

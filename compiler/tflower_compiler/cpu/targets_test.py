@@ -38,3 +38,11 @@ def test_what_llvm_lacks_is_refused_quietly(triple, cpu, message, capfd):
     with pytest.raises(InputError, match=message):
         target_for(triple, cpu)
     assert capfd.readouterr().err == ""
+
+
+def test_code_for_x86_names_all_that_it_may_use_and_a_host_can_tell_each():
+    features = target_for(X86, "znver4").features
+    assert features >= {"sse4a", "fma", "bmi2", "avx512vbmi"}
+    assert features.isdisjoint({"aes", "rdrnd"}), "virtual machines may hide them"
+    if (host := host_target()).architecture == "x86_64":
+        assert target_for(X86, "diamondrapids").features <= host.features | host.missing_features

@@ -8,6 +8,7 @@ import pytest
 
 from tflower_compiler import core, expr, ir
 from tflower_compiler.expr.size_scopes import Scope
+from tflower_compiler.loops import program
 from tflower_compiler.vulkan.targets import GPU, Processor
 from tflower_runtime.errors import UnsupportedError
 from tflower_runtime.vulkan.program import Pace
@@ -63,6 +64,15 @@ def test_a_product_in_slices(run, work, columns):
         np.testing.assert_array_equal(results(code, a)[0], a @ b, strict=True)
     a = whole_numbers(500, 64)
     np.testing.assert_array_equal(run(matmul, a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize(("length", "dispatches"), [(1 << 19, 1), (1 << 22, 3)])
+def test_no_invocation_loops_for_millions_of_steps(run, length, dispatches):
+    device, rows = run.backend.device, np.broadcast_to(np.float32(1), (65, length))
+    if device.target.is_old_lavapipe:
+        pytest.skip("it has a lower limit")
+    lowered = device.schedule(device.optimize(run.module(row_sums, [rows])))
+    assert sum(op.name == program.DISPATCH for op in ir.walk(lowered)) == dispatches
 
 
 def test_a_sum_is_split_once_it_is_long(run):
