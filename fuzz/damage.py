@@ -80,7 +80,7 @@ def _call_all(module: tflower.Module) -> None:
         types = [port.type for port in function.inputs or ()]
         shapes = [[abs(size) for size in type_.shape] if type_.is_ranked else [] for type_ in types]
         is_small = all(np.prod(shape, dtype=float) < _LARGEST_INPUT for shape in shapes)
-        if function.inputs is not None and is_small:
+        if function.inputs is not None and function.outputs is not None and is_small:
             fillers = [b"a" if type_.dtype == object else 1 for type_ in types]
             arrays = map(np.full, shapes, fillers, (type_.dtype for type_ in types))
             names = [port.name for port in function.inputs]

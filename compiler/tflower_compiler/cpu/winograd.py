@@ -124,6 +124,9 @@ def _is_exact(taps: np.ndarray, algorithm: Algorithm, pixels: expr.Scalar) -> bo
 
 
 def _is_plain_3x3(contraction: Contraction) -> bool:
+    # A depthwise one that is packed already has several loads on its left.
+    if contraction.is_depthwise or contraction.batches:
+        return False
     left, depth, rows = load_of(contraction.left), contraction.depth, contraction.rows
     if left.args[1] is not expr.TRUE or len(depth) != TAPS or len(rows) < 2:
         return False
@@ -133,7 +136,6 @@ def _is_plain_3x3(contraction: Contraction) -> bool:
         [axis.extent for axis in depth[:2]] == [TAPS, TAPS]
         and None not in strides
         and strides[2:] == [*strides[:2], 1]
-        and not (contraction.is_depthwise or contraction.batches)
         and contraction.kernel.combine == SET
         and contraction.kernel.unique
         and rewriting.is_constant(contraction.right)
