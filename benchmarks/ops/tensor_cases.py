@@ -71,7 +71,7 @@ def _sparse_adagrad(table: Any, ids: Any, variables: list[Any]) -> Any:
 
 
 def _batch_norm(x: Any, scale: Any, offset: Any) -> Any:
-    return tf.compat.v1.nn.fused_batch_norm(x, scale, offset)[0]
+    return tf.nn.softplus(tf.compat.v1.nn.fused_batch_norm(x, scale, offset)[0])
 
 
 def _greedy_search(logits: Any) -> Any:
@@ -286,7 +286,7 @@ FAMILIES = {
         "warp": _photo(_warp, tolerance=1e-3),
         "adjust_hue": _photo(lambda x: tf.image.adjust_hue(x, 0.2)),
         "rgb_to_hsv": _photo(tf.image.rgb_to_hsv),
-        "ssim": _photo(lambda x: tf.image.ssim(x, x * x, 1)),
+        "ssim": _photo(lambda x: tf.image.ssim(x, x * x, 1, return_index_map=True)),
         "draw_boxes": Tf(
             20,
             lambda n: [floats(1, 300, 300, 3), floats(1, n, 4, low=0), floats(4, 3)],
