@@ -142,7 +142,8 @@ class OrderTest(FunctionTestCase):
     @parameterized.parameters(np.uint8, np.int64, np.float32)
     def test_nth_element(self, dtype):
         def compute(x):
-            return [ops.NthElement(input=x, n=n, reverse=n > 30) for n in (1, 25, 40, 68)]
+            ranked = [ops.NthElement(input=x, n=n, reverse=n > 30) for n in (1, 25, 40, 68)]
+            return [ranked, ops.NthElement(input=x[0], n=35)]
 
         self.compare(compute, uniform([3, 70], np.int32, -99, 99).astype(dtype))
 

@@ -100,7 +100,7 @@ def _by_bisecting(x: Value, rank: int) -> Value:
     bits = hlo.constant((1 << np.arange(limits.bits, dtype=np.uint64)[::-1]).astype(keys.dtype))
 
     def settle_bit(step: Value, found: Value) -> list[Value]:
-        guess = found ^ hlo.element_at(bits, 0, step)
+        guess = found ^ hlo.take(bits, step)
         below = hlo.reduce_sum(hlo.convert(keys < hlo.expand_dims(guess, -1), np.int32), [-1])
         return [hlo.select(below <= rank, guess, found)]
 
