@@ -354,7 +354,8 @@ class _Fusion:
                     return taken
             if has_contraction(producer.value) or has_contraction(kernel.value):
                 return None
-            is_fusible = is_once and _is_plain(load) and producer.is_dense
+            # A scatter whose places may meet would take the reduction out of vectors.
+            is_fusible = is_once and _is_plain(load) and producer.is_dense and kernel.unique
             return substituted(kernel, result, producer) if is_fusible else None
         cost = _cost(producer.value)
         if any(reduction is not None and has_contraction(reduction) for _, reduction in uses):

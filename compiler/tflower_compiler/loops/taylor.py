@@ -116,9 +116,11 @@ def exp(x: Expr, low: Expr | float = -0.0) -> Expr:
 
 
 def _expm1(x: Expr) -> Expr:
-    exponent, fraction = _reduced(expr.clamp(x, -40, 40))
-    scale = _power_of_two(exponent, x)
-    return expr.select(x > 40, exp(x), expr.select(x.eq(0), x, fraction * scale + (scale - 1)))
+    """By way of its half, whose power of two is a float up to where the result overflows."""
+    exponent, fraction = _reduced(expr.clamp(x, -40, (_bias(x) + 1.25) * math.log(2)))
+    scale = _power_of_two(exponent - 1, x)
+    is_tiny = abs(x) < 2.0 ** -(mantissa_bits(x) + 1)
+    return expr.select(is_tiny, x, (fraction * scale + (scale - 0.5)) * 2)
 
 
 def _tanh(x: Expr) -> Expr:

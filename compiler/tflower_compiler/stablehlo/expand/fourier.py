@@ -30,14 +30,16 @@ def _roots(turns: np.ndarray, period: int, sign: int) -> np.ndarray:
     return np.where(4 * turns % period == 0, roots.round(), roots)
 
 
-def _dense(x: Value, sign: int) -> Value:
-    """Transforms the last axis of `x`, which may be real."""
-    steps = np.arange(x.shape[-1])
-    matrix = _roots(np.outer(steps, steps), x.shape[-1], sign)
-    axes = hlo.DotDimensions((), (), [x.rank - 1], [0])
+def _dense(x: Value, sign: int, is_inner: bool = False) -> Value:
+    """Transforms the last axis of `x`, or else the one before it, which becomes the first."""
+    steps = np.arange(length := x.shape[-1 - is_inner])
+    matrix = _roots(np.outer(steps, steps), length, sign)
 
     def times(weights: np.ndarray) -> Value:
-        return hlo.dot_general(x, hlo.constant(weights, x.dtype), axes)
+        roots = hlo.constant(weights, x.dtype)
+        if is_inner:
+            return hlo.dot_general(roots, x, hlo.DotDimensions((), (), [1], [x.rank - 2]))
+        return hlo.dot_general(x, roots, hlo.DotDimensions((), (), [x.rank - 1], [0]))
 
     if x.dtype.kind == "c":
         return times(matrix)
@@ -60,10 +62,11 @@ def _transform(x: Value, sign: int) -> Value:
     if radix is None:
         return _by_convolution(x, sign)
     rest = length // radix
-    columns = _dense(hlo.transpose_matrices(hlo.reshape(x, [*batch, radix, rest])), sign)
-    twiddles = _roots(np.outer(np.arange(rest), np.arange(radix)), length, sign)
-    rows = _transform(hlo.transpose_matrices(columns * twiddles), sign)
-    return hlo.reshape(hlo.transpose_matrices(rows), x.shape)
+    # The new digit goes in front, so that every product runs along memory.
+    columns = _dense(hlo.reshape(x, [*batch, radix, rest]), sign, is_inner=True)
+    twiddles = _roots(np.outer(np.arange(radix), np.arange(rest)), length, sign)
+    rows = _transform(columns * twiddles.reshape(radix, *[1] * len(batch), rest), sign)
+    return hlo.reshape(hlo.move_axis(rows, 0, -1), x.shape)
 
 
 def _by_convolution(x: Value, sign: int) -> Value:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tflower_compiler import ir
+from tflower_compiler.expr.sizes import same
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value, Window
 from tflower_runtime.errors import InvalidModelError
@@ -124,12 +127,25 @@ def filter_gradient(x: Value, shape: Integers, gradient: Value, *, op: ir.Op) ->
     if gradient.size == 0:
         return hlo.full(shape, 0, x.dtype)
     batch, *extents, _ = x.shape
-    split = hlo.reshape(x, [batch, -1, groups, kernel[-2]])
-    x = hlo.reshape(hlo.transpose(split, [3, 1, 2, 0]), [kernel[-2], *extents, groups * batch])
     digits = "".join(map(str, range(len(windows))))
     layouts = hlo.ConvDimensions(f"b{digits}f", f"i{digits}o", f"{digits}bf")
     crossed = list(map(_crossed, windows, extents))
-    return hlo.reshape(hlo.convolution(x, gradient, crossed, layouts, groups), shape)
+
+    def summed(x: Value, gradient: Value) -> Value:
+        split = hlo.transpose(hlo.reshape(x, [x.shape[0], -1, groups, kernel[-2]]), [3, 1, 2, 0])
+        x = hlo.reshape(split, [kernel[-2], *extents, groups * x.shape[0]])
+        return hlo.reshape(hlo.convolution(x, gradient, crossed, layouts, groups), shape)
+
+    if kernel[-2] > 1 or groups == 1 or same(batch, 1):
+        return summed(x, gradient)
+    # A depthwise sum runs in vectors only while the channels lie side by side: image by image.
+    wide = np.result_type(x.dtype, np.float32)
+
+    def add_image(number: Value, total: Value) -> list[Value]:
+        images = (hlo.convert(hlo.element_at(both, 0, number), wide) for both in (x, gradient))
+        return [total + summed(*images)]
+
+    return hlo.convert(hlo.for_loop(batch, [hlo.full(shape, 0, wide)], add_image)[0], x.dtype)
 
 
 def _crossed(window: Window, extent: int) -> Window:

@@ -19,9 +19,6 @@ from tflower_tf.lowerings.ordering import count_before, is_not_after
 RESERVED_PER_SAMPLE = 256
 """How far TensorFlow moves a counter for each sample, so that rejection never runs out."""
 
-_TRUNCATED_NORMAL_BLOCKS = 6
-"""Too few of their samples lie within two deviations less than once in 1e12 times."""
-
 
 class Stream(NamedTuple):
     """Where a Philox sequence starts. The key and both halves of the counter are uint64."""
@@ -63,15 +60,22 @@ def normal(stream: Stream, shape: Sequence[int], dtype: np.dtype) -> Value:
 def truncated_normal(stream: Stream, shape: Sequence[int], dtype: np.dtype) -> Value:
     """Each group of results takes the first samples of a stretch of its own that lie within ±2."""
     groups, size = _block_numbers(shape, dtype)
-    starts = hlo.expand_dims(groups * (size * RESERVED_PER_SAMPLE // 4), 1)
-    blocks = stream.blocks(starts + np.arange(_TRUNCATED_NORMAL_BLOCKS))
-    drawn = hlo.reshape(
-        normal_floats(blocks, dtype), [groups.size, 1, size * _TRUNCATED_NORMAL_BLOCKS]
+
+    def draw(blocks: Value, count: Value, *columns: Value) -> list[Value]:
+        drawn, filled = normal_floats(stream.blocks(blocks), dtype), list(columns)
+        for sample in (hlo.take(drawn, number, 1) for number in range(size)):
+            is_inside = abs(sample) < 2
+            for place, column in enumerate(filled):
+                filled[place] = hlo.select(is_inside & hlo.equal(count, place), sample, column)
+            count += hlo.convert(is_inside, np.int32)
+        return [blocks + 1, count, *filled]
+
+    blank = hlo.full(groups.shape, 0, np.float64 if dtype == np.float64 else np.float32)
+    initial = [groups * (size * RESERVED_PER_SAMPLE // 4), hlo.full(groups.shape, 0, np.int32)]
+    _, _, *columns = hlo.while_loop(
+        [*initial, *[blank] * size], lambda _, count, *__: hlo.reduce_any(count < size), draw
     )
-    is_inside = abs(drawn) < 2
-    ranks = hlo.cumulative("add", hlo.convert(is_inside, np.int32), -1)
-    is_chosen = is_inside & hlo.equal(ranks, np.arange(1, size + 1)[:, None])
-    return _filled(hlo.reduce_sum(hlo.select(is_chosen, drawn, 0), [-1]), shape, dtype)
+    return _filled(hlo.stack(columns, 1), shape, dtype)
 
 
 def full_integers(stream: Stream, shape: Sequence[int], dtype: np.dtype) -> Value:

@@ -115,9 +115,17 @@ def candidates(
 
     Padding holds `filler`, and has the index `x.size`.
     """
-    indices = hlo.reshape(hlo.iota([x.size], 0, np.int32), x.shape)
-    tap_axes = list(range(1 + len(windows), 1 + 2 * len(windows)))
-    return patches(x, windows, filler), patches(indices, windows, x.size), tap_axes
+    values, rank = patches(x, windows, filler), len(windows)
+    indices, is_inside = hlo.iota(values.shape, 0, np.int32), hlo.constant(True)
+    for axis, window in enumerate(windows, 1):
+        place, tap = (hlo.iota(values.shape, axis + n, np.int32) for n in (0, rank))
+        at = place * window.stride + tap * window.dilation - window.before
+        indices, is_inside = (
+            indices * x.shape[axis] + at,
+            is_inside & (at >= 0) & (at < x.shape[axis]),
+        )
+    indices = indices * x.shape[-1] + hlo.iota(values.shape, -1, np.int32)
+    return values, hlo.select(is_inside, indices, x.size), list(range(1 + rank, 1 + 2 * rank))
 
 
 def first_largest(values: Value, labels: Value, axes: Sequence[int]) -> tuple[Value, Value]:
