@@ -75,6 +75,8 @@ def test_calls_leave_nothing_behind(backend):
                 continue
             raise AssertionError("the index was out of range")
         gc.collect()
+        # Python's cache of attribute lookups holds on to names, and fills at random.
+        sys._clear_type_cache()
         return sys.getallocatedblocks()
 
     # The interpreter's caches and free lists take a while to settle.
