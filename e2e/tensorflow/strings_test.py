@@ -207,6 +207,7 @@ class MovingTest(FunctionTestCase):
                 tf.zeros_like(x),
                 tf.boolean_mask(flat, tf.strings.length(flat) > 1),
                 tuple(tf.unique_with_counts(flat)),
+                [tuple(tf.unique(some, tf.int64)) for some in (tf.tile(flat, [2]), flat[:0])],
                 tf.tensor_scatter_nd_update(flat, [[2]], ["new"]),
                 tf.shape(x),
                 x,

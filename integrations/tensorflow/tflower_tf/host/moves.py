@@ -14,6 +14,7 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.host import has_strings
 from tflower_runtime.errors import InputError
+from tflower_tf.host.key_index import KeyIndex
 from tflower_tf.host.registry import HOST, scalar
 
 _MOVES = """
@@ -24,7 +25,7 @@ _MOVES = """
     SparseReorder SparseSlice SparseSplit SparseToDense Split SplitV Squeeze TensorScatterUpdate
     TensorStridedSliceUpdate Tile Transpose Unpack ZerosLike
 """
-_MATCHES = "EditDistance ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2"
+_MATCHES = "EditDistance ListDiff UniqueV2 UniqueWithCountsV2"
 
 HOST.moves.update(f"tf.{name}" for name in _MOVES.split())
 HOST.matches.update(f"tf.{name}" for name in _MATCHES.split())
@@ -84,6 +85,18 @@ def strided_slice(
         subscript = [part(1 << position, *bound) for position, bound in enumerate(bounds)]
         # With an ellipsis, one element is an array too.
         return x[(*subscript, *[...] * (... not in subscript))]
+
+
+@runs("tf.Unique", "tf.UniqueWithCounts")
+def unique(x: np.ndarray, *, op: ir.Op) -> list[np.ndarray]:
+    if x.ndim != 1:
+        raise InputError(f"it takes a vector, not the shape {x.shape}")
+    # Of equal keys an index holds the last, so it is given them backwards.
+    firsts = x.size - 1 - KeyIndex(x[::-1].copy()).find(x)
+    is_first = firsts == np.arange(x.size)
+    numbers = (np.cumsum(is_first) - 1)[firsts]
+    counted = zip([numbers, np.bincount(numbers)], op.types[1:], strict=False)
+    return [x[is_first], *(result.astype(type_.dtype) for result, type_ in counted)]
 
 
 @runs("tf.Equal", "tf.NotEqual")
