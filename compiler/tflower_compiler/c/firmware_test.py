@@ -99,6 +99,25 @@ def test_ram_holds_no_padding_and_a_sum_takes_the_place_of_its_operand(board):
     assert board.number("RAM_BYTES") <= 2 * image + two_windows + 32
 
 
+@on("cortex-m4")
+@pytest.mark.parametrize("builtin", ["SOFTMAX", "AVERAGE_POOL_2D", "MEAN"])
+def test_ram_holds_no_widened_tensor(board, builtin):
+    model, image = ModelWriter(), np.random.default_rng(0).integers(0, 999, (1, 16, 16, 16))
+    if builtin == "MEAN":
+        x = model.feed(image.astype(np.int16), scale=0.01, zero_point=0)
+        weights = model.constant(image[0, :, :1, None].astype(np.int8), scale=0.002, zero_point=0)
+        bias = model.constant(np.arange(16, dtype=np.int64), scale=np.float32(2e-5))
+        x = model.op("CONV_2D", [x, weights, bias], stride_h=1, stride_w=1, **SAME)
+        y = model.op(builtin, [x, [1, 2]])
+    else:
+        x = model.feed(image.astype(np.int8), scale=1 / 256, zero_point=-128)
+        window = {"filter_height": 5, "filter_width": 5, "stride_h": 1, "stride_w": 1}
+        options = {"beta": 9.0} if builtin == "SOFTMAX" else {"padding": "SAME", **window}
+        y = model.op(builtin, [x], **options)
+    board.expect_litert(model.finish(y), [model.samples])
+    assert board.number("RAM_BYTES") < 2.1 * model.samples[0].nbytes
+
+
 @on("cortex-m4", "rv32imc")
 @pytest.mark.parametrize("dtype", [np.int8, np.float16])
 def test_the_weights_of_a_float_layer_keep_their_size(board, dtype):

@@ -346,7 +346,8 @@ class _Fusion:
                 return None
             [(load, _)] = uses
             # Bytes are cheaper to store than what more arithmetic widens them to.
-            if producer.value.type in (expr.I8, expr.U8) and kernel.value.type is expr.I32:
+            narrow = (expr.I8, expr.U8, *[expr.I16] * ir.weights.is_saving_space())
+            if producer.value.type in narrow and kernel.value.type is expr.I32:
                 return None
             if not any(root.nesting for root in kernel.expressions):
                 taken = _taken_over(kernel, load, producer)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tflower_compiler import expr
+from tflower_compiler import expr, ir
 from tflower_compiler.core.layouts import pad, place
 from tflower_compiler.core.tensors import Tensor, compute, empty, view
 from tflower_compiler.expr import Expr
@@ -71,7 +71,7 @@ def pool(kind: str, x: Tensor, windows: Sequence[Window], filler: Expr) -> Tenso
 
 def _is_better_by_axis(windows: Sequence[Window], shape: Sequence[int]) -> bool:
     """Whether windows overlap so much that one pass for each axis takes under half of the steps."""
-    if any_symbolic(window.size for window in windows):
+    if any_symbolic(window.size for window in windows) or ir.weights.is_saving_space():
         return False
     steps = 0
     for window, size in zip(windows, shape, strict=True):

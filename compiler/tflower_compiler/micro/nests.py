@@ -33,6 +33,8 @@ _TILES = {8: (1, 2, 2), 12: (2, 2, 4), 14: (2, 2, 4), 28: (4, 4, 4)}
 
 These took the fewest instructions for MLPerf Tiny's keyword spotting, or were within 4% of that.
 """
+_ROWS_IN_FLOAT_REGISTERS = 4
+"""On Arm. That takes a tenth fewer instructions than two rows, in MLPerf Tiny's float models."""
 _UNROLLED_PRODUCTS = 32
 """The most in an iteration of a product's loop. More would save under 2%, and take flash."""
 _LONGEST_UNROLLED_WINDOW = 9
@@ -108,6 +110,8 @@ class _TiledNest:
         [self._reduction] = expr.reductions_in(*kernel.expressions)
         self._sides = _sides(self._reduction, kernel.domain[-1])
         most_rows, most_columns, lone_columns = _TILES[target.unit.registers]
+        if self._reduction.type is expr.F32 and target.triple.endswith("hf"):
+            most_rows = _ROWS_IN_FLOAT_REGISTERS
         if self._reduction.type.size > WORD:
             most_rows = max(most_rows // 2, 1)
         self._patched = self._choose_patch(most_columns)
