@@ -41,7 +41,7 @@ class Board(NamedTuple):
 
     @property
     def is_arm(self) -> bool:
-        return self.triple.startswith("thumb")
+        return not self.triple.startswith("riscv")
 
     @property
     def emulator(self) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -13,6 +14,16 @@ from tflower_tools import cli
 
 SAME = {"padding": "SAME", "dilation_h_factor": 1, "dilation_w_factor": 1}
 FLOAT_FUNCTION = re.compile(r"__aeabi_([fdh]|\w+2[fd])|__\w+[sdh]f\w*$|[^_]")
+
+
+UNUSED_VARIABLE = """
+"ml_program.global"() {sym_name = "v", is_mutable, type = tensor<2xi32>,
+                       value = dense<[1, 2]> : tensor<2xi32>} : () -> ()
+func.func @main(%x: tensor<i32>) -> tensor<i32> {
+  %v = "ml_program.global_load"() {global = @v} : () -> tensor<2xi32>
+  %twice = stablehlo.add %x, %x : tensor<i32>
+  return %twice : tensor<i32>
+}"""
 
 
 def on(*boards):
@@ -128,6 +139,24 @@ def test_the_weights_of_a_float_layer_keep_their_size(board, dtype):
     content = model.finish(model.op("FULLY_CONNECTED", [model.input([1, 64]), real, None]))
     board.expect_litert(content, [[random.random((1, 64), np.float32)]])
     assert stored.nbytes < board.sizes()[0] < stored.nbytes + 2000
+
+
+@on("cortex-m4", "cortex-m0plus")
+def test_int4_weights_keep_their_size(board):
+    network = Network(np.int8)
+    model, x = network.model, network.input(1, 5, 5, 32)
+    codes = network.random.integers(-7, 8, (32, 3, 3, 32))
+    weights = model.constant(codes, ml_dtypes.int4, scale=0.01, zero_point=0)
+    bias = model.constant(np.arange(32, dtype=np.int32), scale=np.float32(0.01 * 0.05))
+    y = model.op("CONV_2D", [x, weights, bias], stride_h=1, stride_w=1, **SAME)
+    board.expect_litert(model.finish(y), network.calls)
+    assert board.sizes()[0] < codes.size // 2 + 2500
+
+
+@on("cortex-m3")
+def test_a_variable_that_nothing_needs_takes_no_flash(board):
+    assert board.export(UNUSED_VARIABLE) == 0
+    assert board.call([np.int32(4)]) == [[8]]
 
 
 @on("cortex-m3")

@@ -91,13 +91,13 @@ class ProgramEmitter:
         self._declarations: set[str] = set()
         self.plan, self.flash = MemoryPlan(function, self._kernels), Flash()
         self.messages: list[str] = []
-        self._in_flash = {
+        self._in_flash: dict[Buffer, int] = {
             op.results[0]: self.flash.add(op["value"])
             for op in ir.walk(function)
             if op.name == program.CONSTANT
         }
         for name, variable in self.plan.variables.items():
-            if name not in self.plan.state:
+            if name not in self.plan.state and list(variable.uses):
                 self._in_flash[variable] = self.flash.add(state[name])
         self._given: dict[Buffer, Register] = {}
         self._helpers: set[str] = set()
@@ -117,8 +117,8 @@ class ProgramEmitter:
         """The caller's buffers are aligned only to their elements."""
         alignments: dict[str, int] = {}
         names = statements.buffer_names(self._kernels[kernel]["inputs"])
-        for buffer in self._given:
-            for use in buffer.uses if isinstance(buffer, ir.SSAValue) else ():
+        for buffer in (*self.plan.inputs, *self.plan.outputs):
+            for use in buffer.uses:
                 if use.operation.name == program.DISPATCH and use.operation["kernel"] == kernel:
                     name, own = names[use.index], ir.type_of(buffer).dtype.alignment
                     alignments[name] = min(alignments.get(name, own), own)

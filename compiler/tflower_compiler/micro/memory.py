@@ -10,9 +10,9 @@ later and no check can still fail. Otherwise it waits in the arena, and is moved
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tflower_compiler import ir
 from tflower_compiler.core.state import state_names
@@ -73,7 +73,7 @@ class MemoryPlan:
         self._users: dict[ir.SSAValue, list[ir.Op]] = defaultdict(list)
         self._number(block)
         (read, written), end = state_names(function), ir.terminator(block)
-        self.inputs = block.args[: len(block.args) - len(read)]
+        self.inputs: Sequence[ir.SSAValue] = block.args[: len(block.args) - len(read)]
         self.outputs = end.operands[: len(end.operands) - len(written)]
         self.variables = dict(zip(read, block.args[len(self.inputs) :], strict=True))
         self.state: dict[str, int] = {}
@@ -92,16 +92,18 @@ class MemoryPlan:
         for buffer in self.outputs:
             self._add_slot(buffer).last = self._steps[end]
         news = dict(zip(written, end.operands[len(self.outputs) :], strict=True))
-        waiting = {name: op for name, new in news.items() if (op := self._place_update(name, new))}
+        waiting = {name: at for name, new in news.items() if (at := self._place_update(name, new))}
         self._share_slots()
         self.bytes = self.state_bytes + self._place_slots()
 
-        self.moves: dict[ir.Op | None, list[Move]] = defaultdict(list)
+        self.moves: dict[ir.Op, list[Move]] = defaultdict(list)
         for name, op in waiting.items():
             move = Move(self.offsets[news[name]], self.state[name], self._slots[news[name]].size)
             self.moves[op].append(move)
             if news[name] is self.variables[name]:
-                self.moves[block.first_op].append(Move(move.destination, move.source, move.size))
+                self.moves[next(iter(self._steps))].append(
+                    Move(move.destination, move.source, move.size)
+                )
 
     def _number(self, block: ir.Block) -> None:
         for op in [*ir.body_ops(block), ir.terminator(block)]:
@@ -115,8 +117,8 @@ class MemoryPlan:
 
     def _around(self, op: ir.Op) -> list[ir.Op]:
         """The branches and loops that hold `op`, from the inside out."""
-        outer = op.parent_op()
-        return [] if op.parent is self._block or outer is None else [outer, *self._around(outer)]
+        outer = cast(ir.Op, op.parent_op())
+        return [] if op.parent is self._block else [outer, *self._around(outer)]
 
     def _is_filled(self, buffer: ir.SSAValue, op: ir.Op) -> bool:
         if op.name != program.DISPATCH or op.operands[0] is not buffer:

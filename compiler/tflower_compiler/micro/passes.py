@@ -6,6 +6,7 @@ They save memory first: none makes a tensor or a weight wider than the source ha
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 from tflower_compiler import expr, ir
 from tflower_compiler.core import Tensor, rewriting
@@ -66,7 +67,7 @@ def _is_better_repeated(op: ir.Op) -> bool:
     if kernel.value.nesting or steps > _MOST_REPEATED_STEPS or op.types[0].nbytes < 2 * read:
         return False
     # A product or a broadcast reads each element many times.
-    readers = (Kernel.of(use.operation) for use in uses)
+    readers = (Kernel.of(cast(ir.Op, use.operation)) for use in uses)
     return not any(has_contraction(x.value) or x.size > kernel.size for x in readers)
 
 

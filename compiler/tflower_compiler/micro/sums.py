@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tflower_compiler import expr
 from tflower_compiler.expr import FALSE, I8, I16, I32, TRUE, Expr
@@ -123,20 +123,15 @@ class TileSums:
         )
         steps(expr.const(whole * width), rest, totals)
 
-    def _both_sides(
-        self, term: Expr, read: Callable[[Expr], list[Expr] | None]
-    ) -> list[tuple[Expr, Expr]] | None:
+    def _both_sides(self, term: Expr, axis: Expr, start: Expr) -> list[tuple[Expr, Expr]] | None:
         if not self._has_pairs or term.op != "mul":
             return None
-        left, right = map(read, term.args)
+        left, right = (_pairs(side, axis, start) for side in term.args)
         return list(zip(left, right, strict=True)) if left and right else None
 
     def _add_dots(self, body: Expr, axis: Expr, start: Expr, totals: Sequence[Total]) -> bool:
         """Takes four steps of a product of bytes, in two dot products for each total."""
-        found = [
-            self._both_sides(place(body), lambda side: _pairs(side, axis, start))
-            for place in self.places
-        ]
+        found = [self._both_sides(place(body), axis, start) for place in self.places]
         if not all(found):
             return False
         dots = [expr.apply("dot_s16", *pair) for pairs in found for pair in pairs or ()]
@@ -148,9 +143,7 @@ class TileSums:
         terms = [place(body) for place in self.places]
         if len(self._tile) == 1 and (column := self._tile[0]).extent % WORD == 0:
             for first in range(0, column.extent, WORD):
-                pairs = self._both_sides(
-                    body, lambda x, at=first: _pairs(x, column, expr.const(at))
-                )
+                pairs = self._both_sides(body, column, expr.const(first))
                 for parity, (left, right) in enumerate(pairs or ()):
                     terms[first + parity] = (left << 16 >> 16) * (right << 16 >> 16)
                     terms[first + parity + 2] = (left >> 16) * (right >> 16)
