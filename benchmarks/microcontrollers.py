@@ -51,6 +51,8 @@ def footprint_of(model: Path, export: Export) -> Footprint:
     [result], expected = export.run([inputs]), reference.load(model)(*inputs)
     for pair in zip(result.outputs, expected if isinstance(expected, tuple) else [expected]):
         np.testing.assert_array_equal(*pair, strict=True)
+    if result.instructions is None:
+        raise RuntimeError(f"{model} takes more instructions than the board's clock can count")
     flash, variables = export.sizes()
     ram = variables + export.number("RAM_BYTES") + result.stack_bytes
     return Footprint(flash, ram, result.instructions)

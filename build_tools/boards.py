@@ -110,8 +110,8 @@ class Result(NamedTuple):
 
     status: int
     outputs: list[np.ndarray]
-    instructions: int
-    """On Arm, to within a tick of the board's clock, which is up to 63 of them."""
+    instructions: int | None
+    """On Arm, to within a tick of the clock, which is up to 63. None if the clock overflowed."""
     stack_bytes: int
 
 
@@ -222,5 +222,6 @@ class Export:
         for _ in (call for call in calls if call is not None):
             status, ticks, stack_bytes = read(word, [3]).tolist()
             outputs = [] if status else [read(*tensor) for tensor in self.tensors("output")]
-            results.append(Result(status, outputs, round(ticks * rate), stack_bytes))
+            instructions = None if ticks == np.iinfo(word).max else round(ticks * rate)
+            results.append(Result(status, outputs, instructions, stack_bytes))
         return results

@@ -9,6 +9,7 @@
 enum { OPEN = 1, WRITE_TEXT = 4, WRITE = 5, READ = 6, EXIT = 0x18 };
 enum { FOR_READING = 1, FOR_WRITING = 5, FINISHED = 0x20026, FAILED = 0x20023 };
 
+#define TOO_MANY 0xFFFFFFFFu
 #define PAINT 0xA5u
 #define GUARD 16
 #define PAINTED_STACK (MODEL_STACK_BYTES + 1024)
@@ -30,15 +31,16 @@ static __attribute__((noinline, aligned(16))) int host(int operation, const void
   return first;
 }
 
-#define TICK_MASK 0xFFFFFFFFu
 #define SPIN "1: addi %0, %0, -1\nbnez %0, 1b"
 #define STACK_POINTER "mv %0, sp"
 #define LOW_REGISTER "+r"
 
+static void start_clock(void) { __asm__ volatile("csrw minstret, zero\ncsrw minstreth, zero"); }
+
 static uint32_t ticks(void) {
-  uint32_t count;
-  __asm__ volatile("csrr %0, minstret" : "=r"(count));
-  return count;
+  uint32_t low, high;
+  __asm__ volatile("csrr %0, minstret\ncsrr %1, minstreth" : "=r"(low), "=r"(high));
+  return high ? TOO_MANY : low;
 }
 #else
 #define SYSTICK ((volatile uint32_t *)0xE000E010)
@@ -64,12 +66,17 @@ static int host(int operation, const void *argument) {
   return first;
 }
 
-#define TICK_MASK 0xFFFFFFu
 #define SPIN ".syntax unified\n1: subs %0, #1\nbne 1b"
 #define STACK_POINTER "mov %0, sp"
 #define LOW_REGISTER "+l"
 
-static uint32_t ticks(void) { return 0 - SYSTICK[2]; }
+static void start_clock(void) { SYSTICK[2] = 0; }
+
+/* It counts down in 24 bits, and sets bit 16 of its status when it reaches 0. */
+static uint32_t ticks(void) {
+  uint32_t count = (0 - SYSTICK[2]) & 0xFFFFFF;
+  return SYSTICK[0] >> 16 & 1 ? TOO_MANY : count;
+}
 #endif
 
 static void require(int holds, const char *complaint) {
@@ -93,9 +100,9 @@ static int transfer(int operation, int file, const void *buffer, size_t bytes) {
 /* The emulator's clock goes by instructions, so a loop of known length gives their rate. */
 static uint32_t ticks_of_spin(uint32_t instructions) {
   uint32_t rounds = instructions / 2;
-  uint32_t before = ticks();
+  start_clock();
   __asm__ volatile(SPIN : LOW_REGISTER(rounds) : : "cc");
-  return (ticks() - before) & TICK_MASK;
+  return ticks();
 }
 
 static void paint(volatile unsigned char *bytes, size_t count) {
@@ -147,10 +154,10 @@ void run_calls(void) {
       require(transfer(READ, calls, inputs[n], model_inputs[n].bytes), "an input is too short\n");
     __asm__ volatile(STACK_POINTER : "=r"(stack));
     for (volatile unsigned char *at = stack - PAINTED_STACK; at < stack; at++) *at = PAINT;
-    uint32_t before = ticks();
+    start_clock();
     report[0] = command == 'o' ? model_run(model, NULL, NULL)
                                : model_run(model, (const void *const *)inputs, outputs);
-    report[1] = (ticks() - before) & TICK_MASK;
+    report[1] = ticks();
     report[2] = PAINTED_STACK - painted(stack - PAINTED_STACK, PAINTED_STACK);
     transfer(WRITE, results, report, sizeof report);
     check_guards(memory, MODEL_RAM_BYTES);

@@ -89,8 +89,8 @@ class MemoryPlan:
             self._add_slot(op.results[0])
         for buffer in self.inputs:
             self._add_slot(buffer).first = 0
-        for buffer in self.outputs:
-            self._add_slot(buffer).last = self._steps[end]
+        for output in self.outputs:
+            self._add_slot(output).last = self._steps[end]
         news = dict(zip(written, end.operands[len(self.outputs) :], strict=True))
         waiting = {name: at for name, new in news.items() if (at := self._place_update(name, new))}
         self._share_slots()
