@@ -85,12 +85,12 @@ FAMILIES = {
         "least_squares": Tf(1000, lambda n: [floats(n, 64), floats(n, 4)], _linalg.lstsq),
         "tridiagonal_solve": Tf(
             10_000,
-            lambda n: [floats(3, n) + np.float32([[0], [4], [0]]), floats(n)],
+            lambda n: [floats(3, n) + np.array([[0], [4], [0]], np.float32), floats(n)],
             _linalg.tridiagonal_solve,
         ),
         "banded_solve": Tf(
             10_000,
-            lambda n: [floats(4, n) + np.float32([[4], [0], [0], [0]]), floats(n, 1)],
+            lambda n: [floats(4, n) + np.array([[4], [0], [0], [0]], np.float32), floats(n, 1)],
             _linalg.banded_triangular_solve,
         ),
         "expm": _one(_linalg.expm),

@@ -143,7 +143,12 @@ def _quantized_product(a: Any, b: Any) -> Any:
 
 def _drawn(draw: Callable[..., Any], n: int = 300_000, **options: Any) -> Tf:
     """`draw` takes a shape and a seed."""
-    return Tf(n, lambda n: [floats(n), np.int32([1, 2])], lambda x, s: draw(x.shape, s), **options)
+    return Tf(
+        n,
+        lambda n: [floats(n), np.array([1, 2], np.int32)],
+        lambda x, s: draw(x.shape, s),
+        **options,
+    )
 
 
 def _moments(x: np.ndarray) -> np.ndarray:
@@ -307,7 +312,7 @@ FAMILIES = {
         "shuffle": Tf(100_000, lambda n: [floats(n)], tf.random.shuffle, view=np.sort),
         "categorical": Tf(
             4,
-            lambda n: [floats(n, 30_000), np.int32([1, 2])],
+            lambda n: [floats(n, 30_000), np.array([1, 2], np.int32)],
             lambda logits, seed: tf.random.stateless_categorical(logits, 8, seed),
         ),
     },

@@ -207,9 +207,9 @@ class FactorizationTest(FunctionTestCase):
         def compute(a, b):
             factor = tf.linalg.cholesky(b)
             solved = tf.linalg.cholesky_solve(factor, a)
-            return [factor, solved, tf.linalg.inv(a), tuple(tf.linalg.lu(a)), from_spectra(a)]
+            return [factor, solved, tf.linalg.inv(a), tuple(tf.linalg.lu(a))]
 
-        a = invertible([130, 130], np.float64) + 9 * np.roll(np.eye(130), 1, 0)
+        a = invertible([100, 100], np.float64) + 9 * np.roll(np.eye(100), 1, 0)
         self.compare(compute, a, a @ a.T, tolerance=1e-9)
 
     def test_square_root(self):

@@ -1,4 +1,7 @@
-"""Elementary functions of f32 as polynomials, which vectorize. Each is within a few ulp."""
+"""Elementary functions as polynomials, which vectorize. Each is within a few ulp.
+
+Those here are fitted to f32. `taylor` and `angles` have the others.
+"""
 
 from __future__ import annotations
 
@@ -111,7 +114,7 @@ def _log(x: Expr) -> Expr:
     return expr.select((x > 0) & (x < math.inf), _fma(whole, _LN2_HIGH, small), special)
 
 
-POLYNOMIALS: dict[str, Callable[[Expr], Expr]] = {
+POLYNOMIALS: dict[str, Callable[..., Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
@@ -119,7 +122,7 @@ POLYNOMIALS: dict[str, Callable[[Expr], Expr]] = {
     "log": _log,
     "log1p": lambda x: taylor.log1p(x, _log),
 }
-_FOR_BOTH = angles.FUNCTIONS | {"atan2": taylor.atan2}
+_FOR_BOTH: dict[str, Callable[..., Expr]] = angles.FUNCTIONS | {"atan2": taylor.atan2}
 _EXPANSIONS: dict[expr.Scalar, dict[str, Callable[..., Expr]]] = {
     F32: _FOR_BOTH | POLYNOMIALS,
     F64: _FOR_BOTH
