@@ -58,6 +58,8 @@ A judgement: in float32 that is one page of weights, in place of a dispatch.
 """
 _SHORTEST_RUN = 8
 """A reduction takes over a reader only if it then stores runs this long: an AVX2 vector."""
+_MOST_MAPS_AHEAD = 6
+"""How far fusion looks for a reduction. A judgement: an argmax has three maps between its two."""
 _FREE = ("const", "load", "cast", "bitcast")
 _CHEAP = ("add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "lt", "select")
 
@@ -331,6 +333,18 @@ class _Fusion:
         is_smaller = typical(self._kernels[reader].size - self._kernels[producer].size) < 0
         return not updates or (is_smaller and self._steps[reader] < min(updates))
 
+    def _is_reduced(self, op: ir.Op) -> bool:
+        """Whether the result of `op` only goes, by way of a few other maps, into one reduction."""
+        size = self._kernels[op].size
+        for _ in range(_MOST_MAPS_AHEAD):
+            reader, *others = self._readers_of(op.results[0]) or [None]
+            if others or not isinstance(reader, ir.Op) or reader.name != MAP:
+                return False
+            op, kernel = reader, rewriting.read_kernel(reader)
+            if kernel.value.nesting:
+                return typical(kernel.size - size) < 0 and not has_contraction(kernel.value)
+        return False
+
     def _fused(
         self, op: ir.Op, source: ir.Op, uses: list[tuple[Expr, Expr | None]]
     ) -> Kernel | None:
@@ -357,7 +371,12 @@ class _Fusion:
                 return None
             # A scatter whose places may meet would take the reduction out of vectors.
             is_fusible = is_once and _is_plain(load) and producer.is_dense and kernel.unique
-            return substituted(kernel, result, producer) if is_fusible else None
+            # A kernel with a reduction cannot go into another one, so all of it would be stored.
+            if not is_fusible or (
+                typical(kernel.size - producer.size) > 0 and self._is_reduced(op)
+            ):
+                return None
+            return substituted(kernel, result, producer)
         cost = _cost(producer.value)
         if any(reduction is not None and has_contraction(reduction) for _, reduction in uses):
             if cost or not self._into_contractions:

@@ -47,3 +47,18 @@ func.func @folded() -> tensor<2xi32> {
   %1 = "core.map"(%0) {value = #core.expr<i0 = range(2); neg(in0.s32[i0])>} : (tensor<2xi32>) -> tensor<2xi32>
   return %1 : tensor<2xi32>
 }
+
+// -----
+
+// As in an argmax: the maximum stays apart, so that nothing as large as the input is stored.
+// CHECK-LABEL: @between_reductions
+// CHECK-NEXT: reduce_max{{.*}} -> tensor<4xf32>
+// CHECK-NEXT: reduce_min(select(eq({{.*}} -> tensor<4xi32>
+// CHECK-NEXT: return
+func.func @between_reductions(%x: tensor<4x512xf32>) -> tensor<4xi32> {
+  %0 = "core.map"(%x) {value = #core.expr<i0 = range(4); r0_0 = range(512); reduce_max(in0.f32[512*i0 + r0_0], r0_0)>} : (tensor<4x512xf32>) -> tensor<4xf32>
+  %1 = "core.map"(%x, %0) {value = #core.expr<i0 = range(4); i1 = range(512); eq(in0.f32[512*i0 + i1], in1.f32[i0])>} : (tensor<4x512xf32>, tensor<4xf32>) -> tensor<4x512xi1>
+  %2 = "core.map"(%1) {value = #core.expr<i0 = range(4); i1 = range(512); select(in0.b1[512*i0 + i1], s32(i1), s32(512))>} : (tensor<4x512xi1>) -> tensor<4x512xi32>
+  %3 = "core.map"(%2) {value = #core.expr<i0 = range(4); r0_0 = range(512); reduce_min(in0.s32[512*i0 + r0_0], r0_0)>} : (tensor<4x512xi32>) -> tensor<4xi32>
+  return %3 : tensor<4xi32>
+}
