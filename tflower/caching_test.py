@@ -18,7 +18,8 @@ from tflower_compiler.cpu.machine_code import CodeGenerator
 from tflower_compiler.cpu.targets import target_for
 from tflower_runtime import native
 from tflower_runtime.cache import Cache
-from tflower_tflite.format.writer import ModelWriter
+from tflower_tflite import reference
+from tflower_tflite.format.writer import ModelWriter, Spec
 
 SHIFT = """
 func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
@@ -98,6 +99,20 @@ def test_retrained_and_shared_layers_need_no_code(kernels, monkeypatch):
     monkeypatch.setattr(pipeline, "source_digest", lambda *packages: "another compiler")
     run_layers(3, [40, 48])
     assert len(kernels) == 6
+
+
+def test_a_quantized_addition_with_other_scales_needs_no_code(kernels):
+    samples = np.mgrid[-128:128, -128:128].astype(np.int8)
+    for scales, zero_point in [((0.031, 0.047, 0.061), 3), ((0.0293, 0.0521, 0.0667), -9)]:
+        model = ModelWriter()
+        inputs = [
+            model.feed(sample, scale=scale, zero_point=zero_point)
+            for sample, scale in zip(samples, scales)
+        ]
+        content = model.finish(model.op("ADD", inputs, Spec(np.int8, scales[2], -zero_point)))
+        expected = reference.load(content)(*samples)
+        np.testing.assert_array_equal(tflower.compile(content)(*samples), expected)
+        assert len(kernels) == 1
 
 
 def test_kernels_for_any_size_are_kept_too(kernels, generated):

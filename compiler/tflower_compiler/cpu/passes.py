@@ -22,7 +22,7 @@ from tflower_compiler.core.weights import name_weights
 from tflower_compiler.cpu.attention import stream_attention
 from tflower_compiler.cpu.byte_tables import tabulate_bytes
 from tflower_compiler.cpu.packing import pack_contractions
-from tflower_compiler.cpu.requantization import fit_rescales
+from tflower_compiler.cpu.requantization import fit_rescales, lift_lines
 from tflower_compiler.cpu.rescales import gather_rescales
 from tflower_compiler.cpu.routines import write_routines
 from tflower_compiler.cpu.schedules import choose_schedule, surplus_cycles
@@ -59,7 +59,7 @@ def schedule(module: ir.Module, unit: VectorUnit, puts_off: bool = False) -> ir.
     def build_kernel(kernel: Kernel) -> dict[str, Any]:
         return {PENDING: kernel} if puts_off else _build_kernel(kernel, unit)
 
-    module = write_routines(stream_attention(module, unit), unit)
+    module = write_routines(lift_lines(stream_attention(module, unit)), unit)
     return assert_inside(program.lower_to_loops(module, build_kernel, ALIGNMENT), CPU_MEMORY)
 
 

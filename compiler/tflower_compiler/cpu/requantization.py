@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tflower_compiler import expr, ir
-from tflower_compiler.core import rewriting
+from tflower_compiler.core import rewriting, tensors
 from tflower_compiler.core.kernels import Kernel
 from tflower_compiler.expr import I32, Expr
 from tflower_compiler.expr.sizes import typical
@@ -47,6 +48,45 @@ def fit_rescales(module: ir.Module) -> ir.Module:
         return None if fitted == kernel else fitted
 
     return rewriting.rewrite_kernels(module, rewrite)
+
+
+def lift_lines(module: ir.Module) -> ir.Module:
+    """Has kernels load the numbers of their fitted lines, which differ in each layer and model.
+
+    Those of one shape then share their code. Any later pass would fold the loads again.
+    """
+
+    def rewrite(op: ir.Op) -> ir.Value:
+        kernel = rewriting.read_kernel(op)
+        nodes = _line_steps(kernel.value)
+        table = tensors.constant(np.array([node.args[1].data for node in nodes], np.int32)).ssa
+        loads = {node: expr.load(table, I32, expr.const(n)) for n, node in enumerate(nodes)}
+        done: dict[Expr, Expr] = {}
+        for node in expr.walk(kernel.value):
+            args = [done[arg] for arg in node.args]
+            done[node] = expr.rebuild(node, [args[0], loads[node]] if node in loads else args)
+        return rewriting.emit_like(op, replace(kernel, value=done[kernel.value]))
+
+    for op in rewriting.kernel_ops(module):
+        value = op["value"].expression
+        if not value.type.is_float and _line_steps(value):
+            rewriting.replace_with(op, functools.partial(rewrite, op))
+    return module
+
+
+def _line_steps(value: Expr) -> list[Expr]:
+    """The nodes of `_Line.at` whose second operands are its slopes and offsets."""
+
+    def is_slope(node: Expr) -> bool:
+        return node.op == "dot_s16" and node.args[1].is_const
+
+    def is_offset(node: Expr) -> bool:
+        if node.op != "add" or not node.args[1].is_const:
+            return False
+        total = node.args[0]
+        return is_slope(total) or (total.op == "add" and is_slope(total.args[1]))
+
+    return [node for node in expr.walk(value) if is_slope(node) or is_offset(node)]
 
 
 def _fit_clamp(node: Expr) -> Expr | None:
