@@ -13,6 +13,12 @@ OTHERS = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"]
 PYTHONS = [f"3.{minor}" for minor in environment.PYTHON_MINORS]
 
 
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path_factory):
+    """Under Bazel the user's is read-only."""
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv"))
+
+
 def require_wheels(python, platform, *selection):
     uv = Path(sys.executable).with_name("uv")
     options = ["--only-binary=:all:", f"--python-version={python}", f"--python-platform={platform}"]

@@ -12,7 +12,7 @@ def read_metadata(document: Document | None) -> Metadata | None:
     """Damage is among its `problems`, since the model runs without it."""
     try:
         with archive.checked_structure():
-            record = document and document.read()
+            record = document.read() if document else None
             return None if record is None else parse(record)
     except InvalidModelError as error:
         return Metadata(problems=(str(error),))

@@ -51,7 +51,7 @@ class StageSymbols:
 
     def __init__(self, variation: Variation, avoids_ones: bool) -> None:
         """A size of 1 broadcasts, so code that `avoids_ones` is compiled as if it were 2."""
-        self.scope = size_scopes.Scope()
+        self.scope: sizes.SymbolTable = size_scopes.Scope()
         self.has_avoided_one = False
         self._variation, self._avoids_ones = variation, avoids_ones
         self._sizes: dict[Place, int] = {}
