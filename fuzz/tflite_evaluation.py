@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -28,6 +29,8 @@ _JUMPING = frozenset(["CEIL", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN"
 
 _NOISE = 4e-6
 """The share of its largest value by which an op that rounds may miss, or misread an operand."""
+_FEWEST_ROUNDING_WEIGHTS = 32768
+"""This and the bits that inputs keep are as docs/numerics.md promises."""
 _MOST_SLACK = 1e-3
 _LARGEST_NUMBER = 2**20
 _MOST_ELEMENTS = 1 << 18
@@ -83,11 +86,21 @@ def run_builtin(step: Step, operands: Sequence[Value]) -> list[Value]:
     if any(each.slack for each in inputs) and (not is_float or step.op in _JUMPING):
         raise InvalidProgram(f"{step.op}: rounding in its operands could make its result jump")
     if is_float and not is_exact:
-        noise = _NOISE * (step.op in _ROUNDING)
+        noise = _NOISE * (step.op in _ROUNDING) + _input_step(operands)
         slack = _sensitivity(function, inputs, arrays, noise) + _NOISE * max(size, 1)
         if not slack <= _MOST_SLACK * max(size, 0.1):
             raise InvalidProgram(f"{step.op}: too little of its result is certain")
     return [Value(array, replace(spec, shape=array.shape), slack=slack) for array in arrays]
+
+
+def _input_step(operands: Sequence[Value]) -> float:
+    """The share of its largest input by which a large dynamic-range layer may round each."""
+    x, *others = operands
+    weights = (y.array for y in others if y.is_constant and y.spec.dtype in ("int8", "uint8"))
+    if all(array.size < _FEWEST_ROUNDING_WEIGHTS for array in weights):
+        return 0
+    has_few_rows = x.spec.dtype == "float32" and math.prod(x.array.shape[:-1]) <= 4
+    return 2**-15 if has_few_rows else 2**-8
 
 
 def _sensitivity(

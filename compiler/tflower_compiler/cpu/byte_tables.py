@@ -65,7 +65,8 @@ class _Tables:
         byte = expr.cast(self.visit(source), U8)
         # Code takes the whole table at once only for an index whose range is all of it.
         byte = byte if byte.high - byte.low == U8.high else expr.cast(byte, I32) & U8.high
-        return _from_byte(table[expr.cast(byte, INDEX)], node)
+        # It may be an index in turn, whose range proves that a load stays inside its buffer.
+        return expr.clamp(_from_byte(table[expr.cast(byte, INDEX)], node), node.low, node.high)
 
 
 def _from_byte(byte: Expr, like: Expr) -> Expr:
