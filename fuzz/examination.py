@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import random
@@ -14,6 +15,7 @@ import numpy as np
 
 from fuzz import kinds
 from fuzz.programs import FuzzedProgram
+from fuzz.thresholds import lowered_thresholds
 from fuzz.worker import WorkerLost
 from tflower.internal import Source, build_module, compare_arrays, leaves
 from tflower_compiler import pipeline
@@ -81,7 +83,7 @@ def examine(
 def _generation(kind: str, seed: int) -> Iterator[FuzzedProgram]:
     choose = random.Random(f"settings {seed}").choice
     settings = choose([1, 2, 3]), choose(list(UNITS)), choose(list(VULKAN_PROCESSORS))
-    yield FuzzedProgram(kind, kinds.load(kind).generate(seed), *settings)
+    yield FuzzedProgram(kind, kinds.load(kind).generate(seed), *settings, choose([False, True]))
 
 
 def _examination(
@@ -97,7 +99,8 @@ def _examination(
     yield Outcome(None, trial.stand_ins)
     for backend in backends:
         try:
-            problem = next(_problems(trial, _open(backend, program)), None)
+            with lowered_thresholds() if program.counts_as_large else contextlib.nullcontext():
+                problem = next(_problems(trial, _open(backend, program)), None)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             yield [Finding(backend, type(error).__name__, f"{error} (in {place.name})")]

@@ -54,6 +54,8 @@ class FuzzedProgram:
     """The vector unit that `cpu` schedules for."""
     processor: str = "gpu"
     """The kind of processor that `vulkan` schedules for."""
+    counts_as_large: bool = False
+    """Whether passes treat its tensors as they do large ones."""
 
     def __str__(self) -> str:
         settings = [f"{name} = {value!r}" for name, value in vars(self).items() if name != "main"]
