@@ -53,16 +53,25 @@ def why_undefined(step: Step, operands: Sequence[Value], result: Spec) -> str | 
         has_long_sum = first.spec.dtype == "int16" and step.op in _PRODUCTS
         if np.prod(factors) / scales[-1] >= 2 ** (7 if has_long_sum else 29):
             return "MultiplyByQuantizedMultiplier in common.cc takes no such multiplier"
-    if step.op == "BATCH_MATMUL" and first.spec.dtype == "int16" and first.array.size:
-        x, y = (np.abs(each.reals) for each in operands)
-        depth = -2 if step.attributes.get("adj_x") else -1
-        if x.sum(depth).max() * y.max(initial=0) >= 2**31 * (scales[-1] or np.inf):
-            return "common.cc casts a rescaled sum that no int32 may hold"
+    is_product = step.op in (*_PRODUCTS, "FULLY_CONNECTED") and first.spec.dtype == "int16"
+    if is_product and _largest_sum(step, first, operands[1]) >= 2**31 * (scales[-1] or np.inf):
+        return "common.cc casts a rescaled sum that no int32 may hold"
     if step.op in ("ADD", "SUB"):
         return _why_no_sum(step, operands, np.array(scales))
     if step.op in ("SOFTMAX", "LOG_SOFTMAX") and first.array.size:
         return _why_no_softmax(step, first, scale)
     return None
+
+
+def _largest_sum(step: Step, x: Value, weights: Value) -> float:
+    """A bound on the real value of a layer's results."""
+    shape = weights.array.shape
+    depth = max(shape[-2:], default=0) if step.op == "BATCH_MATMUL" else np.prod(shape[1:])
+    sizes = (
+        np.abs(each.array * 1.0).max(initial=0) * np.max(np.asarray(each.spec.scale))
+        for each in (x, weights)
+    )
+    return float(depth * np.prod([*sizes]) + step.attributes.get("bias", {}).get("limit", 0))
 
 
 def _why_no_sum(step: Step, operands: Sequence[Value], scales: np.ndarray) -> str | None:

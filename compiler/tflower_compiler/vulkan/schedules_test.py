@@ -201,7 +201,7 @@ def test_shaders_keep_within_the_least_limits(run, invocations):
         arrays = [np.broadcast_to(np.float32(0), shape) for shape in shapes]
         module = passes.schedule(run.module(both, arrays), target)
         program, *_ = device_program(module, ir.functions(module)["main"], target)
-        for shader, _, _, grid in program.steps:
+        for shader, _, _, grid, *_ in program.steps:
             [size] = re.findall(r"@workgroup_size\((\d+)\)", shader)
             shared = re.findall(r"var<workgroup> \w+: array<(\S+), (\d+)>", shader)
             assert int(size) <= invocations
