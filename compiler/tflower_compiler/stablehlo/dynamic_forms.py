@@ -19,6 +19,11 @@ _OPERANDS = {
 }
 """The dynamic form of an op, and the attributes that it takes as its last operands."""
 _WINDOWED = ("convolution", "reduce_window")
+_STEERING = (MEASURE, "stablehlo.case", "stablehlo.if", "stablehlo.while")
+"""Only a function with one of these has its dimensions clamped.
+
+A clamp hides from IREE that two are equal, and it may then want a whole tensor on its stack.
+"""
 
 
 class StablehloSizes(ir.SizeWriter):
@@ -28,6 +33,11 @@ class StablehloSizes(ir.SizeWriter):
     def __init__(self) -> None:
         super().__init__()
         self._counts: dict[int, Value] = {}
+        self._clamps = False
+
+    def write(self, function: ir.Function) -> None:
+        self._clamps = any(op.name in _STEERING for op in ir.walk(function))
+        super().write(function)
 
     @classmethod
     def why_not(cls, op: ir.Op) -> str | None:
@@ -93,7 +103,7 @@ class StablehloSizes(ir.SizeWriter):
         return self.once((element, *values), make)
 
     def _shape(self, values: Sequence[int]) -> ir.Value:
-        return self._vector(values, self._dimension)
+        return self._vector(values, self._dimension if self._clamps else None)
 
     def _dimension(self, size: int) -> ir.Value:
         """Unless IREE can bound the size of a buffer, it loses the place of the next in a loop."""
