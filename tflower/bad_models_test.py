@@ -114,6 +114,32 @@ def test_malformed_mlir(refused, text, cause):
     refused(text, cause)
 
 
+def test_a_variable_whose_name_is_no_string(refused):
+    text = """func.func @main() -> tensor<f32> {
+        %v = "tfl.var_handle"() {container = "", shared_name = dense<1.0> : tensor<2xf32>}
+            : () -> tensor<!tf_type.resource>
+        %y = "tfl.read_variable"(%v) : (tensor<!tf_type.resource>) -> tensor<f32>
+        return %y : tensor<f32> }"""
+    refused(text, "shared_name")
+
+
+@pytest.mark.parametrize(
+    ("op", "result"),
+    [
+        ('"tf.StringLower"(%x)', "!tf_type.string"),
+        ('"tf.StaticRegexFullMatch"(%x) {pattern = "a"}', "i1"),
+    ],
+)
+def test_numbers_for_an_op_on_strings(tmp_path, op, result):
+    (path := tmp_path / "model.mlir").write_text(
+        f"""func.func @main(%x: tensor<2xi64>) -> tensor<2x{result}> {{
+        %y = {op} : (tensor<2xi64>) -> tensor<2x{result}>
+        return %y : tensor<2x{result}> }}"""
+    )
+    with pytest.raises(tflower.InvalidModelError, match="takes strings"):
+        tflower.compile(path)([1, 2])
+
+
 def test_a_shape_that_only_the_bounds_reveal(refused):
     """The indices have a batch of 2, and the values only one of 1."""
     types = "(tensor<1x4x1xf32>, tensor<2x4xi32>) -> tensor<2x4x1xf32>"

@@ -31,7 +31,7 @@ _ALL_TILES_FIT = 840
 class _Rows(NamedTuple):
     """The left side of a contraction, as far as it matters to a tile."""
 
-    count: int
+    total: int
     """For the sizes of the operands."""
     height: int
     """For the choice of a tile. Where it is symbolic, it is one that any tile fits."""
@@ -41,16 +41,16 @@ class _Rows(NamedTuple):
 
     @classmethod
     def along(cls, contraction: Contraction, axes: Sequence[Expr]) -> _Rows:
-        index, count = load_of(contraction.left).args[0], typical(points(axes))
+        index, total = load_of(contraction.left).args[0], typical(points(axes))
         if not (runs := mergeable_runs([index], axes)):
-            return cls(count, _likely(points(axes)), 1, 0)
+            return cls(total, _likely(points(axes)), 1, 0)
         run = _likely(points([axes[axis] for axis in runs[-1]]))
         stride = expr.stride_along(index, axes[-1]) or 0
         height = max(_likely(points(axes)), run)
         if len(runs) > 1 and is_symbolic(points([axes[axis] for axis in runs[-1]])):
             is_straddling = len(split_rows(contraction, axes)[1]) > len(runs[-1])
             run = 1 if is_straddling else height
-        return cls(count, height, run, typical(stride))
+        return cls(total, height, run, typical(stride))
 
 
 def split_rows(contraction: Contraction, rows: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
@@ -163,8 +163,8 @@ def _product(contraction: Contraction, rows: _Rows, unit: VectorUnit, group: int
     width, steps = _likely(contraction.column.extent), typical(points(contraction.depth))
     row_bytes, steps = rows.stride * 4 // group, -(-steps // group)
     # Windows overlap, so rows have no more bytes than lie between them.
-    left_bytes = rows.count * min(abs(row_bytes) or 4 * steps, 4 * steps)
-    result_bytes = rows.count * typical(contraction.column.extent) * (1 if is_dot else 4)
+    left_bytes = rows.total * min(abs(row_bytes) or 4 * steps, 4 * steps)
+    result_bytes = rows.total * typical(contraction.column.extent) * (1 if is_dot else 4)
     return Product(
         rows.height, rows.run, row_bytes, width, steps, 2 - is_fused, left_bytes, result_bytes
     )

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tflower_compiler import ir
 from tflower_compiler.host import Host
-from tflower_runtime.errors import InputError
+from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.routines import routine
 
 HOST = Host()
@@ -26,8 +26,20 @@ def broadcast(*arrays: np.ndarray) -> Sequence[np.ndarray]:
 
 
 def each(function: Callable[..., Any], x: np.ndarray, dtype: DTypeLike = ir.STRING) -> np.ndarray:
-    """Applies `function` to the elements of `x`, as Python values."""
-    return np.fromiter(map(function, x.ravel().tolist()), dtype, x.size).reshape(x.shape)
+    """Applies `function` to the strings of `x`."""
+    return np.fromiter(map(function, texts_of(x)), dtype, x.size).reshape(x.shape)
+
+
+def texts_of(x: np.ndarray) -> list[bytes]:
+    if x.dtype != ir.STRING:
+        raise InvalidModelError(f"it takes strings, not {x.dtype}")
+    texts: list[bytes] = x.ravel().tolist()
+    return texts
+
+
+def formatted(function: Callable[..., bytes], x: np.ndarray) -> np.ndarray:
+    """Applies `function` to the numbers of `x`, as Python values."""
+    return np.fromiter(map(function, x.ravel().tolist()), ir.STRING, x.size).reshape(x.shape)
 
 
 def scalar(array: np.ndarray, what: str) -> Any:

@@ -65,7 +65,9 @@ def _replace(op: ir.Op, name: str, attributes: dict[str, Any]) -> None:
 
 def _is_undeclared(op: ir.Op, declared: set[str]) -> bool:
     if op.name == "tfl.var_handle":
-        return "frozen" not in op.attributes and op.get("shared_name") not in declared
+        if not isinstance(name := op.get("shared_name", ""), str | bytes):
+            raise InvalidModelError(f"{ir.place_of(op)}: its shared_name must be a string")
+        return "frozen" not in op.attributes and name not in declared
     return op.name == "tfl.hashtable"
 
 
