@@ -116,13 +116,17 @@ def _context(graph: frontend.Graph, model: frontend.Model, compiler: _Compiler) 
     )
 
 
+def _context_for_any_backend(graph: frontend.Graph, model: frontend.Model) -> StagingContext:
+    return _context(graph, model, _Compiler(graph.module, pipeline.InterpreterBackend()))
+
+
 def _body(graph: frontend.Graph) -> ir.Block:
     return ir.functions(graph.module)[graph.function].body.block
 
 
 def host_steps(graph: frontend.Graph, model: frontend.Model) -> list[ir.Op]:
     """The ops of `graph` that run on the host, whatever the backend."""
-    context = _context(graph, model, _Compiler(graph.module, pipeline.InterpreterBackend()))
+    context = _context_for_any_backend(graph, model)
     custom = custom_steps()
     ops = context.planner.reachable_ops([_body(graph)])
     return [op for op in ops if context.is_host_step(op) or custom.step(op)]
@@ -132,7 +136,7 @@ def converted_with_counts(
     graph: frontend.Graph, model: frontend.Model, function: ir.Function, types: Sequence[ir.Type]
 ) -> ir.Function:
     """`with_counts` for an export, which guesses no more than it must."""
-    context = _context(graph, model, _Compiler(graph.module, pipeline.InterpreterBackend()))
+    context = _context_for_any_backend(graph, model)
     return with_counts(replace(context, may_guess=False), function, types)
 
 
@@ -140,7 +144,7 @@ def result_shapes(
     graph: frontend.Graph, model: frontend.Model, shapes: Shapes
 ) -> list[ir.Shape | None]:
     """For inputs of `shapes`, without making code. None for a shape that only a call tells."""
-    context = _context(graph, model, _Compiler(graph.module, pipeline.InterpreterBackend()))
+    context = _context_for_any_backend(graph, model)
     rules = replace(model.rules, keeps_weights=True)
     conversion = BackendConversion(replace(context, rules=rules, may_guess=False))
     types = [ir.Type(shape, port.type.dtype) for shape, port in zip(shapes, graph.inputs)]
