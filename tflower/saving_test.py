@@ -247,7 +247,8 @@ def test_a_save_that_fails_leaves_the_old_file(path, monkeypatch):
 
 
 @pytest.fixture(params=["as it is", "on another processor"])
-def load_version_1(request, monkeypatch):
+def load_kept(request, monkeypatch):
+    """testdata/README.md has the sources of the files."""
     if request.param != "as it is":
         from_record = saved_code.SavedCode.from_record
 
@@ -256,12 +257,11 @@ def load_version_1(request, monkeypatch):
             return code and dataclasses.replace(code, processor=elsewhere)
 
         monkeypatch.setattr(saved_code.SavedCode, "from_record", foreign)
-    return lambda level: tflower.load(KEPT / f"version_1_{level}.tflower")
+    return lambda name: tflower.load(KEPT / f"{name}.tflower")
 
 
-def test_version_1_of_a_tensorflow_program(load_version_1):
-    """testdata/README.md has the sources of the two files."""
-    module = load_version_1("tf")
+def test_version_1_of_a_tensorflow_program(load_kept):
+    module = load_kept("version_1_tf")
     result = module.add({"x": [1, 2], "more": ([10, 20], 2)})
     np.testing.assert_equal(result, {"total": 1 + 63, "parts": [[1, 2], [20, 40]]})
     assert module.find([b"b", b"late", b"other"]).tolist() == [2, 7, -1]
@@ -271,8 +271,8 @@ def test_version_1_of_a_tensorflow_program(load_version_1):
     assert module.find([b"b", b"late"]).tolist() == [2, -1]
 
 
-def test_version_1_of_a_quantized_model(load_version_1):
-    module = load_version_1("tfl")
+def test_version_1_of_a_quantized_model(load_kept):
+    module = load_kept("version_1_tfl")
     assert module.add.inputs[0].type.quantization.scales == (0.5,)
     np.testing.assert_array_equal(module([[2, 4, 6]]), np.int8([[5, 8, 11]]), strict=True)
     assert module.add(x=[[0, 0, 0], [2, 2, 2]])["y"].tolist() == [[4, 6, 8], [5, 7, 9]]
@@ -301,9 +301,39 @@ def test_version_2_runs_its_own_code(compilations):
         rows.write(1024, np.ones(8))
     assert rows.write(3, np.zeros(8)) == 8
     assert rows.draw().tolist() != copy.deepcopy(rows).draw().tolist()
+    tflower.load(KEPT / "version_2_compressed.tflower")(np.ones((3, 128)))
+    tflower.load(KEPT / "version_2_state.tflower").add([2, -1, 1])
     assert bool(compilations) == (platform.machine() != "x86_64")
 
 
 def test_version_2_compiles_new_shapes():
     dense = tflower.load(KEPT / "version_2_tfl.tflower")
     np.testing.assert_array_equal(dense(np.eye(40)), np.arange(1280).reshape(32, 40).T)
+
+
+def test_version_2_of_a_range_with_compressed_weights_and_metadata(load_kept):
+    module, matrix = (
+        load_kept("version_2_compressed"),
+        np.arange(72 * 128).reshape(72, 128) % 15 - 7,
+    )
+    weights = {
+        "int4": matrix * np.repeat([1, 2, 3, 4], 32),
+        "int8": matrix[:40] * np.arange(1, 41)[:, None],
+        "float16": matrix[:24],
+    }
+    for rows in (np.eye(count, 128, 29) for count in (1, 8)):
+        results = module.project(x=rows)
+        for name, real in weights.items():
+            np.testing.assert_allclose(results[name], rows @ real.T, rtol=1e-6)
+    [x], metadata = module.metadata.inputs, module.metadata
+    assert (metadata.name, metadata.labels) == ("Projections", ("tea", "café"))
+    assert (x.mean, x.std) == ((2,), (4,))
+
+
+def test_version_2_of_state_and_sizes_that_depend_on_data(load_kept):
+    module = load_kept("version_2_state")
+    np.testing.assert_equal(module.add([3, -1, 1, 2]), ([1, 2, 3], 5 + 6))
+    np.testing.assert_equal(module.add([-1]), ([], 11))
+    assert [module.swap("a", 8), module.swap("a", 9), module.swap("b", 1)] == [7, 8, -1]
+    module.reset()
+    assert (module.add([2])[1], module.swap("a", 0)) == (2, -1)
