@@ -80,6 +80,22 @@ def test_a_saved_model_from_a_hub(tmp_path):
     np.testing.assert_array_equal(tflower.compile(tmp_path / "1.tar.gz", "interpreter")(X), -X)
 
 
+def test_a_saved_model_that_was_zipped_on_windows(tmp_path):
+    save_negation(tmp_path / "model")
+    members = {}
+    for path in sorted(tmp_path.rglob("*")):
+        name = "\\".join(path.relative_to(tmp_path).parts)
+        members |= {f"{name}\\": b""} if path.is_dir() else {name: path.read_bytes()}
+    (tmp_path / "a.zip").write_bytes(zipped(members))
+    np.testing.assert_array_equal(tflower.compile(tmp_path / "a.zip", "interpreter")(X), -X)
+
+
+def test_members_outside_the_archive_are_left_out():
+    outside = ["../a", "..\\a", "in\\..\\..\\a", "/a", "\\a", "C:a", "C:\\a", "in/D:/a"]
+    content = zipped({"in\\b": tflite(), **dict.fromkeys(outside, tflite("ABS"))})
+    np.testing.assert_array_equal(tflower.compile(content, "interpreter")(X), -X)
+
+
 def test_a_bomb_is_not_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr("tflower._loading.bundles._ALWAYS_UNPACKED", 2**16)
     large = tflite() + bytes(2**22)

@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, NamedTuple
 
 from tflower_runtime.errors import InvalidModelError
@@ -102,11 +102,11 @@ class Bundle:
 
     def _zipped(self, file: IO[bytes]) -> list[_Member]:
         archive = self.closing.enter_context(zipfile.ZipFile(file))
-        entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+        entries = [e for e in archive.infolist() if not e.filename.endswith(("/", "\\"))]
         if {entry.compress_type for entry in entries} - _BOUNDED_METHODS:
             raise InvalidModelError("a zip archive with an unusual compression: unpack it first")
         return [
-            _Member(PurePosixPath(e.filename), e.file_size, functools.partial(archive.open, e))
+            _Member(_path_of(e.filename), e.file_size, functools.partial(archive.open, e))
             for e in entries
         ]
 
@@ -126,7 +126,7 @@ class Bundle:
             self._require(entry.offset_data + entry.size)
             if entry.isfile():
                 opener = functools.partial(archive.fileobject, archive, entry)
-                members.append(_Member(PurePosixPath(entry.name), entry.size, opener))
+                members.append(_Member(_path_of(entry.name), entry.size, opener))
         return members
 
     def _require(self, size: int) -> None:
@@ -159,11 +159,15 @@ class Bundle:
         return unpacked
 
 
+def _path_of(name: str) -> PurePosixPath:
+    """Some tools on Windows, such as PowerShell 5, write backslashes into an archive."""
+    return PurePosixPath(name.replace("\\", "/"))
+
+
 def _is_content(path: PurePosixPath) -> bool:
     """Leaves out what would land outside the folder, and the notes that macOS adds to each file."""
-    # Windows also takes a backslash for a separator, and a letter with a colon for a drive.
-    local = PurePath(*path.parts)
-    is_inside = not local.anchor and ".." not in local.parts
+    # Windows also takes a letter with a colon for a drive.
+    is_inside = not PureWindowsPath(*path.parts).anchor and ".." not in path.parts
     return is_inside and bool(path.name) and not path.name.startswith("._")
 
 
