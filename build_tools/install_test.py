@@ -28,7 +28,12 @@ def run(*command, cwd, **variables):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    return repository.copy_to(tmp_path_factory.mktemp("checkout"))
+    """With the symbolic link as git writes it on Windows."""
+    root = repository.copy_to(tmp_path_factory.mktemp("checkout"))
+    link = root / "tflower/testing/iree_entry.py"
+    link.unlink()
+    link.write_text("../../examples/iree_backend/tflower_iree.py")
+    return root
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +74,11 @@ def test_wheel_holds_every_package_and_no_tests(wheel, checkout):
     names = set(zipfile.ZipFile(wheel).namelist())
     assert "tflower_tools/cli.py" in expected
     assert {name for name in names if name.endswith((".py", ".mlir", "BUILD"))} == expected
+
+
+def test_wheel_holds_the_file_behind_the_link(wheel, checkout):
+    packed = zipfile.ZipFile(wheel).read("tflower/testing/iree_entry.py")
+    assert packed == (checkout / "examples/iree_backend/tflower_iree.py").read_bytes()
 
 
 def test_wheel_runs_a_model(wheel, model, tmp_path):
