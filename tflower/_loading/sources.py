@@ -53,7 +53,8 @@ class Source:
             with named_in_errors("the bytes"):
                 source = cls(*formats.in_bytes(bytes(value)), "the TFLite model", given)
         elif isinstance(value, str | os.PathLike):
-            path = Path(value)
+            if "\0" in str(path := Path(value)):
+                raise InvalidModelError("the path holds a null character")
             try:
                 with faults_as_internal():
                     source = cls(*formats.at_path(path), path.name or str(path), given)

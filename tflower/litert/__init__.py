@@ -18,6 +18,7 @@ from tflower_runtime.thread_pool import MOST_THREADS
 from tflower_tflite.format.signatures import Signature
 
 __all__ = [
+    "Delegate",
     "Interpreter",
     "InterpreterWithCustomOps",
     "OpResolverType",
@@ -42,9 +43,16 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
-def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
+class Delegate:
+    """Apps name it in their annotations. None can be made."""
+
+    def __init__(self, library: str, options: Mapping[str, Any] | None = None) -> None:
+        raise io.UnsupportedOperation(f"{library}: {_NO_DELEGATES}")
+
+
+def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> Delegate:
     """Raises an error that is a ValueError and an OSError, on which apps fall back to the CPU."""
-    raise io.UnsupportedOperation(f"{library}: {_NO_DELEGATES}")
+    return Delegate(library, options)
 
 
 class _Loan:
@@ -86,6 +94,8 @@ class Interpreter:
             raise ValueError("give either `model_path` or `model_content`")
         if experimental_delegates:
             raise ValueError(_NO_DELEGATES)
+        if isinstance(model_path, bytes) and b"\0" in model_path:
+            raise ValueError("`model_path` is no path: give a model's bytes as `model_content`")
         model = os.fsdecode(model_path) if model_path else model_content
         if model_content and not isinstance(model, bytes | bytearray | memoryview):
             raise TypeError(f"`model_content` must be bytes, not {type(model).__name__}")
@@ -103,6 +113,9 @@ class Interpreter:
                 self._subgraphs[number] = Subgraph(compiled, number, signature)
             self._runners[str(signature.key)] = SignatureRunner(self._subgraphs[number], signature)
         self._loans: set[weakref.ref[_Loan]] = set()
+        self.experimental_compress_quantization_zero_points = (
+            experimental_compress_quantization_zero_points
+        )
 
     def allocate_tensors(self) -> None:
         """Compiles the model for the present shapes. Raises RuntimeError if it cannot run so."""
@@ -169,7 +182,14 @@ class Interpreter:
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         """The names of each signature's `inputs` and `outputs`."""
         return {
-            key: {"inputs": list(runner._inputs), "outputs": list(runner._outputs)}
+            key: {side: list(indices) for side, indices in sides.items()}
+            for key, sides in self._get_full_signature_list().items()
+        }
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        """With the tensors' indices. Many apps call it, although LiteRT keeps it private."""
+        return {
+            key: {"inputs": dict(runner._inputs), "outputs": dict(runner._outputs)}
             for key, runner in self._runners.items()
         }
 

@@ -219,8 +219,10 @@ class Subgraph:
                 constant = np.asarray(details.constant_of(self._compiled.file, tensor))
                 constant.flags.writeable = False
                 return constant
-            if index in self.inputs and details.dtype_of(tensor) == STRING:
-                # LiteRT allocates strings as they are set.
+            if index in self.inputs and (
+                details.dtype_of(tensor) == STRING or 0 in self.shape(index)
+            ):
+                # LiteRT allocates strings as they are set, and an empty tensor needs no memory.
                 return self._arrays.setdefault(index, self._zeros(index, self.shape(index)))
             if self._arguments is None or self._compiled.instance is None:
                 raise ValueError(f"{self._described(index)} has no data: {_ALLOCATE_FIRST}")

@@ -123,6 +123,16 @@ def test_before_allocating():
     both.fail(ValueError, "set_tensor", 0, ROW, message="allocate_tensors")
     both.fail(ValueError, "get_tensor", 0)
     both.fail(ValueError, "get_tensor", 3)
+    both.resize_tensor_input(0, [0, 3])
+    both.set_tensor(0, ROW[:0])
+    assert both.get_tensor(0).shape == (0, 3)
+
+
+def test_it_has_every_public_name():
+    both = Both.of(shifted())
+    both.do(lambda one: [name for name in dir(one) if not name.startswith("_")])
+    classes = {name for name, value in vars(theirs).items() if isinstance(value, type)}
+    assert classes <= set(ours.__all__)
 
 
 def test_wrong_tensors_and_values():
@@ -275,6 +285,7 @@ def test_signatures():
     other.signature("count", {"n": other.op("SUM", [other.input([-1], name="v"), [0]])})
     both = Both.of(model.finish())
     assert list(both.get_signature_list()) == ["scale", "count"]
+    assert both._get_full_signature_list()["count"]["inputs"] == {"v": 0}
     assert both.num_subgraphs() == 2
     for key in (None, "", "other"):
         both.fail(ValueError, "get_signature_runner", key, message="scale")
@@ -313,6 +324,8 @@ def test_the_constructor(tmp_path):
         {"model_path": path, "model_content": content},
         {"model_path": tmp_path / "missing.tflite"},
         {"model_path": tmp_path},
+        {"model_path": content},
+        {"model_path": "a\0b"},
         {"model_content": b"not a model"},
         {"model_content": content[:200]},
         {"model_content": content, "num_threads": 0},
