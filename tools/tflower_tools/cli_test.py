@@ -376,7 +376,7 @@ def test_unsupported_ops(command, name):
         ("run sub.tflite --input lime.png", "float32[1, 3], which is not one image"),
         ("run colour.tflite --input notes.txt", "notes.txt: not an image"),
         ("run colour.tflite --input cut.png", "cut.png: the image cannot be read"),
-        ("run colour.tflite --labels notes.txt", "names 1 classes, but no output"),
+        ("run colour.tflite --labels notes.txt", "has 1 label, but no output"),
         ("run colour.tflite --input notes.zip", "notes.zip: not an image"),
         ("run colour.tflite --input lime.png --pixel-range nan 1", "not a number"),
         ("run odd.tflite --output absent/out.npz", "absent/out.npz: cannot be written: No such"),

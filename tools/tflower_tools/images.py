@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from tflower import InputError
 from tflower.internal import Span
@@ -19,6 +19,16 @@ from tflower_tools import reports
 from tflower_tools.numerics import stored_values
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+"""By EXIF's orientation. `exif_transpose` would rewrite all tags, and fail on a mistyped one."""
 _LAYOUTS = ("NHWC", "NCHW", "HWC", "NHW", "CHW", "HW")
 """An input has the first of these that its shape allows."""
 _FEWEST_SHADES = 64
@@ -66,7 +76,9 @@ def read_image(
 def _decode(file: Path | BinaryIO) -> Image.Image:
     try:
         with Image.open(file) as stored:
-            image = ImageOps.exif_transpose(stored)
+            image = stored.copy()
+            if turn := _TURNS.get(stored.getexif().get(ExifTags.Base.Orientation, 1)):
+                image = image.transpose(Image.Transpose[turn])
     except Image.UnidentifiedImageError:
         raise InputError("not an image, a .npy or a .npz file, nor a WAV file") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

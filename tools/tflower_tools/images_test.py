@@ -1,5 +1,7 @@
 """Photos in the forms that cameras and editors save."""
 
+import struct
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -88,6 +90,13 @@ def test_a_photo_is_turned_upright(read, orientation, stored, saving):
     exif[ExifTags.Base.Orientation] = orientation
     upright = read(stored, (1, -1, -1), exif=exif, **saving)[0]
     np.testing.assert_allclose(upright.astype(int), GREY, atol=2 if saving else 0)
+
+
+def test_a_tag_of_a_wrong_type_is_passed_over(read):
+    orientation = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    np.testing.assert_array_equal(read(np.rot90(GREY), (5, 6), exif=exif), GREY)
 
 
 def test_a_lab_photo_becomes_grey(read):

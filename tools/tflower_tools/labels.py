@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tflower import InputError
+from tflower_tflite.format.metadata import text_lines
 
 _NUMBERED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)")
 _PLACEHOLDERS = ("background", "dummy", "???")
@@ -27,10 +28,9 @@ class Labels:
     def read(cls, path: Path) -> Labels:
         """A name on each line, or an index and a name on each line."""
         try:
-            text = path.read_text("utf-8-sig")
+            lines = [" ".join(line.split()) for line in text_lines(path.read_bytes())]
         except UnicodeDecodeError:
             raise InputError(f"{path}: labels must be text in UTF-8") from None
-        lines = [" ".join(line.split()) for line in text.rstrip().split("\n")]
         if not any(lines):
             raise InputError(f"{path}: it has no labels")
         matches = [_NUMBERED.fullmatch(line) for line in lines if line]

@@ -47,8 +47,12 @@ def test_names_may_all_start_with_numbers(read):
     assert read("30 km/h\n50 km/h").for_classes(2) == {0: "30 km/h", 1: "50 km/h"}
 
 
+def test_a_file_from_powershell(read):
+    assert read("tea\r\ncafé\r\n", "utf-16").names == {0: "tea", 1: "café"}
+
+
 def test_files_that_are_not_labels(read):
     with pytest.raises(InputError, match="UTF-8"):
-        read("café", "utf-16")
+        read("café", "cp1252")
     with pytest.raises(InputError, match="no labels"):
         read(" \n")

@@ -144,8 +144,8 @@ def _by_label_file(outputs: Sequence[_Output], labels: Labels) -> _Scores:
             return _shares(output, output.values, labels.names)
     shapes = ", ".join(str(list(one.values.shape[1:])) for one in outputs)
     raise InputError(
-        f"{labels.path}: it names {max(labels.names) + 1} classes, but no output has a score for "
-        f"each: their shapes are {shapes}"
+        f"{labels.path}: it has {reports.count(max(labels.names) + 1, 'label')}, but no output has "
+        f"a score for each: their shapes are {shapes}"
     )
 
 

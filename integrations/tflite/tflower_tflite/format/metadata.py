@@ -209,6 +209,13 @@ def _zipped_files(model: Span, problems: list[str]) -> Iterator[tuple[str, bytes
                 raise InvalidModelError(f"it cannot be unpacked: {error}") from None
 
 
+def text_lines(content: bytes, errors: str = "strict") -> list[str]:
+    """Those of a label file, in UTF-8 or in the marked UTF-16 that Windows writes."""
+    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors)
+    return [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
+
+
 def parse(record: Mapping[str, Any]) -> Metadata:
     files = {str(name): content.tobytes() for name, content in record["files"].items()}
     parser = _Parser(files, list(map(str, record["problems"])))
@@ -261,9 +268,7 @@ class _Parser:
             raise InvalidModelError(f"the model lacks the file {name!r}")
         self._spend(len(content), "bytes")
         self._spend(max(content.count(b"\n"), content.count(b"\r")), "lines")
-        is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-        return [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
+        return text_lines(content, errors="replace")
 
     def _tensor(self, table: Table, place: str) -> TensorMetadata:
         fields: dict[str, Any] = {}
