@@ -1,6 +1,6 @@
 load("//build_tools:python.bzl", "folder_contents", "python_binary", "python_library")
 
-# All that other workspaces may name, besides defs.bzl and python.bzl. See docs/backends.md.
+# All that other workspaces may name, besides defs.bzl and python.bzl. See docs/bazel.md.
 package(default_visibility = ["//visibility:public"])
 
 # Python, for scripts that import tflower.

@@ -1,4 +1,4 @@
-"""The rules and macros for other workspaces. See docs/backends.md."""
+"""The rules and macros for other workspaces. See docs/bazel.md."""
 
 load("//build_tools:e2e.bzl", _e2e_matrix_suite = "e2e_matrix_suite", _e2e_test_suite = "e2e_test_suite")
 load(":backends.bzl", _tflower_backend = "tflower_backend", _tflower_conformance_test = "tflower_conformance_test")

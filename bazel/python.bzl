@@ -1,4 +1,4 @@
-"""Gives tflower's targets their Python, from WORKSPACE or MODULE.bazel. See docs/backends.md."""
+"""Gives tflower's targets their Python, from WORKSPACE or MODULE.bazel. See docs/bazel.md."""
 
 _OVERRIDE = "TFLOWER_PYTHON"
 _INSTALL_SECONDS = 3600

@@ -1,4 +1,4 @@
-"""The suites that export TOSA and run it in Arm's tools. See docs/tosa.md."""
+"""The suites that export TOSA and run it in Arm's tools. See docs/development.md."""
 
 load("//build_tools:e2e.bzl", "e2e_matrix_suite", "e2e_test_suite")
 load("//build_tools:python.bzl", "python_library")

@@ -1,4 +1,4 @@
-"""Builds the example workspace as its user would, in each way that docs/backends.md claims."""
+"""Builds the example workspace as its user would, in each way that docs/bazel.md claims."""
 
 import json
 import os

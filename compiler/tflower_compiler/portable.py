@@ -1,7 +1,7 @@
 """Modules as plain data: the IR of a `.tflower` file, and the key of cached code.
 
 Unlike MLIR text, this keeps each attribute's Python type, and leaves arrays where they are.
-docs/deployment.md specifies it.
+docs/file_format.md specifies it.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """The container of `.tflower` files and cache entries: a header, aligned data, and an index.
 
-docs/deployment.md specifies it.
+docs/file_format.md specifies it.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Python values as JSON, with the bytes of their arrays apart, so that those can be mapped.
 
 Decoding builds only the types that are named here, and runs no code from the data.
-docs/deployment.md specifies the encoding.
+docs/file_format.md specifies the encoding.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a `.tflower` file holds, and its index. docs/deployment.md specifies that.
+"""What a `.tflower` file holds, and its index. docs/file_format.md specifies that.
 
 Its entries and variants are called as a frontend's entries and graphs are, with no compiler.
 """

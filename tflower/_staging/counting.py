@@ -1,4 +1,15 @@
-"""Converts a function whose sizes depend on data as a whole, for code that counts as it runs."""
+"""Converts a function whose sizes depend on data as a whole, for code that counts as it runs.
+
+Such a size is a *count*: a symbol that `tflower.measure` sets from a tensor, for the rest of its
+region. It may be 0. No call gives its value in advance, so all counts have the same hint, and two
+that a lowering compares are taken to be equal. That is a guess, and so is any guard on a count:
+code tests it where it takes the count, and a call that fails the test runs again in stages.
+
+A loop or a branch carries a value that changes size in a flat buffer, beside its dimensions. The
+buffer's length is a *capacity*, a symbol that the runtime chooses, as is that of a growing list.
+A call that needs more notes how much, and runs again with twice that. On `vulkan` the worker reads
+each count back and enlarges other buffers in mid-call, so only a capacity makes it start again.
+"""
 
 from __future__ import annotations
 

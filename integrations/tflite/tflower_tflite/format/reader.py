@@ -1,4 +1,15 @@
-"""Reads the subgraphs of a file into the `tfl` dialect, op for op."""
+"""Reads the subgraphs of a file into the `tfl` dialect, op for op, under upstream MLIR's names.
+
+The dialect departs from upstream in a few places:
+
+- Subgraphs are regions.
+- A variable tensor is read and assigned as a resource variable is, and a recurrent op gives its
+  new state as further results.
+- Elements of 2 and 4 bits are held in bytes. A constant of them, or a conversion to them, has the
+  attribute `packed_bits`.
+- A `tfl.fully_connected` whose weights were stored sparse has `sparse_weights`.
+- `tfl.blend_nd`, `tfl.blockwise_dequantize` and `tfl.set_row` are ours, and have no builtin.
+"""
 
 from __future__ import annotations
 
