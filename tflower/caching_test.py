@@ -155,7 +155,8 @@ def test_a_first_compile_imports_and_visits_little(tmp_path):
         visited = [0]
         gc.callbacks.append(lambda phase, _: visited.append(len(gc.get_objects(0))))
         assert tflower.compile(sys.argv[1], input_shapes=[[1, 2000]])([[3] * 2000]).sum() == 12000
-        assert not {"PIL", "re2", "google.protobuf"} & sys.modules.keys()
+        slow = {"PIL", "re2", "google.protobuf", "xdsl.dialects", "tflower_compiler.tosa.export"}
+        assert not slow & sys.modules.keys()
         assert (gc.get_threshold(), sys.getswitchinterval()) == usual
         assert sys.version_info >= (3, 12) or (max(visited) < 30_000 and not gc.get_freeze_count())
     """

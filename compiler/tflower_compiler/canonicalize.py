@@ -38,5 +38,5 @@ def _rebuilt(function: ir.Function, module: ir.Module, rules: ir.Rules) -> ir.Fu
             "func.return",
         )
     ir.clean_up(block)
-    name, attributes = function.sym_name.data, ir.attributes_of(function)
+    name, attributes = function.sym_name, ir.attributes_of(function)
     return ir.make_function(name, block, attributes, ir.is_public(function))

@@ -104,7 +104,7 @@ class _Writer:
         if not isinstance(op, ir.Function):
             return self._op(op)
         return {
-            "function": op.sym_name.data,
+            "function": op.sym_name,
             "is_public": ir.is_public(op),
             "attributes": _attribute_record(ir.attributes_of(op)),
             "body": self._block(op.body.block),
@@ -157,7 +157,7 @@ class _Reader:
         return op
 
     def _block(self, record: Mapping[str, Any]) -> ir.Block:
-        block = ir.Block(arg_types=[self._types[number] for number in record["arguments"]])
+        block = ir.make_block([self._types[number] for number in record["arguments"]])
         self._values += block.args
         block.add_ops(map(self._op, record["ops"]))
         return block

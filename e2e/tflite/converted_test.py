@@ -19,7 +19,7 @@ import tflower_tflite
 from tflower import testing
 from tflower.testing import flags
 from tflower_compiler import ir, pipeline
-from tflower_tflite import legalize
+from tflower_tflite import passes
 
 LAYERS = {
     "lstm": lambda: keras.layers.LSTM(4, return_sequences=True),
@@ -87,9 +87,9 @@ class ConvertedTest(testing.TracedModuleTestCase):
                 (x * x, tf.ones([4])),
             )[0]
 
-        module = legalize.legalize_tf_while(tflower_tf.load(function).default.graph.module)
+        module = passes.legalize_tf_while(tflower_tf.load(function).default.graph.module)
         self.assertEqual(op_names(module).count("tfl.while"), 1)
-        lowered = legalize.legalize_tf(module)
+        lowered = passes.legalize_tf(module)
         self.assertIn("tosa.while_loop", op_names(lowered))
         self.assertNoCommonElements(
             {name.partition(".")[0] for name in op_names(lowered)}, {"stablehlo", "tf", "tfl"}

@@ -38,7 +38,7 @@ def signature_of(
     module: ir.Module, function: ir.Function, level: str
 ) -> tuple[list[ir.Type], list[ir.Type]]:
     """What a caller passes to a function that comes from a file, and what it gets back."""
-    name = function.sym_name.data
+    name = function.sym_name
     verify_state(module, function)
     read, written = state_names(function)
     is_source = level in _LEGALIZERS or (level in _MAY_BE_OPEN and open_modules.is_open(module))

@@ -45,7 +45,7 @@ def _unknown_custom_op(context: StagingContext, op: ir.Op) -> list[ir.Failure]:
     unranked = [ir.type_of(operand).with_shape(None) for operand in op.operands]
     try:
         with conversion.active():
-            conversion.lower(op, list(map(ir.Value, ir.Block(arg_types=unranked).args)))
+            conversion.lower(op, list(map(ir.Value, ir.make_block(unranked).args)))
     except ir.Declined as declined:
         return list(declined.failures) if isinstance(declined, ir.NestedFailure) else []
     return []

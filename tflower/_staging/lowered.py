@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import StringAttr
-
 from tflower._staging.ready import Ready
 from tflower._staging.spans import Spans
 from tflower_compiler import ir, pipeline
@@ -22,7 +20,7 @@ class LoweredFunction:
         module = graph.module.clone()
         for name, function in ir.functions(module).items():
             if name != graph.function:
-                function.sym_visibility = StringAttr("private")
+                ir.set_public(function, False)
         names = state_names(pipeline.entry_function(module))
         has_state = any(names) or bool(ir.variables.initial_values(module))
         self._ready = Ready(backend.compile(module, observe), has_state)

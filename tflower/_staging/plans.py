@@ -105,7 +105,7 @@ class Planner:
                 seen.update(blocks_of(self.flow(op)))
 
     def _make(self, source: ir.Block) -> Plan:
-        block = ir.Block(arg_types=source.arg_types)
+        block = ir.make_block(source.arg_types)
         results = self._copy_ops(source, block.args, block, ())
         block.add_op(ir.make_op("func.return", results))
         ir.clean_up(block)

@@ -66,7 +66,7 @@ class _Compiler:
         self._code: weakref.WeakValueDictionary[Hashable, Code] = weakref.WeakValueDictionary()
 
     def executable(self, function: ir.Function) -> Executable:
-        function.sym_visibility = None
+        ir.set_public(function, True)
         variables = [op.clone() for op in ir.declarations(self._module)]
         module = ir.make_module([*variables, function])
         is_tosa = any(op.name.startswith("tosa.") for op in ir.walk(module))
@@ -362,7 +362,7 @@ class Specializer:
         try:
             specialized = self._on_symbols(list(map(ir.Type, shapes, self._dtypes)))
         except Exception:
-            name = self._function.sym_name.data
+            name = self._function.sym_name
             _LOG.debug("%s gets no code for the shapes %s", name, shapes, exc_info=True)
             return None
         if specialized is None:
@@ -428,7 +428,7 @@ class Specializer:
                 with keeping_counts():
                     return self._specialized(with_counts(self._context, self._function, types))
         except Exception:
-            _LOG.debug("%s runs in stages", self._function.sym_name.data, exc_info=True)
+            _LOG.debug("%s runs in stages", self._function.sym_name, exc_info=True)
         self._for_all_shapes = self._in_stages()
         return None
 

@@ -245,7 +245,7 @@ class StageBuilder(BackendConversion):
         if shape is None and self._sizer:
             shape = self._sizer.shape(source, leaf.part, value.shape)
         leaf.shape = value.shape if shape is None else shape
-        argument = self._top.insert_arg(ir.Type(leaf.shape, value.dtype), len(self._top.args))
+        argument = ir.add_argument(self._top, ir.Type(leaf.shape, value.dtype))
         self._leaf_of[argument] = number
         return ir.Value(argument)
 
@@ -438,7 +438,7 @@ class StageBuilder(BackendConversion):
         is_idle = block.first_op is block.last_op
         if self._sizer and any(map(ir.is_sized, ir.walk(block))):
             for carrier in self._sizer.carriers(list(map(ir.type_of, block.args))):
-                block.insert_arg(carrier, len(block.args))
+                ir.add_argument(block, carrier)
         main = ir.make_function("main", block, self.rules.function_attributes)
         symbolic = self._symbolic([type_.shape for type_ in ir.argument_types(main)])
         code = None if is_idle else self._context.compile(main)

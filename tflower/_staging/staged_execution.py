@@ -263,7 +263,7 @@ def _entry_cost(values: Sequence[Any], changes: Sequence[bool]) -> float:
 
 def _alone(op: ir.Op) -> ir.Block:
     """A block that runs `op` on its arguments."""
-    block = ir.Block(arg_types=op.operand_types)
+    block = ir.make_block(op.operand_types)
     twin = op.clone()
     twin.operands, twin.location = block.args, op.location
     block.add_ops([twin, ir.make_op("func.return", twin.results)])
@@ -279,7 +279,7 @@ def _on_numbers(op: ir.Op) -> ir.Block:
             for type_ in map(ir.type_of, values)
         ]
 
-    block = ir.Block(arg_types=types(op.operands))
+    block = ir.make_block(types(op.operands))
     twin = ir.make_op(op.name, block.args, types(op.results), op.attribute_values, node=op.node)
     block.add_ops([twin, ir.make_op("func.return", twin.results)])
     return block

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import Rewriter
 
 import tflower
@@ -155,7 +154,6 @@ def _text_of(
         raise _refusal(failures, function, subject)
     for position in sorted(fixed, reverse=True):
         function.body.block.erase_arg(function.body.block.args[position])
-    ir.refresh_signature(function)
     module = _alone(function, graph.module, state)
     if target == "stablehlo":
         return stablehlo_export.export_module(module)
@@ -205,7 +203,6 @@ def _with_argument_types(function: ir.Function, types: Sequence[ir.Type]) -> ir.
     copy = function.clone()
     for argument, type_ in zip(copy.body.block.args, types, strict=True):
         Rewriter.replace_value_with_new_type(argument, type_)
-    ir.refresh_signature(copy)
     return copy
 
 
@@ -222,11 +219,12 @@ def _alone(function: ir.Function, module: ir.Module, state: State) -> ir.Module:
             for name in ir.symbols_in(op.attribute_values):
                 if name in functions and name not in called:
                     called[name] = functions[name].clone()
-                    called[name].sym_visibility = StringAttr("private")
+                    ir.set_public(called[name], False)
                     pending.append(called[name])
     if _ENTRY in called:
         raise tflower.UnsupportedError(f"the function calls another that is named {_ENTRY}")
-    function.sym_name, function.sym_visibility = StringAttr(_ENTRY), None
+    function.sym_name = _ENTRY
+    ir.set_public(function, True)
     variables = [op.clone() for op in ir.declarations(module)]
     for op in variables:
         if op.name == ir.variables.DECLARE and op["sym_name"] in state:

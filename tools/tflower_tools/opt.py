@@ -19,7 +19,7 @@ import tflower_compiler.legalize_tosa
 import tflower_compiler.pipeline
 import tflower_compiler.vulkan.passes  # noqa: F401
 import tflower_tf.legalize  # noqa: F401
-import tflower_tflite.legalize  # noqa: F401
+import tflower_tflite.passes  # noqa: F401
 from tflower_compiler import ir
 from tflower_tools import outputs, reports
 

@@ -54,11 +54,10 @@ def thread_state(module: ir.Module) -> ir.Module:
         if missing := [name for name in used if name not in types]:
             raise InvalidModelError(f"the variable {missing[0]!r} is not defined")
         written = _accessed(block, (variables.STORE,))
-        current = {name: block.insert_arg(types[name], len(block.args)) for name in used}
+        current = {name: ir.add_argument(block, types[name]) for name in used}
         _thread(block, dict(current), written)
         ir.set_attribute(function, "state_inputs", used)
         ir.set_attribute(function, "state_outputs", written)
-        ir.refresh_signature(function)
     return module
 
 
@@ -88,7 +87,6 @@ def _load_and_store(function: ir.Function) -> None:
     end.operands = end.operands[:count]
     Rewriter.inline_block(loads.block, InsertPoint.at_start(block))
     Rewriter.inline_block(stores.block, InsertPoint.before(end))
-    ir.refresh_signature(function)
 
 
 def _accessed(root: ir.Block | ir.Op, accesses: Sequence[str]) -> list[str]:
@@ -124,7 +122,7 @@ def _thread_control_flow(op: ir.Op, current: dict[str, ir.SSAValue]) -> None:
     for number, block in enumerate(op.blocks):
         inner = dict(current)
         if is_loop:
-            inner |= {n: block.insert_arg(current[n].type, len(block.args)) for n in written}
+            inner |= {n: ir.add_argument(block, current[n].type) for n in written}
         _thread(block, inner, [] if is_loop and number == 0 else written)
     operands = [*op.operands, *(before if is_loop else [])]
     types = [*op.types, *map(ir.type_of, before)]

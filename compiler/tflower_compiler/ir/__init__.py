@@ -1,5 +1,8 @@
 """What all levels share: types, ops, text, and the driver that converts one level to the next."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from xdsl.ir import Block, SSAValue, Use
 
 from tflower_compiler.ir import limits, variables, weights
@@ -68,11 +71,11 @@ from tflower_compiler.ir.operations import (
     make_function,
     make_module,
     make_op,
-    refresh_signature,
     replace_op,
     result_types,
     scope_of,
     set_attribute,
+    set_public,
     structure_of,
     terminator,
     type_of,
@@ -88,8 +91,8 @@ from tflower_compiler.ir.patterns import (
     Patterns,
     SizeArray,
 )
+from tflower_compiler.ir.quick_nodes import add_argument, make_block
 from tflower_compiler.ir.rules import Folder, Rules
-from tflower_compiler.ir.text import parse_module, print_module
 from tflower_compiler.ir.types import (
     ELEMENT_NAMES,
     NONE,
@@ -101,7 +104,10 @@ from tflower_compiler.ir.types import (
     is_float,
 )
 from tflower_compiler.ir.unknown_sizes import SizeWriter, convert_for_any_size, sized_attributes
-from tflower_compiler.ir.verification import refuse_scalars, verify_module, verify_op, verify_type
+from tflower_compiler.ir.verification import verify_module, verify_op, verify_type
+
+if TYPE_CHECKING:
+    from tflower_compiler.ir.text import parse_module, print_module, refuse_scalars
 
 __all__ = [
     "COUNTS",
@@ -141,6 +147,7 @@ __all__ = [
     "Type",
     "Use",
     "Value",
+    "add_argument",
     "argument_types",
     "attributes_for",
     "attributes_of",
@@ -171,13 +178,13 @@ __all__ = [
     "known",
     "known_sizes",
     "limits",
+    "make_block",
     "make_function",
     "make_module",
     "make_op",
     "parse_module",
     "place_of",
     "print_module",
-    "refresh_signature",
     "refuse_scalars",
     "register_pass",
     "remove_dead_ops",
@@ -189,6 +196,7 @@ __all__ = [
     "results_for",
     "scope_of",
     "set_attribute",
+    "set_public",
     "size_values",
     "sized_attributes",
     "structure_of",
@@ -203,3 +211,10 @@ __all__ = [
     "walk",
     "weights",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports `text` on first use, since xDSL's parser and printer are slow to import."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("tflower_compiler.ir.text"), name)

@@ -19,14 +19,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from xdsl.ir import BuiltinAttribute, Data
-from xdsl.printer import Printer
 
 from tflower_compiler.ir.types import ELEMENT_NAMES, STRING, Type, is_float
 from tflower_compiler.ir.weights import Weight
+
+if TYPE_CHECKING:
+    from xdsl.printer import Printer
 
 _LARGEST_LISTED_TENSOR = 100
 """A tensor with more elements prints as hexadecimal bytes. This is MLIR's own default."""

@@ -12,6 +12,7 @@ from xdsl.ir import Block, SSAValue
 
 from tflower_compiler.expr.sizes import same
 from tflower_compiler.ir.operations import Op, make_op, type_of
+from tflower_compiler.ir.quick_nodes import make_block
 from tflower_compiler.ir.types import Shape, Type
 
 _CURRENT: ContextVar[Builder] = ContextVar("builder")
@@ -90,7 +91,7 @@ class Builder:
             _CURRENT.reset(token)
 
     def new_block(self, types: Sequence[Type] = ()) -> Block:
-        self.created_blocks.append(Block(arg_types=types))
+        self.created_blocks.append(make_block(types))
         return self.created_blocks[-1]
 
     @contextmanager

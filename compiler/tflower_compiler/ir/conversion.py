@@ -96,7 +96,7 @@ class Conversion(Folding):
             block = build_block(plain, body, "func.return")
         clean_up(block)
         attributes = attributes_of(function) | self.rules.function_attributes
-        return make_function(function.sym_name.data, block, attributes, is_public(function))
+        return make_function(function.sym_name, block, attributes, is_public(function))
 
     @contextmanager
     def active(self) -> Iterator[Self]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler.ir import limits
@@ -48,10 +48,10 @@ class _Node:
     doublings: int = 0
 
 
-def remove_jumps(function: Function) -> None:
+def remove_jumps(function: Function, result_types: Sequence[Attribute]) -> None:
     """Changes `function` in place. Blocks that nothing reaches are dropped."""
-    what = f"the function {function.sym_name.data!r}"
-    end = _Node(Block(arg_types=function.function_type.outputs.data))
+    what = f"the function {function.sym_name!r}"
+    end = _Node(Block(arg_types=result_types))
     end.block.add_op(make_op("func.return", end.block.args))
     nodes = _graph(function, end, what)
     first = nodes[0]

@@ -9,18 +9,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import FunctionType, ModuleOp, NameLoc
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
+from xdsl.ir import Block, BlockOps, Operation, OpTraits, Region, SSAValue
 
 from tflower_compiler.expr import sizes
 from tflower_compiler.ir.attributes import Dense, Literal
-from tflower_compiler.ir.quick_nodes import QuickOperation, named_location
+from tflower_compiler.ir.quick_nodes import Location, QuickOperation, make_block, named_location
 from tflower_compiler.ir.types import Type
 from tflower_runtime.errors import InvalidModelError
-
-Module = ModuleOp
-Function = FuncOp
 
 COUNTS = "tflower.counts"
 """An attribute of a function, whose arguments' shapes do not show such symbols."""
@@ -74,7 +69,7 @@ class Op(QuickOperation):
     @property
     def node(self) -> str:
         """The name of the source node that this op came from, or the empty string."""
-        return self.location.desc.data if isinstance(self.location, NameLoc) else ""
+        return self.location.data if isinstance(self.location, Location) else ""
 
     @property
     def nodes(self) -> list[str]:
@@ -111,6 +106,38 @@ class Op(QuickOperation):
         return any(op.has_effects for block in self.blocks for op in body_ops(block))
 
 
+class _Container(QuickOperation):
+    """Its `properties` are what MLIR's op of that name has, but for a function's type."""
+
+    traits = OpTraits(tuple)
+
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
+
+class Module(_Container):
+    name = "builtin.module"
+
+    @property
+    def ops(self) -> BlockOps:
+        return self.body.ops
+
+
+class Function(_Container):
+    """Its signature is that of its block's arguments and of its `func.return`."""
+
+    name = "func.func"
+
+    @property
+    def sym_name(self) -> str:
+        return str(cast(Literal, self.properties["sym_name"]).data)
+
+    @sym_name.setter
+    def sym_name(self, name: str) -> None:
+        self.properties["sym_name"] = Literal(name)
+
+
 def declare_effects(*names: str) -> None:
     """Marks ops that read or write state. Ops without results need no mark."""
     _OPS_WITH_EFFECTS.update(names)
@@ -122,7 +149,7 @@ def op_class(name: str) -> type[Op]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _location(node: str) -> NameLoc | None:
+def _location(node: str) -> Any:
     return named_location(node) if node else None
 
 
@@ -151,7 +178,7 @@ def copy_op(
 
 
 def copy_block(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
-    copy = Block(arg_types=block.arg_types)
+    copy = make_block(block.arg_types)
     values.update(zip(block.args, copy.args, strict=True))
     copy.add_ops(copy_op(cast(Op, op), values) for op in block.ops)
     return copy
@@ -234,19 +261,12 @@ def structure_of(block: Block) -> Hashable:
 def make_function(
     name: str, block: Block, attributes: Mapping[str, Any] | None = None, public: bool = True
 ) -> Function:
-    """A function whose signature is read off `block`, which ends with `func.return`."""
-    signature = (block.arg_types, terminator(block).operand_types)
-    function = FuncOp(name, signature, Region(block), None if public else "private")
-    for key, value in (attributes or {}).items():
-        set_attribute(function, key, value)
+    """`block` ends with `func.return`."""
+    literals = {key: Literal(value) for key, value in (attributes or {}).items()}
+    function = Function(attributes=literals, regions=[Region(block)])
+    function.sym_name = name
+    set_public(function, public)
     return function
-
-
-def refresh_signature(function: Function) -> None:
-    """Brings the type of `function` up to date with its body."""
-    function.function_type = FunctionType.from_lists(
-        argument_types(function), result_types(function)
-    )
 
 
 def replace_op(old: Op, new: Op) -> None:
@@ -259,15 +279,22 @@ def replace_op(old: Op, new: Op) -> None:
 
 
 def is_public(function: Function) -> bool:
-    return function.sym_visibility is None or function.sym_visibility.data == "public"
+    return getattr(function.properties.get("sym_visibility"), "data", "public") == "public"
+
+
+def set_public(function: Function, public: bool) -> None:
+    if public:
+        function.properties.pop("sym_visibility", None)
+    else:
+        function.properties["sym_visibility"] = Literal("private")
 
 
 def make_module(members: Iterable[Operation]) -> Module:
-    return ModuleOp(list(members))
+    return Module(regions=[Region(Block(members))])
 
 
 def functions(module: Module) -> dict[str, Function]:
-    return {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
+    return {op.sym_name: op for op in module.ops if isinstance(op, Function)}
 
 
 def declarations(module: Module) -> list[Op]:

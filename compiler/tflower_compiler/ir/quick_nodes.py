@@ -2,28 +2,74 @@
 
 A large model is tens of thousands of ops at each level, and every pass does those for each.
 This file and `operations.py` are all that knows the fields of the pinned xDSL.
+
+Nothing here imports xDSL's `builtin` dialect, as its own defaults for a location would. That
+dialect takes as long to import as a small model does to compile, and only text needs it.
 """
 
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, NameLoc, NoneAttr, StringAttr
-from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues, Use
+from xdsl.ir import (
+    Attribute,
+    Block,
+    BlockArgument,
+    BuiltinAttribute,
+    Data,
+    Operation,
+    OpResult,
+    Region,
+    SSAValue,
+    SSAValues,
+    Use,
+)
 
-_NO_CHILD = NoneAttr()
+if TYPE_CHECKING:
+    from xdsl.printer import Printer
 
 
-def named_location(name: str) -> NameLoc:
-    """The constructors would take longer to verify it than an op takes to build."""
-    text, location = object.__new__(StringAttr), object.__new__(NameLoc)
-    object.__setattr__(text, "data", name)
-    object.__setattr__(location, "desc", text)
-    object.__setattr__(location, "location", _NO_CHILD)
-    return location
+class Location(Data[str], BuiltinAttribute):
+    """The name of a source node, or the empty string for an unknown place."""
+
+    name = "location"
+
+    def print_builtin(self, printer: Printer) -> None:
+        with printer.in_location():
+            if self.data:
+                printer.print_string_literal(self.data)
+            else:
+                printer.print_string("unknown")
+
+    def print_parameter(self, printer: Printer) -> NoReturn:
+        raise TypeError("a location has builtin syntax")
+
+    @classmethod
+    def parse_parameter(cls, parser: object) -> NoReturn:
+        raise TypeError("a location has builtin syntax")
+
+
+def named_location(name: str) -> Any:
+    """xDSL's annotations allow only its own classes of location."""
+    return Location(name)
+
+
+_NOWHERE = named_location("")
+
+
+def add_argument(block: Block, type_: Attribute, index: int | None = None) -> BlockArgument[Any]:
+    """A new argument of `block`, by default its last."""
+    return block.insert_arg(type_, len(block.args) if index is None else index, _NOWHERE)
+
+
+def make_block(types: Iterable[Attribute]) -> Block:
+    """A block that has arguments of `types`, and no ops yet."""
+    block = Block()
+    block._args = tuple(BlockArgument(type_, block, n, _NOWHERE) for n, type_ in enumerate(types))
+    return block
 
 
 class _Concrete(ABCMeta):
@@ -55,7 +101,7 @@ class QuickOperation(Operation, metaclass=_Concrete):
         result_types: Sequence[Attribute] = (),
         attributes: Mapping[str, Attribute] | None = None,
         regions: Sequence[Region] = (),
-        location: LocationAttr | None = None,
+        location: Any = None,
     ) -> None:
         self._operands = _Values(operands)
         self._operand_uses = uses = tuple([Use(self, number) for number in range(len(operands))])
@@ -63,7 +109,7 @@ class QuickOperation(Operation, metaclass=_Concrete):
             operand.add_use(use)
         self.results = _Values([_Result(type_, self, n) for n, type_ in enumerate(result_types)])
         self.properties, self.attributes = {}, dict(attributes or ())
-        self.location = location or UNKNOWN_LOC
+        self.location = location or _NOWHERE
         self.regions, self.parent, self._next_op, self._prev_op = (), None, None, None
         for region in regions:
             self.add_region(region)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import io
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.context import Context
@@ -40,7 +40,7 @@ from tflower_compiler.ir.attributes import (
 from tflower_compiler.ir.definitions import is_specified, verify_attribute_names, verify_definition
 from tflower_compiler.ir.failures import place_of
 from tflower_compiler.ir.jumps import remove_jumps
-from tflower_compiler.ir.operations import Module, Op, op_class
+from tflower_compiler.ir.operations import Function, Module, Op, argument_types, op_class
 from tflower_compiler.ir.quick_nodes import named_location
 from tflower_compiler.ir.tuples import remove_tuples
 from tflower_compiler.ir.types import (
@@ -50,7 +50,10 @@ from tflower_compiler.ir.types import (
     UNKNOWN,
     Type,
 )
+from tflower_compiler.ir.verification import verify_type
 from tflower_runtime.errors import InvalidModelError
+
+_Container = TypeVar("_Container", Function, Module)
 
 _CUSTOM_SYNTAX: dict[str, type[Operation]] = {
     name: op
@@ -79,7 +82,7 @@ _XDSL_REFUSALS = (
 def print_module(module: Operation, *, generic: bool = False, locations: bool = False) -> str:
     """Our ops always print in the generic syntax; `generic` extends that to functions."""
     stream = io.StringIO()
-    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+    _Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"
 
 
@@ -93,26 +96,69 @@ def parse_module(
     """
     try:
         parser = _Parser(Context(allow_unregistered=True), "\n" * (first_line - 1) + text, filename)
-        module = parser.parse_module()
+        parsed = parser.parse_module()
     except ParseError as error:
         place = error.span.get_location()
         raise InvalidModelError(f"{filename}:{place.line}:{place.col}: {error.msg}") from None
     except RecursionError:
         raise InvalidModelError(f"{filename}: it is nested too deeply to be read") from None
-    for op in list(module.walk()):
+    for op in list(parsed.walk()):
         # Adopting an op may have dropped its region.
-        if not module.is_ancestor(op):
+        if not parsed.is_ancestor(op):
             continue
         adopted = _adopt(op, filename)
         if isinstance(adopted, Op) and not is_generated:
             _verify(adopted, parser.starts.get(op), filename)
-    for function in [op for op in module.walk() if isinstance(op, FuncOp)]:
+    module = _take_over(parsed, Module)
+    for op in [op for op in module.walk() if isinstance(op, FuncOp | builtin.ModuleOp)]:
+        if isinstance(op, builtin.ModuleOp):
+            _take_over(op, Module)
+            continue
+        function = _take_over(op, Function)
         if len(function.body.blocks) > 1:
-            remove_jumps(function)
+            remove_jumps(function, op.function_type.outputs.data)
         if parser.has_tuples:
             remove_tuples(function)
     tensorflow_syntax.unwrap(module)
     return module
+
+
+def refuse_scalars(module: Module) -> None:
+    """Text may hold numbers that are no tensors, but no pass takes them."""
+    for op in module.walk():
+        arguments = [x for region in op.regions for block in region.blocks for x in block.args]
+        for value in (*arguments, *op.results):
+            if isinstance(value.type, builtin.IndexType | builtin.IntegerType | builtin.AnyFloat):
+                verify_type(value.type, f"a value of {op.name}")
+
+
+def _take_over(op: Operation, kind: type[_Container]) -> _Container:
+    """Puts our own function or module in the place of xDSL's."""
+    regions = [op.detach_region(region) for region in op.regions]
+    ours = kind(attributes=op.attributes, regions=regions, location=op.location)
+    ours.properties = {key: item for key, item in op.properties.items() if key != "function_type"}
+    if op.parent:
+        op.parent.insert_op_before(ours, op)
+        op.detach()
+    return ours
+
+
+class _Printer(Printer):
+    """Prints a function or a module as xDSL's own op, which borrows its region for that."""
+
+    def print_op(self, op: Operation) -> None:
+        if not isinstance(op, Function | Module):
+            return super().print_op(op)
+        twin: Operation
+        if isinstance(op, Function):
+            end = op.body.block.last_op
+            twin = FuncOp(op.sym_name, (argument_types(op), end.operand_types if end else ()))
+        else:
+            twin = builtin.ModuleOp([])
+        for key, item in op.properties.items():
+            twin.properties[key] = builtin.StringAttr(item.data) if type(item) is Literal else item
+        twin.attributes, twin.regions, twin.location = op.attributes, op.regions, op.location
+        return super().print_op(twin)
 
 
 def _verify(op: Op, start: Span | None, filename: str) -> None:
@@ -234,9 +280,9 @@ class _Parser(Parser):
     def is_at(self, token: str) -> bool:
         return self._current_token.text == token
 
-    def parse_module(self, allow_implicit_module: bool = True) -> Module:
+    def parse_module(self, allow_implicit_module: bool = True) -> builtin.ModuleOp:
         if self._current_token.kind == MLIRTokenKind.EOF:
-            return Module([])
+            return builtin.ModuleOp([])
         try:
             return super().parse_module(allow_implicit_module)
         except ParseError:
@@ -350,8 +396,7 @@ class _Parser(Parser):
 
     def _parse_location(self) -> Any:
         """Only names are of use."""
-        name = self._location_name(follows_aliases=True)
-        return named_location(name) if name else builtin.UnknownLoc()
+        return named_location(self._location_name(follows_aliases=True))
 
     def _location_name(self, follows_aliases: bool = False) -> str:
         if alias := self._parse_optional_token(MLIRTokenKind.HASH_IDENT):

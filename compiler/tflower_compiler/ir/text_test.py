@@ -73,7 +73,7 @@ def test_attributes(value):
 
 @pytest.mark.parametrize("generic", [False, True])
 def test_types_regions_and_locations(generic):
-    inner = ir.Block(arg_types=TYPES)
+    inner = ir.make_block(TYPES)
     inner.add_op(ir.make_op("test.yield", inner.args))
     op = ir.make_op("test.op", types=TYPES, blocks=[inner], node='scope/"odd" name')
     parsed = reparsed(op, generic=generic, locations=True)

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Region, SSAValue
 
 from tflower_compiler.ir import limits
 from tflower_compiler.ir.failures import place_of
-from tflower_compiler.ir.operations import Function, Op, op_class, refresh_signature
+from tflower_compiler.ir.operations import Function, Op, op_class
 from tflower_runtime.errors import InvalidModelError, UnsupportedError
 
 _Tree = SSAValue | list["_Tree"]
@@ -18,9 +18,8 @@ _Tree = SSAValue | list["_Tree"]
 
 def remove_tuples(function: Function) -> None:
     """Changes `function` in place. Nested tuples give their tensors in the order of the text."""
-    what = f"with its tuples taken apart, the function {function.sym_name.data!r}"
+    what = f"with its tuples taken apart, the function {function.sym_name!r}"
     _Flattening(what).region(function.body)
-    refresh_signature(function)
 
 
 class _Flattening:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
-from xdsl.printer import Printer
 
 from tflower_compiler.expr.sizes import any_symbolic, whole
 from tflower_runtime.elements import BFLOAT16, STRING, UNKNOWN, Shape
 from tflower_runtime.elements import is_float as is_float
 from tflower_runtime.errors import Misfit
+
+if TYPE_CHECKING:
+    from xdsl.printer import Printer
 
 ELEMENTS: dict[str, np.dtype] = {
     "i1": np.dtype(bool),

@@ -25,7 +25,6 @@ from tflower_compiler.ir.operations import (
     Op,
     argument_types,
     make_module,
-    refresh_signature,
     type_of,
     walk,
 )
@@ -88,7 +87,6 @@ class SizeWriter:
             if (type_ := type_of(value)).is_sized:
                 shape = [UNKNOWN if sizes.is_symbolic(size) else size for size in type_.shape]
                 Rewriter.replace_value_with_new_type(value, type_.with_shape(shape))
-        refresh_signature(function)
 
     def _note_places(self, owner: Op | Block, values: Sequence[SSAValue]) -> None:
         for position, value in enumerate(values):

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tflower_compiler.ir import limits, variables
@@ -36,15 +35,6 @@ def verify_module(module: Module) -> None:
     calls = limits.CallGraph(verifier.contents.__getitem__, verifier.names.__getitem__)
     for block in verifier.contents:
         calls.check(block)
-
-
-def refuse_scalars(module: Module) -> None:
-    """Text may hold numbers that are no tensors, but no pass takes them."""
-    for op in module.walk():
-        arguments = [x for region in op.regions for block in region.blocks for x in block.args]
-        for value in (*arguments, *op.results):
-            if isinstance(value.type, IndexType | IntegerType | AnyFloat):
-                verify_type(value.type, f"a value of {op.name}")
 
 
 def verify_op(op: Op) -> None:
@@ -110,7 +100,7 @@ class _Verifier:
     def member(self, member: Operation) -> str:
         """Returns its name."""
         if isinstance(member, Function):
-            name = member.sym_name.data
+            name = member.sym_name
             self._block(member.body.block, f"the function {name!r}", 0)
             if (end := member.body.block.last_op) and end.name != "func.return":
                 raise InvalidModelError(f"the function {name!r} ends with {end.name}")

@@ -67,7 +67,7 @@ def _pure_function(module: ir.Module) -> ir.Function | None:
 
 
 def _like(function: ir.Function, block: ir.Block) -> ir.Function:
-    return ir.make_function(function.sym_name.data, block, ir.attributes_of(function))
+    return ir.make_function(function.sym_name, block, ir.attributes_of(function))
 
 
 def _layers_to_roll(block: ir.Block) -> list[Layer] | None:
@@ -95,7 +95,7 @@ class _Rolled:
     """The `block` of the short function, and the `steps` that make it long again."""
 
     def __init__(self, source: ir.Block, layers: Sequence[Layer]) -> None:
-        self.block = ir.Block(arg_types=source.arg_types)
+        self.block = ir.make_block(source.arg_types)
         self._values: dict[ir.SSAValue, ir.SSAValue] = dict(
             zip(source.args, self.block.args, strict=True)
         )
@@ -180,7 +180,7 @@ class _Rolled:
         number = len(self.block.args)
         for step, value in zip(steps, values, strict=True):
             step.takes[number] = value
-        return self.block.insert_arg(values[0].type, number)
+        return ir.add_argument(self.block, values[0].type, number)
 
 
 def _texts(first: Iterable[ir.Op], layer: Iterable[ir.Op]) -> dict[str, str]:

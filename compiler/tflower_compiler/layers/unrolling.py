@@ -37,7 +37,7 @@ def unroll(short: ir.Block, steps: Sequence[Step], source: ir.Block) -> ir.Block
     """What the passes would have made of `source`, given that they made `short` of its parts."""
     _require_sound_cuts(short, steps)
     results, parts = ir.terminator(short).operands, _parts(short, steps)
-    block = ir.Block(arg_types=source.arg_types)
+    block = ir.make_block(source.arg_types)
     from_source: dict[ir.SSAValue, ir.SSAValue] = dict(zip(source.args, block.args, strict=True))
     values: dict[ir.SSAValue, ir.SSAValue] = dict(zip(short.args, block.args, strict=False))
     for step in steps:

@@ -161,7 +161,7 @@ class _Program:
         assert block.first_op is not None
         block.insert_ops_before(self._declarations, block.first_op)
         attributes = ir.attributes_of(self._function) | {"arena_bytes": total}
-        return ir.make_function(self._function.sym_name.data, block, attributes)
+        return ir.make_function(self._function.sym_name, block, attributes)
 
     def _add_output(self, number: int, output: Storage) -> None:
         buffer = ir.emit(OUTPUT, [], output.type, number=number)

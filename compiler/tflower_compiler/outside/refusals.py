@@ -105,7 +105,7 @@ def _part(ops: Sequence[ir.Op]) -> ir.Module:
             if producer is not None and producer.constant is not None:
                 block.add_op(ir.copy_op(producer, values))
             else:
-                values[value] = block.insert_arg(value.type, len(block.args))
+                values[value] = ir.add_argument(block, value.type)
         block.add_op(ir.copy_op(op, values))
     inside = {inner for op in ops for inner in ir.walk(op)}
     results = [

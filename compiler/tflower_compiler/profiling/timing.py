@@ -132,8 +132,7 @@ def _is_attention(dispatch: ir.Op) -> bool:
 def _add_laps(function: ir.Function, table_type: ir.Type) -> None:
     """The table becomes the first argument."""
     block = function.body.block
-    table = block.insert_arg(table_type, 0)
-    ir.refresh_signature(function)
+    table = ir.add_argument(block, table_type, 0)
     assert block.first_op is not None
     block.insert_op_before(ir.make_op(LAP, [table], [], {"row": _START_ROW}), block.first_op)
     for row, op in enumerate(dispatches_of(function), _START_ROW + 1):

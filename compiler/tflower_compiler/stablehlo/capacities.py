@@ -43,7 +43,7 @@ def without_capacities(function: ir.Function) -> ir.Function:
         body = functools.partial(growing.inlined, source)
         block = ir.build_block(ir.argument_types(function), body, "func.return")
     ir.remove_dead_ops(block)
-    return ir.make_function(function.sym_name.data, block, ir.attributes_of(function))
+    return ir.make_function(function.sym_name, block, ir.attributes_of(function))
 
 
 class _Growing:

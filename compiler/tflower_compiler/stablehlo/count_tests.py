@@ -34,7 +34,6 @@ def add_status(module: ir.Module, function: ir.Function) -> list[str]:
     end.operands = [*end.operands, *store.operands]
     block.erase_op(store)
     block.erase_op(load)
-    ir.refresh_signature(function)
     return [check.message for check in checks]
 
 

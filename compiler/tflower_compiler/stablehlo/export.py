@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import StringAttr
-
 from tflower_compiler import core, ir
 from tflower_compiler.core.state import access_variables_once
 from tflower_compiler.stablehlo.canonicalize import FOLDER
@@ -65,7 +63,7 @@ def _prepared(module: ir.Module) -> tuple[ir.Module, list[str]]:
         without_tosa(module), () if is_sized else _KEPT, keeps_compression=True
     )
     [function] = ir.functions(exported).values()
-    function.sym_name = StringAttr("main")
+    function.sym_name = "main"
     for op in list(ir.walk(function)):
         if op.name == core.CHECK and op.parent and not (has_counts and op.get("is_guess")):
             op.parent.erase_op(op)

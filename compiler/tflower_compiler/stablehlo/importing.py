@@ -77,8 +77,6 @@ def _widen_storage(module: ir.Module) -> None:
                 wide = replace(narrow, limits=narrow.limits or (-8, 7))
                 plain = ir.Type(type_.shape_if_ranked, type_.dtype, wide)
                 Rewriter.replace_value_with_new_type(value, plain)
-    for function in ir.functions(module).values():
-        ir.refresh_signature(function)
 
 
 def _drop_probes(module: ir.Module) -> None:

@@ -129,8 +129,8 @@ def _with_carried_condition(loop: ir.Op) -> ir.Op:
 
     first, end = computed(loop.operands, loop), ir.terminator(body)
     end.operands = [*end.operands, computed(end.operands, end)]
-    body.insert_arg(first.type, len(body.args))
-    test = ir.Block(arg_types=body.arg_types)
+    ir.add_argument(body, first.type)
+    test = ir.make_block(body.arg_types)
     test.add_op(ir.make_op(end.name, test.args[-1:]))
     types = [*loop.types, ir.type_of(first)]
     blocks = [test, loop.regions[1].detach_block(0)]

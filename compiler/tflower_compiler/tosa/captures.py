@@ -31,7 +31,7 @@ def _isolate(op: ir.Op) -> None:
             continue
         passed.append(value)
         for block in op.blocks:
-            _replace_inside(block, value, block.insert_arg(value.type, len(block.args)))
+            _replace_inside(block, value, ir.add_argument(block, value.type))
         if is_loop:
             end = ir.terminator(op.blocks[1])
             end.operands = [*end.operands, op.blocks[1].args[-1]]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import StringAttr
 from xdsl.rewriter import Rewriter
 
 from tflower_compiler import core, ir
@@ -134,7 +133,6 @@ def _made_plain(module: ir.Module) -> ir.Module:
         isolate_regions(function.body.block)
         ir.remove_dead_ops(function.body.block)
         _name_results(function.body.block)
-        ir.refresh_signature(function)
     return prepared
 
 
@@ -178,7 +176,7 @@ def export_module(module: ir.Module, source_ops: Mapping[str, str] | None = None
     exported = _made_plain(lowered)
     _refuse(exported, _why_foreign, source_ops or {})
     [function] = ir.functions(exported).values()
-    function.sym_name = StringAttr("main")
+    function.sym_name = "main"
     function.attributes.clear()
     for type_ in [*ir.argument_types(function), *ir.result_types(function)]:
         if reason := tosa.why_not("func.func", [type_], []):

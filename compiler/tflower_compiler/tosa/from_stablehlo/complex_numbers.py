@@ -76,4 +76,3 @@ def store_as_pairs(function: ir.Function) -> None:
     for op in users:
         if op.name == RETYPE:
             Rewriter.replace_op(op, [], op.operands)
-    ir.refresh_signature(function)

@@ -118,4 +118,3 @@ def narrow_integers(function: ir.Function, with_ends: bool) -> None:
     for argument in inputs:
         narrowing.narrow(argument)
     narrowing.visit(block, with_ends)
-    ir.refresh_signature(function)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, SymbolRefAttr
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import ir
@@ -66,7 +65,7 @@ def outline(module: ir.Module, op: ir.Op, name: str) -> None:
         end = ir.terminator(block)
         if key == "cond" and tuple(end.operands[1:]) == tuple(block.args):
             end.operands = end.operands[:1]
-        arguments = [block.insert_arg(type_, len(block.args)) for type_ in types]
+        arguments = [ir.add_argument(block, type_) for type_ in types]
         renamed = dict(zip(captured, arguments))
         for inner in ir.walk(block):
             inner.operands = [renamed.get(operand, operand) for operand in inner.operands]
@@ -88,6 +87,9 @@ def _unused_name(module: ir.Module, stem: str) -> ir.Symbol:
 
 def _bind_variables(module: ir.Module) -> None:
     """An argument that is bound to a global tensor becomes the handle of a variable."""
+    # Only text has such arguments, and its parser has imported this.
+    from xdsl.dialects.builtin import ArrayAttr, SymbolRefAttr
+
     for op in ir.declarations(module):
         if op.name == "tf_saved_model.global_tensor":
             if not isinstance(op.get("value"), np.ndarray):
@@ -95,7 +97,9 @@ def _bind_variables(module: ir.Module) -> None:
             ir.replace_op(op, ir.variables.declare(op["sym_name"], op["value"]))
     for function in ir.functions(module).values():
         block, kept = function.body.block, []
-        for argument, notes in zip(block.args, function.arg_attrs or ()):
+        if not isinstance(all_notes := function.properties.get("arg_attrs"), ArrayAttr):
+            continue
+        for argument, notes in zip(block.args, all_notes):
             variable = notes.data.get("tf_saved_model.bound_input")
             if not isinstance(variable, SymbolRefAttr):
                 kept.append(notes)
@@ -105,6 +109,4 @@ def _bind_variables(module: ir.Module) -> None:
             Rewriter.insert_op(handle, InsertPoint.at_start(block))
             argument.replace_all_uses_with(handle.results[0])
             block.erase_arg(argument)
-        if len(kept) < len(function.arg_attrs or ()):
-            function.arg_attrs = ArrayAttr(kept)
-            ir.refresh_signature(function)
+        function.properties["arg_attrs"] = ArrayAttr(kept)

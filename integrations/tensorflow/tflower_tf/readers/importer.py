@@ -24,7 +24,7 @@ def import_module(entry: Body, library: Mapping[str, Body]) -> ir.Module:
 
 def _block(body: Body) -> ir.Block:
     body.prune()
-    block = ir.Block(arg_types=[body.type_of(NodeOutput(name)) for name in body.arguments])
+    block = ir.make_block([body.type_of(NodeOutput(name)) for name in body.arguments])
     values: dict[str, tuple[ir.SSAValue, ...]] = {
         name: (argument,) for name, argument in zip(body.arguments, block.args, strict=True)
     }

@@ -120,7 +120,7 @@ class HandleFlow:
         """The ops that run the function in which `op` stands."""
         function = op.parent_op()
         assert isinstance(function, ir.Function)
-        return self._callers[function.sym_name.data]
+        return self._callers[function.sym_name]
 
     def users(self, handle: ir.Op) -> Iterator[ir.Op]:
         """The ops that a handle reaches, through calls and control flow."""

@@ -69,7 +69,7 @@ class _Unpacker:
 
     def _block(self, source: ir.Block) -> ir.Block:
         arguments = _tensors(source.args)
-        block = ir.Block(arg_types=list(map(ir.type_of, arguments)))
+        block = ir.make_block(list(map(ir.type_of, arguments)))
         self._values.update(zip(arguments, block.args))
         for op in [*ir.body_ops(source), ir.terminator(source)]:
             operands = [self._values[operand] for operand in _tensors(op.operands)]

@@ -10,7 +10,7 @@ import pytest
 from tflower.testing.arm_reference import ArmBackend
 from tflower_compiler import ir
 from tflower_compiler.tosa.export import export_module
-from tflower_tflite.legalize import legalize_tfl
+from tflower_tflite.passes import legalize_tfl
 
 TOOLS = os.getenv("TFLOWER_TOSA_TOOLS", "")
 pytestmark = pytest.mark.skipif(not TOOLS, reason="TFLOWER_TOSA_TOOLS is not set")
