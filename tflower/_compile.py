@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tflower._module import Module
-from tflower._staging.custom_ops import has_custom_ops
 
 if TYPE_CHECKING:
     from tflower._loading.sources import Source
@@ -70,16 +69,13 @@ def compile_source(
     device: int | str | None = None,
 ) -> Module:
     """Takes the module from the disk cache, if it may."""
-    from tflower_runtime.cache import Cache
     from tflower_runtime.locks import compiling
 
     with compiling():
-        # A module keeps the custom ops that are registered now, which a cached one could not.
-        is_plain = (source.format, backend, device) == ("tflite", "cpu", None)
-        if is_plain and not has_custom_ops() and (cache := Cache.configured()):
-            from tflower._loading.model_cache import cached_module
+        if (source.format, backend, device) == ("tflite", "cpu", None):
+            from tflower._loading.model_cache import tflite_module
 
-            return cached_module(cache, source, threads, input_shapes)
+            return tflite_module(source, threads, input_shapes)
 
         from tflower._loading.building import build_module
 

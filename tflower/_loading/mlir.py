@@ -45,7 +45,7 @@ def load(path: Path) -> Model:
 
 
 def _graph(module: ir.Module, function: ir.Function, level: str) -> Graph:
-    name = function.sym_name.data
+    name = function.sym_name
     arguments, results = signature_of(module, function, level)
     inputs = _ports("input", arguments)
     outputs = _ports("output", results)

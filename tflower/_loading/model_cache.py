@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,12 +21,15 @@ from tflower._loading.shapes import InputShapes
 from tflower._loading.sources import Source
 from tflower._module import Module
 from tflower._saved.contents import Record, SavedModule
+from tflower._staging.custom_ops import has_custom_ops
 from tflower_runtime.cache import Cache, content_digest, key_of, source_digest
 from tflower_runtime.encoding import Document
 from tflower_runtime.locks import compiling
 from tflower_runtime.saved_code import host_description
 from tflower_runtime.thread_pool import check_threads
 from tflower_tflite.format.storage import Held, Span, spans_of
+
+_Result = TypeVar("_Result")
 
 _PACKAGES = ("tflower", "tflower_tflite", "tflower_tf", "tflower_compiler", "tflower_runtime")
 _SMALLEST_LARGE = 32 << 20
@@ -34,25 +39,19 @@ A judgement: a smaller one takes some milliseconds, and is then there for any pr
 """
 
 
-def cached_module(
-    cache: Cache, source: Source, threads: int | None, input_shapes: InputShapes | None
-) -> Module:
-    """A .tflite `source` on the cpu backend."""
+def tflite_module(source: Source, threads: int | None, input_shapes: InputShapes | None) -> Module:
+    """A .tflite `source` on the cpu backend, from the cache if that may have it."""
     # Only a program that has imported the compiler can have put its own backend under that name.
     pipeline = sys.modules.get("tflower_compiler.pipeline")
-    if pipeline and pipeline.BACKENDS.get("cpu") is not pipeline.CpuBackend:
-        from tflower._loading.building import build_module
-
-        return build_module(source, "cpu", threads, input_shapes)
+    is_replaced = pipeline and pipeline.BACKENDS.get("cpu") is not pipeline.CpuBackend
+    # A module keeps the custom ops that are registered now, which a cached one could not.
+    if is_replaced or has_custom_ops() or not (cache := Cache.configured()):
+        return _uncached_module(source, threads, input_shapes)
     check_threads(threads)
     with source.named_in_errors():
         size = _size(source)
         if (is_large := size >= _SMALLEST_LARGE) and _is_first_of_size(cache, size):
-            # Copying and hashing it take as long as importing the compiler, which it will need.
-            with ThreadPoolExecutor(1) as pool:
-                hashing = pool.submit(_keyed, source, input_shapes)
-                importlib.import_module("tflower._loading.building")
-            source, key = hashing.result()
+            source, key = _beside_imports(functools.partial(_keyed, source, input_shapes))
         else:
             source, key = _keyed(source, input_shapes)
         record = cache.get(key)
@@ -72,6 +71,26 @@ def cached_module(
     put = cache.put_meanwhile if is_large else cache.put
     put(key, replace(instance.snapshot(), modules=[], metadata=None).to_record())
     return Module(instance)
+
+
+def _uncached_module(
+    source: Source, threads: int | None, input_shapes: InputShapes | None
+) -> Module:
+    with source.named_in_errors():
+        if _size(source) >= _SMALLEST_LARGE:
+            source = replace(source, value=_beside_imports(lambda: Held.of(source.value)))
+    from tflower._loading.building import build_module
+
+    return build_module(source, "cpu", threads, input_shapes)
+
+
+def _beside_imports(work: Callable[[], _Result]) -> _Result:
+    """Copying and hashing a large model take as long as importing the compiler does."""
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(work)
+        for module in ("tflower._loading.building", "tflower_tflite.sources"):
+            importlib.import_module(module)
+    return job.result()
 
 
 def _size(source: Source) -> int:
