@@ -130,6 +130,10 @@ class FactorizationTest(FunctionTestCase):
         self.compare(lambda a: [tf.linalg.det(a), tuple(tf.linalg.slogdet(a))], singular)
         self.compare_calls(tf.linalg.inv, [[invertible([2, 2])]], [[singular]])
 
+    def test_a_determinant_whose_first_factors_leave_the_range(self):
+        pivots = np.float32([1e20, -1e20, 1e20, 1e-20, 1e-20, 2e-20])
+        self.compare(tf.linalg.det, np.stack([np.diag(pivots), np.diag(pivots[::-1])]), rtol=1e-4)
+
     def test_empty(self):
         def compute(a):
             spectra = [tf.linalg.svd(a, compute_uv=False), tf.linalg.eigh(a), tf.linalg.eig(a)]
@@ -213,7 +217,9 @@ class FactorizationTest(FunctionTestCase):
         self.compare(compute, a, a @ a.T, tolerance=1e-9)
 
     def test_square_root(self):
-        self.compare(tf.linalg.sqrtm, uniform([2, 3, 3]) + 3 * np.eye(3, dtype=np.float32))
+        a = uniform([3, 3, 3]) + 3 * np.eye(3, dtype=np.float32)
+        a[1, 2, 0] = np.nan
+        self.compare(tf.linalg.sqrtm, a)
 
     def test_least_squares_of_any_rank(self):
         a = np.float32([[[1, 2, 0], [2, 4, 0]], [[1, 0, 3], [0, 2, 1]]])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tflower_compiler.stablehlo.expand.matrices import (
     diagonal,
     identity_like,
     matrix_size,
+    scaled,
 )
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_runtime.errors import InvalidModelError
@@ -143,8 +145,14 @@ def inverse(a: Value, *, adjoint: bool = False) -> Value:
 @lowers("tf.MatrixDeterminant")
 @hlo.widened
 def determinant(a: Value) -> Value:
+    """The product of the pivots, or through logarithms where a part of it could leave the range."""
     factors, _, sign = _eliminate(a)
-    return sign * hlo.reduce_product(diagonal(factors), [-1])
+    pivots = diagonal(factors)
+    logarithms = hlo.log(abs(pivots))
+    is_safe = hlo.reduce_sum(abs(logarithms), [-1]) < -math.log(np.finfo(a.dtype).tiny)
+    size = hlo.exponential(hlo.reduce_sum(logarithms, [-1]))
+    extreme = scaled(sign * hlo.reduce_product(hlo.sign(pivots), [-1]), size)
+    return hlo.select(is_safe, sign * hlo.reduce_product(pivots, [-1]), extreme)
 
 
 @lowers("tf.LogMatrixDeterminant")

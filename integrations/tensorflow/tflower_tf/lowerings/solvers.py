@@ -130,7 +130,8 @@ def tridiagonal_solve(
 def square_root(a: Value) -> Value:
     """Björck and Hammarling's method: the root of a Schur form, a diagonal at a time."""
     size = hlo.require_square(a)
-    triangle, basis = schur(a)
+    is_finite = hlo.reduce_all(hlo.is_finite(abs(a)), [-2, -1], keep_dims=True)
+    triangle, basis = schur(hlo.select(is_finite, a, 0))
     rows, columns = coordinates(size, size)
     roots = hlo.sqrt(diagonal(triangle))
     sums = hlo.expand_dims(roots, -1) + hlo.expand_dims(roots, -2)
@@ -151,7 +152,7 @@ def square_root(a: Value) -> Value:
 
     first = hlo.select(hlo.equal(rows, columns), hlo.expand_dims(roots, -1), 0)
     root, _ = hlo.for_loop(size - 1, [first, first], add_diagonal)
-    root = hlo.matmul(basis, hlo.matmul(root, adjoint_of(basis)))
+    root = hlo.select(is_finite, hlo.matmul(basis, hlo.matmul(root, adjoint_of(basis))), np.nan)
     if a.dtype.kind == "c":
         return root
     # A negative eigenvalue leaves no real root.
