@@ -7,6 +7,7 @@ python_library(
         "//compiler/tflower_compiler",
         "//compiler/tflower_compiler/ir",
         "//compiler/tflower_compiler/stablehlo",
+        "//compiler/tflower_compiler/stablehlo/refine",
         "//compiler/tflower_compiler/tosa",
         "//integrations/tensorflow/tflower_tf",
         "//integrations/tensorflow/tflower_tf/lowerings",

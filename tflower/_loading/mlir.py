@@ -13,6 +13,7 @@ from tflower._saved.levels import dialects_of, model_at, signature_of
 from tflower_compiler import ir
 from tflower_compiler.frontend import Entry, FlatEntry, Graph, Model, Port
 from tflower_compiler.stablehlo.importing import from_other_tools
+from tflower_compiler.stablehlo.refine.standard_ops import numbers_as_tensors
 from tflower_compiler.tosa import variables as tosa_variables
 from tflower_runtime.errors import InvalidModelError
 
@@ -24,9 +25,11 @@ def load(path: Path) -> Model:
     text = path.read_text("utf-8-sig", errors="replace")
     module = ir.parse_module(text, path.name)
     tosa_variables.from_tosa(module)
-    ir.verify_module(module)
     dialects = dialects_of([module])
     level = next((level for level in _LEVELS if level in dialects), "stablehlo")
+    if level == "stablehlo":
+        numbers_as_tensors(module)
+    ir.verify_module(module)
     if level in ("stablehlo", "tosa"):
         from_other_tools(module)
     elif level == "tf":

@@ -91,7 +91,12 @@ def elements(content: Any, type_: Type) -> np.ndarray:
     if isinstance(content, bytes) and type_.dtype != STRING:
         return raw_elements(bytes.fromhex(content[2:].decode()), type_)
     items = content if isinstance(content, list) else [content]
-    return np.array([_element(item, type_.dtype) for item in items], type_.dtype)
+    values = [_element(item, type_.dtype) for item in items]
+    if type_.dtype.kind == "i":
+        # MLIR's integers have no sign, so a literal may give the bits of a negative one.
+        span = 1 << _ODD_WIDTHS.get(type_.special or "", 8 * type_.dtype.itemsize)
+        values = [value - span if span // 2 <= value < span else value for value in values]
+    return np.array(values, type_.dtype)
 
 
 def tensor_literal(flat: np.ndarray, type_: Type, may_repeat: bool) -> Literal:

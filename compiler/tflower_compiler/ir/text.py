@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
+from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, Region
 from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
@@ -57,7 +57,7 @@ _Container = TypeVar("_Container", Function, Module)
 
 _CUSTOM_SYNTAX: dict[str, type[Operation]] = {
     name: op
-    for op in (builtin.ModuleOp, FuncOp, ReturnOp, CallOp)
+    for op in (builtin.ModuleOp, FuncOp, ReturnOp)
     for name in (op.name, op.name.partition(".")[2])
 }
 _RESOURCE = re.compile(
@@ -179,7 +179,7 @@ def _adopt(op: Operation, filename: str) -> Operation:
         has_room = len(region.blocks) == 1 or isinstance(op, FuncOp)
         if not has_room or any(block.is_empty for block in region.blocks):
             raise InvalidModelError(f"{filename}: a region of {op.name} is not one block of ops")
-    if isinstance(op, ReturnOp | CallOp):
+    if isinstance(op, ReturnOp):
         ours = op_class(op.name)(
             operands=op.operands,
             result_types=op.result_types,
@@ -302,7 +302,7 @@ class _Parser(Parser):
     def _get_op_by_name(self, name: str) -> type[Operation]:
         if name.startswith("mhlo.") and is_specified(twin := f"stable{name[1:]}"):
             name = twin
-        return _CUSTOM_SYNTAX.get(name) or op_class(name)
+        return _CUSTOM_SYNTAX.get(name) or op_class("func.call" if name == "call" else name)
 
     def _parse_tensor_attrs(self) -> Any:
         shape, element = self.parse_shape()

@@ -156,6 +156,14 @@ NEGATION = '"tf.Neg"(%x) : (T) -> T'
             '%y = "arith.constant"() {value = dense<[7, -10]> : T} : () -> T',
         ),
         (
+            "%y = arith.constant dense<[0xFFFFFFFE, 2147483648]> : T",
+            '%y = "arith.constant"() {value = dense<[-2, -2147483648]> : T} : () -> T',
+        ),
+        (
+            "%y = call @f(%x) <{no_inline}> {a.b} : (T) -> T",
+            '%y = "func.call"(%x) {callee = @f, no_inline, a.b} : (T) -> T',
+        ),
+        (
             "%y = mhlo.constant sparse<[[1]], [5]> : T",
             '%y = "stablehlo.constant"() {value = dense<[0, 5]> : T} : () -> T',
         ),
@@ -251,6 +259,7 @@ def test_locations_of_other_tools(location, node):
         '"test.op"(%missing) : (tensor<f32>) -> ()',
         '"test.op"() {a = dense<[1, 2]> : tensor<3xi32>} : () -> ()',
         '"test.op"() {a = dense<"text"> : tensor<i32>} : () -> ()',
+        '"test.op"() {a = dense<256> : tensor<i8>} : () -> ()',
         '"test.op"() : () -> tensor<2xi7>',
         '"test.op"() {a = sparse<[[4]], [1]> : tensor<2xi32>} : () -> ()',
         '"test.op"() : () -> tensor<2xf32, "sparse">',

@@ -98,7 +98,7 @@ def _refined_name(op: ir.Op) -> str:
 
 def _is_open(op: ir.Op) -> bool:
     kind = op.name.removeprefix("stablehlo.")
-    if kind == "real_dynamic_slice" or op.name == "tensor.cast":
+    if kind == "real_dynamic_slice" or op.name in refine.PATTERNS:
         return True
     if kind == "custom_call" and op.get("call_target_name") not in ANNOTATIONS:
         return True

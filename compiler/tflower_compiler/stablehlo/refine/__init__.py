@@ -10,7 +10,16 @@ from tflower_compiler.stablehlo.refine import (
     quantized,
     random_numbers,
     shapes,
+    standard_ops,
 )
 from tflower_compiler.stablehlo.refine.table import PATTERNS
 
-__all__ = ["PATTERNS", "control", "custom_calls", "quantized", "random_numbers", "shapes"]
+__all__ = [
+    "PATTERNS",
+    "control",
+    "custom_calls",
+    "quantized",
+    "random_numbers",
+    "shapes",
+    "standard_ops",
+]

@@ -18,7 +18,7 @@ from tflower_compiler.stablehlo.expand import shorthands
 from tflower_compiler.stablehlo.hlo import Value
 from tflower_compiler.stablehlo.hlo.dimensions import other_axes
 from tflower_compiler.stablehlo.refine.quantized import for_region
-from tflower_compiler.stablehlo.refine.table import ELEMENTWISE, PATTERNS, Integers, refines
+from tflower_compiler.stablehlo.refine.table import ELEMENTWISE, Integers, refines
 from tflower_compiler.stablehlo.to_core.reductions import windows_of
 from tflower_runtime.errors import InvalidModelError
 
@@ -79,15 +79,6 @@ def shaped_as_declared(*operands: Value, op: ir.Op) -> list[ir.Value]:
     if not all(type_.is_static for type_ in op.types):
         raise InvalidModelError("its results must have static shapes")
     return _settled(op, operands, [type_.shape for type_ in op.types])
-
-
-@PATTERNS.lowers("tensor.cast")
-def cast(x: Value, *, op: ir.Op) -> Value:
-    sizes = op.types[0].shape if op.types[0].is_ranked else x.shape
-    pairs = zip(sizes, x.shape, strict=False)
-    if len(sizes) != x.rank or any(size != ir.UNKNOWN and size != own for size, own in pairs):
-        raise InvalidModelError(f"{x.type} is no {op.types[0]}")
-    return x
 
 
 @refines("constant")
