@@ -231,6 +231,10 @@ def test_bad_paths_and_threads(tmp_path):
     for unwritable in (tmp_path / "absent" / "file", tmp_path, tmp_path / "pipe"):
         with pytest.raises(tflower.InputError, match="cannot be written"):
             module.save(unwritable)
+    for function in (tflower.compile, tflower.load, module.save):
+        for name in ("a\0b", "\ud800"):
+            with pytest.raises(tflower.InputError, match="no file can have the name"):
+                function(name)
     with pytest.raises(tflower.InputError, match="threads must be"):
         tflower.load(KEPT / "version_1_tf.tflower", threads=0)
 

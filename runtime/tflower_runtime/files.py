@@ -6,12 +6,14 @@ import contextlib
 import ctypes
 import os
 import re
+import reprlib
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from tflower_runtime.errors import InputError
 from tflower_runtime.host import IS_LINUX
 
 if sys.platform != "win32":
@@ -22,6 +24,14 @@ _ACCESS_LIST = "system.posix_acl_access"
 _DESCRIPTORS = "/proc/self/fd"
 _SECONDS_UNTIL_RENAMED = 600
 """On Windows a file is closed for a moment before it is renamed. A judgement with room to spare."""
+
+
+def require_name(path: Path) -> None:
+    """Python raises a ValueError, and no OSError, for a name that no file can have."""
+    with contextlib.suppress(UnicodeEncodeError):
+        if b"\0" not in os.fsencode(path):
+            return
+    raise InputError(f"no file can have the name {reprlib.repr(str(path))}")
 
 
 @contextlib.contextmanager

@@ -84,7 +84,7 @@ def _span(port: Port, shape: Any) -> Span:
     if len(span) < len(sizes):
         raise InputError(
             f"the shape for the input {port.name!r} must list sizes, not be {shape!r}: "
-            "each is a whole number, None, or a range of sizes"
+            f"each is a whole number, None, or a range of sizes up to {ANY_SIZE[-1]:,}"
         )
     if not takes(port, shape_of(span)):
         raise InputError(

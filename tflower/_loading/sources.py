@@ -21,6 +21,7 @@ from tflower_runtime.errors import (
     faults_as_internal,
     named_in_errors,
 )
+from tflower_runtime.files import require_name
 
 if TYPE_CHECKING:
     from tflower_compiler.frontend import Model
@@ -53,8 +54,7 @@ class Source:
             with named_in_errors("the bytes"):
                 source = cls(*formats.in_bytes(bytes(value)), "the TFLite model", given)
         elif isinstance(value, str | os.PathLike):
-            if "\0" in str(path := Path(value)):
-                raise InvalidModelError("the path holds a null character")
+            require_name(path := Path(value))
             try:
                 with faults_as_internal():
                     source = cls(*formats.at_path(path), path.name or str(path), given)

@@ -8,9 +8,11 @@ from pathlib import Path
 from tflower._saved.contents import SavedModule
 from tflower_runtime import archive
 from tflower_runtime.errors import InputError, InvalidModelError, named_in_errors
+from tflower_runtime.files import require_name
 
 
 def read(path: Path) -> SavedModule:
+    require_name(path)
     with named_in_errors(str(path)):
         try:
             return SavedModule.from_record(archive.read(path))
@@ -20,6 +22,7 @@ def read(path: Path) -> SavedModule:
 
 def write(path: Path, contents: Callable[[], SavedModule]) -> None:
     """Asks for the `contents`, which take long to gather, only if `path` may be a file."""
+    require_name(path)
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: cannot be written: it is not a regular file")

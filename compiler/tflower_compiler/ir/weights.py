@@ -138,7 +138,12 @@ def page_out_sources(value: np.ndarray | Weight) -> None:
 
 @contextmanager
 def saving_space() -> Iterator[None]:
-    """For a microcontroller. Small weights keep their encoding too, and lowerings spare memory."""
+    """Reads and compiles a model for a microcontroller.
+
+    Small weights keep their encoding too. Pools take one pass, 16-bit sums are not widened by
+    fusion, and LSTMs have neither tables nor a product for all steps. It is a mode and no option,
+    since the reader, the folder and many passes ask `is_weight`, and must all agree.
+    """
     token = _IS_SAVING_SPACE.set(True)
     try:
         yield
