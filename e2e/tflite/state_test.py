@@ -53,6 +53,17 @@ class StateTest(testing.TracedModuleTestCase):
         unwritten = model.op("READ_VARIABLE", [handle(model, container="other")], VECTOR)
         self.check_calls(model.finish(total, unwritten))
 
+    @parameterized.parameters((np.float16, {}), (np.int8, {"scale": 0.5, "zero_point": 1}))
+    def test_a_constant_is_dequantized_into_a_variable_only_once(self, dtype, encoding):
+        """The converter writes the state of a float16 LSTM so."""
+        model = ModelWriter()
+        x = model.op("RESHAPE", [model.input([3]), [1, 3]], Spec(shape=[1, 3]))
+        first = model.constant([[2, -3, 0]], dtype, **encoding)
+        state = model.op("DEQUANTIZE", [first], Spec(shape=[1, 3]))
+        state.table.isVariable = True
+        weights = [testing.uniform(shape) for shape in ([3, 3], [3, 3], [3])]
+        self.check_calls(model.finish(model.op("RNN", [x, *weights, state])))
+
     def test_a_setup_that_computes_runs_once(self):
         model, setup = initialized_model()
         accumulate(setup, handle(setup), [10.0, 20.0, 30.0])

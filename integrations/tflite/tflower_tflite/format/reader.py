@@ -224,11 +224,30 @@ class _SubgraphReader:
         node = text(self.tensor(index).name)
         return self.emit("tfl.var_handle", node, [], RESOURCE, container="", shared_name=name)
 
+    def first_value(self, inputs: list[int], outputs: list[int]) -> np.ndarray | None:
+        """What a DEQUANTIZE of a constant puts into a variable tensor, which LiteRT does only once.
+
+        The converter writes the state of a float16 LSTM so, and it lasts from call to call.
+        """
+        if len(inputs) != 1 or len(outputs) != 1 or not self.tensor(outputs[0]).isVariable:
+            return None
+        if inputs[0] in integers(self.subgraph.inputs) or self.tensor(inputs[0]).isVariable:
+            return None
+        stored, zeros = self.data(inputs[0]), self.variable_initial(outputs[0])
+        if stored is None or (stored.shape, np.float32) != (zeros.shape, zeros.dtype):
+            return None
+        if (encoding := self.declared_type(inputs[0]).quantization) and encoding.axis is None:
+            return (stored.astype(np.float32) - encoding.zero_point) * np.float32(encoding.scale)
+        return stored.astype(np.float32) if ir.is_float(stored.dtype) else None
+
     def read_operator(self, operator: Any) -> None:
         file = self.shared.file
         builtin = _builtin(file, operator)
         inputs = integers(operator.inputs)
         outputs = [index for index in integers(operator.outputs) if index != ABSENT]
+        if builtin == "DEQUANTIZE" and (first := self.first_value(inputs, outputs)) is not None:
+            self.shared.variables[variable_name(self.index, outputs[0])] = first
+            return
         operands = [self.value(index) for index in inputs]
         attributes = operators.attributes_of(builtin, operator)
         if builtin == "CUSTOM":
