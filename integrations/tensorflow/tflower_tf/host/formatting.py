@@ -14,7 +14,7 @@ from tflower_compiler import ir
 from tflower_compiler.host import is_string
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import State
-from tflower_tf.host.registry import as_bytes, each, formatted, runs, scalar
+from tflower_tf.host.registry import as_bytes, each, mapped, runs, scalar
 
 ir.declare_effects("tf.Print")
 
@@ -39,7 +39,7 @@ def as_string(
     if is_string(ir.type_of(op.operands[0])):
         return each(lambda text: text.rjust(width), x)
     if x.dtype == bool:
-        return formatted(lambda truth: b"true" if truth else b"false", x)
+        return mapped(lambda truth: b"true" if truth else b"false", x)
     conversion = "d" if x.dtype.kind in "iu" else "g" if shortest else "e" if scientific else "f"
     layout = f"%{fill}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}"
 
@@ -58,7 +58,7 @@ def as_string(
             f"{layout}{conversion}\n".encode() * x.size % tuple(x.ravel().tolist())
         ).splitlines()
         return np.fromiter(texts, ir.STRING, x.size).reshape(x.shape)
-    return formatted(lambda number: text(number).encode(), x)
+    return mapped(lambda number: text(number).encode(), x)
 
 
 def _element_text(element: Any) -> str:

@@ -11,7 +11,7 @@ from tflower_compiler import ir
 from tflower_runtime.errors import InputError
 from tflower_runtime.routines import routine
 from tflower_tf.host.hash_functions import chained, fingerprints, murmur_hashes, sip_hashes
-from tflower_tf.host.registry import formatted, runs, scalar, sparse, splits_of
+from tflower_tf.host.registry import mapped, runs, scalar, sparse, splits_of
 from tflower_tf.host.strings import joined
 
 
@@ -97,7 +97,7 @@ def _combinations(
 def _crossed_texts(operands: Sequence[np.ndarray], separator: bytes, op: ir.Op) -> list[np.ndarray]:
     columns, counts = _combinations(operands, op)
     texts = [
-        (x if x.dtype == ir.STRING else formatted(b"%d".__mod__, x))[picks] for x, picks in columns
+        (x if x.dtype == ir.STRING else mapped(b"%d".__mod__, x))[picks] for x, picks in columns
     ]
     return sparse(joined(np.stack(texts, -1), separator), counts)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tflower_runtime.errors import InputError
 from tflower_runtime.routines import routine
-from tflower_tf.host.registry import as_bytes, each, runs, scalar, texts_of
+from tflower_tf.host.registry import as_bytes, each, require_strings, runs, scalar
 
 _UTF8_CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
 _ONE_CHARACTER = re.compile(
@@ -39,7 +39,8 @@ def _regex(pattern: bytes) -> Any:
 def full_match(x: np.ndarray, *, pattern: str | bytes) -> np.ndarray:
     regex = _regex(as_bytes(pattern))
     match, whole = regex.Match, regex.Anchor.ANCHOR_BOTH
-    found = [match(whole, text, 0, len(text))[0][0] == 0 for text in texts_of(x)]
+    require_strings(x)
+    found = [match(whole, text, 0, len(text))[0][0] == 0 for text in x.ravel().tolist()]
     return np.array(found, bool).reshape(x.shape)
 
 

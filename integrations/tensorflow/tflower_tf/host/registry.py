@@ -25,21 +25,20 @@ def broadcast(*arrays: np.ndarray) -> Sequence[np.ndarray]:
         raise InputError(f"the shapes {shapes} do not broadcast") from None
 
 
+def mapped(function: Callable[..., Any], x: np.ndarray, dtype: DTypeLike = ir.STRING) -> np.ndarray:
+    """Applies `function` to the elements of `x`, as Python values."""
+    return np.fromiter(map(function, x.ravel().tolist()), dtype, x.size).reshape(x.shape)
+
+
 def each(function: Callable[..., Any], x: np.ndarray, dtype: DTypeLike = ir.STRING) -> np.ndarray:
-    """Applies `function` to the strings of `x`."""
-    return np.fromiter(map(function, texts_of(x)), dtype, x.size).reshape(x.shape)
+    """As `mapped`, for an `x` that must hold strings."""
+    require_strings(x)
+    return mapped(function, x, dtype)
 
 
-def texts_of(x: np.ndarray) -> list[bytes]:
+def require_strings(x: np.ndarray) -> None:
     if x.dtype != ir.STRING:
         raise InvalidModelError(f"it takes strings, not {x.dtype}")
-    texts: list[bytes] = x.ravel().tolist()
-    return texts
-
-
-def formatted(function: Callable[..., bytes], x: np.ndarray) -> np.ndarray:
-    """Applies `function` to the numbers of `x`, as Python values."""
-    return np.fromiter(map(function, x.ravel().tolist()), ir.STRING, x.size).reshape(x.shape)
 
 
 def scalar(array: np.ndarray, what: str) -> Any:
