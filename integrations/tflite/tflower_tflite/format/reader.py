@@ -234,7 +234,7 @@ class _SubgraphReader:
         if inputs[0] in integers(self.subgraph.inputs) or self.tensor(inputs[0]).isVariable:
             return None
         stored, zeros = self.data(inputs[0]), self.variable_initial(outputs[0])
-        if stored is None or (stored.shape, np.float32) != (zeros.shape, zeros.dtype):
+        if stored is None or stored.shape != zeros.shape or zeros.dtype != np.float32:
             return None
         if (encoding := self.declared_type(inputs[0]).quantization) and encoding.axis is None:
             return (stored.astype(np.float32) - encoding.zero_point) * np.float32(encoding.scale)

@@ -81,9 +81,13 @@ def _peephole_factors(weights: Value, batch: int, width: int, time_major: bool) 
 
 
 def _integer_bits(cell: StoredTensor) -> int:
+    """The converter may choose a smaller scale, for which LiteRT leaves the cell's tanh unset."""
     exponent = math.log2(cell.scale)
     if abs(exponent - round(exponent)) > 1e-3 or not -15 <= round(exponent) <= -9:
-        raise InvalidModelError("the scale of its cell must be a power of two from 2**-15 to 2**-9")
+        raise InvalidModelError(
+            "the scale of its cell must be a power of two from 2**-15 to 2**-9, not "
+            f"2**{exponent:.3g}: LiteRT computes no right result for it either"
+        )
     return 15 + round(exponent)
 
 
