@@ -74,11 +74,14 @@ class CountsTest(testing.TracedModuleTestCase):
         exported = self.exported(path, *options)
         reference = Source.of(path, inputs=list(shapes), outputs=outputs).reference()
         settings = [np.array(value, np.float32) for value in (30, [0.6, 0.7, 0.7], 0.709)]
-        for name, copies, faces in [("grace_hopper.bmp", n, n) for n in (1, 2)] + [
-            ("parrot.jpg", 1, 0)
+        for name, size, copies, faces in [
+            ("grace_hopper.bmp", 128, 1, 1),
+            ("grace_hopper.bmp", 128, 2, 2),
+            ("parrot.jpg", 128, 1, 0),
+            ("grace_hopper.bmp", 20, 1, 0),
         ]:
             photo = Image.open(f"{models}/coral/{name}").convert("RGB")
-            photo.thumbnail((128, 128))
+            photo.thumbnail((size, size))
             blue_green_red = np.tile(
                 np.asarray(photo, np.float32)[:, :, ::-1], [1, copies, 1]
             ).copy()

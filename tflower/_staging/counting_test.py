@@ -104,6 +104,15 @@ def joined(x):
     return found.concat(), found.read(1), found.size()
 
 
+def joined_or_empty(x):
+    found = tf.TensorArray(
+        tf.float32, 0, dynamic_size=True, infer_shape=False, element_shape=[None, 4]
+    )
+    for level in tf.range(tf.minimum(count(x), 3)):
+        found = found.write(level, rows(x - tf.cast(level, tf.float32) / 4))
+    return found.concat()
+
+
 def assert_same(found, expected):
     for ours, theirs in zip(*map(tf.nest.flatten, (found, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-4, atol=1e-6, strict=True)
@@ -128,7 +137,7 @@ def backend(request):
     "python",
     [
         *(masked, layers, distinct, suppressed, computed_shapes, partitioned, ragged, sparse),
-        *(branches, grows_and_shrinks, appended, joined),
+        *(branches, grows_and_shrinks, appended, joined, joined_or_empty),
     ],
 )
 def test_one_compile_serves_every_count(python, backend):

@@ -16,6 +16,7 @@ from tflower_compiler.stablehlo.hlo import Value
 from tflower_tf.lowerings.compaction import positions
 from tflower_tf.lowerings.handles import JoinedList, TensorList, refine
 from tflower_tf.lowerings.registry import lowers
+from tflower_tf.lowerings.tensor_lists import element_type
 
 
 def _joined(items: TensorList | JoinedList, item: Value) -> JoinedList:
@@ -72,10 +73,11 @@ def get_item(items: JoinedList, index: Value, element_shape: Any) -> Value:
     return hlo.take(items.rows, positions(count) + start)
 
 
-def _complete(items: JoinedList) -> tuple[Value, Value]:
+def _complete(items: JoinedList, may_be_empty: bool = False) -> tuple[Value, Value]:
     """All rows, and how many each element has."""
-    is_complete = hlo.equal(items.written, items.length) & (items.length > 0)
-    hlo.guess(is_complete, "an element was not written")
+    hlo.guess(hlo.equal(items.written, items.length), "an element was not written")
+    if not may_be_empty:
+        hlo.guess(items.length > 0, "the list is empty")
     numbers = positions(ir.require_size(items.written, "the length of the list"))
     rows = hlo.first_rows(
         items.rows, ir.require_size(_end_of(items, items.written), "the rows of the list")
@@ -87,10 +89,13 @@ def _complete(items: JoinedList) -> tuple[Value, Value]:
 def concat(
     items: JoinedList, *shapes: Any, element_shape: ir.Type | None = None
 ) -> tuple[Value, Value]:
+    """An empty list has the shape that the op tells, in an operand or else in an attribute."""
     element = items.rows.type.with_shape((ir.UNKNOWN, *items.rows.shape[1:]))
+    told = element_type(shapes[0] if shapes else None, element.dtype)
     if element_shape is not None:
-        refine(element, element.with_shape(element_shape.shape_if_ranked))
-    rows, lengths = _complete(items)
+        told = told.with_shape(element_shape.shape_if_ranked)
+    refine(element, told)
+    rows, lengths = _complete(items, told.is_ranked and ir.UNKNOWN not in told.shape[1:])
     return rows, hlo.convert(lengths, np.int64)
 
 

@@ -18,7 +18,7 @@ from tflower_tf.lowerings.registry import lowers
 from tflower_tf.lowerings.scattering import scatter_rows
 
 
-def _element(shape: Any, dtype: Any) -> ir.Type:
+def element_type(shape: Any, dtype: Any) -> ir.Type:
     """What an `element_shape` operand tells: nothing if it is a scalar or not constant."""
     if not isinstance(dtype, np.dtype) or dtype == ir.STRING:
         raise ir.Declined("its elements are not numbers")
@@ -97,12 +97,12 @@ def _with_row(rows: Value, index: Value, item: Value) -> Value:
 def reserve(element_shape: Any, count: Constant[int], *, element_dtype: Any) -> TensorList:
     if count < 0:
         raise InvalidModelError(f"a list cannot have {count} elements")
-    return TensorList(_element(element_shape, element_dtype), count)
+    return TensorList(element_type(element_shape, element_dtype), count)
 
 
 @lowers("tf.EmptyTensorList")
 def empty(element_shape: Any, limit: Constant[int], *, element_dtype: Any) -> TensorList:
-    return TensorList(_element(element_shape, element_dtype), 0, limit=limit)
+    return TensorList(element_type(element_shape, element_dtype), 0, limit=limit)
 
 
 @lowers("tf.TensorListFromTensor")
@@ -131,7 +131,7 @@ def resize(items: TensorList, size: Constant[int]) -> TensorList:
 @lowers("tf.TensorListGetItem")
 def get_item(items: TensorList, index: Value, element_shape: Any) -> Value:
     _check_inside(index, items)
-    return _row(items.rows(_element(element_shape, items.element.dtype)), index)
+    return _row(items.rows(element_type(element_shape, items.element.dtype)), index)
 
 
 @lowers("tf.TensorListSetItem")
@@ -171,7 +171,7 @@ def push_back(items: TensorList, item: Value) -> TensorList:
 @lowers("tf.TensorListPopBack")
 def pop_back(items: TensorList, element_shape: Any) -> tuple[TensorList, Value]:
     hlo.check(items.length > 0, "the list is empty")
-    rows = items.rows(_element(element_shape, items.element.dtype))
+    rows = items.rows(element_type(element_shape, items.element.dtype))
     if items.repeated is None:
         last = _row(rows, items.length - 1)
     else:
@@ -185,7 +185,7 @@ def pop_back(items: TensorList, element_shape: Any) -> tuple[TensorList, Value]:
 
 @lowers("tf.TensorListStack")
 def stack(items: TensorList, element_shape: Any, *, num_elements: int = -1) -> Value:
-    element = _element(element_shape, items.element.dtype)
+    element = element_type(element_shape, items.element.dtype)
     if is_capacity(items.capacity) or not 0 <= num_elements <= items.capacity:
         return _trimmed(items, element)
     hlo.check(hlo.equal(items.length, num_elements), f"the list needs {num_elements} elements")
@@ -195,7 +195,7 @@ def stack(items: TensorList, element_shape: Any, *, num_elements: int = -1) -> V
 @lowers("tf.TensorListGather")
 def gather(items: TensorList, indices: Value, element_shape: Any) -> Value:
     _check_inside(indices, items)
-    rows = items.rows(_element(element_shape, items.element.dtype))
+    rows = items.rows(element_type(element_shape, items.element.dtype))
     if rows.is_empty:
         return hlo.full(indices.shape + rows.shape[1:], 0, rows.dtype)
     return rows if _is_every_row(indices, rows) else hlo.take(rows, indices)

@@ -231,8 +231,9 @@ def _list_node(body: Body, node: Node, array: Node) -> Node | None:
         case "SizeV3", [_, flow]:
             return becomes("TensorListLength", [flow], node.types)
         case "ConcatV3", [_, flow]:
-            unknown, none = np.array(ir.UNKNOWN, np.int32), np.zeros(0, np.int64)
-            inputs = [flow, constant(unknown), constant(none)]
+            row = node.attributes.get("element_shape_except0")
+            shape = (ir.UNKNOWN, *row.shape) if row is not None and row.is_ranked else ir.UNKNOWN
+            inputs = [flow, constant(np.array(shape, np.int32)), constant(np.zeros(0, np.int64))]
             return becomes("TensorListConcatV2", inputs, node.types)
         case "SplitV3", [_, value, lengths, _]:
             return becomes("TensorListSplit", [value, element_shape(), lengths], [VARIANT])
