@@ -21,6 +21,15 @@ def layer(model, builtin, x, shape, dtype="int8", **options):
     return model.op(builtin, [x, weights, bias], Spec(dtype, 0.02, 0), **STEPS, **options)
 
 
+def pools(model, x):
+    window, halving = {"filter_height": 2, "filter_width": 2}, {"stride_h": 2, "stride_w": 2}
+    return [
+        model.op("MAX_POOL_2D", [x], **window, **STEPS),
+        model.op("MAX_POOL_2D", [x], **window, **halving),
+        model.op("AVERAGE_POOL_2D", [x], **window, **halving, padding="VALID"),
+    ]
+
+
 class ExportTest(TosaTestCase):
     def test_depthwise_kernels_of_either_size(self):
         model = ModelWriter()
@@ -35,21 +44,39 @@ class ExportTest(TosaTestCase):
         x = random_input(model, "uint8", 4, 6, 42, 16)
         self.check(model, [model.op("RESIZE_BILINEAR", [x, [47, 54]], half_pixel_centers=True)])
 
+    def check_at_any_size(self, model, outputs, dtype):
+        content = model.finish(*outputs)
+        source = self.create_tempfile("model.tflite", content, "wb")
+        text = Path(self.create_tempdir(), "model.mlir")
+        options = ["--to=stablehlo", "--input-shape=?x?x?x3", f"--output={text}"]
+        self.assertEqual(cli.main(["import", source.full_path, *options]), 0)
+        exported = tflower_iree.compile(text.read_text("utf-8"))
+        for shape in [1, 3, 3, 3], [2, 5, 8, 3]:
+            image = random_values(dtype, *shape)
+            expected = reference.load(content, resolver="reference")(image)
+            for ours, theirs in zip(exported(image), expected, strict=True):
+                np.testing.assert_array_equal(ours, theirs, strict=True)
+
     def test_integers_of_unknown_size(self):
         for dtype in "int8", "int16":
             model = ModelWriter()
             x = model.input([-1, -1, -1, 3], dtype, scale=0.02)
             x = layer(model, "CONV_2D", x, [4, 2, 2, 3], dtype)
-            x = model.op("MAX_POOL_2D", [x], filter_height=2, filter_width=2, **STEPS)
-            source = self.create_tempfile("model.tflite", content := model.finish(x), "wb")
-            text = Path(self.create_tempdir(), "model.mlir")
-            options = ["--to=stablehlo", "--input-shape=?x?x?x3", f"--output={text}"]
-            self.assertEqual(cli.main(["import", source.full_path, *options]), 0)
-            exported = tflower_iree.compile(text.read_text("utf-8"))
-            for shape in [1, 3, 3, 3], [2, 5, 8, 3]:
-                image = random_values(dtype, *shape)
-                expected = reference.load(content, resolver="reference")(image)
-                np.testing.assert_array_equal(exported(image), [expected])
+            self.check_at_any_size(model, pools(model, x)[1:], dtype)
+
+    def test_pools_of_unknown_size_beside_a_branch(self):
+        model = ModelWriter()
+        x = model.input([-1, -1, -1, 3], "int8", scale=0.02)
+        pooled = pools(model, layer(model, "CONV_2D", x, [4, 2, 2, 3]))
+        top = model.op("REDUCE_MAX", [model.op("DEQUANTIZE", [x], Spec("float32")), [0, 1, 2, 3]])
+        regions = {}
+        for side, builtin in ("then", "ADD"), ("else", "MUL"):
+            graph = model.subgraph()
+            number = graph.input([])
+            regions[f"{side}_subgraph_index"] = graph.outputs(graph.op(builtin, [number, number]))
+        is_low = model.op("LESS", [top, model.constant(np.float32(2.5))], Spec(bool))
+        chosen = model.op("IF", [is_low, top], top.spec, **regions)
+        self.check_at_any_size(model, [*pooled[:2], chosen], "int8")
 
 
 if __name__ == "__main__":

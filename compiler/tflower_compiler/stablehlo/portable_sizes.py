@@ -52,7 +52,7 @@ def form_of(op: ir.Op) -> Callable[..., Value] | None:
         if any_symbolic(op["window_dimensions"]):
             return None
         if not _is_pooling(op):
-            return _window_by_slices
+            return _window_by_look_ups
         return _reduce_window if "padding" in op.attribute_values else None
     return None
 
@@ -318,11 +318,29 @@ def _is_pooling(op: ir.Op) -> bool:
     return is_dense and is_image and op.types[0].dtype == np.float32
 
 
-def _window_by_slices(op: ir.Op, x: Value, initial: Value) -> Value:
-    x, shape, ones = _pad(x, initial, *without_padding(op)[2]), op.types[0].shape, [1] * x.rank
+def _window_by_look_ups(op: ir.Op, x: Value, initial: Value) -> Value:
+    """IREE would merge the axes of slices that only meet elementwise, by copies on its stack."""
+    lows, highs, gaps = without_padding(op)[2]
+    x, shape, ones = (
+        _pad(x, initial, [0] * x.rank, [0] * x.rank, gaps),
+        op.types[0].shape,
+        [1] * x.rank,
+    )
+    extents, strides = op["window_dimensions"], op.get("window_strides", ones)
+    padded = [axis for axis in range(x.rank) if not same((lows[axis], highs[axis]), (0, 0))]
+    moving = [n for n in range(x.rank) if any_symbolic([x.shape[n]]) or extents[n] * strides[n] > 1]
+    outer = shape[: max(padded + moving) + 1]
+    firsts = [hlo.iota(outer, n, np.int64) * strides[n] - lows[n] for n in range(len(outer))]
     total, combine = hlo.broadcast_to(initial, shape), vectorized(op.blocks[0])
-    for corner in _corners(op["window_dimensions"], op.get("window_dilations", ones)):
-        [total] = combine(total, _slice(x, corner, shape, op.get("window_strides", ones)))
+    for corner in _corners(extents, op.get("window_dilations", ones)):
+        positions = [first + step for first, step in zip(firsts, corner)]
+        part = _look_up(x, positions)
+        for axis in padded:
+            is_inside = (positions[axis] >= 0) & (positions[axis] < x.shape[axis])
+            part = hlo.select(
+                hlo.broadcast_in_dim(is_inside, shape, range(len(outer))), part, initial
+            )
+        [total] = combine(total, part)
     return total
 
 
