@@ -47,6 +47,8 @@ def without_capacities(function: ir.Function) -> ir.Function:
 
 
 class _Growing:
+    """Copies ops in their order, and keeps the present size of each capacity."""
+
     def __init__(self, scope: sizes.SymbolTable) -> None:
         self._scope, self._capacities = scope, frozenset(scope.capacities)
         self._lengths: _Lengths = {}
@@ -97,7 +99,11 @@ class _Growing:
 
     def _control_flow(self, op: ir.Op) -> None:
         operands = list(map(self._current, op.operands))
-        blocks = [
+        blocks, types = self._regions(op), self._crossing(op.results)
+        self._take(op.results, ir.emit_many(op.name, operands, types, op.attribute_values, blocks))
+
+    def _regions(self, op: ir.Op) -> list[ir.Block]:
+        return [
             ir.build_block(
                 self._crossing(block.args),
                 functools.partial(self.inlined, block),
@@ -105,8 +111,6 @@ class _Growing:
             )
             for block in op.blocks
         ]
-        types = self._crossing(op.results)
-        self._take(op.results, ir.emit_many(op.name, operands, types, op.attribute_values, blocks))
 
     def _crossing(self, values: Sequence[ir.SSAValue]) -> list[ir.Type]:
         """The types of values that come from a region, or into one, at any length."""
@@ -140,15 +144,7 @@ class _Growing:
         if op.name == RESIZE:
             results = [_resized(operands[0], types[0].shape)]
         else:
-            blocks = [
-                ir.build_block(
-                    list(map(ir.type_of, block.args)),
-                    functools.partial(self.inlined, block),
-                    ir.terminator(block).name,
-                )
-                for block in op.blocks
-            ]
-            results = ir.emit_many(op.name, operands, types, attributes, blocks)
+            results = ir.emit_many(op.name, operands, types, attributes, self._regions(op))
         sources = [self._made[operand] for operand in op.operands]
         is_buffer = op.name == RESIZE or any(x.is_buffer and x.lengths for x in sources)
         for old, new in zip(op.results, results, strict=True):
@@ -159,14 +155,16 @@ class _Growing:
             self._made[old] = _Made(Value(new.ssa), lengths, is_buffer)
 
     def _current(self, old: ir.SSAValue) -> Value:
-        value, lengths, is_buffer = made = self._made[old]
+        value, lengths, is_buffer = self._made[old]
         if all(self._lengths[capacity] is length for capacity, length in lengths.items()):
             return value
         if not is_buffer:
             assert isinstance(old.owner, ir.Op)
+            earlier = {result: self._made[result] for result in old.owner.results}
             self._copy(old.owner)
-            # The new one may lie in a region, where later readers cannot see it.
-            value, self._made[old] = self._made[old].value, made
+            value = self._made[old].value
+            # The new ones may lie in a region, where later readers cannot see them.
+            self._made |= earlier
             return value
         for axis, size in enumerate(self._present(ir.type_of(old).shape)):
             if not sizes.same(size, value.shape[axis]):

@@ -13,7 +13,8 @@ from tflower_compiler.core.state import access_variables_once
 from tflower_compiler.expr import size_scopes, sizes
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_compiler.stablehlo.recorded_checks import STATUS, emitting_before, record_checks
+from tflower_compiler.stablehlo.recorded_checks import STATUS, record_checks
+from tflower_compiler.stablehlo.tracing import emitting_before
 from tflower_runtime.errors import UnsupportedError
 
 
@@ -26,7 +27,8 @@ def add_status(module: ir.Module, function: ir.Function) -> list[str]:
     if any(capacity in guarded or capacity.low > 1 for capacity in scope.capacities):
         raise UnsupportedError("the code would depend on how much room a growing list has")
     _test_counts(function.body.block, guards, frozenset())
-    checks = record_checks(module, function)
+    if not (checks := record_checks(module, function)):
+        return []
     access_variables_once(module)
     block = function.body.block
     load, store = (op for op in ir.body_ops(block) if op.get("global") == STATUS)

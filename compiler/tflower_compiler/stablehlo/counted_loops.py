@@ -13,6 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
+from tflower_compiler.stablehlo.tracing import emitting_before
 
 
 def counting_tests(loop: ir.Op) -> list[ir.Op]:
@@ -40,7 +41,8 @@ def counting_tests(loop: ir.Op) -> list[ir.Op]:
             or step.operands[0] is not body.args[position]
         ):
             return []
-        if (stride := Value(step.operands[1]).constant) is None:
+        # Only a failed check may end a loop that does not count up.
+        if (stride := Value(step.operands[1]).constant) is None or stride <= 0:
             return []
         first = start.ssa if start.constant is None else start.constant.item()
         courses.add((first, stride.item(), counter.type))
@@ -61,12 +63,9 @@ def merge_tests(loop: ir.Op) -> None:
     if len(tests := counting_tests(loop)) < 2:
         return
     bounds = [Value(test.operands[1]) for test in tests]
-    with ir.Conversion(
-        ir.Rules(ir.Patterns(), ["stablehlo"]), ir.make_module([])
-    ).active() as above:
+    with emitting_before(loop):
         outside = [x if x.constant is None else hlo.constant(x.constant) for x in bounds]
         least = functools.reduce(hlo.minimum, outside)
-    Rewriter.inline_block(above.block, InsertPoint.before(loop))
     first, end = tests[0], ir.terminator(loop.blocks[0])
     test = ir.make_op(
         first.name, [first.operands[0], least.ssa], first.types, first.attribute_values

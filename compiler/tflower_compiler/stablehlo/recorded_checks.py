@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from tflower_compiler import core, ir
 from tflower_compiler.core.state import LOOPS
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.counted_loops import counting_tests
+from tflower_compiler.stablehlo.tracing import emitting_before
 
 STATUS = "tflower/failed_check"
 """The variable that holds 0, or else the number of the first check that failed, from 1."""
@@ -54,16 +54,6 @@ def record_checks(module: ir.Module, function: ir.Function) -> list[Check]:
     with emitting_before(next(iter(ir.walk(function.body.block)))):
         ir.variables.store(STATUS, hlo.constant(0, _STATUS_TYPE.dtype))
     return checks
-
-
-@contextlib.contextmanager
-def emitting_before(op: ir.Op) -> Iterator[None]:
-    """What is emitted inside goes before `op`, as part of its node."""
-    conversion = ir.Conversion(ir.Rules(ir.Patterns(), ["stablehlo"]), ir.make_module([]))
-    conversion.node = op.node
-    with conversion.active():
-        yield
-    Rewriter.inline_block(conversion.block, InsertPoint.before(op))
 
 
 def _status() -> hlo.Value:

@@ -1,8 +1,11 @@
-"""Makes a StableHLO module from a Python function of `hlo` values."""
+"""Builds StableHLO from Python code on `hlo` values, outside any lowering."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
@@ -26,3 +29,13 @@ def trace_module(
     with conversion.active():
         block = ir.build_block(types, body, "func.return")
     return ir.make_module([*members, ir.make_function("main", block)])
+
+
+@contextlib.contextmanager
+def emitting_before(op: ir.Op) -> Iterator[None]:
+    """What is emitted inside goes before `op`, as part of its node."""
+    conversion = ir.Conversion(ir.Rules(ir.Patterns(), ["stablehlo"]), ir.make_module([]))
+    conversion.node = op.node
+    with conversion.active():
+        yield
+    Rewriter.inline_block(conversion.block, InsertPoint.before(op))
