@@ -58,6 +58,8 @@ A judgement: in float32 that is one page of weights, in place of a dispatch.
 """
 _SHORTEST_RUN = 8
 """A reduction takes over a reader only if it then stores runs this long: an AVX2 vector."""
+_LONG_SCATTER = 256
+"""From so many elements on, computing their places in vectors is worth a dispatch. A judgement."""
 _MOST_MAPS_AHEAD = 6
 """How far fusion looks for a reduction. A judgement: an argmax has three maps between its two."""
 _FREE = ("const", "load", "cast", "bitcast")
@@ -216,6 +218,14 @@ def _stores_in_runs(kernel: Kernel) -> bool:
         position = expr.substitute(kernel.position, {last: block * run + step})
         return run == _SHORTEST_RUN and expr.stride_along(position, step) == 1
     return True
+
+
+def _places_single_elements(kernel: Kernel, source: ir.SSAValue) -> bool:
+    """Whether `source` has a place for each element of a long scatter, which has no vectors."""
+    if kernel.unique or typical(kernel.size) < _LONG_SCATTER or ir.weights.is_saving_space():
+        return False
+    loads = (load for load in expr.loads_in(kernel.position) if load.data is source)
+    return any(load.variables >= {v for v in kernel.domain if not v.is_const} for load in loads)
 
 
 def _first_updates(steps: dict[ir.Op, int]) -> dict[ir.SSAValue, int]:
@@ -384,6 +394,8 @@ class _Fusion:
             fused = substituted(kernel, result, producer)
             loads = (load for load, reduction in _uses(fused) if reduction is not None)
             return fused if all(map(_is_plain, loads)) else None
+        if cost > _CHEAP_COST and _places_single_elements(kernel, result):
+            return None
         is_cheap = cost == 0 or (cost <= _CHEAP_COST and source.parent is op.parent)
         is_repeated = any(typical(_evaluations(kernel, *use) - producer.size) > 0 for use in uses)
         if (is_only_reader and is_once) or (is_cheap and not (cost and is_reduced and is_repeated)):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tflower_compiler import expr
 from tflower_compiler.core.axes import merge_axes, without_symbolic_divisions
 from tflower_compiler.core.contractions import Contraction
-from tflower_compiler.core.kernels import SET, Kernel
+from tflower_compiler.core.kernels import SET, Kernel, domain_of
 from tflower_compiler.core.rewriting import points
 from tflower_compiler.cpu.llvm_expressions import is_library_call
 from tflower_compiler.cpu.plans import Plan
@@ -75,6 +75,8 @@ A judgement: its operands are small enough to be in a cache already.
 """
 _SHORTEST_VECTOR = 4
 """An axis is too short for vectors below this: the 32-bit lanes of the narrowest unit."""
+_SCATTERED_TOGETHER = 4
+"""The elements in a tile of `_scattering`. With 8, histograms were no faster on a Zen 5."""
 _MOST_UNROLLED_CHOICES = 36
 """The most points that `_selecting_axes` unrolls: the 6x6 patch of Winograd's F(4x4, 3x3)."""
 _LONGEST_UNROLLED_TAIL = 8
@@ -375,6 +377,29 @@ def _transposing(kernel: Kernel, across: int, lanes: int) -> tuple[Kernel, Sched
     )
 
 
+def _scattering(kernel: Kernel) -> tuple[Kernel, Schedule]:
+    """Tiles of single elements whose places come from tensors.
+
+    A load may wait for the address of every store before it, so a tile reads its places first.
+    Sorted places would still make each update wait for the last one. So where their order does not
+    matter, a tile takes one element from each of several stretches of the axis.
+    """
+    *outer, length = kernel.extents
+    is_short = typical(length) < _SCATTERED_TOGETHER**2
+    is_sum = kernel.combine == "add" and not kernel.value.type.is_float
+    if (is_sum or kernel.combine in ("min", "max")) and not is_short:
+        stretch = -(-length // _SCATTERED_TOGETHER)
+        extents = (*outer, stretch, _SCATTERED_TOGETHER)
+        *_, step, number = domain_of(extents)
+        index = number * stretch + step
+        kernel = kernel.rewritten(
+            expr.substituter({kernel.domain[-1]: expr.minimum(index, length - 1)})
+        )
+        kernel = replace(kernel, extents=extents, valid=kernel.valid & (index < length))
+    tiles = (*[1] * (len(kernel.extents) - 1), 1 if is_short else _SCATTERED_TOGETHER)
+    return kernel, Schedule(tiles, reads_ahead=not is_short)
+
+
 def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     """Schedules any other kernel, with vectors along its last axis or else along its reductions."""
     nodes, rank = expr.walk(*kernel.expressions), len(kernel.extents)
@@ -389,6 +414,8 @@ def _general(kernel: Kernel, unit: VectorUnit) -> tuple[Kernel, Schedule]:
     per_element = [node for node in reductions if last in node.variables]
     is_vector = kernel.unique or expr.stride_along(kernel.position, last) == 1
     is_vector &= not any(_is_better_reduced_in_vectors(node, last, lanes) for node in per_element)
+    if not is_vector and not reductions and not kernel.unique and kernel.position.has_load:
+        return _scattering(kernel)
     # Several independent chains hide the latency of a reduction, and the cost of a short loop.
     is_short = sum(map(_instructions, nodes)) <= _SHORT_BODY or bool(per_element)
     chains = _CHAINS if is_short and lanes > 1 and kernel.unique else 1

@@ -124,3 +124,23 @@ def test_transposes_of_any_size(unit, dtype):
     for height, width in itertools.product([0, 1, 5, 16, 35], [1, 3, 4, 18]):
         x, y = noise([3, height, width], dtype), noise([9, 2, 37], dtype)
         assert_close(run(x, y), [x.swapaxes(1, 2), y.T + 1])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+@pytest.mark.parametrize("combiner", ["set", "add", "maximum"])
+def test_scatters_of_any_number_of_elements(combiner, dtype):
+    def function(base, places, updates):
+        dimensions = hlo.ScatterDimensions((), [0], (), (), [0], 1)
+        return [hlo.scatter(base, hlo.take(places, abs(places)), updates, dimensions, combiner)]
+
+    length = Scope().symbol(100, 1)
+    types = [ir.Type([7], dtype), ir.Type([length], np.int32), ir.Type([length], dtype)]
+    run, text = compiled(function, types, targets.AVX2)
+    assert "ahead" in text
+    combine = {"set": lambda _, new: new, "add": np.add, "maximum": np.maximum}[combiner]
+    for size in *range(1, 11), 101:
+        expected, places, updates = noise(7, dtype), noise(size, np.int32), noise(size, dtype)[::-1]
+        for place, update in zip(places.take(abs(places), mode="clip"), updates, strict=True):
+            if 0 <= place < 7:
+                expected[place] = combine(expected[place], update)
+        np.testing.assert_array_equal(run(noise(7, dtype), places, updates.copy())[0], expected)

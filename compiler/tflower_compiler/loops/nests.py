@@ -51,6 +51,19 @@ def build_loops(
     _Nest(kernel, schedule, accumulators, buffer).build()
 
 
+def _with_places_loaded(points: Sequence[Point]) -> list[Point]:
+    """Puts those loads into locals. Any other may be inside its buffer only where `valid` holds.
+
+    One that all points share stays, since a condition around the tile may be about it.
+    """
+    each = [expr.loads_in(p.position if p.valid is TRUE else p.valid) for p in points]
+    loads = dict.fromkeys(x for own in each for x in own if not all(x in other for other in each))
+    held = {load: expr.local(f"ahead{n}", load.type) for n, load in enumerate(loads)}
+    for load, local in held.items():
+        statements.assign(local, load)
+    return [point.rewritten(lambda part: expr.replaced(part, held)) for point in points]
+
+
 class _Nest:
     def __init__(
         self, kernel: Kernel, schedule: Schedule, accumulators: Accumulators, buffer: str
@@ -213,7 +226,10 @@ class _Nest:
         over(rows)
 
     def _finish(self, points: Sequence[Point]) -> None:
-        for point in rewritten_together(points, self._reductions.build):
+        points = rewritten_together(points, self._reductions.build)
+        if self._schedule.reads_ahead:
+            points = _with_places_loaded(points)
+        for point in points:
             self._store(point)
 
     def _store(self, point: Point) -> None:

@@ -29,6 +29,8 @@ class Schedule:
     """Whether unrolled steps go in the order of their first load, which frees its register."""
     loops_over_tail: bool = False
     """Whether what follows the kernel's one reduction is a loop over the tile's rows."""
+    reads_ahead: bool = False
+    """Whether a tile loads all that decides where it stores, before its first store."""
     prefetches: tuple[Expr, ...] = ()
     """Loads to announce in each step of an outermost reduction, by `counters` and `STEP`."""
 
