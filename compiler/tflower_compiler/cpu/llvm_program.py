@@ -385,7 +385,8 @@ class ProgramEmitter:
         """
         builder = self._builder
         dispatches = (op for op in ir.walk(loop) if op.name == program.DISPATCH)
-        size = sum(typical(ir.type_of(x).nbytes) for op in dispatches for x in op.operands)
+        buffers = (x for op in dispatches if not op.get("skims") for x in op.operands)
+        size = sum(typical(ir.type_of(x).nbytes) for x in buffers)
         period = 1 << (_BYTES_BETWEEN_POLLS // (size + 1024)).bit_length()
         due, ask, after = (builder.name(label) for label in ("due", "ask", "after"))
         phase = builder.pinned("i32", f"and {rounds}, {period - 1}")

@@ -8,6 +8,7 @@ The module holds a `loops.kernel` for each distinct kernel (see `statements`), a
 | `loops.scratch` | the buffer at byte `offset` of the arena, which has `arena_bytes` in all |
 | `loops.output` | the caller's buffer for the result `number` |
 | `loops.dispatch` | runs `kernel` on its operands: `out`, then `in0`, `in1`, ... |
+| | One that `skims` takes only a few elements of them |
 | `loops.keep` | notes in a variable's journal the runs of `length` bytes at some offsets, or all |
 | `loops.check` | fails the call with `message` unless its operand's first byte is set |
 | `loops.measure` | as in `core`. It then places the buffers that depend on it (`late_sizes`) |
@@ -34,7 +35,7 @@ from tflower_compiler.core import tensors
 from tflower_compiler.core.kernels import MAP, SCATTER, Kernel, domain_of, input_name, inputs_of
 from tflower_compiler.core.routines import ROUTINES
 from tflower_compiler.core.state import state_names
-from tflower_compiler.expr.sizes import minimum, same, typical
+from tflower_compiler.expr.sizes import is_at_most, minimum, same, typical
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.arena import Lifetime, plan_arena, stacking
 from tflower_compiler.loops.count_order import CountOrder
@@ -55,6 +56,9 @@ IF = "loops.if"
 WHILE = "loops.while"
 CALL = "loops.call"
 """Stands in `core` for the tensor that a finished `kernel` of the module makes of its operands."""
+
+_FEW_ELEMENTS = 256
+"""A kernel with no more takes about as long as a loop's poll for signals. A judgement."""
 
 KernelBuilder = Callable[[Kernel], dict[str, Any]]
 """Emits a kernel's statements for some target, and returns further attributes for it."""
@@ -94,6 +98,12 @@ def lower_to_loops(module: ir.Module, build_kernel: KernelBuilder, alignment: in
         ]
     declared = [op.clone() for op in ir.declarations(module)]
     return ir.make_module([*declared, *kernels.values(), *programs])
+
+
+def _skims(kernel: Kernel, buffers: Sequence[ir.Value]) -> bool:
+    """Whether a kernel takes a few elements of large buffers, whose sizes then tell nothing."""
+    is_short = is_at_most(kernel.size, _FEW_ELEMENTS) and not kernel.value.nesting
+    return is_short and any(typical(buffer.size) > _FEW_ELEMENTS**2 for buffer in buffers)
 
 
 def _copy_kernel(size: int) -> Kernel:
@@ -224,6 +234,8 @@ class _Program:
             self._kernels[kernel] = ir.make_op(KERNEL, attributes=attributes, blocks=[body])
         name = ir.Symbol(self._kernels[kernel]["sym_name"])
         table = [self._table] if is_sized and self._table is not None else []
+        if _skims(kernel, buffers):
+            marks["skims"] = True
         ir.emit_many(DISPATCH, [*buffers, *table], [], {"kernel": name, **marks})
 
     def _copy(self, source: Storage, destination: Storage) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tflower_compiler import ir
@@ -89,40 +91,50 @@ def tridiagonal_solve(
         raise InvalidModelError(f"{diagonals.type} are not three diagonals for {b.type}")
     if b.size == 0:
         return b
-    is_corner = (np.arange(size)[:, None] + np.arange(3) - 1) // size != 0
-    bands = hlo.reverse(hlo.transpose_matrices(diagonals), [-1])
-    equations = hlo.concatenate([hlo.select(hlo.constant(is_corner), 0, bands), b], -1)
+    # The systems lie side by side in the last axis, so that vectors take several at once.
+    systems = math.prod(b.shape[:-2])
+    bands = hlo.transpose(hlo.reshape(diagonals, [systems, 3, size]), [2, 1, 0])
+    sides = hlo.transpose(hlo.reshape(b, [systems, size, count]), [1, 2, 0])
 
-    def part(row: Value, start: int, end: int) -> Value:
-        return hlo.slice_axis(row, -1, start, end)
+    def part(rows: Value, start: int, end: int | None = None) -> Value:
+        return hlo.slice_axis(rows, 1, start, start + 1 if end is None else end)
 
-    def without_first(row: Value) -> Value:
-        return hlo.concatenate(
-            [hlo.pad_axis(part(row, 1, 3), 0, -1, 0, 1), part(row, 3, 3 + count)], -1
-        )
+    def later(rows: Value) -> Value:
+        return hlo.pad_axis(rows, 0, 0, -1, 1)
 
-    def eliminate(number: Value, row: Value, pivots: Value) -> list[Value]:
-        below = hlo.element_at(equations, -2, number + 1)
-        if partial_pivoting:
-            swaps = abs(part(below, 0, 1)) > abs(part(row, 0, 1))
-            row, below = hlo.select(swaps, below, row), hlo.select(swaps, row, below)
-        rest = below - row * (part(below, 0, 1) / part(row, 0, 1))
-        return [without_first(rest), hlo.with_element_at(pivots, -2, number, row)]
+    # An equation has the coefficients of two unknowns and its right-hand sides. That of the unknown
+    # before them is in `lower`, for the equation that follows.
+    upper = hlo.pad_axis(hlo.slice_axis(part(bands, 0), 0, 0, size - 1), 0, 0, 0, 1)
+    equations, lower = hlo.concatenate([part(bands, 1), upper, sides], 1), later(part(bands, 2))
+    following, columns = later(equations), hlo.iota([2 + count, 1], 0, np.int32)
 
-    first = without_first(hlo.slice_axis(equations, -2, 0, 1))
-    last, pivots = hlo.for_loop(size - 1, [first, equations], eliminate)
-    pivots = hlo.with_element_at(pivots, -2, size - 1, last)
+    def pivoted(open_: Value, lower: Value, below: Value) -> list[Value]:
+        """The pivot and the rest of its equation, and then the same of the other equation."""
+        rest = hlo.select(columns < 2, hlo.select(columns < 1, part(open_, 1), 0), open_)
+        own, other = [part(open_, 0), rest], [lower, below]
+        if not partial_pivoting:
+            return own + other
+        swaps = abs(lower) > abs(own[0])
+        return [hlo.select(swaps, x, y) for x, y in zip(other + own, own + other, strict=True)]
 
-    def substitute(step: Value, near: Value, far: Value, x: Value) -> list[Value]:
-        row = hlo.element_at(pivots, -2, size - 1 - step)
-        rest = part(row, 3, 3 + count) - part(row, 1, 2) * near - part(row, 2, 3) * far
-        found = rest / part(row, 0, 1)
-        return [found, near, hlo.with_element_at(x, -2, size - 1 - step, found)]
+    def eliminate(number: Value, reduced: Value) -> list[Value]:
+        rows = (hlo.element_at(x, 0, number) for x in (reduced, lower, following))
+        pivot, rest, first, other = pivoted(*rows)
+        return [hlo.with_element_at(reduced, 0, number + 1, other - rest * (first / pivot))]
 
-    nothing = hlo.full((*b.shape[:-2], 1, count), 0, b.dtype)
-    *_, x = hlo.for_loop(size, [nothing, nothing, b], substitute)
-    is_singular = hlo.reduce_any(hlo.equal(part(pivots, 0, 1), 0), [-2], keep_dims=True)
-    return hlo.select(is_singular, np.nan, x)
+    [reduced] = hlo.for_loop(size - 1, [equations], eliminate)
+    pivots, rests, *_ = pivoted(reduced, lower, following)
+
+    def substitute(step: Value, x: Value) -> list[Value]:
+        number = size - 1 - step
+        row, near, far = (hlo.element_at(y, 0, number + n) for n, y in enumerate([rests, x, x]))
+        rest = part(row, 2, 2 + count) - part(row, 0) * near - part(row, 1) * far
+        return [hlo.with_element_at(x, 0, number, rest / hlo.element_at(pivots, 0, number))]
+
+    [x] = hlo.for_loop(size, [hlo.full([size + 2, count, systems], 0, b.dtype)], substitute)
+    is_singular = hlo.reduce_any(hlo.equal(pivots, 0), [0], keep_dims=True)
+    x = hlo.select(is_singular, np.nan, hlo.slice_axis(x, 0, 0, size))
+    return hlo.reshape(hlo.transpose(x, [2, 0, 1]), b.shape)
 
 
 @lowers("tf.MatrixSquareRoot")
