@@ -57,6 +57,11 @@ class RealTest(FunctionTestCase):
         names = "Erf", "Erfc", "Sinh", "Asinh", "Asin", "Atanh", "BesselI0", "BesselI1"
         self.compare(unary(*names), x, rtol=tolerance, atol=0)
 
+    @parameterized.parameters(np.float32, np.float64)
+    def test_erf_to_its_last_digits(self, dtype):
+        x = np.linspace(-6.5, 6.5, 2001, dtype=dtype)
+        self.compare(unary("Erf"), x, rtol=8 * np.finfo(dtype).eps, atol=0)
+
     @parameterized.named_parameters(PRECISIONS)
     def test_quantiles(self, dtype, tolerance):
         tails = np.geomspace(1e-36, 0.4, 30)

@@ -45,8 +45,11 @@ def _coefficients(curve: _Curve, low: float, high: float, dtype: np.dtype) -> li
 
 def _fitted(curve: _Curve, x: Value, low: float, high: float) -> Value:
     """`curve(x)`, for a curve that is smooth from `low` to `high`."""
+    return _series(_coefficients(curve, low, high, x.dtype), x, low, high)
+
+
+def _series(terms: list[float], x: Value, low: float, high: float) -> Value:
     unit = x * (2 / (high - low)) - (high + low) / (high - low)
-    terms = _coefficients(curve, low, high, x.dtype)
     if len(terms) <= _LONGEST_CHAIN:
         return hlo.polynomial(unit, terms)
     fourth = (square := unit * unit) * square
@@ -58,11 +61,27 @@ def _erfc_decay(x: float) -> float:
     return (math.log1p(-math.erf(x)) if x < 0.5 else math.log(math.erfc(x))) / x
 
 
+@functools.cache
+def _erf_terms(reach: float, degree: int) -> list[float]:
+    """Fits `_erfc_decay` by least squares, as closely at each point as erf can tell there."""
+    points = chebyshev.chebpts1(16 * degree)
+    sizes = (points + 1) * reach / 2
+    weights = np.array([x * math.erfc(x) / math.erf(x) for x in sizes]) + 1e-9
+    basis = chebyshev.chebvander(points, degree) * weights[:, None]
+    wanted, series = weights * [*map(_erfc_decay, sizes)], np.zeros(degree + 1)
+    # A second round corrects the roundings of the first.
+    for _ in range(2):
+        series += np.linalg.lstsq(basis, wanted - basis @ series, rcond=1e-30)[0]
+    return [float(term) for term in chebyshev.cheb2poly(series)[::-1]]
+
+
 @hlo.widened
 def erf(x: Value) -> Value:
-    reach = 4 if x.dtype == np.float32 else 6  # From here on it rounds to 1.
+    # From `reach` on it rounds to 1. A higher degree gains nothing over the roundings.
+    reach, degree = (4, 7) if x.dtype == np.float32 else (6, 22)
     size = hlo.minimum(abs(x), reach)
-    magnitude = -hlo.exponential_minus_one(size * _fitted(_erfc_decay, size, 0, reach))
+    decay = _series(_erf_terms(reach, degree), size, 0, reach)
+    magnitude = -hlo.exponential_minus_one(size * decay)
     return hlo.select(x < 0, -magnitude, magnitude)
 
 
