@@ -258,7 +258,7 @@ class FactorizationTest(FunctionTestCase):
 class FourierTest(FunctionTestCase):
     """A transform's error grows with its largest result, so that is what the tolerance scales."""
 
-    @parameterized.parameters(1, 7, 64, 67, 400, 2048)
+    @parameterized.parameters(1, 7, 64, 67, 122, 400, 2048, 6 * 67)
     def test_any_length(self, length):
         x = uniform([2, length], np.complex64)
         self.compare(lambda x: [tf.signal.fft(x), tf.signal.ifft(x)], x, tolerance=1e-5)

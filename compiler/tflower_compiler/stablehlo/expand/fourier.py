@@ -15,7 +15,7 @@ from tflower_compiler.stablehlo.hlo import Value
 _LONGEST_DENSE = 64
 """A transform up to this length is one matrix product.
 
-A judgement, not a measurement: its complex matrix takes 32 KiB, which a first-level cache holds.
+A judgement, not a measurement: its matrix takes 64 KiB, and a panel of that fits the cache.
 """
 _LARGEST_RADIX = 32
 """A longer one is split into the fewest factors of about this size or less.
@@ -30,43 +30,63 @@ def _roots(turns: np.ndarray, period: int, sign: int) -> np.ndarray:
     return np.where(4 * turns % period == 0, roots.round(), roots)
 
 
-def _dense(x: Value, sign: int, is_inner: bool = False) -> Value:
-    """Transforms the last axis of `x`, or else the one before it, which becomes the first."""
-    steps = np.arange(length := x.shape[-1 - is_inner])
-    matrix = _roots(np.outer(steps, steps), length, sign)
+def _dense(x: Value, sign: int) -> Value:
+    """Takes [rows, n, rest, planes, done] along n, to [rows, rest, 2, n, done].
 
-    def times(weights: np.ndarray) -> Value:
-        roots = hlo.constant(weights, x.dtype)
-        if is_inner:
-            return hlo.dot_general(roots, x, hlo.DotDimensions((), (), [1], [x.rank - 2]))
-        return hlo.dot_general(x, roots, hlo.DotDimensions((), (), [x.rank - 1], [0]))
+    The planes are the real parts, and any imaginary ones. All go through one real product, which
+    runs along memory: along what is done, or else along the new digit.
+    """
+    rows, length, rest, planes, done = x.shape
+    roots = _roots(np.outer(np.arange(length), np.arange(length)), length, sign)
+    factors = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]])[:, :planes]
+    matrix = hlo.constant(factors.transpose(0, 2, 3, 1), x.dtype)
+    if done > 1:
+        each = hlo.broadcast_to(matrix, [rows, rest, *matrix.shape])
+        return hlo.dot_general(each, x, hlo.DotDimensions([0, 1], [0, 2], [4, 5], [1, 3]))
+    columns = hlo.reshape(hlo.transpose(matrix, [3, 2, 0, 1]), [planes, length, 2 * length])
+    product = hlo.dot_general(x, columns, hlo.DotDimensions((), (), [3, 1], [0, 1]))
+    return hlo.reshape(product, [rows, rest, 2, length, 1])
 
-    if x.dtype.kind == "c":
-        return times(matrix)
-    return hlo.complex_(times(matrix.real), times(matrix.imag))
+
+def _turned(x: Value, sign: int) -> Value:
+    """Multiplies a result of `_dense` by its twiddle factors."""
+    _, rest, _, radix, _ = x.shape
+    turns = np.outer(np.arange(rest), np.arange(radix))[:, None, :, None]
+    roots = _roots(turns, rest * radix, sign)
+    return x * roots.real + hlo.reverse(x, [2]) * np.hstack([-roots.imag, roots.imag])
 
 
-def _radix(length: int) -> int | None:
-    """A factor of `length` that is cheap to transform, and leaves parts of about its size."""
+def _radices(length: int) -> list[int]:
+    """Factors of `length` of about one size, which are cheap to transform. Large primes remain."""
+    if length <= _LONGEST_DENSE:
+        return [length]
     factors = [factor for factor in range(2, _LONGEST_DENSE + 1) if length % factor == 0]
     levels = math.ceil(math.log2(length) / math.log2(_LARGEST_RADIX))
-    return min(factors, key=lambda factor: abs(factor - length ** (1 / levels)), default=None)
+    radix = min(factors, key=lambda factor: abs(factor - length ** (1 / levels)), default=None)
+    return [radix, *_radices(length // radix)] if radix else []
 
 
 def _transform(x: Value, sign: int) -> Value:
-    """Cooley and Tukey's split of the last axis, without the 1/n of an inverse."""
-    *batch, length = x.shape
-    if length <= _LONGEST_DENSE:
-        return _dense(x, sign)
-    radix = _radix(length)
-    if radix is None:
+    """Cooley and Tukey's split of the last axis, without the 1/n of an inverse.
+
+    The digits come in Stockham's order, so that none has to be moved at the end.
+    """
+    *batch, rest = shape = x.shape
+    if not (radices := _radices(rest)):
         return _by_convolution(x, sign)
-    rest = length // radix
-    # The new digit goes in front, so that every product runs along memory.
-    columns = _dense(hlo.reshape(x, [*batch, radix, rest]), sign, is_inner=True)
-    twiddles = _roots(np.outer(np.arange(radix), np.arange(rest)), length, sign)
-    rows = _transform(columns * twiddles.reshape(radix, *[1] * len(batch), rest), sign)
-    return hlo.reshape(hlo.move_axis(rows, 0, -1), x.shape)
+    parts = [hlo.real(x), hlo.imag(x)] if x.dtype.kind == "c" else [x]
+    rows, planes, done = math.prod(batch), len(parts), 1
+    x = hlo.transpose_matrices(hlo.stack(parts, -2))
+    # The largest comes first, since the later products run along it.
+    for radix in sorted(radices, reverse=True):
+        x = _dense(hlo.reshape(x, [rows, radix, rest // radix, planes, done]), sign)
+        rest, planes, done = rest // radix, 2, done * radix
+        x = _turned(x, sign) if rest > 1 else x
+    x = hlo.reshape(x, [rows, rest, 2, done])
+    x = hlo.complex_(*(hlo.slice_axis(x, 2, plane, plane + 1) for plane in range(2)))
+    if rest > 1:
+        x = hlo.move_axis(_by_convolution(hlo.move_axis(x, 1, -1), sign), -1, 1)
+    return hlo.reshape(x, shape)
 
 
 def _by_convolution(x: Value, sign: int) -> Value:

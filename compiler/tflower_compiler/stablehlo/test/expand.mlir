@@ -31,7 +31,8 @@ func.func @a_long_scan_goes_by_blocks(%x: tensor<4096xf32>, %zero: tensor<f32>) 
 // -----
 
 // CHECK-LABEL:   @a_long_fft_is_small_products
-// CHECK-COUNT-8: "stablehlo.dot_general"{{.*}} (tensor<32x32xf32>, tensor<32x32xf32>)
+// CHECK:         "stablehlo.dot_general"{{.*}} tensor<2x32x64xf32>)
+// CHECK:         "stablehlo.dot_general"{{.*}} (tensor<1x1x2x32x32x2xf32>,
 // CHECK-NOT:     stablehlo.dot_general
 func.func @a_long_fft_is_small_products(%z: tensor<1024xcomplex<f32>>) -> tensor<1024xcomplex<f32>> {
   %0 = "stablehlo.fft"(%z) {fft_type = #stablehlo<fft_type FFT>, fft_length = array<i64: 1024>} : (tensor<1024xcomplex<f32>>) -> tensor<1024xcomplex<f32>>
