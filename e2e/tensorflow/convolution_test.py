@@ -206,6 +206,10 @@ class PoolingTest(FunctionTestCase):
 
         self.compare(both, with_ties([2, 5, 4, 3]))
 
+    def test_argmax_of_nan_and_infinity(self):
+        x = np.random.default_rng(0).choice(np.float32([np.nan, -np.inf, 0, 1]), [2, 7, 6, 3])
+        self.compare(lambda x: tf.nn.max_pool_with_argmax(x, [3, 2], 1, "SAME").argmax, x)
+
     def test_maxima_of_masked_windows_are_finite(self):
         def pool(x):
             dilated = tf.nn.dilation2d(x, tf.zeros([2, 2, 1]), [1] * 4, "SAME", "NHWC", [1] * 4)

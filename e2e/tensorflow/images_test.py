@@ -167,7 +167,8 @@ class DrawingTest(FunctionTestCase):
 
         corners = uniform([2, 12, 2], np.float32, -0.3, 0.9)
         boxes = np.concatenate([corners, corners + uniform([2, 12, 2], np.float32, -0.1, 0.5)], 2)
-        self.compare(draw, uniform([2, 20, 24, depth]), boxes)
+        images = uniform([2, 20, 24, depth])
+        self.compare_calls(draw, [[images, boxes], [images, boxes[:, :0]]])
 
 
 def files(file_format, modes, sizes=((21, 13),), **options):

@@ -93,18 +93,20 @@ def draw_boxes(images: Value, boxes: Value, colors: Value | None) -> Value:
         colors = hlo.constant([[1]] if depth == 1 else usual, np.float32)
     corners = hlo.convert(boxes * np.subtract([height, width] * 2, 1), np.int32)
     top, left, bottom, right = (hlo.slice_axis(corners, 2, n, n + 1) for n in range(4))
-    last = hlo.full([batch * height * width], -1, np.int32)
-    image, numbers = (hlo.iota(top.shape, axis, np.int32) for axis in range(2))
-    rows, columns = (hlo.iota([length, 1, 1, 1, 1], 0, np.int32) for length in (height, width))
-    for y, x in (hlo.stack([top, bottom], 0), columns), (rows, hlo.stack([left, right], 0)):
-        is_drawn = (y >= top) & (y <= bottom) & (x >= left) & (x <= right)
-        is_drawn &= (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        places = hlo.select(is_drawn, (image * height + y) * width + x, -1)
-        updates = hlo.reshape(hlo.broadcast_to(numbers, places.shape), [places.size])
-        dimensions = hlo.ScatterDimensions((), [0], (), (), [0], 1)
-        last = hlo.scatter(
-            last, hlo.reshape(places, [places.size, 1]), updates, dimensions, "maximum"
-        )
-    last = hlo.reshape(last, [batch, height, width])
-    ink = hlo.take(hlo.slice_axis(colors, 1, 0, depth), hlo.remainder(last, colors.shape[0]))
+    numbers = hlo.iota(top.shape, 1, np.int32)
+
+    def last_lines(ends: list[Value], span: list[Value], count: int, length: int) -> Value:
+        """For each pixel of `count` lines, the last box that has one of its two `ends` there."""
+        along = hlo.iota([length], 0, np.int32)
+        is_drawn = (along >= span[0]) & (along <= span[1]) & (ends[0] <= ends[1])
+        strokes = hlo.concatenate([hlo.select(is_drawn, numbers, -1)] * 2, 1)
+        blank = hlo.full([batch, count, length], -1, np.int32)
+        dimensions = hlo.ScatterDimensions([2], [1], [0], [0], [1], 2)
+        return hlo.scatter(blank, hlo.concatenate(ends, 1), strokes, dimensions, "maximum")
+
+    rows = last_lines([top, bottom], [left, right], height, width)
+    columns = last_lines([left, right], [top, bottom], width, height)
+    last = hlo.maximum(rows, hlo.transpose_matrices(columns))
+    turns = hlo.remainder(hlo.iota([boxes.shape[1] + 1], 0, np.int32), colors.shape[0])
+    ink = hlo.take(hlo.take(hlo.slice_axis(colors, 1, 0, depth), turns), last)
     return hlo.select(hlo.expand_dims(last >= 0, 3), hlo.convert(ink, images.dtype), images)

@@ -141,12 +141,26 @@ def _argmax(x: Value, windows: Sequence[Window]) -> tuple[Value, Value]:
 
     As in TensorFlow, NaN wins as a window's first element, and is left out elsewhere.
     """
+    rank, (batch, *extents, depth) = len(spatial(windows)), x.shape
+    places, axes = counts(windows, x.shape)[1:-1], range(1 + rank, 1 + 2 * rank)
+    grid = [*places, *(window.size for window in spatial(windows))]
+    pixels = hlo.full(grid, 0, np.int32)
+    for axis, (window, extent) in enumerate(zip(spatial(windows), extents, strict=True)):
+        place, tap = (hlo.iota(grid, axis + n, np.int32) for n in (0, rank))
+        # A tap on the padding takes the nearest pixel again, which changes no window's answer.
+        at = hlo.minimum(hlo.maximum(place * window.stride + tap - window.before, 0), extent - 1)
+        pixels = pixels * extent + at
+    flat = hlo.reshape(x, [batch, math.prod(extents), depth])
+    values = hlo.take(flat, pixels, 1)
     lowest = hlo.identity("maximum", x.dtype)
-    values, indices, axes = candidates(x, spatial(windows), lowest)
-    if ir.is_float(x.dtype):
-        is_later = indices > hlo.reduce_min(indices, axes, keep_dims=True)
-        values = hlo.select(hlo.is_nan(values) & is_later, lowest, values)
-    return first_largest(values, indices, axes)
+    best = hlo.reduce_max(hlo.select(values > lowest, values, lowest), axes, keep_dims=True)
+    labels = hlo.select(hlo.equal(values, best), hlo.expand_dims(pixels, -1), flat.shape[1])
+    pixel = hlo.reduce_min(labels, axes)
+    best, corners = hlo.reshape(best, pixel.shape), hlo.reduce_min(pixels, range(rank, 2 * rank))
+    is_nan = hlo.is_nan(first := hlo.take(flat, corners, 1))
+    pixel = hlo.select(is_nan, hlo.expand_dims(corners, -1), pixel)
+    image, channel = (hlo.iota(pixel.shape, axis, np.int32) for axis in (0, -1))
+    return hlo.select(is_nan, first, best), (image * flat.shape[1] + pixel) * depth + channel
 
 
 def summed_at(like: Value, indices: Value, gradient: Value) -> Value:
