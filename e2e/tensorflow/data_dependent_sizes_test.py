@@ -52,6 +52,11 @@ class CompactionTest(FunctionTestCase):
         calls = [[np.int32([5, 1, 5, 2, 7]), np.int32(y)] for y in ([2, 1, 9], [])]
         self.compare_calls(lambda x, y: tuple(ops.ListDiff(x=x, y=y)), calls)
 
+    def test_many_parts(self):
+        parts = [np.arange(count, dtype=np.int32) ** 2 % 11 for count in (300, 0, 7)]
+        calls = [[testing.ndarange([len(ids), 2]), ids] for ids in parts]
+        self.compare_calls(lambda x, ids: tf.dynamic_partition(x, ids, 11), calls)
+
     def test_partition(self):
         x = testing.ndarange([2, 2, 3])
         accepted, rejected = [[x, np.int32([[2, 0], [2, 2]])]], [[x, np.int32([[0, 3], [0, 0]])]]

@@ -11,6 +11,7 @@ namesakes in the dialect `tflower` expand into StableHLO. The functions here def
 | `core.first_equal` | integers [n, width] | int32 [n]: the first row that equals each |
 | `core.suppress` | see `_suppress` | the positions and scores of the kept boxes, and how many |
 | `core.schur` | floats [batch, 2 or 4, n, n] | the same: see `_schur` |
+| `core.swaps` | int32 [n]: partners | int32 [n]: the places, once each in turn has swapped |
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ WHERE = "core.where"
 FIRST_EQUAL = "core.first_equal"
 SUPPRESS = "core.suppress"
 SCHUR = "core.schur"
+SWAPS = "core.swaps"
 
 MOST_SWEEPS = 30
 """Ends an iteration that has not converged after so many steps for each row, as LAPACK does."""
@@ -64,6 +66,14 @@ def _where(op: ir.Op, mask: np.ndarray) -> list[np.ndarray]:
 def _first_equal(op: ir.Op, rows: np.ndarray) -> list[np.ndarray]:
     _, firsts, numbers = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     return [firsts[numbers.ravel()]]
+
+
+def _swaps(op: ir.Op, partners: np.ndarray) -> list[np.ndarray]:
+    held = list(range(len(partners)))
+    for place, given in enumerate(partners.astype(np.uint32).tolist()):
+        partner = min(given, len(held) - 1)
+        held[place], held[partner] = held[partner], held[place]
+    return [np.array(held)]
 
 
 def _suppress(op: ir.Op, boxes: np.ndarray, scores: np.ndarray, *limits: Any) -> list[np.ndarray]:
@@ -134,6 +144,7 @@ ROUTINES: dict[str, Callable[..., list[np.ndarray]]] = {
     FIRST_EQUAL: _first_equal,
     SUPPRESS: _suppress,
     SCHUR: _schur,
+    SWAPS: _swaps,
 }
 
 
@@ -161,8 +172,9 @@ def is_well_formed(op: ir.Op) -> bool:
         forms = (ir.Type((*x.shape[:1], planes, *kept, *kept), x.dtype) for planes in (2, 4))
         is_known = x.dtype in (np.float32, np.float64) and len(x.shape) == 4
         return is_known and any(_are([*operands, *op.types], [form] * 2) for form in forms)
-    if op.name == WHERE:
-        return _are([*operands, *op.types], [ir.Type(kept, each) for each in (bool, np.int32)])
+    if op.name in (WHERE, SWAPS):
+        dtypes = bool if op.name == WHERE else np.int32, np.int32
+        return _are([*operands, *op.types], [ir.Type(kept, each) for each in dtypes])
     shape = x.shape[:1] + kept if op.name == TOP_K else x.shape[:1]
     is_matrix = len(operands) == 1 and len(x.shape) == 2 and x.dtype.kind in "biu"
     return is_matrix and _are(op.types, [ir.Type(shape, np.int32)])

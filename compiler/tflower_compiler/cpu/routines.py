@@ -37,6 +37,7 @@ _LOOPS = {
     routines.SCAN: _Loops(scans.bands_of_scan, scans.build_scan),
     routines.WHERE: _Loops(lambda op, _: 1, scans.build_where),
     routines.FIRST_EQUAL: _Loops(lambda op, _: 1, scans.build_first_equal),
+    routines.SWAPS: _Loops(lambda op, _: 1, scans.build_swaps),
     routines.SUPPRESS: _Loops(lambda op, _: op.types[2].size, build_suppression),
     routines.SCHUR: _Loops(lambda op, _: op.types[0].shape[0], build_schur),
 }

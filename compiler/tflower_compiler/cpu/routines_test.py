@@ -137,11 +137,35 @@ def test_scans_of_each_type(random, combiner, function, dtype, columns):
 def test_the_true_among_any_number(random):
     type_ = ir.Type([Scope().symbol(500, 0)], bool)
     run = for_any_size(hlo.positions_of_true, [type_], targets.NEON)
-    for size, share in itertools.product([0, 1, 15, 16, 17, 999], [0, 0.02, 0.5, 1]):
+    for size, share in itertools.product([0, 1, 17, 1023, 1024, 2999], [0, 0.02, 0.5, 1]):
         mask = random.random(size) < share
-        others = three_ways(hlo.positions_of_true, mask) if (size, share) == (999, 0.5) else []
+        others = three_ways(hlo.positions_of_true, mask) if (size, share) == (2999, 0.5) else []
         for [positions] in [run(mask), *others]:
             np.testing.assert_array_equal(positions[: mask.sum()], np.flatnonzero(mask))
+
+
+def test_swaps_of_any_number(random):
+    run = for_any_size(hlo.after_swaps, [ir.Type([Scope().symbol(50, 0)], np.int32)], targets.AVX2)
+    for size in 0, 1, 2, 500:
+        partners, held = random.integers(np.arange(size), size).astype(np.int32), np.arange(size)
+        for place, partner in enumerate(partners):
+            held[[place, partner]] = held[[partner, place]]
+        for results in [run(partners), *(three_ways(hlo.after_swaps, partners) if size else ())]:
+            assert_equal(results, [held])
+
+
+@pytest.mark.parametrize("usual_count", [3, 500])
+def test_sums_of_any_segments(random, usual_count):
+    scope, unit = Scope(), targets.AVX2
+    length, count = scope.symbol(901, 0), scope.symbol(usual_count, 0)
+    types = [ir.Type([length, 1], np.float32), *(ir.Type([n], np.int64) for n in (length, count))]
+    run = for_any_size(lambda x, ids, like: hlo.sum_segments(x, ids, like.size), types, unit)
+    for size, segments in itertools.product([0, 1, 7, 1001], [0, 1, 40]):
+        x, ids = random.random([size, 1], np.float32), random.integers(-2, segments + 2, size)
+        ids[:1] = 2**32
+        expected = [x[ids == segment].sum(0, np.float64) for segment in range(segments)]
+        [sums] = run(x, ids, np.arange(segments))
+        np.testing.assert_allclose(sums, np.reshape(expected, [segments, 1]), 1e-7)
 
 
 def firsts(rows):

@@ -53,16 +53,26 @@ def build_top_k(code: Code, op: ir.Op, row: Expr, vector_bytes: int) -> None:
             code.set(at, at + lanes)
 
     with code.when(expr.const(minimum(k, size)) > 0):
-        with code.loop(capacity) as place:
-            buffer.put(place, key(place), expr.cast(place, I32))
+        for place, width in _in_vectors(code, capacity, lanes):
+            buffer.keys.set_vector(place, width, key(place, width))
+            buffer.places.set_vector(place, width, expr.cast(place + expr.lane(width), I32))
         at, is_done = code.let(capacity), code.let(expr.FALSE)
         with code.loop(size - capacity + 1, until=is_done):
             buffer.sort()
             code.set(is_done, at >= number(size))
             with code.when((expr.const(size) > maximum(capacity, _SMALLEST_BUFFER)) & ~is_done):
                 admit_more()
-        with code.loop(k) as rank:
-            result[rank] = buffer.places[buffer.start + number(rank)]
+        for rank, width in _in_vectors(code, k, lanes):
+            result.set_vector(rank, width, buffer.places.vector(buffer.start + number(rank), width))
+
+
+def _in_vectors(code: Code, count: int, lanes: int) -> Iterator[tuple[Expr, int]]:
+    """Starts and widths that cover `count` places. What takes one emits the body of a loop."""
+    whole, rest = divmod(count, lanes)
+    with code.when(expr.const(count) >= lanes), code.loop(whole) as step:
+        yield step * lanes, lanes
+    with code.loop(rest) as step:
+        yield step + whole * lanes, 1
 
 
 class _Buffer:
@@ -122,20 +132,24 @@ class _Buffer:
 
     def _sort_long(self) -> None:
         """Sparse indices mostly come sorted, or as two sorted runs."""
-        code = self._code
-        low, high, last = (code.let(self._key(expr.ZERO)) for _ in range(3))
-        falls, middle = code.let(0), code.let(0)
-        with code.loop(self._capacity, self.count) as slot:
-            own = code.let(self._key(slot))
-            code.set(falls, falls + number(own < last))
-            code.set(middle, middle + number(falls.eq(0)))
-            code.set(low, expr.minimum(low, own))
-            code.set(high, expr.maximum(high, own))
-            code.set(last, own)
+        code, lanes = self._code, self.lanes
+        lows, highs = (code.let(self._key(expr.ZERO), lanes) for _ in range(2))
+        counts, firsts = code.let(0, lanes), code.let(self.count, lanes)
+        with code.loop(self._half // lanes, (self.count + (lanes - 2)) / lanes) as step:
+            # The last vector steps back, and counts only the lanes that are new.
+            at = code.let(expr.minimum(number(step * lanes + 1), self.count - lanes))
+            own, last = (self.keys.vector(self.start + at - back, lanes) for back in (0, 1))
+            slots = lane_numbers(lanes) + at
+            is_fall = (own < last) & (slots > number(step * lanes))
+            code.set(counts, counts + number(is_fall))
+            code.set(firsts, expr.minimum(firsts, expr.select(is_fall, slots, self.count)))
+            code.set(lows, expr.minimum(lows, own))
+            code.set(highs, expr.maximum(highs, own))
+        falls, low = code.let(across("add", counts)), code.let(across("min", lows))
         with code.when(falls.eq(1)):
-            self._merge(middle)
+            self._merge(code.let(across("min", firsts)))
         with code.when(falls > 1):
-            self._sort_by_digits(low, code.let(high - low))
+            self._sort_by_digits(low, code.let(across("max", highs) - low))
 
     def _merge(self, middle: Expr) -> None:
         code = self._code

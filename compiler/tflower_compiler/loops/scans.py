@@ -9,16 +9,18 @@ from tflower_compiler.expr import I32, U32, U64, Expr
 from tflower_compiler.expr.sizes import is_symbolic
 from tflower_compiler.loops import statements
 from tflower_compiler.loops.schedule import offsets_of
-from tflower_compiler.loops.sequential import Array, Code, across, number
+from tflower_compiler.loops.sequential import Array, Code, across, lane_numbers, number
 
 _MOST_VECTORS = 4
 """The widest band of a scan. Four totals hide the latency of a float addition."""
 _GOLDEN = 0x9E3779B97F4A7C15
 """2⁶⁴ over the golden ratio, which spreads the bits of a product well."""
 _LOOKAHEAD = 16
-"""A slot of the hash table is prefetched so many rows early: about as many misses can overlap."""
-_SKIPPED = 16
-"""So many booleans are passed over at once if none is true: the narrowest vector."""
+"""A place that data chooses is prefetched so many steps early: about as many misses can overlap."""
+_SKIPPED = 32
+"""So many booleans are read before any position is stored, and passed over if none is true."""
+_SHORTEST_TABULATED = 1024
+"""A shorter mask goes element by element, in about the time that filling a table takes."""
 _VACANT = 2**32 - 1
 
 
@@ -53,21 +55,45 @@ def build_scan(code: Code, op: ir.Op, band: Expr, vector_bytes: int) -> None:
 
 
 def build_where(code: Code, op: ir.Op, _: Expr, vector_bytes: int) -> None:
-    """Each position is stored, and only a true one stays, so that no branch depends on one."""
-    mask, result = Array.of_input(0, ir.type_of(op.operands[0])), code.result(op.types[0])
-    count, (whole, rest) = code.let(0), divmod(mask.length, _SKIPPED)
+    """More positions are stored than stay, so that no branch depends on one element.
 
-    def visit(place: Expr) -> None:
-        result[count] = expr.cast(place, I32)
+    Eight booleans make a byte, for which a table has the offsets of its set bits in four bits each.
+    """
+    mask, result = Array.of_input(0, ir.type_of(op.operands[0])), code.result(op.types[0])
+    count, table, lanes = code.let(0), Array(statements.TILE, U32, 256), lane_numbers(8)
+    done = code.let(0)
+    with code.when(expr.const(mask.length) >= _SHORTEST_TABULATED):
+        table[0] = 0
+        with code.loop(table.length) as byte:
+            table[byte] = (table[byte // 2] + 0x11111111 * number(byte > 0)) << number(byte % 2 * 4)
+        with code.loop(mask.length // _SKIPPED) as step:
+            firsts = [step * _SKIPPED + offset for offset in range(0, _SKIPPED, 8)]
+            with code.when(across("or", mask.vector(firsts[0], _SKIPPED))):
+                # Each sum has the byte, and above it the number of its set bits.
+                weighted = (
+                    number(mask.vector(at, 8)) * (256 + (number(1) << lanes)) for at in firsts
+                )
+                sums = [code.let(across("add", each)) for each in weighted]
+                entries = [code.let(table[each & 255]) for each in sums]
+                for first, each, entry in zip(firsts, sums, entries, strict=True):
+                    offsets = (entry >> (lanes * 4)) & 7
+                    result.set_vector(count, 8, expr.cast(offsets + number(first), I32))
+                    code.set(count, count + (each >> 8))
+        code.set(done, mask.length // _SKIPPED * _SKIPPED)
+    with code.loop(mask.length, number(mask.length) - done) as step:
+        result[count] = expr.cast(place := done + number(step), I32)
         code.set(count, count + number(mask[place]))
 
-    with code.when(expr.const(mask.length) >= _SKIPPED), code.loop(whole) as step:
-        first = step * _SKIPPED
-        with code.when(across("or", mask.vector(first, _SKIPPED))):
-            for offset in range(_SKIPPED):
-                visit(first + offset)
-    with code.loop(rest) as step:
-        visit(step + whole * _SKIPPED)
+
+def build_swaps(code: Code, op: ir.Op, _: Expr, vector_bytes: int) -> None:
+    partners, held = Array.of_input(0, ir.type_of(op.operands[0])), code.result(op.types[0])
+    with code.loop(held.length) as place:
+        held[place] = expr.cast(place, I32)
+    with code.loop(held.length) as place:
+        statements.prefetch(held[number(partners[place + _LOOKAHEAD])])
+        partner = code.let(number(partners[place]))
+        own, other = code.let(held[place]), code.let(held[partner])
+        held[place], held[partner] = other, own
 
 
 def build_first_equal(code: Code, op: ir.Op, _: Expr, vector_bytes: int) -> None:

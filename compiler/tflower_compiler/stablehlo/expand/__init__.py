@@ -13,6 +13,7 @@ from tflower_compiler.stablehlo.expand import (
     schur,
     shorthands,
     sorting,
+    sums,
     suppression,
 )
 from tflower_compiler.stablehlo.expand.driver import Folder, dialects_beside_chlo, needs_expansion
@@ -38,5 +39,6 @@ __all__ = [
     "schur",
     "shorthands",
     "sorting",
+    "sums",
     "suppression",
 ]

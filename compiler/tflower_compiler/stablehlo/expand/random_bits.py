@@ -12,14 +12,11 @@ from numpy.typing import DTypeLike
 from tflower_compiler import ir
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.table import expands
-from tflower_compiler.stablehlo.hlo import Value
+from tflower_compiler.stablehlo.hlo import Value, routines
 
-_PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-_PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
-"""These two pairs define Philox4x32, from Salmon et al., 2011."""
 _THREEFRY_PARITY = 0x1BD11BDA
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-"""These and the parity define Threefry2x32, from the same paper."""
+"""These and the parity define Threefry2x32, from Salmon et al., 2011."""
 
 
 def split_words(x: Value) -> list[Value]:
@@ -37,8 +34,8 @@ def advance(counter: Sequence[Value], steps: hlo.Operand) -> list[Value]:
     return [low, counter[1] + hlo.convert(low < counter[0], np.uint64)]
 
 
-def philox(key: Value, counter: Sequence[Value]) -> Value:
-    """Philox4x32-10 of each counter: four uint32 in a new last axis. `key` is one uint64."""
+@expands(routines.PHILOX)
+def philox(key: Value, *counter: Value) -> Value:
     keys = split_words(key)
 
     def mix(number: Value, *words: Value) -> list[Value]:
@@ -46,14 +43,14 @@ def philox(key: Value, counter: Sequence[Value]) -> Value:
         rounds = hlo.bitcast_convert(number, np.uint32)
         mixed = []
         for half, source in enumerate((2, 0)):
-            product = hlo.convert(words[source], np.uint64) * _PHILOX_MULTIPLIERS[source // 2]
-            low, high = split_words(product)
-            round_key = keys[half] + rounds * _PHILOX_KEY_STEPS[half]
+            multiplier = routines.PHILOX_MULTIPLIERS[source // 2]
+            low, high = split_words(hlo.convert(words[source], np.uint64) * multiplier)
+            round_key = keys[half] + rounds * routines.PHILOX_KEY_STEPS[half]
             mixed += [high ^ words[2 * half + 1] ^ round_key, low]
         return mixed
 
-    words = hlo.broadcast_all(*split_words(counter[0]), *split_words(counter[1]))
-    return hlo.stack(hlo.for_loop(10, words, mix), -1)
+    words = [*split_words(counter[0]), *split_words(counter[1])]
+    return hlo.stack(hlo.for_loop(routines.PHILOX_ROUNDS, words, mix), -1)
 
 
 def threefry(key: Value, counter: Value) -> list[Value]:
@@ -76,7 +73,7 @@ def _blocks_for(count: int, is_wide: bool) -> int:
 def philox_bits(key: Value, counter: Sequence[Value], count: int, is_wide: bool) -> Value:
     """The first `count` uint32, or uint64 if `is_wide`, of the stream that starts at `counter`."""
     blocks = _blocks_for(count, is_wide)
-    words = philox(key, advance(counter, hlo.iota([blocks], 0, np.uint64)))
+    words = hlo.philox(key, advance(counter, hlo.iota([blocks], 0, np.uint64)))
     if is_wide:
         words = join_words(*(hlo.slice_axis(words, 1, first, 4, 2) for first in (0, 1)))
     return hlo.slice_axis(hlo.reshape(words, [words.size]), 0, 0, count)

@@ -12,7 +12,7 @@ from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.expand.regions import vectorized
 from tflower_compiler.stablehlo.expand.table import expands
 from tflower_compiler.stablehlo.hlo import Value
-from tflower_compiler.stablehlo.hlo.routines import TOP_K, WHERE
+from tflower_compiler.stablehlo.hlo.routines import SWAPS, TOP_K, WHERE
 
 
 def _partner_masks(length: int) -> list[int]:
@@ -99,3 +99,29 @@ def where(mask: Value) -> Value:
     return hlo.scatter(
         hlo.full_like(positions, 0), hlo.expand_dims(slots, 1), positions, dimensions
     )
+
+
+@expands(SWAPS)
+def after_swaps(partners: Value) -> Value:
+    """Makes all swaps at once.
+
+    A swap takes what the last earlier swap with the same partner left there. That is what its own
+    place held, which another swap may have left there, and so on: a chain, and nearly always short.
+    """
+
+    def scattered(base: Value, at: Value, values: Value) -> Value:
+        dimensions = hlo.ScatterDimensions((), [0], (), (), [0], 1)
+        return hlo.scatter(base, hlo.expand_dims(at, 1), values, dimensions, "maximum")
+
+    def skip(_: Value, sources: Value) -> list[Value]:
+        further = hlo.take(sources, sources)
+        return [hlo.reduce_any(hlo.not_equal(further, sources)), further]
+
+    places, nothing = hlo.iota(partners.shape, 0, np.int32), hlo.full_like(partners, -1)
+    givers = scattered(nothing, partners, hlo.select(places < partners, places, -1))
+    initial = [hlo.constant(True), hlo.select(givers < 0, places, givers)]
+    _, held = hlo.while_loop(initial, lambda is_open, _: is_open, skip)
+    order = hlo.positions_of_largest(-partners, places.shape[0])
+    ranked = hlo.take(partners, order)
+    before, left = (hlo.pad_axis(row, -1, 0, 1, -1) for row in (ranked, hlo.take(held, order)))
+    return scattered(nothing, order, hlo.select(hlo.equal(before, ranked), left, ranked))

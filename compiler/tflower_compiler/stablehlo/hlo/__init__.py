@@ -63,10 +63,13 @@ from tflower_compiler.stablehlo.hlo.reductions import (
 )
 from tflower_compiler.stablehlo.hlo.routines import (
     ROUTINES,
+    after_swaps,
     first_equal,
+    philox,
     positions_of_largest,
     positions_of_true,
     schur_of_hessenberg,
+    sum_segments,
     suppress,
 )
 from tflower_compiler.stablehlo.hlo.shapes import (
@@ -173,6 +176,7 @@ __all__ = [
     "Window",
     "absolute",
     "add",
+    "after_swaps",
     "and_",
     "as_value",
     "atan2",
@@ -246,6 +250,7 @@ __all__ = [
     "pad_axis",
     "padding_attribute",
     "part_at",
+    "philox",
     "polynomial",
     "popcnt",
     "positions_of_largest",
@@ -285,6 +290,7 @@ __all__ = [
     "sqrt",
     "stack",
     "subtract",
+    "sum_segments",
     "suppress",
     "take",
     "take_in_rows",

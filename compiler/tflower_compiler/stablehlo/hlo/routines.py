@@ -1,6 +1,7 @@
 """Ops of our own for algorithms that take one path on a processor and another in StableHLO.
 
-`core/routines.py` defines them. `cpu` keeps them, and everything else expands them.
+`cpu` keeps them, and everything else expands them. `core/routines.py` defines those that need loops
+of their own, and `to_core/routines.py` the others.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 from tflower_compiler import ir
 from tflower_compiler.stablehlo.hlo.reductions import COMBINERS
 from tflower_compiler.stablehlo.hlo.shapes import reshape
-from tflower_compiler.stablehlo.hlo.values import Value
+from tflower_compiler.stablehlo.hlo.values import Value, broadcast_all
 
 TOP_K = "tflower.top_k"
 SCAN = "tflower.scan"
@@ -22,7 +23,15 @@ WHERE = "tflower.where"
 FIRST_EQUAL = "tflower.first_equal"
 SUPPRESS = "tflower.suppress"
 SCHUR = "tflower.schur"
-ROUTINES = (TOP_K, SCAN, WHERE, FIRST_EQUAL, SUPPRESS, SCHUR)
+SWAPS = "tflower.swaps"
+PHILOX = "tflower.philox"
+SUM_SEGMENTS = "tflower.sum_segments"
+ROUTINES = (TOP_K, SCAN, WHERE, FIRST_EQUAL, SUPPRESS, SCHUR, SWAPS, PHILOX, SUM_SEGMENTS)
+
+PHILOX_ROUNDS = 10
+PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+"""These define Philox4x32-10, from Salmon et al., 2011."""
 
 
 def _emit(
@@ -55,6 +64,27 @@ def positions_of_true(mask: Value) -> Value:
 def first_equal(rows: Value) -> Value:
     """For each row of a matrix of integers, the position of the first that equals it."""
     return _emit(FIRST_EQUAL, [rows], [ir.Type(rows.shape[:1], np.int32)])[0]
+
+
+def after_swaps(partners: Value) -> Value:
+    """Where each place's element started, once each place in turn has swapped with its partner.
+
+    A partner is an int32, and is not before its place.
+    """
+    return _emit(SWAPS, [partners], [partners.type])[0]
+
+
+def philox(key: Value, counter: Sequence[Value]) -> Value:
+    """Philox4x32-10: four uint32 in a new last axis. The key and a counter's halves are uint64."""
+    low, high = broadcast_all(*counter)
+    operands = [key, *(reshape(half, [half.size]) for half in (low, high))]
+    [words] = _emit(PHILOX, operands, [ir.Type((low.size, 4), np.uint32)])
+    return reshape(words, [*low.shape, 4])
+
+
+def sum_segments(rows: Value, ids: Value, count: int) -> Value:
+    """Adds up a matrix's rows of floats by their ids, without drift. It drops ids out of range."""
+    return _emit(SUM_SEGMENTS, [rows, ids], [ir.Type((count, rows.shape[1]), rows.dtype)])[0]
 
 
 def schur_of_hessenberg(planes: Value) -> Value:

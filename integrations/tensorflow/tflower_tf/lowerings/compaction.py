@@ -24,6 +24,8 @@ from tflower_tf.lowerings.scattering import scatter_slices, sum_along
 
 _MOST_COUNTED_APART = 16
 """So many numbers are each counted in a pass of their own, since a vector has as many lanes."""
+_MOST_PARTS_BY_MASKS = 8
+"""A pass for each of so many parts takes about as long as one sort, on a Zen 5."""
 
 
 def positions(count: int) -> Value:
@@ -161,10 +163,14 @@ def partition(x: Value, partitions: Value, *, num_partitions: int) -> list[Value
     if x.shape[: partitions.rank] != partitions.shape:
         raise InvalidModelError(f"cannot partition {x.type} by {partitions.type}")
     numbers = check_indices(hlo.reshape(partitions, [partitions.size]), num_partitions)
+    rows = hlo.reshape(x, [partitions.size, *x.shape[partitions.rank :]])
+    if num_partitions <= _MOST_PARTS_BY_MASKS:
+        return [rows_at(rows, true_positions(hlo.equal(numbers, n))) for n in range(num_partitions)]
     order = held(sorting_order(numbers))
     counts = occurrences(numbers, num_partitions)
     sizes = ir.require_sizes(counts, "the size of each part").tolist()
-    rows = hlo.reshape(x, [partitions.size, *x.shape[partitions.rank :]])
-    ordered = rows_at(rows, order)
     starts = itertools.accumulate(sizes, initial=0)
-    return [rows_at(ordered, positions(size) + start) for size, start in zip(sizes, starts)]
+    return [
+        rows_at(rows, hlo.part_at(order, 0, hlo.constant(start, np.int32), size))
+        for size, start in zip(sizes, starts)
+    ]

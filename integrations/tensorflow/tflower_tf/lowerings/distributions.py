@@ -29,7 +29,7 @@ class Stream(NamedTuple):
     def blocks(self, offsets: Value) -> Value:
         """Four uint32 for each offset from the counter, in a new last axis."""
         steps = hlo.convert(offsets, np.uint64)
-        return random_bits.philox(self.key, random_bits.advance(self.counter, steps))
+        return hlo.philox(self.key, random_bits.advance(self.counter, steps))
 
     def bits(self, shape: Sequence[int], is_wide: bool = False) -> Value:
         flat = random_bits.philox_bits(self.key, self.counter, math.prod(shape), is_wide)
@@ -104,31 +104,6 @@ def categories(stream: Stream, logits: Value, count: int, dtype: np.dtype) -> Va
     return hlo.convert(count_before(bounds, points, is_not_after), dtype)
 
 
-def _after_swaps(places: Value, partners: Value) -> Value:
-    """What each place holds once each in turn has swapped with a partner, which is not before it.
-
-    A swap takes what the last earlier swap with the same partner left there. That is what its own
-    place held, which another swap may have left there, and so on: a chain, and nearly always short.
-    """
-
-    def scattered(base: Value, at: Value, values: Value) -> Value:
-        dimensions = hlo.ScatterDimensions((), [0], (), (), [0], 1)
-        return hlo.scatter(base, hlo.expand_dims(at, 1), values, dimensions, "maximum")
-
-    def skip(_: Value, sources: Value) -> list[Value]:
-        further = hlo.take(sources, sources)
-        return [hlo.reduce_any(hlo.not_equal(further, sources)), further]
-
-    nothing = hlo.full_like(places, -1)
-    givers = scattered(nothing, partners, hlo.select(places < partners, places, -1))
-    initial = [hlo.constant(True), hlo.select(givers < 0, places, givers)]
-    _, held = hlo.while_loop(initial, lambda is_open, _: is_open, skip)
-    order = hlo.positions_of_largest(-partners, places.shape[0])
-    ranked = hlo.take(partners, order)
-    before, left = (hlo.pad_axis(row, -1, 0, 1, -1) for row in (ranked, hlo.take(held, order)))
-    return scattered(nothing, order, hlo.select(hlo.equal(before, ranked), left, ranked))
-
-
 def shuffled(stream: Stream, x: Value) -> Value:
     """Fisher and Yates's shuffle of the first axis."""
     if x.dtype == ir.STRING:
@@ -137,6 +112,4 @@ def shuffled(stream: Stream, x: Value) -> Value:
         return x
     places = hlo.iota(x.shape[:1], 0, np.int32)
     steps = hlo.remainder(stream.bits(x.shape[:1]), hlo.convert(x.shape[0] - places, np.uint32))
-    partners = places + hlo.convert(steps, np.int32)
-
-    return hlo.take(x, _after_swaps(places, partners))
+    return hlo.take(x, hlo.after_swaps(places + hlo.convert(steps, np.int32)))

@@ -82,7 +82,7 @@ def _require_philox(algorithm: int) -> None:
 
 def _seeded(seed: Value) -> Stream:
     """Philox itself scrambles the seed, so that it does not matter which half varies."""
-    mixed = random_bits.philox(hlo.constant(_SCRAMBLING_KEY, np.uint64), _words(seed, 2))
+    mixed = hlo.philox(hlo.constant(_SCRAMBLING_KEY, np.uint64), _words(seed, 2))
     key, top = (
         random_bits.join_words(hlo.take(mixed, low), hlo.take(mixed, low + 1)) for low in (0, 2)
     )

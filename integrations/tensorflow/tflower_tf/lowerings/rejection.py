@@ -20,6 +20,12 @@ _RESERVED_FOR_INVERSION = 42
 _Transform = Callable[[Value, np.dtype], Value]
 
 
+def _sample_numbers(shape: Sequence[int], parameters: int) -> Value:
+    """Each element's turn in TensorFlow, which draws all samples for one parameter together."""
+    grid = [math.prod(shape) // max(parameters, 1), parameters]
+    return hlo.reshape(hlo.iota(grid, 1, np.uint64) * grid[0] + hlo.iota(grid, 0, np.uint64), shape)
+
+
 class _Draws:
     """What each element has drawn, as the values that a loop carries.
 
@@ -33,9 +39,7 @@ class _Draws:
     @staticmethod
     def initial_state(shape: Sequence[int], parameters: int, kinds: int) -> list[Value]:
         """The next free block, then for each kind the block in use and how much of it is used."""
-        grid = [math.prod(shape) // max(parameters, 1), parameters]
-        number = hlo.iota(grid, 1, np.uint64) * grid[0] + hlo.iota(grid, 0, np.uint64)
-        start = hlo.reshape(number * RESERVED_PER_SAMPLE, shape)
+        start = _sample_numbers(shape, parameters) * RESERVED_PER_SAMPLE
         return [start, *[start, hlo.full(shape, 0, np.int32)] * kinds]
 
     def take(self, kind: int, transform: _Transform, is_wanted: Value) -> Value:
@@ -89,33 +93,72 @@ def gamma(stream: Stream, shape: Sequence[int], dtype: np.dtype, alphas: Value) 
     return hlo.convert(hlo.select(is_exponential, -hlo.log(1 - u), sample), dtype)
 
 
+def _pair(stream: Stream, blocks: Value) -> list[Value]:
+    """The two uniform float64 of each block, in the order in which TensorFlow uses them."""
+    both = unit_floats(stream.blocks(blocks), np.float64)
+    return [hlo.take(both, number, -1) for number in (1, 0)]
+
+
+def _by_waiting(
+    stream: Stream,
+    blocks: Value,
+    is_open: Value,
+    start: Value,
+    advance: Callable[[Value, Value], tuple[Value, Value]],
+) -> Value:
+    """Counts all draws but the last. `advance(total, u)` gives a total, and whether it ends."""
+
+    def attempt(is_open: Value, count: Value, total: Value, round_: Value) -> list[Value]:
+        for u in _pair(stream, blocks + round_):
+            total, ends = advance(total, u)
+            is_open &= ~ends
+            count += hlo.convert(is_open, np.int32)
+        return [is_open, count, total, round_ + 1]
+
+    initial = [hlo.full(start.shape, 0, np.int32), start, hlo.constant(0, np.uint64)]
+    return hlo.convert(_until_accepted(is_open, initial, attempt)[0], start.dtype)
+
+
+def _by_rejection(
+    stream: Stream,
+    blocks: Value,
+    is_open: Value,
+    others: Value,
+    propose: Callable[[Value, Value], tuple[Value, Value]],
+) -> Value:
+    """`others`, but where `is_open` the first sample that `propose(u, v)` gives and accepts."""
+
+    def attempt(is_open: Value, sample: Value, round_: Value) -> list[Value]:
+        proposed, accepts = propose(*_pair(stream, blocks + round_))
+        return [is_open & ~accepts, hlo.select(is_open, proposed, sample), round_ + 1]
+
+    return _until_accepted(is_open, [others, hlo.constant(0, np.uint64)], attempt)[0]
+
+
 def poisson(stream: Stream, shape: Sequence[int], dtype: np.dtype, rates: Value) -> Value:
     """Knuth's product of uniforms for a rate below 10, else Hörmann's transformed rejection."""
-    wide = np.dtype(np.float64)
-    rate = _spread(rates, shape, wide)
-    is_small = rate < 10
+    rate = _spread(rates, shape, np.dtype(np.float64))
+    is_small, bar = rate < 10, hlo.exponential(-rate)
     b = 0.931 + 2.53 * hlo.sqrt(rate)
     a = -0.059 + 0.02483 * b
 
-    def attempt(is_open: Value, count: Value, product: Value, *state: Value) -> list[Value]:
-        draws = _Draws(stream, wide, state)
-        u, v = (draws.take(0, unit_floats, mask) for mask in (is_open, is_open & ~is_small))
+    def multiply(product: Value, u: Value) -> tuple[Value, Value]:
         product *= u
+        return product, product <= bar
+
+    def propose(u: Value, v: Value) -> tuple[Value, Value]:
         margin = 0.5 - abs(u - 0.5)
         k = hlo.floor((2 * a / margin + b) * (u - 0.5) + rate + 0.43)
         is_squeezed = (margin >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
         is_hopeless = (k < 0) | ((margin < 0.013) & (v > margin))
         height = hlo.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b))
         is_under = height <= k * hlo.log(rate) - rate - log_gamma(k + 1)
-        accepts = is_squeezed | (~is_hopeless & is_under)
-        accepts = hlo.select(is_small, product <= hlo.exponential(-rate), accepts)
-        count = hlo.select(is_open, hlo.select(is_small, count + 1, k), count)
-        return [is_open & ~accepts, count, product, *draws.state]
+        return k, is_squeezed | (~is_hopeless & is_under)
 
-    initial = [hlo.select(is_small, -1, rate), hlo.full_like(rate, 1)]
-    state = _Draws.initial_state(shape, rates.size, 1)
-    count, *_ = _until_accepted(is_small | hlo.is_finite(rate), [*initial, *state], attempt)
-    return hlo.convert(count, dtype)
+    blocks = _sample_numbers(shape, rates.size) * RESERVED_PER_SAMPLE
+    count = _by_waiting(stream, blocks, is_small, hlo.full_like(rate, 1), multiply)
+    count, is_large = hlo.select(is_small, count, rate), ~is_small & hlo.is_finite(rate)
+    return hlo.convert(_by_rejection(stream, blocks, is_large, count, propose), dtype)
 
 
 def binomial(
@@ -134,26 +177,23 @@ def binomial(
     def log_weight(k: Value) -> Value:
         return k * hlo.log(p / (1 - p)) - log_gamma(k + 1) - log_gamma(n - k + 1)
 
-    at_mode = log_weight(hlo.floor((n + 1) * p))
+    at_mode, log_miss = log_weight(hlo.floor((n + 1) * p)), hlo.log_plus_one(-p)
 
-    def attempt(is_open: Value, sample: Value, waited: Value, *state: Value) -> list[Value]:
-        draws = _Draws(stream, wide, state)
-        u, v = (draws.take(0, unit_floats, mask) for mask in (is_open, is_open & ~is_small))
-        waited += hlo.ceil(hlo.log(u) / hlo.log_plus_one(-p))
+    def wait(waited: Value, u: Value) -> tuple[Value, Value]:
+        waited += hlo.ceil(hlo.log(u) / log_miss)
+        return waited, waited > n
+
+    def propose(u: Value, v: Value) -> tuple[Value, Value]:
         margin = 0.5 - abs(u - 0.5)
         k = hlo.floor((2 * a / margin + b) * (u - 0.5) + (n * p + 0.5))
         height = hlo.log(v * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b))
         is_under = (k >= 0) & (k <= n) & (height <= log_weight(k) - at_mode)
-        is_squeezed = (margin >= 0.07) & (v <= 0.92 - 4.2 / b)
-        accepts = hlo.select(is_small, waited > n, is_squeezed | is_under)
-        sample = hlo.select(is_open, hlo.select(is_small, sample + 1, k), sample)
-        return [is_open & ~accepts, sample, waited, *draws.state]
+        return k, is_under | ((margin >= 0.07) & (v <= 0.92 - 4.2 / b))
 
-    start, *state = _Draws.initial_state(shape, counts.size, 1)
-    start = hlo.select(is_small, start / RESERVED_PER_SAMPLE * _RESERVED_FOR_INVERSION, start)
-    is_open = (n > 0) & (p > 0) & hlo.is_finite(n)
-    unsampled = hlo.select(hlo.is_finite(n * p), hlo.full_like(n, 0), np.nan)
-    initial = [hlo.select(is_open, -1, unsampled), hlo.full_like(n, 0), start, *state]
-    sample, *_ = _until_accepted(is_open, initial, attempt)
+    numbers, is_open = _sample_numbers(shape, counts.size), (n > 0) & (p > 0) & hlo.is_finite(n)
+    blocks = numbers * _RESERVED_FOR_INVERSION
+    sample = _by_waiting(stream, blocks, is_open & is_small, hlo.full_like(n, 0), wait)
+    sample, blocks = hlo.select(hlo.is_finite(n * p), sample, np.nan), numbers * RESERVED_PER_SAMPLE
+    sample = _by_rejection(stream, blocks, is_open & ~is_small, sample, propose)
     is_mirrored = (_spread(chances, shape, wide) > 0.5) & (n > 0)
     return hlo.convert(hlo.select(is_mirrored, n - sample, sample), dtype)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.expr.sizes import is_at_most, maximum, minimum, same, whole
+from tflower_compiler.expr.sizes import is_at_most, same, whole
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -27,38 +27,35 @@ _MOST_ROWS_IN_TURN = 64
 
 A judgement: so many equal terms in one sum are off by 6e-7.
 """
-_PARTS = 8
-"""TensorFlow's sparse segment sums add eight rows at a time."""
+
+
+def _row_shape(data: Value, ids: Value, count: int) -> ir.Shape:
+    if data.shape[: ids.rank] != ids.shape or count < 0:
+        raise InvalidModelError(f"{ids.type} cannot put {data.type} into {count} segments")
+    return data.shape[ids.rank :]
 
 
 def combine_segments(
     combiner: str, data: Value, ids: Value, count: int, initial: Value | None = None
 ) -> Value:
     """Row `n` of the result combines the slices of `data` whose id is `n`. Others are dropped."""
-    if data.shape[: ids.rank] != ids.shape or count < 0:
-        raise InvalidModelError(f"{ids.type} cannot put {data.type} into {count} segments")
     initial = hlo.identity(combiner, data.dtype) if initial is None else initial
-    base = hlo.broadcast_to(initial, (count, *data.shape[ids.rank :]))
+    base = hlo.broadcast_to(initial, (count, *_row_shape(data, ids, count)))
     dimensions = hlo.ScatterDimensions(range(ids.rank, data.rank), [0], (), (), [0], ids.rank)
     return hlo.scatter(base, ids, data, dimensions, combiner)
 
 
 def combine_accurately(combiner: str, data: Value, ids: Value, count: int) -> Value:
-    """As `combine_segments`, for the ops whose float sums TensorFlow does not take row by row.
-
-    The rows are dealt out to several sums for each segment, so that none drifts.
-    """
-    if combiner != "add" or data.dtype.kind in "iub" or is_at_most(ids.size, _MOST_ROWS_IN_TURN):
+    """As `combine_segments`, for the ops whose float sums TensorFlow does not take row by row."""
+    is_short = is_at_most(ids.size, _MOST_ROWS_IN_TURN) or same(data.size * count, 0)
+    if combiner != "add" or data.dtype.kind in "iub" or is_short:
         return combine_segments(combiner, data, ids, count)
-    # Each band of rows has sums of its own, which are few enough to stay in the cache.
-    band = _PARTS * maximum(count, _MOST_ROWS_IN_TURN // 2)
-    row = hlo.reshape(hlo.iota([ids.size], 0, np.int32), ids.shape)
-    # Each round of the deal starts one further on, or ids that repeat could keep to one part.
-    part = row / minimum(band, ids.size) * _PARTS + ((row + row / _PARTS) & (_PARTS - 1))
-    parts, wide = _PARTS * -(-ids.size // band), hlo.convert(ids, np.int64)
-    slots = hlo.select((wide >= 0) & (wide < count), hlo.convert(part, np.int64) * count + wide, -1)
-    sums = combine_segments(combiner, data, slots, parts * count)
-    return hlo.reduce_sum(hlo.reshape(sums, [parts, count, *sums.shape[1:]]), [0])
+    if data.dtype.kind == "c":
+        parts = hlo.real(data), hlo.imag(data)
+        return hlo.complex_(*(combine_accurately(combiner, part, ids, count) for part in parts))
+    row = _row_shape(data, ids, count)
+    rows = hlo.reshape(data, [ids.size, math.prod(row)])
+    return hlo.reshape(hlo.sum_segments(rows, hlo.reshape(ids, [ids.size]), count), [count, *row])
 
 
 def _extremes_in_order(combiner: str, data: Value, ids: Value, count: int, start: Value) -> Value:
@@ -98,13 +95,7 @@ def _segment_sizes(data: Value, ids: Value) -> Value:
     earlier = hlo.pad_axis(ids, 0, 0, 1, -1)
     hlo.check(ids >= earlier, "segment ids must be sorted and not negative")
     count = ir.require_sizes(hlo.maximum(hlo.reduce_max(ids), -1) + 1, "the last segment id")
-    # Only the last row of a run is stored, since adding up ones would wait for each sum.
-    is_last = hlo.not_equal(ids, hlo.pad_axis(ids, -1, 0, -1, 1))
-    after, zero = hlo.iota(ids.shape, 0, np.int32) + 1, hlo.constant(0, np.int32)
-    sizes = combine_segments("set", after, hlo.select(is_last, ids, -1), whole(count.item()), zero)
-    if not sizes.is_empty:
-        ends = hlo.cumulative("maximum", sizes, 0)
-        sizes = ends - hlo.pad_axis(ends, 0, 0, 1, -1)
+    sizes = combine_segments("add", hlo.full(ids.shape, 1, np.int32), ids, whole(count.item()))
     return hlo.reshape(sizes, [sizes.size, *[1] * (data.rank - 1)])
 
 

@@ -52,7 +52,7 @@ def rng_bit_generator(state: Value, *, algorithm: str, op: ir.Op) -> list[Value]
     if algorithm == "THREEFRY":
         words = hlo.stack(random_bits.threefry(key, counters), 1)
     else:
-        words = random_bits.philox(key, [counters, rest[0] if rest else key])
+        words = hlo.philox(key, [counters, rest[0] if rest else key])
     words = hlo.slice_axis(hlo.reshape(words, [words.size]), 0, 0, count)
     words = hlo.reshape(words, [*output.shape, 2] if output.dtype.itemsize == 8 else output.shape)
     return [hlo.stack([key, counter + blocks, *rest]), hlo.bitcast_convert(words, output.dtype)]
