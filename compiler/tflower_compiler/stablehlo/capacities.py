@@ -164,7 +164,7 @@ class _Growing:
             self._copy(old.owner)
             value = self._made[old].value
             # The new ones may lie in a region, where later readers cannot see them.
-            self._made |= earlier
+            self._made.update(earlier.items())
             return value
         for axis, size in enumerate(self._present(ir.type_of(old).shape)):
             if not sizes.same(size, value.shape[axis]):
