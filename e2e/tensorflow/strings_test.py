@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import sys
 
 import numpy as np
@@ -175,6 +176,19 @@ class EditingTest(FunctionTestCase):
             ]
 
         self.compare_calls(function, [[TEXTS, text("a.")]], [[TEXTS, text("(a")]])
+
+    def test_matching_many_texts(self):
+        patterns = r"""
+            [a-b]+. ^(a|b.)*é?$ (?i)A{2,}|\pL{0,2}É (?s)(?P<x>.a?){2} []\n[:digit:]a]+? (a*|b)+\W
+            \x61\x{20AC}* (|a){0}[^a]{1,3} a\b.* a{,2} (ab?){1,40} a$|^b
+        """
+        letters = [*map(str.encode, "ab1\né€😀"), b"\xc3", b"\xe0\x80\x80"]
+        texts = [b"".join(x) for n in range(4) for x in itertools.product(letters, repeat=n)]
+
+        def function(x):
+            return [tf.strings.regex_full_match(x, pattern) for pattern in patterns.split()]
+
+        self.compare(function, np.array(texts, object).reshape(2, -1))
 
     def test_patterns_of_one_character(self):
         patterns = (

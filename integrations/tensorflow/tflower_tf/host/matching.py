@@ -10,6 +10,7 @@ import numpy as np
 
 from tflower_runtime.errors import InputError
 from tflower_runtime.routines import routine
+from tflower_tf.host.automata import Automaton
 from tflower_tf.host.registry import as_bytes, each, require_strings, runs, scalar
 
 _UTF8_CHARACTER = re.compile(rb"[\x00-\xff][\x80-\xbf]*")
@@ -20,6 +21,8 @@ _ONE_CHARACTER = re.compile(
 _MAY_PASS_ASCII = re.compile(rb"\[:?\^|\\[pPDSWx0-7]|[\x80-\xff]")
 _OTHER, _MEMBER, _UNDECIDED = range(3)
 """What a byte is to such a pattern."""
+_FEWEST_FOR_AN_AUTOMATON = 64
+"""RE2 matches fewer texts in less time than a call of TensorFlow takes. A judgement."""
 
 
 @functools.lru_cache(maxsize=128)
@@ -35,13 +38,24 @@ def _regex(pattern: bytes) -> Any:
     return regex
 
 
+def _matches(pattern: bytes, texts: list[bytes]) -> np.ndarray:
+    regex = _regex(pattern)
+    match, whole = regex.Match, regex.Anchor.ANCHOR_BOTH
+    return np.array([match(whole, text, 0, len(text))[0][0] == 0 for text in texts], bool)
+
+
+@functools.lru_cache(maxsize=32)
+def _automaton(pattern: bytes) -> Automaton:
+    _regex(pattern)
+    return Automaton(pattern, _matches)
+
+
 @runs("tf.StaticRegexFullMatch")
 def full_match(x: np.ndarray, *, pattern: str | bytes) -> np.ndarray:
-    regex = _regex(as_bytes(pattern))
-    match, whole = regex.Match, regex.Anchor.ANCHOR_BOTH
     require_strings(x)
-    found = [match(whole, text, 0, len(text))[0][0] == 0 for text in x.ravel().tolist()]
-    return np.array(found, bool).reshape(x.shape)
+    if x.size < _FEWEST_FOR_AN_AUTOMATON:
+        return _matches(as_bytes(pattern), x.ravel().tolist()).reshape(x.shape)
+    return _automaton(as_bytes(pattern)).matches(x.ravel()).reshape(x.shape)
 
 
 @runs("tf.RegexFullMatch")
@@ -52,9 +66,9 @@ def full_match_of_operand(x: np.ndarray, pattern: np.ndarray) -> np.ndarray:
 @functools.lru_cache(maxsize=128)
 def _byte_classes(pattern: bytes) -> bytes:
     """For a pattern of one character. RE2 decides what it holds of ASCII."""
-    ascii_ = np.array([bytes([byte]) for byte in range(128)], object)
+    ascii_ = [bytes([byte]) for byte in range(128)]
     others = _UNDECIDED if _MAY_PASS_ASCII.search(pattern) else _OTHER
-    return full_match(ascii_, pattern=pattern).tobytes() + bytes([others] * 128)
+    return _matches(pattern, ascii_).tobytes() + bytes([others] * 128)
 
 
 @routine
