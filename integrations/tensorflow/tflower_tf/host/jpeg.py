@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tflower_runtime.errors import InputError, UnsupportedError
+from tflower_runtime.routines import routine
 
 _RATIOS = (1, 2, 4, 8)
 """The factors by which DecodeJpeg can shrink an image."""
@@ -19,8 +20,6 @@ _BLOCK = 8
 """The side of a JPEG block, in pixels."""
 _ADOBE_RGB = 0
 """The transform in Adobe's marker that says that the file holds RGB, and no chroma."""
-_CHROMA_TO_RGB = ((0, 91881), (-22554, -46802), (116130, 0))
-"""The matrix of the JFIF standard, for the blue and the red difference, with 16 fraction bits."""
 
 
 def decode(
@@ -44,14 +43,13 @@ def decode(
     mode = "YCbCr" if is_finished_here else "L" if channels == 1 else None
     image.draft(mode, (image.width // ratio, image.height // ratio))
     image.decoderconfig = (ratio, not is_accurate)
-    pixels = np.atleast_3d(np.asarray(image))
-    rows, columns = _cropping(window, pixels.shape)
+    rows, columns = _cropping(window, (image.height, image.width))
     if is_finished_here:
         # libjpeg decodes from the block where the window starts, and sees nothing to either side.
         spare = columns.start % (_BLOCK * max(layer[1] for layer in image.layer) // ratio)
-        strip = pixels[:, columns.start - spare : columns.stop]
+        strip = [np.asarray(x)[:, columns.start - spare : columns.stop] for x in image.split()]
         return _with_smooth_colours(strip, image.layer, ratio)[rows, spare:]
-    pixels = pixels[rows, columns]
+    pixels = np.atleast_3d(np.asarray(image))[rows, columns]
     if image.mode == "CMYK":
         return _without_black(pixels, "adobe" in image.info, channels)
     return np.repeat(pixels, channels // pixels.shape[2], 2)
@@ -73,39 +71,55 @@ def _without_black(inks: np.ndarray, is_adobes: bool, channels: int) -> np.ndarr
     return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
 
 
-def _with_smooth_colours(pixels: np.ndarray, layers: list[Any], ratio: int) -> np.ndarray:
+def _with_smooth_colours(blocky: list[np.ndarray], layers: list[Any], ratio: int) -> np.ndarray:
     """RGB for YCbCr. Each of `layers` has a component's name, then its samples across and down."""
     rates = np.array([layer[1:3] for layer in layers])
     planes = []
-    for plane, steps in zip(np.moveaxis(pixels, 2, 0), rates.max(0) // rates):
+    for plane, steps in zip(blocky, rates.max(0) // rates):
         # Where it shrinks an image, libjpeg shrinks a coarse component less.
         across, down = steps // np.gcd.reduce([*steps, ratio])
         coarse = plane[::down, ::across]
         is_smoothed = max(across, down) == 2 and (across == 1 or coarse.shape[1] > 2) and ratio < 8
         smooth = _interpolated(coarse, across == 2, down == 2) if is_smoothed else plane
         planes.append(smooth[: plane.shape[0], : plane.shape[1]])
-    luma, *chroma = planes
-    blue, red = (np.subtract(plane, 128, dtype=np.int32) for plane in chroma)
-    rounded = np.left_shift(luma, 16, dtype=np.int32) + (1 << 15)
-    colours = np.empty(pixels.shape, np.uint8)
-    for channel, factors in enumerate(_CHROMA_TO_RGB):
-        total = sum(
-            (plane * factor for plane, factor in zip((blue, red), factors) if factor), rounded
-        )
-        colours[..., channel] = (total >> 16).clip(0, 255)
+    colours: np.ndarray = _to_rgb(*planes)
+    return colours.reshape(*blocky[0].shape, 3)
+
+
+def _byte(scaled: int) -> int:
+    return min(max(scaled, 0) >> 16, 255)
+
+
+@routine
+def _to_rgb(lumas: np.ndarray, blues: np.ndarray, reds: np.ndarray) -> bytearray:
+    """The matrix of the JFIF standard, with 16 fraction bits."""
+    colours: bytearray = bytearray()
+    for pixel in range(len(lumas)):
+        luma, blue, red = (lumas[pixel] << 16) + (1 << 15), blues[pixel] - 128, reds[pixel] - 128
+        colours.append(_byte(luma + 91881 * red))
+        colours.append(_byte(luma - 22554 * blue - 46802 * red))
+        colours.append(_byte(luma + 116130 * blue))
     return colours
 
 
-def _doubled(plane: np.ndarray, axis: int, biases: tuple[int, int]) -> np.ndarray:
-    """Two lines for each: three parts of it, one part of the nearer neighbour, and a bias."""
-    lines = np.arange(plane.shape[axis])
-    neighbours = (plane.take(lines + step, axis, mode="clip") for step in (-1, 1))
-    halves = [3 * plane + other + bias for other, bias in zip(neighbours, biases)]
-    return np.stack(halves, axis + 1).reshape(len(plane) * (2 - axis), -1)
+def _halves(plane: np.ndarray, axis: int) -> list[np.ndarray]:
+    """Two lines for each: three parts of it, and one part of the nearer neighbour."""
+    lines, own = np.moveaxis(plane, axis, 0), 3 * plane
+    before, after = np.concatenate([lines[:1], lines[:-1]]), np.concatenate([lines[1:], lines[-1:]])
+    return [own + np.moveaxis(neighbours, 0, axis) for neighbours in (before, after)]
 
 
 def _interpolated(plane: np.ndarray, is_across: bool, is_down: bool) -> np.ndarray:
-    plane = plane.astype(np.int16)
-    if is_across and is_down:
-        return _doubled(_doubled(plane, 0, (0, 0)), 1, (8, 7)) >> 4
-    return _doubled(plane, int(is_across), (1, 2)) >> 2
+    plane = plane.astype(np.uint16)
+    if is_down:
+        upper, lower = _halves(plane, 0)
+        rows = [upper, lower] if is_across else [(upper + 1) >> 2, (lower + 2) >> 2]
+        plane = np.stack(rows, 1).reshape(2 * len(plane), -1)
+    if not is_across:
+        return plane.astype(np.uint8)
+    left, right = _halves(plane, 1)
+    left, right = (
+        ((left + 8) >> 4, (right + 7) >> 4) if is_down else ((left + 1) >> 2, (right + 2) >> 2)
+    )
+    # Each pair is one word, since NumPy is slow to interleave bytes.
+    return np.ascontiguousarray(left | right << 8, "<u2").view(np.uint8)
