@@ -132,6 +132,15 @@ class SparseTest(FunctionTestCase):
 
         self.compare_calls(function, [[INDICES, VALUES], [INDICES[:0], VALUES[:0]]])
 
+    def test_filling_rows_that_are_in_order(self):
+        def function(rows):
+            indices = tf.stack([rows, tf.range(4, dtype=tf.int64)], 1)
+            return parts([tf.sparse.fill_empty_rows(tf.SparseTensor(indices, rows, [3, 4]), 9)])
+
+        accepted = [0, 1, 1, 2], [0, 0, 2, 2], [1, 1, 2, 2], [0, 0, 1, 1], [0, 2, 1, 2]
+        rejected = [[np.int64([0, 1, 2, 3])], [np.int64([0, 2**32 + 1, 2, 2])]]
+        self.compare_calls(function, [[np.int64(rows)] for rows in accepted], rejected)
+
     def test_to_dense(self):
         def function(indices, values):
             return tf.sparse.to_dense(tf.SparseTensor(indices, values, [5, 4]), -1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.core import replaced
-from tflower_compiler.expr.sizes import is_at_most, maximum, minimum, same
+from tflower_compiler.expr.sizes import counts_in, is_at_most, maximum, minimum, same
 from tflower_compiler.ir import Constant
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
@@ -166,15 +166,26 @@ def concatenate(*operands: Value, concat_dim: int) -> list[Value]:
 def fill_empty_rows(indices: Value, values: Value, shape: Value, default: Value) -> list[Value]:
     count = ir.require_size(hlo.slice_axis(shape, 0, 0, 1), "the number of rows")
     require_sparse(indices, (count,) * shape.size, values)
-    rows = hlo.convert(check_indices(column(indices, 0), count), np.int32)
-    lengths = occurrences(rows, count)
+    given = column(indices, 0)
+    is_full, rows = _has_each_in_order(given, count), hlo.convert(given, np.int32)
+
+    def counted() -> list[Value]:
+        check_indices(given, count)
+        return [occurrences(rows, count)]
+
+    # If no row is empty, their lengths do not matter.
+    [lengths] = hlo.if_(is_full, lambda: [hlo.full([count], 1, np.int32)], counted)
     is_empty = hlo.equal(lengths, 0)
     ones = hlo.convert(is_empty, np.int32)
     size = ir.require_size(hlo.reduce_sum(ones) + values.size, "the number of values")
 
+    def copied(x: Value) -> Value:
+        """Code for a count cannot tell that a gather would stay inside."""
+        is_counted = counts_in([size])
+        return hlo.resize(x, (size, *x.shape[1:])) if is_counted else rows_at(x, positions(size))
+
     def as_they_are() -> list[Value]:
-        own = positions(size)
-        return [rows_at(indices, own), rows_at(values, own), positions(values.size)]
+        return [copied(indices), copied(values), positions(values.size)]
 
     def spread() -> list[Value]:
         added = running_sum(ones)
@@ -189,9 +200,17 @@ def fill_empty_rows(indices: Value, values: Value, shape: Value, default: Value)
             destinations,
         ]
 
-    is_full = _is_sorted(rows) & ~hlo.reduce_any(is_empty)
     *filled, destinations = hlo.if_(is_full, as_they_are, spread)
     return [*filled, is_empty, hlo.convert(destinations, np.int64)]
+
+
+def _has_each_in_order(numbers: Value, count: int) -> Value:
+    """Whether a vector rises from 0 to `count - 1`, and leaves none out."""
+    before, after = neighbours(numbers)
+    first, last = (rows_at(numbers, hlo.constant(n, np.int32)) for n in (0, numbers.size - 1))
+    is_gapless = hlo.reduce_all(hlo.equal(after, before) | hlo.equal(after, before + 1))
+    has_any = hlo.constant(numbers.size, np.int32) > 0
+    return has_any & hlo.equal(first, 0) & hlo.equal(last, count - 1) & is_gapless
 
 
 def _ranks(keys: Value) -> Value:
