@@ -144,3 +144,16 @@ def test_scatters_of_any_number_of_elements(combiner, dtype):
             if 0 <= place < 7:
                 expected[place] = combine(expected[place], update)
         np.testing.assert_array_equal(run(noise(7, dtype), places, updates.copy())[0], expected)
+
+
+def test_only_a_kernel_that_takes_a_row_does_not_count_towards_a_poll():
+    def skimming(step):
+        def function(x):
+            return hlo.for_loop(9, [x], lambda n, y: [hlo.with_element_at(y, 0, n, step(n, y))])
+
+        module = trace_module(function, [ir.Type([50_000, 4], np.float32)])
+        program = pipeline.lower_to_loops(module, pipeline.CpuBackend(1).target)
+        return [op for op in ir.walk(program) if op.name == "loops.dispatch" and op.get("skims")]
+
+    assert len(skimming(lambda n, y: hlo.element_at(y, 0, n + 1))) == 2
+    assert len(skimming(lambda n, y: hlo.reduce_max(y, [0], keep_dims=True))) == 1

@@ -102,8 +102,9 @@ def lower_to_loops(module: ir.Module, build_kernel: KernelBuilder, alignment: in
 
 def _skims(kernel: Kernel, buffers: Sequence[ir.Value]) -> bool:
     """Whether a kernel takes a few elements of large buffers, whose sizes then tell nothing."""
-    is_short = is_at_most(kernel.size, _FEW_ELEMENTS) and not kernel.value.nesting
-    return is_short and any(typical(buffer.size) > _FEW_ELEMENTS**2 for buffer in buffers)
+    if not is_at_most(kernel.size, _FEW_ELEMENTS) or any(x.nesting for x in kernel.expressions):
+        return False
+    return any(typical(buffer.size) > _FEW_ELEMENTS**2 for buffer in buffers)
 
 
 def _copy_kernel(size: int) -> Kernel:
