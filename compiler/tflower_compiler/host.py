@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tflower_compiler import ir
-from tflower_compiler.ir.signatures import OperandParameter, Signature
+from tflower_compiler.ir.signatures import OperandParameter, Signature, results_of
 from tflower_runtime.errors import InvalidModelError
 from tflower_runtime.executable import State
 
@@ -103,10 +103,13 @@ class Step:
         return self.is_users or (takes_state and not self.only_reads_state)
 
     @property
+    def has_effects(self) -> bool:
+        return self.is_users or self.prints or "state" in self.signature.provided
+
+    @property
     def is_pure(self) -> bool:
         """Whether it always runs, and only gives what its operands decide."""
-        has_effects = self.is_users or self.prints or "state" in self.signature.provided
-        return not (has_effects or self.is_last_resort)
+        return not (self.has_effects or self.is_last_resort)
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -118,16 +121,24 @@ class BoundStep:
 
     def __init__(self, step: Step, op: ir.Op) -> None:
         self.step, self.op = step, op
+        self._fitting: list[type] | None = None
+        """Classes of operands that the function has been found to take just as they come."""
 
     @functools.cached_property
-    def _attributes(self) -> dict[str, Any]:
-        return self.step.signature.attributes(self.op)
+    def _call(self) -> Callable[..., Any]:
+        signature = self.step.signature
+        own = {"op": self.op} if "op" in signature.provided else {}
+        return functools.partial(self.step.function, **signature.attributes(self.op), **own)
 
     def run(self, operands: Sequence[Any], state: State) -> list[Any]:
         """Raises InvalidModelError if the op is not what the function's annotations say."""
-        signature = self.step.signature
-        arguments = signature.arguments(self.op, operands, _checked)
-        return signature.call_with(arguments, self._attributes, {"op": self.op, "state": state})
+        signature, arguments = self.step.signature, operands
+        if (classes := [*map(type, operands)]) != self._fitting:
+            arguments = signature.arguments(self.op, operands, _checked)
+            self._fitting = classes if [*map(type, arguments)] == classes else None
+        if "state" in signature.provided:
+            return results_of(self._call(*arguments, state=state))
+        return results_of(self._call(*arguments))
 
 
 def _checked(parameter: OperandParameter, operand: Any) -> Any:

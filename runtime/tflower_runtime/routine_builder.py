@@ -31,6 +31,9 @@ class Kind(enum.Enum):
     INTS = "i64"
     STRINGS = "ptr"
 
+    # Each call of a routine hashes its kinds, which Enum would do in Python.
+    __hash__ = object.__hash__
+
 
 class Value(NamedTuple):
     """An integer, or a sequence's length and address. A variable has the addresses of those."""

@@ -60,13 +60,14 @@ class _Code:
         self._errors = translation.errors
 
     def run(self, arguments: list[Any], room: int) -> Any:
-        lists = [np.empty(room, dtype) for dtype in self._dtypes]
-        for array in lists:
+        lists = []
+        for dtype in self._dtypes:
+            lists.append(array := np.empty(room, dtype))
             arguments += array, room
         if status := self._entry(*arguments):
             class_, message = self._errors[status - 1]
             raise class_(message)
-        results = [lists[number] for number in self._results]
+        results = [*map(lists.__getitem__, self._results)]
         return results[0] if len(results) == 1 else results
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ _LAYER_RATIO = 32
 A judgement: a lookup among a million entries then asks at most five layers, and a write copies
 some dozens of entries on average, which takes less time than the host step around it.
 """
+
+_is_none = functools.partial(operator.is_, None)
 
 
 class VersionedDict(Mapping[Any, Any]):
@@ -34,8 +38,8 @@ class VersionedDict(Mapping[Any, Any]):
 
     def updated(self, changes: dict[Any, Any]) -> VersionedDict:
         """The version with `changes`, which it keeps. A value of None removes its key."""
-        added = sum(old is None for old in self.find(list(changes)))
-        removed = sum(new is None for new in changes.values())
+        added = sum(map(_is_none, self.find(list(changes))))
+        removed = sum(map(_is_none, changes.values()))
         layers = [*self._layers, changes]
         while len(layers) > 1 and len(layers[-1]) * _LAYER_RATIO >= len(layers[-2]):
             layers[-2:] = [layers[-2] | layers[-1]]

@@ -44,12 +44,14 @@ class StagingContext:
         Control flow could take a list into its stage, but where the op `repeats`, that would copy
         the whole list at each step.
         """
-        residents = [value for value in operands if isinstance(value, Resident)]
-        if not residents:
-            return False
-        if op.name in self.host.flows:
-            return repeats and any(value.entry_cost(False) is not None for value in residents)
-        return self.host.step(op) is not None
+        for value in operands:
+            if not isinstance(value, Resident):
+                continue
+            if op.name not in self.host.flows:
+                return self.host.step(op) is not None
+            if repeats and value.entry_cost(False) is not None:
+                return True
+        return False
 
     def has_last_resort(self, op: ir.Op) -> bool:
         return op.name in self.host.flows or self.host.step(op) is not None

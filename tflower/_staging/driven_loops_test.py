@@ -108,3 +108,33 @@ def test_rows_of_a_variable_of_strings_belong_to_one_copy():
     calls(module, 2, b"elsewhere")
     expected = calls(rename, 1, b"second")
     assert [calls(twin, 1, b"second") for twin in copies] == [expected, expected]
+
+
+@pytest.mark.parametrize("count", [0, 1, 4])
+def test_a_condition_runs_once_before_each_step_and_once_at_the_end(count):
+    class Model(tf.Module):
+        def __init__(self):
+            self.tests = tf.Variable(0)
+
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+        def __call__(self, texts):
+            def goes_on(step, _):
+                self.tests.assign_add(1)
+                return step < tf.size(texts)
+
+            def add(step, total):
+                return step + 1, total + tf.strings.length(texts[step]) * self.tests
+
+            return tf.while_loop(goes_on, add, (0, 0))[1], self.tests.read_value()
+
+    model, texts = Model(), np.array([b"a", b"bcd", b"", b"ef"][:count], object)
+    module = tflower.compile(model)
+    for _ in range(2):
+        np.testing.assert_array_equal(module(texts), model(texts))
+
+
+def test_a_result_that_a_step_only_reshaped_is_not_the_callers_array():
+    function = tf.function(lambda x: tf.stack([x]), [tf.TensorSpec([2], tf.string)])
+    texts = np.array([b"a", b"b"], object)
+    result = tflower.compile(function)(texts)
+    assert result.tolist() == [[b"a", b"b"]] and not np.shares_memory(result, texts)

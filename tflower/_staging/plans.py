@@ -94,6 +94,25 @@ class Planner:
             self._plans[block] = self._make(block)
         return self._plans[block]
 
+    def step_and_test(self, op: ir.Op) -> ir.Block:
+        """A block that gives the results of a loop's body, and then its condition for those."""
+        loop = self.flow(op)
+        assert isinstance(loop, Loop)
+        block = ir.make_block(loop.body.arg_types)
+        results = self._copy_ops(loop.body, block.args, block, ())
+        results += self._copy_ops(loop.condition, results, block, ())
+        # A step that only the next round needs, such as a write to a list, would part two stages.
+        for inner in [*block.ops]:
+            step, is_read = self._host.step(inner), any(x.first_use for x in inner.results)
+            if (
+                step
+                and step.is_last_resort
+                and not (is_read or step.has_effects or inner.has_effects)
+            ):
+                block.add_op(block.detach_op(inner))
+        block.add_op(ir.make_op("func.return", results))
+        return block
+
     def reachable_ops(self, blocks: Sequence[ir.Block]) -> Iterator[ir.Op]:
         """The ops of `blocks` and of all control flow in them, each block once."""
         found = list(dict.fromkeys(blocks))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +40,8 @@ class _Progress:
         self.by_host = {n for n, op in enumerate(plan.ops) if context.is_host_step(op)}
         steps = map(context.host.step, plan.ops)
         self.steps = [step and BoundStep(step, op) for step, op in zip(steps, plan.ops)]
+        self.may_follow = [context.has_last_resort(op) for op in plan.ops]
+        """Whether the host could run each op, were it to hold an operand."""
         self.operands = [tuple(op.operands) for op in plan.ops]
         self.stages = [
             Versions(context, plan, n, self.by_host, repeats) for n in range(len(plan.ops))
@@ -56,7 +58,7 @@ class Runner:
         """`mover` runs the ops that move strings about, on numbers that stand for them."""
         self._context, self._mover = context, mover or self
         self._progress: dict[tuple[ir.Block, bool], _Progress] = {}
-        self._twins: dict[ir.Op, ir.Block] = {}
+        self._twins: dict[Hashable, ir.Block] = {}
         self._exact = (
             Runner(replace(context, may_guess=False), self._mover) if context.may_guess else None
         )
@@ -106,22 +108,24 @@ class Runner:
         A stage can then update in place an array that nothing else still needs.
         """
         progress = self._progress_of(block, repeats)
-        plan = progress.plan
-        scope = progress.literals | dict(zip(plan.arguments, arguments))
-        scope.update((value, outer[value]) for value in plan.captures)
+        plan, scope = progress.plan, progress.literals.copy()
+        scope.update(zip(plan.arguments, arguments))
+        for value in plan.captures:
+            scope[value] = outer[value]
         arguments.clear()
         for value in expired:
             del outer[value]
-        position = 0
-        while position < len(plan.ops):
+        position, end = 0, len(plan.ops)
+        while position < end:
             position = self._advance(progress, position, scope, state)
-        return [scope[result] for result in plan.results]
+        return [*map(scope.__getitem__, plan.results)]
 
     def _advance(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
         """Runs the host step or the stage at `position`, and returns where to go on."""
-        op = progress.plan.ops[position]
-        if position not in progress.by_host and not self._context.follows_residents(
-            op, [scope.get(value) for value in progress.operands[position]], progress.repeats
+        op, uses = progress.plan.ops[position], progress.operands[position]
+        if position not in progress.by_host and not (
+            progress.may_follow[position]
+            and self._context.follows_residents(op, [*map(scope.get, uses)], progress.repeats)
         ):
             try:
                 end = self._run_stage(progress, position, scope, state)
@@ -132,7 +136,11 @@ class Runner:
                 return exact._advance(same, position, scope, state)
             if end > position:
                 return end
-        scope.update(zip(op.results, self._run_on_host(progress, position, scope, state)))
+        if step := progress.steps[position]:
+            results = _run_step(step, map(scope.__getitem__, uses), state)
+        else:
+            results = self._run_on_host(progress, position, scope, state)
+        scope.update(zip(op.results, results))
         return position + 1
 
     def _run_stage(self, progress: _Progress, position: int, scope: Scope, state: State) -> int:
@@ -150,7 +158,7 @@ class Runner:
             # The op runs in full once it has its answers, so what a probe writes is dropped.
             scope.update(zip(stage.defines, stage.run(fitted, leaves, dict(state))))
             probed, pinned = (*probed, *stage.defines), stage.interface.pinned
-        released = stage.release(scope, leaves)
+        released = stage.release(scope, leaves) if stage.reusable else {}
         try:
             scope.update(zip(stage.defines, stage.run(fitted, leaves, state)))
         except WrongGuess:
@@ -163,11 +171,9 @@ class Runner:
     def _run_on_host(
         self, progress: _Progress, position: int, scope: Scope, state: State
     ) -> list[Any]:
-        op, step = progress.plan.ops[position], progress.steps[position]
-        operands = [scope[operand] for operand in progress.operands[position]]
-        if step:
-            return _run_step(step, operands, state)
-        plan = progress.plan
+        """Drives control flow, or moves strings."""
+        plan, operands = progress.plan, [scope[operand] for operand in progress.operands[position]]
+        op = plan.ops[position]
         expired = [value for value in plan.uses[position] if plan.last_use[value] == position]
         match self._context.planner.flow(op):
             case Call(body):
@@ -202,23 +208,29 @@ class Runner:
         """
         body = self._progress_of(loop.body, repeats=True).plan
         changes = [old is not new for old, new in zip(body.arguments, body.results)]
+        changing = [number for number, change in enumerate(changes) if change]
+        # The next test joins the body's last stage, unless a stage that takes over would repeat it.
+        step = loop.body if could_compile else self._twin(op, self._context.planner.step_and_test)
+        verdict: list[Any] = []
         for steps in itertools.count():
             # A counter that stayed a constant would make each step a stage of its own.
-            values[:] = [plain(v) if change else v for v, change in zip(values, changes)]
+            for number in changing:
+                values[number] = plain(values[number])
             # It takes a step to see whether a list grows.
             if could_compile and steps * _BYTES_PER_STEP > _entry_cost(values, changes):
                 return self._run(self._twin(op, _alone), values, scope, state)
-            [condition] = self._run(loop.condition, [*values], scope, state, repeats=True)
-            if not loop.is_true(plain(condition)):
+            verdict = verdict or self._run(loop.condition, [*values], scope, state, repeats=True)
+            if not loop.is_true(plain(verdict.pop())):
                 break
-            values = self._run(loop.body, values, scope, state, repeats=True)
+            values = self._run(step, values, scope, state, repeats=True)
+            verdict, values[len(changes) :] = values[len(changes) :], []
         return values
 
     def _twin(self, op: ir.Op, make: Callable[[ir.Op], ir.Block]) -> ir.Block:
-        if op not in self._twins:
+        if (key := (op, make)) not in self._twins:
             with turn_aside(), compiling():
-                self._twins.setdefault(op, make(op))
-        return self._twins[op]
+                self._twins.setdefault(key, make(op))
+        return self._twins[key]
 
     def _move_strings(self, op: ir.Op, operands: list[Any]) -> list[Any]:
         """Runs the op's own lowering on numbers. Zero, which ops fill with, is the empty string."""
@@ -240,7 +252,7 @@ class Runner:
         ]
 
 
-def _run_step(bound: BoundStep, operands: Sequence[Any], state: State) -> list[Any]:
+def _run_step(bound: BoundStep, operands: Iterable[Any], state: State) -> list[Any]:
     op, step = bound.op, bound.step
     if step.is_users or step.prints:
         keep_turn()
@@ -250,10 +262,7 @@ def _run_step(bound: BoundStep, operands: Sequence[Any], state: State) -> list[A
         raise InputError(f"{op.node or op.name}: {error}") from error.__cause__
     except Exception as error:
         ir.blame(op, error, list(op.operand_types))
-    return [
-        result if isinstance(result, ir.Handle) else laid_out(result)
-        for result in ir.results_for(op, results)
-    ]
+    return [*map(laid_out, ir.results_for(op, results))]
 
 
 def _entry_cost(values: Sequence[Any], changes: Sequence[bool]) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ Probed = tuple[Hashable, ...]
 """The names under which the probes of an op have put their results into the scope."""
 
 _NOTHING = np.empty(0, np.int8)
+_ONLY_ARRAYS, _FORM = {np.ndarray}, operator.attrgetter("shape", "dtype")
+_NO_LAST = (None,) * 5
 _MOST_FITS = 64
 """Of a general stage, kept for the sizes that come again. A judgement: each is small."""
 
@@ -32,10 +35,10 @@ _MOST_FITS = 64
 class Known:
     """An array that constants and shapes decide, and so a constant in later stages too."""
 
-    __slots__ = ("_hash", "_key", "array")
+    __slots__ = ("_hash", "_key", "array", "is_laid_out")
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array = array
+        self.array, self.is_laid_out = array, _is_laid_out(array)
         self._key = identity(array)
         self._hash = hash(self._key)
 
@@ -46,16 +49,23 @@ class Known:
         return self._hash
 
 
-def laid_out(array: Any) -> np.ndarray:
-    """Contiguous and aligned. `numpy.require` takes microseconds to find nothing to do."""
-    if type(array) is np.ndarray and (flags := array.flags).c_contiguous and flags.aligned:
-        return array
-    return np.require(array, requirements=["C", "A"])
+def _is_laid_out(array: Any) -> bool:
+    """`numpy.require` takes microseconds to find nothing to do."""
+    return type(array) is np.ndarray and (flags := array.flags).c_contiguous and flags.aligned
+
+
+def laid_out(value: Any) -> Any:
+    """Contiguous and aligned, unless it is a handle."""
+    if _is_laid_out(value) or isinstance(value, ir.Handle):
+        return value
+    return np.require(value, requirements=["C", "A"])
 
 
 def plain(value: Any) -> Any:
     """`value` as a host step or a backend takes it."""
-    return laid_out(value.array) if type(value) is Known else value
+    if type(value) is not Known:
+        return value
+    return value.array if value.is_laid_out else laid_out(value.array)
 
 
 def describe(value: Any, leaves: list[Any]) -> Any:
@@ -90,8 +100,12 @@ class Interface:
     def read(self, scope: Scope) -> tuple[Hashable, tuple[int, ...], list[Any]]:
         """All that a stage for `scope` depends on but its sizes, then those, and its leaves."""
         leaves: list[Any] = []
-        outline = [describe(scope.get(value), leaves) for value in self.inputs]
-        numbers = [size for x in leaves if isinstance(x, np.ndarray) for size in x.shape]
+        outline: list[Hashable] = []
+        numbers: list[int] = []
+        for value in self.inputs:
+            outline.append(describe(scope.get(value), leaves))
+        for leaf in leaves:
+            numbers += leaf.shape if isinstance(leaf, np.ndarray) else ()
         for number, leaf in enumerate(leaves) if self.pinned or self.counted else ():
             if number in self.pinned and isinstance(leaf, np.ndarray):
                 outline.append(tuple(leaf.flat) if leaf.dtype == ir.STRING else leaf.tobytes())
@@ -180,15 +194,18 @@ class Stage:
         pairs, passed_on = executable.program.signature.reusable, set(_slots(self.outputs))
         return [number for number, _ in pairs if self.fed[number] not in passed_on]
 
+    @functools.cached_property
+    def _gives_only_slots(self) -> bool:
+        return all(type(output) is int for output in self.outputs)
+
     def release(self, scope: Scope, leaves: list[Any]) -> dict[Hashable, int]:
-        """Takes what expires out of `scope`, so that `run` may overwrite it.
+        """Takes what expires out of `scope`, so that `run` may overwrite what is `reusable`.
 
         A wrong guess needs it all again. So code that guesses releases only values that are
         leaves themselves, and their numbers come back.
         """
         executable = self.code and self.code.executable
-        if not (self.reusable and isinstance(executable, NativeExecutable)):
-            return {}
+        assert isinstance(executable, NativeExecutable)
         guesses = executable.program.signature.guesses
         numbers = {id(leaf): n for n, leaf in enumerate(leaves)} if guesses else {}
         released = {v: numbers[id(scope[v])] for v in self.expires if id(scope[v]) in numbers}
@@ -200,13 +217,15 @@ class Stage:
         """A leaf that nothing but `leaves` refers to may be overwritten."""
         results: list[np.ndarray] = []
         if executable := fitted.executable:
-            spare = [number for number in self.reusable if _is_spare(leaves, self.fed[number])]
+            spare = self.reusable and [n for n in self.reusable if _is_spare(leaves, self.fed[n])]
             inputs = [*map(leaves.__getitem__, self.fed), *fitted.carriers]
             if spare and isinstance(executable, NativeExecutable):
                 results = executable.run_reusing(inputs, state, spare)
             else:
                 results = executable.run(inputs, state)
         slots = [*leaves, *results, *fitted.sizes]
+        if self._gives_only_slots:
+            return [*map(slots.__getitem__, self.outputs)]
         return [_fetch(output, slots) for output in self.outputs]
 
 
@@ -255,6 +274,10 @@ def _is_spare(leaves: list[Any], position: int) -> bool:
     if _references(leaves, position) != _ONLY_IN_ITS_LIST:
         return False
     array = leaves[position]
+    if type(array.base) is np.ndarray and array.base.nbytes == array.nbytes:
+        # It has another shape for all of its base, to which it is the one further reference.
+        is_only_view = _references([array.base], 0) == _ONLY_IN_ITS_LIST + 1
+        return bool(is_only_view and array.base.flags.owndata and array.flags.writeable)
     return bool(array.flags.writeable and (array.flags.owndata or type(array.base) is Donation))
 
 
@@ -281,11 +304,26 @@ class StageCache:
         self._exact: Recent[Stage] = Recent()
         self._general: dict[Hashable, list[Stage]] = {}
         self._interfaces: dict[Probed, list[Interface]] = {}
+        self._last: tuple[Any, ...] = _NO_LAST
+        """The latest find that only arrays' forms decided, which a loop's next step may repeat."""
 
     def has_any(self, probed: Probed) -> bool:
         return probed in self._interfaces
 
     def find(self, scope: Scope, probed: Probed) -> tuple[Stage, Fitted, list[Any]] | None:
+        inputs, forms, answers, ready, ready_fit = self._last
+        if answers == probed:
+            leaves = [*map(scope.get, inputs)]
+            if {*map(type, leaves)} == _ONLY_ARRAYS and [*map(_FORM, leaves)] == forms:
+                return ready, ready_fit, leaves
+        if found := self._search(scope, probed):
+            interface, leaves = found[0].interface, found[2]
+            is_plain = not (interface.pinned or interface.counted)
+            if is_plain and {*map(type, map(scope.get, interface.inputs))} == _ONLY_ARRAYS:
+                self._last = interface.inputs, [*map(_FORM, leaves)], probed, *found[:2]
+        return found
+
+    def _search(self, scope: Scope, probed: Probed) -> tuple[Stage, Fitted, list[Any]] | None:
         for interface in self._interfaces.get(probed, ()):
             outline, numbers, leaves = interface.read(scope)
             key = id(interface), outline
@@ -297,7 +335,7 @@ class StageCache:
         return None
 
     def add(self, stage: Stage, scope: Scope, probed: Probed) -> None:
-        interfaces = self._interfaces.get(probed, [])
+        interfaces, self._last = self._interfaces.get(probed, []), _NO_LAST
         interface = next((x for x in interfaces if x == stage.interface), stage.interface)
         outline, numbers, _ = interface.read(scope)
         key = id(interface), outline

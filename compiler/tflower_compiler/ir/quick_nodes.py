@@ -68,7 +68,7 @@ def add_argument(block: Block, type_: Attribute, index: int | None = None) -> Bl
 def make_block(types: Iterable[Attribute]) -> Block:
     """A block that has arguments of `types`, and no ops yet."""
     block = Block()
-    block._args = tuple(BlockArgument(type_, block, n, _NOWHERE) for n, type_ in enumerate(types))
+    block._args = tuple(_Argument(type_, block, n, _NOWHERE) for n, type_ in enumerate(types))
     return block
 
 
@@ -83,6 +83,11 @@ class _Values(SSAValues[Any]):
         __getitem__ = tuple.__getitem__
 
 
+class _Argument(BlockArgument[Any]):
+    if not TYPE_CHECKING:
+        __hash__, __eq__ = object.__hash__, object.__eq__
+
+
 class _Result(OpResult[Any]):
     if not TYPE_CHECKING:
         __hash__, __eq__ = object.__hash__, object.__eq__
@@ -94,6 +99,13 @@ class QuickOperation(Operation, metaclass=_Concrete):
 
     if not TYPE_CHECKING:
         __hash__, __eq__ = object.__hash__, object.__eq__
+
+        @classmethod
+        def create(cls, **parts):
+            """What `clone` calls."""
+            op = super().create(**parts)
+            op.results = _Values([_Result(x.type, op, x.index) for x in op.results])
+            return op
 
     def __init__(
         self,

@@ -124,7 +124,8 @@ class Signature:
 
     def call(self, arguments: Sequence[Any], **provided: Any) -> list[Any]:
         """Returns a list of results. The attributes are those of `provided["op"]`."""
-        return self.call_with(arguments, self.attributes(provided["op"]), provided)
+        keywords = self.attributes(provided["op"]) | {x: provided[x] for x in self.provided}
+        return results_of(self._function(*arguments, **keywords))
 
     def attributes(self, op: Op) -> dict[str, Any]:
         return {
@@ -133,14 +134,11 @@ class Signature:
             if attribute.is_required or attribute.name in op.attributes
         }
 
-    def call_with(
-        self, arguments: Sequence[Any], attributes: dict[str, Any], provided: dict[str, Any]
-    ) -> list[Any]:
-        keywords = attributes | {name: provided[name] for name in self.provided}
-        results = self._function(*arguments, **keywords)
-        if results is None:
-            return []
-        return list(results) if isinstance(results, list | tuple) else [results]
+
+def results_of(returned: Any) -> list[Any]:
+    if returned is None:
+        return []
+    return list(returned) if isinstance(returned, (list, tuple)) else [returned]
 
 
 def _hints(function: Callable[..., Any], names: Collection[str]) -> dict[str, Any]:

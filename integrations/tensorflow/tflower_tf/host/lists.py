@@ -84,13 +84,12 @@ class HostList(Resident):
         return self.size * max(item_bytes, _BYTES_PER_ITEM) if is_written else 0
 
     def read(self, indices: Sequence[int], hint: np.ndarray | None = None) -> list[Any]:
-        def unwritten(index: int) -> np.ndarray:
-            if self.rows is not None and index < len(self.rows):
-                return self.rows[index, ...]
-            return self.blank(hint)
-
-        found = self.writes.find(list(map(self._checked, indices)))
-        return [unwritten(index) if item is None else item for index, item in zip(indices, found)]
+        items = self.writes.find([*map(self._checked, indices)])
+        rows: Any = () if self.rows is None else self.rows
+        for number, index in enumerate(indices):
+            if items[number] is None:
+                items[number] = rows[index, ...] if index < len(rows) else self.blank(hint)
+        return items
 
     def blank(self, hint: np.ndarray | None) -> np.ndarray:
         """An item that was never written. `hint` is an op's `element_shape` operand."""
@@ -108,7 +107,10 @@ class HostList(Resident):
         writes = self.writes.updated(dict(zip(map(self._checked, indices), new)))
         # The items of a list of lists have no shape.
         shape = getattr(new[-1], "shape", None) if new else self.item_shape
-        return replace(self, writes=writes, item_shape=shape)
+        # `replace` would take a third of the step.
+        return HostList(
+            self.element, self.size, self.limit, self.rows, writes, shape, self.changes_size
+        )
 
     def resized(self, size: int) -> HostList:
         if size < 0:

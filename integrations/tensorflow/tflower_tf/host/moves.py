@@ -5,8 +5,8 @@ The few that a text model runs many times in each call are steps, which need no 
 
 from __future__ import annotations
 
-import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,31 +33,28 @@ HOST.matches.update(f"tf.{name}" for name in _MATCHES.split())
 runs = functools.partial(HOST.runs, when=has_strings)
 
 
-class _Fitting(contextlib.AbstractContextManager[None]):
+def _fitting(move: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
     """NumPy refuses the shapes, axes and indices that TensorFlow does."""
-
-    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, ValueError | IndexError):
-            raise InputError(str(error)) from None
+    try:
+        return move(*arguments)
+    except (ValueError, IndexError) as error:
+        raise InputError(str(error)) from None
 
 
 @runs("tf.ExpandDims")
 def expand_dims(x: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    with _Fitting():
-        return np.expand_dims(x, scalar(axis, "the axis"))
+    return _fitting(np.expand_dims, x, scalar(axis, "the axis"))
 
 
 @runs("tf.Pack")
 def pack(*parts: np.ndarray, axis: int = 0) -> np.ndarray:
-    with _Fitting():
-        return np.stack(parts, axis)
+    # A loop over strings makes a vector of each, for which `stack` takes microseconds.
+    return parts[0][np.newaxis] if len(parts) == 1 and not axis else _fitting(np.stack, parts, axis)
 
 
 @runs("tf.ConcatV2")
 def concat(parts: list[np.ndarray], axis: np.ndarray) -> np.ndarray:
-    with _Fitting():
-        joined: np.ndarray = np.concatenate(parts, scalar(axis, "the axis"))
-    return joined
+    return _fitting(np.concatenate, parts, scalar(axis, "the axis"))
 
 
 @runs("tf.StridedSlice")
@@ -73,18 +70,19 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> np.ndarray:
-    def part(bit: int, begin: int, end: int, step: int) -> Any:
-        if bit & (ellipsis_mask | new_axis_mask):
-            return ... if bit & ellipsis_mask else np.newaxis
-        if bit & shrink_axis_mask:
-            return begin
-        return slice(None if bit & begin_mask else begin, None if bit & end_mask else end, step)
-
-    with _Fitting():
-        bounds = zip(*(vector.ravel().tolist() for vector in (begins, ends, steps)), strict=True)
-        subscript = [part(1 << position, *bound) for position, bound in enumerate(bounds)]
-        # With an ellipsis, one element is an array too.
-        return x[(*subscript, *[...] * (... not in subscript))]
+    if not (begins.ndim == 1 and begins.shape == ends.shape == steps.shape):
+        raise InputError("the begins, ends and strides must be vectors of one length")
+    subscript: list[Any] = []
+    for number, begin in enumerate(begins.tolist()):
+        if (bit := 1 << number) & (ellipsis_mask | new_axis_mask):
+            subscript.append(... if bit & ellipsis_mask else np.newaxis)
+        elif bit & shrink_axis_mask:
+            subscript.append(begin)
+        else:
+            end = None if bit & end_mask else ends.item(number)
+            subscript.append(slice(None if bit & begin_mask else begin, end, steps.item(number)))
+    # With an ellipsis, one element is an array too.
+    return _fitting(x.__getitem__, (*subscript,) if ... in subscript else (*subscript, ...))
 
 
 @runs("tf.Unique", "tf.UniqueWithCounts")

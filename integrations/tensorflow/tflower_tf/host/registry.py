@@ -82,5 +82,5 @@ def _places(counts: np.ndarray) -> list[int]:
 
 def sparse(values: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
     """The indices, values and dense shape of a sparse matrix whose rows start at the left."""
-    shape = np.array([len(counts), counts.max(initial=0)], np.int64)
+    shape = np.array([len(counts), counts[counts.argmax()] if len(counts) else 0], np.int64)
     return [_places(counts).reshape(-1, 2), values, shape]

@@ -130,6 +130,9 @@ def n_grams(
 
 @runs("tf.StringLength")
 def length(x: np.ndarray, *, unit: str = "BYTE") -> np.ndarray:
+    if unit == "BYTE" and not x.ndim and x.dtype == ir.STRING:
+        # As in a loop over strings, where calling a routine would be a tenth of each step.
+        return np.array(len(x.item()), np.int32)
     counts: np.ndarray = (lengths if unit == "BYTE" else loops.character_counts)(x)
     return counts.astype(np.int32).reshape(x.shape)
 
