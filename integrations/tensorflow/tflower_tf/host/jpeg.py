@@ -82,8 +82,9 @@ def _with_smooth_colours(blocky: list[np.ndarray], layers: list[Any], ratio: int
         is_smoothed = max(across, down) == 2 and (across == 1 or coarse.shape[1] > 2) and ratio < 8
         smooth = _interpolated(coarse, across == 2, down == 2) if is_smoothed else plane
         planes.append(smooth[: plane.shape[0], : plane.shape[1]])
-    colours: np.ndarray = _to_rgb(*planes)
-    return colours.reshape(*blocky[0].shape, 3)
+    colours = np.empty((*blocky[0].shape, 3), np.uint8)
+    _to_rgb(*planes, colours.shape[1], colours)
+    return colours
 
 
 def _byte(scaled: int) -> int:
@@ -91,22 +92,30 @@ def _byte(scaled: int) -> int:
 
 
 @routine
-def _to_rgb(lumas: np.ndarray, blues: np.ndarray, reds: np.ndarray) -> bytearray:
+def _to_rgb(
+    lumas: np.ndarray, blues: np.ndarray, reds: np.ndarray, width: int, colours: np.ndarray
+) -> None:
     """The matrix of the JFIF standard, with 16 fraction bits."""
-    colours: bytearray = bytearray()
-    for pixel in range(len(lumas)):
-        luma, blue, red = (lumas[pixel] << 16) + (1 << 15), blues[pixel] - 128, reds[pixel] - 128
-        colours.append(_byte(luma + 91881 * red))
-        colours.append(_byte(luma - 22554 * blue - 46802 * red))
-        colours.append(_byte(luma + 116130 * blue))
-    return colours
+    line: bytearray = bytearray()
+    for start in range(0, len(lumas), width):
+        line.clear()
+        for at in range(start, start + width):
+            luma, blue, red = (lumas[at] << 16) + (1 << 15), blues[at] - 128, reds[at] - 128
+            line.append(_byte(luma + 91881 * red))
+            line.append(_byte(luma - 22554 * blue - 46802 * red))
+            line.append(_byte(luma + 116130 * blue))
+        colours[3 * start : 3 * (start + width)] = bytes(line)
 
 
 def _halves(plane: np.ndarray, axis: int) -> list[np.ndarray]:
     """Two lines for each: three parts of it, and one part of the nearer neighbour."""
-    lines, own = np.moveaxis(plane, axis, 0), 3 * plane
-    before, after = np.concatenate([lines[:1], lines[:-1]]), np.concatenate([lines[1:], lines[-1:]])
-    return [own + np.moveaxis(neighbours, 0, axis) for neighbours in (before, after)]
+    before, after = 3 * plane, 3 * plane
+    lines, first, second = (x.swapaxes(0, axis) for x in (plane, before, after))
+    first[1:] += lines[:-1]
+    first[0] += lines[0]
+    second[:-1] += lines[1:]
+    second[-1] += lines[-1]
+    return [before, after]
 
 
 def _interpolated(plane: np.ndarray, is_across: bool, is_down: bool) -> np.ndarray:
