@@ -56,6 +56,9 @@ def why_undefined(step: Step, operands: Sequence[Value], result: Spec) -> str | 
     is_product = step.op in (*_PRODUCTS, "FULLY_CONNECTED") and first.spec.dtype == "int16"
     if is_product and _largest_sum(step, first, operands[1]) >= 2**31 * (scales[-1] or np.inf):
         return "common.cc casts a rescaled sum that no int32 may hold"
+    is_rescaled_join = step.op in ("CONCATENATION", "PACK") and first.spec.dtype == "uint8"
+    if is_rescaled_join and max(scales[:-1]) * 255 >= 2**30 * scales[-1]:
+        return "concatenation.h casts a float that no int32 may hold"
     if step.op in ("ADD", "SUB"):
         return _why_no_sum(step, operands, np.array(scales))
     if step.op in ("SOFTMAX", "LOG_SOFTMAX") and first.array.size:

@@ -64,6 +64,15 @@ class BinaryTest(TosaTestCase):
         ]
         self.check(model, results)
 
+    def test_a_floored_quotient_that_rounds_up_to_a_whole_number(self):
+        model = ModelWriter()
+        divisors = np.float32([0.1, -0.1, 0.3, 1e-9, -7, 2.5, 1e20])
+        multiples = np.float32([0, 1, -3, 10, 77, -4097, 563_937, 3e6])[:, None] * divisors
+        dividends = np.stack([multiples * np.float32(1 + step * 2**-23) for step in (-1, 0, 1)])
+        x = model.feed(dividends)
+        results = [model.op("FLOOR_DIV", [x, y]) for y in (model.feed(divisors), divisors)]
+        self.check(model, [model.op("CAST", [result], "int32") for result in results])
+
     def test_power_prelu_and_logic(self):
         model = ModelWriter()
         x, slopes = random_input(model, "float32", 2, 3, 4), random_values("float32", 1, 4)

@@ -44,8 +44,9 @@ class _Untold(Exception):
     """Only a run can tell a value: a float that no polynomial says, or a comparison of counts."""
 
 
-def follows_from_sizes(value: ir.Value) -> bool:
+def follows_from_sizes(value: ir.Value, with_floats: bool = False) -> bool:
     """Whether integer arithmetic makes `value` of symbolic sizes. Asking adds no guard."""
+    kinds = "biuf" if with_floats else "biu"
     pending, has_sizes = [value.ssa], False
     seen: set[ir.SSAValue] = set()
     while pending:
@@ -53,7 +54,7 @@ def follows_from_sizes(value: ir.Value) -> bool:
         op, type_ = ssa.owner, ir.type_of(ssa)
         if not isinstance(op, ir.Op) or op.has_effects:
             return False
-        if not type_.is_static or type_.is_sized or type_.dtype.kind not in "biu":
+        if not type_.is_static or type_.is_sized or type_.dtype.kind not in kinds:
             return False
         has_sizes |= op.name == ir.SIZES
         pending += [operand for operand in op.inputs if operand not in seen]

@@ -17,8 +17,8 @@ _ROUNDINGS = ("tosa.ceil", "tosa.floor")
 _LINEAR = ("tosa.add", "tosa.mul", "tosa.reshape", "tosa.sub", "tosa.tile")
 _STEPS_TO_A_POSITION = 6
 """`floor(start + count * step)` takes three ops, and each may come with a reshape."""
-_SPLITTER = 2**12 + 1
-"""Splits the 24 bits of a float32 into two parts of 12."""
+_LARGEST_HALF = 2**12
+"""A whole number up to this has at most half of the 24 bits of a float32."""
 
 DIFFERENCES = {
     (tosa.DIVIDE,): (
@@ -60,7 +60,7 @@ def _is_short_count(y: ir.Value) -> bool:
     """Whether `y` is constant and whole, has half a float's bits, and has no exact reciprocal."""
     while y.producer and y.producer.name == "tosa.reshape":
         y = ir.Value(y.producer.operands[0])
-    if (known := y.constant) is None or not np.all((abs(known) < _SPLITTER) & (known != 0)):
+    if (known := y.constant) is None or not np.all((abs(known) <= _LARGEST_HALF) & (known != 0)):
         return False
     return bool(np.all(known % 1 == 0) and np.any(abs(np.frexp(known)[0]) != 0.5))
 
@@ -77,12 +77,11 @@ def _gives_positions(op: ir.Op) -> bool:
 
 
 def _exact_quotient(x: Value, y: Value) -> Value:
-    """Veltkamp's split gives halves whose products with `y` are exact, and so is the remainder."""
+    """The products of the quotient's halves with `y` are exact, and so is the remainder."""
     reciprocal = tosa.reciprocal(y)
     quotient = x * reciprocal
-    shifted = quotient * _SPLITTER
-    high = shifted - (shifted - quotient)
-    rest = (x - high * y) - (quotient - high) * y
+    high, low = tosa.halves(quotient)
+    rest = (x - high * y) - low * y
     return tosa.select(abs(rest) > 0, quotient + rest * reciprocal, quotient)
 
 

@@ -196,6 +196,13 @@ def truncate(x: Value) -> Value:
     return select(x < 0, ceil(x), floor(x))
 
 
+def halves(x: Value) -> tuple[Value, Value]:
+    """Veltkamp's split of a float32 into two of 12 bits, whose products with others are exact."""
+    shifted = x * (2**12 + 1)
+    high = shifted - (shifted - x)
+    return high, x - high
+
+
 def clamp(x: ir.Value, low: float, high: float) -> Value:
     if x.dtype == np.int32:
         return minimum(maximum(x, low), high)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 
@@ -165,11 +166,25 @@ def _floor_divide(x: Operand, y: Operand) -> tuple[Value, Value]:
     )
 
 
+def _overshoots(floor: Value, x: Value, y: Value) -> Value:
+    """Whether `floor` is above the exact `x / y`, by the sign of Dekker's exact remainder."""
+    rest = x
+    for left, right in itertools.product(tosa.halves(floor), tosa.halves(y)):
+        rest = rest - left * right
+    return tosa.select(y < 0, -rest, rest) < 0
+
+
 @lowers("tfl.floor_div")
 def floor_div(x: Operand, y: Operand) -> Value:
-    if ir.is_float(x.dtype):
-        return tosa.floor(x / _checked_divisor(y))
-    return _floor_divide(x, y)[0]
+    """LiteRT divides floats in float64, where 1 / 0.1f is below 10. In float32 it rounds up."""
+    if not ir.is_float(x.dtype):
+        return _floor_divide(x, y)[0]
+    floor = tosa.floor(x / _checked_divisor(y))
+    # A whole divisor rounds no quotient of a size up, and this form lets that stay symbolic.
+    is_whole = (divisor := ir.known(y)) is not None and np.all(divisor == np.floor(divisor))
+    if x.dtype != np.float32 or (is_whole and follows_from_sizes(x, with_floats=True)):
+        return floor
+    return tosa.select(_overshoots(floor, x, y), floor - 1, floor)
 
 
 @lowers("tfl.floor_mod")
