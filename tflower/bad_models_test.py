@@ -114,6 +114,21 @@ def test_malformed_mlir(refused, text, cause):
     refused(text, cause)
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        f'"tfl.if"(%flag) ({{ NOTHING }}, {{ NOTHING }}) : (tensor<i1>) -> {FOUR}',
+        f""" "tfl.while"(%x) ({{ ^bb0(%a: {FOUR}): "tfl.yield"(%flag) : (tensor<i1>) -> () }},
+            {{ ^bb0(%a: {FOUR}): NOTHING }}) : ({FOUR}) -> {FOUR}""",
+    ],
+    ids=["if", "while"],
+)
+def test_a_region_that_yields_no_tensor(refused, op):
+    nothing = '%none = "tfl.no_value"() {value} : () -> none  "tfl.yield"(%none) : (none) -> ()'
+    flag = '%flag = "tfl.cast"(%n) : (tensor<i32>) -> tensor<i1>'
+    refused(main(f"{flag} %y = {op.replace('NOTHING', nothing)}"), "leaves out a result")
+
+
 def test_a_variable_whose_name_is_no_string(refused):
     text = """func.func @main() -> tensor<f32> {
         %v = "tfl.var_handle"() {container = "", shared_name = dense<1.0> : tensor<2xf32>}

@@ -16,16 +16,26 @@ from tflower_tflite.lowerings.registry import PATTERNS
 def _two_regions(op: ir.Op) -> list[ir.Block]:
     if len(op.blocks) != 2:
         raise InvalidModelError(f"it needs 2 regions, not {len(op.blocks)}")
+    if any(ir.NONE in ir.terminator(block).operand_types for block in op.blocks):
+        raise InvalidModelError("one of its regions leaves out a result")
     return op.blocks
+
+
+def _run(block: ir.Block, *arguments: ir.Value) -> list[ir.Value]:
+    """Lowers a region that runs as the data decides, and so can yield only tensors."""
+    results = core.inliner(block)(*arguments)
+    if not all(isinstance(result, ir.Value) for result in results):
+        raise ir.Declined("its region yields a variable")
+    return results
 
 
 @PATTERNS.lowers("tfl.if")
 def if_(condition: Value, *, op: ir.Op) -> Sequence[ir.Value]:
-    branches = [core.inliner(block) for block in _two_regions(op)]
+    blocks = _two_regions(op)
     read = ir.known_sizes if follows_from_sizes(condition) else ir.known
     if (known := read(condition)) is not None and known.size == 1:
-        return branches[0 if known.item() else 1]()
-    return tosa.cond_if(condition, *branches)
+        return core.inliner(blocks[0 if known.item() else 1])()
+    return tosa.cond_if(condition, *(functools.partial(_run, block) for block in blocks))
 
 
 @PATTERNS.lowers("tfl.while")
@@ -42,7 +52,7 @@ def while_(*initial: Value, op: ir.Op) -> list[ir.Value]:
         return [current.get(n, value) for n, value in enumerate(initial)]
 
     def run(block: ir.Block, kept: Sequence[int], *carried: ir.Value) -> list[ir.Value]:
-        results = core.inliner(block)(*merged(carried))
+        results = _run(block, *merged(carried))
         return [results[n] for n in kept]
 
     return merged(
