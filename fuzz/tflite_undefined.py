@@ -5,7 +5,8 @@ docs/numerics.md says what tflower does with each. The files named here are in L
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_E
 _CAPPED = ("RELU6", "RELU_")
 _PRODUCTS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _RESCALING = (*_PRODUCTS, "ABS", "LEAKY_RELU", "MEAN", "MUL", "PRELU", "QUANTIZE", "RELU", "SUM")
+_TABLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "ELU": lambda x: np.where(x < 0, np.expm1(x), x),
+    "EXP": np.exp,
+    "GELU": lambda x: x / (1 + np.exp(-1.7 * x)),
+    "LOG": np.log,
+}
+"""The functions that are tables for int16, near enough to tell their slopes."""
 
 
 def why_undefined(step: Step, operands: Sequence[Value], result: Spec) -> str | None:
@@ -59,11 +67,30 @@ def why_undefined(step: Step, operands: Sequence[Value], result: Spec) -> str | 
     is_rescaled_join = step.op in ("CONCATENATION", "PACK") and first.spec.dtype == "uint8"
     if is_rescaled_join and max(scales[:-1]) * 255 >= 2**30 * scales[-1]:
         return "concatenation.h casts a float that no int32 may hold"
+    is_byte_quotient = step.op == "FLOOR_DIV" and first.spec.dtype == "int8"
+    if is_byte_quotient and np.any((first.array == -128) & (operands[1].array == -1)):
+        return "it casts 128 to int8"
+    if step.op == "REDUCE_PROD" and scale >= 2**7 * scales[-1] ** (1 / _factors(*operands)):
+        return "MultiplyByQuantizedMultiplier in common.cc takes no such multiplier"
+    if step.op in _TABLES and first.spec.dtype == "int16" and _is_steep(step, first, scales[-1]):
+        return "common.h holds the slope of a table in 16 bits"
     if step.op in ("ADD", "SUB"):
         return _why_no_sum(step, operands, np.array(scales))
     if step.op in ("SOFTMAX", "LOG_SOFTMAX") and first.array.size:
         return _why_no_softmax(step, first, scale)
     return None
+
+
+def _factors(x: Value, axes: Value) -> int:
+    return max(math.prod(x.array.shape[axis] for axis in {*(axes.array % x.array.ndim).flat}), 1)
+
+
+def _is_steep(step: Step, x: Value, result_scale: float) -> bool:
+    """Whether an element lies between two entries that are about half of the range apart."""
+    ends = ((x.array >> 7) + np.reshape([0, 1], [2] + [1] * x.array.ndim)) * 128 * x.spec.scale
+    with np.errstate(all="ignore"):
+        steps = np.nan_to_num(_TABLES[step.op](ends) / result_scale, nan=-(2**15))
+    return bool(np.any(np.ptp(np.clip(steps, -(2**15), 2**15), axis=0) > 0.9 * 2**15))
 
 
 def _largest_sum(step: Step, x: Value, weights: Value) -> float:

@@ -103,6 +103,8 @@ def mean(x: Operand, axes: Axes, *, keep_dims: bool = False, out: Encoding) -> V
 def _running_product(factors: Value, ratio: float) -> Value:
     """The product of the rows, times `ratio` at each step so that it stays small."""
     [fraction], [shift] = Multiplier.of(ratio).in_16_bits()
+    if shift < 0:
+        raise ir.Declined("its output's scale is too small for its input's")
     count = factors.shape[0]
 
     def step(row: Value, total: Value) -> list[Value]:
