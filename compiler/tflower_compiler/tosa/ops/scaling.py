@@ -25,12 +25,16 @@ class Multiplier(NamedTuple):
 
     @classmethod
     def of(cls, real: ArrayLike) -> Self:
-        """The nearest with a fraction of 31 significant bits, or two zeros below 2**-32."""
+        """The nearest with a fraction of 31 significant bits, or zero below 2**-32."""
         mantissa, exponent = np.frexp(np.array(real, np.float64, ndmin=1))
         fraction = np.floor(mantissa * 2**31 + 0.5).astype(np.int64)
         carry = fraction >> 31 > 0
         fraction, exponent = fraction >> carry, exponent + carry
-        return cls(*np.where(exponent < -31, 0, [fraction, exponent]))
+        return cls(np.where(exponent < -31, 0, fraction), np.maximum(exponent, -31))
+
+    def with_plain_zeros(self) -> Multiplier:
+        """A zero gets LiteRT's exponent, 0. That of `of` lets `tosa.rescale` take any operand."""
+        return Multiplier(self.fraction, np.where(self.fraction, self.exponent, 0))
 
     def in_16_bits(self) -> tuple[np.ndarray, np.ndarray]:
         """The fraction rounded to 15 significant bits, and the right shift that goes with it."""

@@ -68,13 +68,13 @@ def _hard_swish_8_bit(x: Operand, out: Encoding) -> Value:
     Unlike the other kernels, this one divides its scales in float32.
     """
     fine, fine_scale = x.centered() << 7, np.float32(x.scale / 128)
-    [fraction], [shift] = Multiplier.of(fine_scale / (3 / 32768)).in_16_bits()
+    [fraction], [shift] = Multiplier.of(fine_scale / (3 / 32768)).with_plain_zeros().in_16_bits()
     if shift < 15:
         position = tosa.multiply(_doubled_in_16_bits(fine, 14 - shift), fraction, 15)
         position = _doubled_in_16_bits(position, 1)
     else:
         position = _halved_in_16_bits(tosa.multiply(fine, fraction, 15), shift - 15)
-    [fraction], [shift] = Multiplier.of(fine_scale / out.scale).in_16_bits()
+    [fraction], [shift] = Multiplier.of(fine_scale / out.scale).with_plain_zeros().in_16_bits()
     if shift < 15:
         raise ir.Declined("its output's scale is too small for its input's")
     product = ((position + 2**15) >> 1) * tosa.multiply(fine, fraction, 15) / 2**15

@@ -126,7 +126,7 @@ def _quantized_quotient(a: Value, b: Value, ratio: float) -> Value:
     a = tosa.select(b < 0, -a, a)
     inverse, zeros = fixed_point.reciprocal(abs(b))
     headroom = tosa.leading_zeros(tosa.select(a < 0, ~a, a)) - 1
-    [fraction], [exponent] = Multiplier.of(ratio)
+    [fraction], [exponent] = Multiplier.of(ratio).with_plain_zeros()
     scaled = fixed_point.times(fixed_point.times(a << headroom, inverse), fraction)
     return fixed_point.shift_rounding_by(scaled, headroom - zeros + (30 - exponent))
 
