@@ -129,6 +129,18 @@ def test_a_region_that_yields_no_tensor(refused, op):
     refused(main(f"{flag} %y = {op.replace('NOTHING', nothing)}"), "leaves out a result")
 
 
+@pytest.mark.parametrize("values", ["dense<1> : tensor<2xi2>", "dense<1> : tensor<i64>"])
+def test_a_table_whose_values_are_no_rows(tmp_path, values):
+    (tmp_path / "model.mlir").write_text(f"""func.func @main() -> tensor<i64> {{
+      %table = "tf.HashTableV2"() {{table_keys = dense<[1, 2]> : tensor<2xi64>,
+        table_values = {values}}} : () -> tensor<!tf_type.resource>
+      %size = "tf.LookupTableSizeV2"(%table) : (tensor<!tf_type.resource>) -> tensor<i64>
+      return %size : tensor<i64>
+    }}""")
+    with pytest.raises(tflower.InvalidModelError, match="keys and values must be rows"):
+        tflower.compile(tmp_path / "model.mlir", "interpreter")()
+
+
 def test_a_variable_whose_name_is_no_string(refused):
     text = """func.func @main() -> tensor<f32> {
         %v = "tfl.var_handle"() {container = "", shared_name = dense<1.0> : tensor<2xf32>}

@@ -11,7 +11,7 @@ import numpy as np
 
 from tflower_compiler import ir
 from tflower_compiler.host import Resident
-from tflower_runtime.errors import InputError
+from tflower_runtime.errors import InputError, InvalidModelError
 from tflower_runtime.executable import State
 from tflower_runtime.versioned import VersionedDict
 from tflower_tf.host.key_index import KeyIndex
@@ -106,7 +106,10 @@ def _declared(op: ir.Op) -> Table:
     """The reader puts what a table held at load time in `table_keys` and `table_values`."""
     name, value_shape = f"table {op.get('shared_name', '') or op.node}", op.get("value_shape")
     if "table_keys" in op.attributes:
-        return Table(name, op["table_keys"], op["table_values"])
+        keys, values = op["table_keys"], op["table_values"]
+        if not all(isinstance(part, np.ndarray) and part.ndim for part in (keys, values)):
+            raise InvalidModelError("a table's keys and values must be rows of TensorFlow's types")
+        return Table(name, keys, values)
     shape = () if value_shape is None else value_shape.shape
     return Table(name, np.empty(0, op["key_dtype"]), np.empty((0, *shape), op["value_dtype"]))
 
