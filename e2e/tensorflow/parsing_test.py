@@ -129,7 +129,9 @@ class DecodingTest(FunctionTestCase):
             return tf.nest.flatten(tf.io.parse_example(x, FEATURES), expand_composites=True)
 
         floats = b"".join(b"\x0d" + np.float32(x).tobytes() for x in (1.5, -2))
-        whole = example(point=[1, 2], words=[b"abc"], ids=[300, -1])
+        # Protobuf shuffles a map, and in some orders TensorFlow overlooks a cut.
+        features = example(words=[b"abc"]), example(ids=[300, -1]), example(point=[1, 2])
+        whole = field(1, b"".join(one[2:] for one in features))
         good = strings(
             unpacked(b"point", 2, floats) + unpacked(b"ids", 3, b"\x08\x05\x08\xac\x02"),
             whole + example(point=[7, 8], a=[1], zzzzzzzz=[2], worde=[3]),
