@@ -12,17 +12,10 @@ from xdsl.parser import Parser
 
 from tflower_compiler.ir import variables
 from tflower_compiler.ir.attributes import Literal, Symbol
+from tflower_compiler.ir.definitions import PREDICATES
 from tflower_compiler.ir.operations import Op, op_class
 from tflower_compiler.ir.types import ELEMENT_NAMES, Type
 
-PREDICATES = {
-    "arith.cmpi": ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"),
-    "arith.cmpf": (
-        *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-        *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-    ),
-}
-"""The generic syntax has their positions."""
 _ARITHMETIC = """
     addf addi andi ceildivsi ceildivui cmpf cmpi divf divsi divui floordivsi maximumf maxnumf maxsi
     maxui minimumf minnumf minsi minui mulf muli negf ori remf remsi remui select shli shrsi shrui

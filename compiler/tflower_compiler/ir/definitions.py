@@ -24,6 +24,15 @@ from tflower_compiler.ir.operations import Op
 from tflower_compiler.ir.types import Type
 from tflower_runtime.errors import InvalidModelError
 
+PREDICATES = {
+    "arith.cmpi": ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"),
+    "arith.cmpf": (
+        *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+        *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+    ),
+}
+"""The generic syntax has their positions."""
+
 
 def _is_integer_tensor(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "i"

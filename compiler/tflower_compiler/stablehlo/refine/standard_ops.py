@@ -13,7 +13,7 @@ from xdsl.rewriter import Rewriter
 
 from tflower_compiler import ir
 from tflower_compiler.ir import Constant
-from tflower_compiler.ir.common_syntax import PREDICATES
+from tflower_compiler.ir.definitions import PREDICATES
 from tflower_compiler.ir.types import ELEMENTS
 from tflower_compiler.stablehlo import hlo
 from tflower_compiler.stablehlo.hlo import Value
