@@ -267,6 +267,7 @@ def test_loops_that_store_one_element_on_a_condition(tmp_path):
         ("n = range(3); n>", "n = range(9); n>", "has no value here"),
         ('buffer = "out"', 'buffer = "in0"', "stores to in0"),
         ("arena_bytes = 16", "arena_bytes = 15", "leaves the arena"),
+        ("offset = 0", "offset = false", "'offset' is of the wrong kind"),
         ("number = 0", "number = 1", "not result 1"),
         ("(%t, %x)", "(%x, %t)", "writes to an input"),
         ("inputs = 1", "inputs = 2", "takes 3 buffers"),

@@ -50,8 +50,13 @@ def require(condition: object, fault: str) -> None:
 
 
 def attribute(op: ir.Op, name: str, kind: Any) -> Any:
-    require(isinstance(op[name], kind), f"its attribute {name!r} is of the wrong kind")
-    return op[name]
+    """Python would take a boolean for an integer, which LLVM's text does not."""
+    value = op[name]
+    items = value if isinstance(value, tuple) else [value]
+    has_booleans = kind is not bool and bool in map(type, items)
+    is_right = isinstance(value, kind) and not has_booleans
+    require(is_right, f"its attribute {name!r} is of the wrong kind")
+    return value
 
 
 def verify_storable(type_: ir.Type) -> None:

@@ -46,7 +46,7 @@ _SIGNATURES = {
 def verify_program(module: ir.Module, function: ir.Function, alignment: int, entry: str) -> None:
     """`entry` is the statement that the backend's kernels start with."""
     arena = ir.attributes_of(function)["arena_bytes"]
-    require(isinstance(arena, int) and arena >= 0, "arena_bytes must be a size")
+    require(type(arena) is int and arena >= 0, "arena_bytes must be a size")
     for type_ in ir.argument_types(function):
         verify_storable(type_)
     for name, kernel in program.kernels_of(module).items():
