@@ -20,7 +20,8 @@ COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_E
 
 _CAPPED = ("RELU6", "RELU_")
 _PRODUCTS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
-_RESCALING = (*_PRODUCTS, "ABS", "LEAKY_RELU", "MEAN", "MUL", "PRELU", "QUANTIZE", "RELU", "SUM")
+_RELUS = ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+_RESCALING = (*_PRODUCTS, "ABS", "LEAKY_RELU", "MEAN", "MUL", "PRELU", "QUANTIZE", "SUM", *_RELUS)
 _TABLES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "ELU": lambda x: np.where(x < 0, np.expm1(x), x),
     "EXP": np.exp,
@@ -90,6 +91,9 @@ def _is_steep(step: Step, x: Value, result_scale: float) -> bool:
     ends = ((x.array >> 7) + np.reshape([0, 1], [2] + [1] * x.array.ndim)) * 128 * x.spec.scale
     with np.errstate(all="ignore"):
         steps = np.nan_to_num(_TABLES[step.op](ends) / result_scale, nan=-(2**15))
+    # Where float32 overflows, LiteRT's table falls from its highest entry to its lowest.
+    if steps.max(initial=0) * max(result_scale, 1) > 1e36:
+        return True
     return bool(np.any(np.ptp(np.clip(steps, -(2**15), 2**15), axis=0) > 0.9 * 2**15))
 
 
