@@ -106,6 +106,7 @@ def test_operands_that_do_not_fit_an_operator(refused, builtin, shapes, options)
             main(f'%y = "stablehlo.negate"(%n) : (tensor<i32>) -> {FOUR} loc("n")'),
             "stablehlo.negate at n gives tensor<i32>, not tensor<4xf32>",
         ),
+        (main(f'%y = "tflower.divide"(%x) : ({FOUR}) -> {FOUR}'), "operand .y. is missing"),
         (main(f'%y = "stablehlo.xor"(%x, %x) : ({FOUR}, {FOUR}) -> {FOUR}'), "xor does not take"),
         (main(f'%y = "{"stablehlo.negate" * 9}'), "closing string"),
     ],

@@ -40,9 +40,15 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
-@TO_CORE.lowers(*FUNCTIONS)
+@TO_CORE.lowers(*FUNCTIONS.keys() - {tosa.DIVIDE, tosa.REMAINDER})
 def elementwise(*operands: Tensor, op: ir.Op) -> Tensor:
     return core.elementwise(FUNCTIONS[op.name], *operands)
+
+
+@TO_CORE.lowers(tosa.DIVIDE, tosa.REMAINDER)
+def divide(x: Tensor, y: Tensor, *, op: ir.Op) -> Tensor:
+    """No specification has counted the operands of our own ops."""
+    return elementwise(x, y, op=op)
 
 
 @TO_CORE.lowers("tosa.erf")

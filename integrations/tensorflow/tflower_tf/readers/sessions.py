@@ -86,6 +86,8 @@ class SessionGraph:
     def table(self, name: str, keys: np.dtype, values: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         def export(handle: Any) -> Any:
             is_resource = handle.dtype == tf.resource
+            if not is_resource and handle.dtype.name != "string_ref":
+                raise InvalidModelError(f"the table {name!r} is a tensor of {handle.dtype.name}")
             op = tf.raw_ops.LookupTableExportV2 if is_resource else tf.raw_ops.LookupTableExport
             return op(table_handle=handle, Tkeys=keys, Tvalues=values)
 
