@@ -59,6 +59,19 @@ def folder(tmp_path):
     return tmp_path / "model"
 
 
+def test_a_table_that_shares_its_name_with_a_variable(folder, outside):
+    def add_variable(graph):
+        nodes = graph.graph_def.node
+        [name] = (node.attr["shared_name"].s for node in nodes if node.op == "HashTableV2")
+        with tf.Graph().as_default():
+            variable = tf.raw_ops.VariableV2(shape=[], dtype=tf.float32, shared_name=name)
+        nodes.insert(0, variable.op.node_def)
+
+    save_session(folder, lambda: table(str(outside)))
+    edit(folder, add_variable)
+    refused(folder, "the table .* is a tensor of float32")
+
+
 @pytest.mark.parametrize("save", [save_objects, save_session])
 def test_an_asset_stays_in_its_folder(save, folder, outside):
     def rename(name):
