@@ -19,11 +19,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from xdsl.ir import BuiltinAttribute, Data
 
+from tflower_compiler.ir.quick_nodes import Plain
 from tflower_compiler.ir.types import ELEMENT_NAMES, STRING, Type, is_float
 from tflower_compiler.ir.weights import Weight
 
@@ -116,7 +116,7 @@ class Elided(DialectAttribute):
         return f"dense_resource<__elided__> : {self.type}"
 
 
-class Literal(Data[Any], BuiltinAttribute):
+class Literal(Plain[Any]):
     """Carries a Python value through xDSL, which is far cheaper than its own attributes."""
 
     name = "literal"
@@ -132,13 +132,6 @@ class Literal(Data[Any], BuiltinAttribute):
 
     def print_builtin(self, printer: Printer) -> None:
         printer.print_string(attribute_text(self.data), indent=0)
-
-    def print_parameter(self, printer: Printer) -> NoReturn:
-        raise TypeError("a literal has builtin syntax")
-
-    @classmethod
-    def parse_parameter(cls, parser: object) -> NoReturn:
-        raise TypeError("a literal has builtin syntax")
 
 
 def identity(value: Any) -> Hashable:

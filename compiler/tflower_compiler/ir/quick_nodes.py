@@ -12,7 +12,7 @@ from __future__ import annotations
 from abc import ABCMeta
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from xdsl.ir import (
     Attribute,
@@ -32,7 +32,21 @@ if TYPE_CHECKING:
     from xdsl.printer import Printer
 
 
-class Location(Data[str], BuiltinAttribute):
+_Value = TypeVar("_Value")
+
+
+class Plain(Data[_Value], BuiltinAttribute):
+    """An attribute that holds a Python value, and whose whole text `print_builtin` gives."""
+
+    def print_parameter(self, printer: Printer) -> NoReturn:
+        raise TypeError(f"a {self.name} has builtin syntax")
+
+    @classmethod
+    def parse_parameter(cls, parser: object) -> NoReturn:
+        raise TypeError(f"a {cls.name} has builtin syntax")
+
+
+class Location(Plain[str]):
     """The name of a source node, or the empty string for an unknown place."""
 
     name = "location"
@@ -43,13 +57,6 @@ class Location(Data[str], BuiltinAttribute):
                 printer.print_string_literal(self.data)
             else:
                 printer.print_string("unknown")
-
-    def print_parameter(self, printer: Printer) -> NoReturn:
-        raise TypeError("a location has builtin syntax")
-
-    @classmethod
-    def parse_parameter(cls, parser: object) -> NoReturn:
-        raise TypeError("a location has builtin syntax")
 
 
 def named_location(name: str) -> Any:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
+from xdsl.ir import TypeAttribute
 
 from tflower_compiler.expr.sizes import any_symbolic, whole
+from tflower_compiler.ir.quick_nodes import Plain
 from tflower_runtime.elements import BFLOAT16, STRING, UNKNOWN, Shape
 from tflower_runtime.elements import is_float as is_float
 from tflower_runtime.errors import Misfit
@@ -80,7 +81,7 @@ class Quantization:
         return f"!quant.uniform<{types}:{self.axis}, {{{pairs}}}>"
 
 
-class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
+class Type(Plain[tuple[Any, ...]], TypeAttribute):
     """A tensor type, held as plain Python values because passes read it constantly.
 
     `shape` is None for an unknown rank. `special` names one of `SPECIAL_ELEMENTS`.
@@ -165,13 +166,6 @@ class Type(Data[tuple[Any, ...]], BuiltinAttribute, TypeAttribute):
 
     def print_builtin(self, printer: Printer) -> None:
         printer.print_string(str(self))
-
-    def print_parameter(self, printer: Printer) -> NoReturn:
-        raise TypeError("a tensor type has builtin syntax")
-
-    @classmethod
-    def parse_parameter(cls, parser: object) -> NoReturn:
-        raise TypeError("a tensor type has builtin syntax")
 
 
 NONE = Type.of_special("none")
